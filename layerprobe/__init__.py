@@ -1,0 +1,37 @@
+"""See what each layer of a text encoder knows."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.version import __version__
+
+if TYPE_CHECKING:
+    from layerprobe.api import Results, Store, extract, load_results, open_store, sweep
+else:
+    # The function `sweep` shares its name with a subpackage, and Python binds a subpackage to its
+    # name when it is first imported. Importing it now, and unbinding it, leaves the name free.
+    import_module("layerprobe.sweep")
+    del globals()["sweep"]
+
+__all__ = [
+    "LayerprobeError",
+    "Results",
+    "Store",
+    "__version__",
+    "extract",
+    "load_results",
+    "open_store",
+    "sweep",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import torch and the rest on first use, so that `layerprobe --help` answers at once."""
+    if name not in __all__:
+        raise AttributeError(f"module 'layerprobe' has no attribute '{name}'")
+    return getattr(import_module("layerprobe.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+"""`python -m layerprobe`."""
+
+from layerprobe.cli import main
+
+main()

@@ -1,0 +1,57 @@
+"""The command line: parse, call, print. Commands import the library late, to keep --help quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from layerprobe.cli import encoding, stores
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.version import __version__
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _command in (
+    encoding.sweep,
+    encoding.extract,
+    encoding.layers,
+    stores.pool,
+    stores.info,
+    stores.verify,
+):
+    app.command()(_command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"layerprobe {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """See what each layer of a text encoder knows."""
+
+
+def main() -> None:
+    """Run a command. A mistake gets one message and exit status 2."""
+    try:
+        app(prog_name="layerprobe")
+    except LayerprobeError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        print(
+            f"Error: {error}. Check the path, its permissions and the free disk space, then run "
+            "the command again; finished work is kept.",
+            file=sys.stderr,
+        )
+        sys.exit(2)

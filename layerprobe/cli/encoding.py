@@ -1,0 +1,112 @@
+"""Commands that run an encoder."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from layerprobe.cli import options as shared
+
+
+def _settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a command's arguments that are fields of `Settings`."""
+    from layerprobe.encoders.request import parse_options
+    from layerprobe.extraction.settings import Settings
+
+    names = [field.name for field in fields(Settings) if field.name in arguments]
+    chosen = {name: arguments[name] for name in names}
+    return chosen | {"options": parse_options(chosen["options"] or [])}
+
+
+def sweep(
+    encoders: Annotated[list[str], Argument(help=shared.ENCODER_HELP)],
+    tasks: Annotated[str, Option(help=shared.TASKS_HELP)] = "starter",
+    layers: shared.Layers = "all",
+    pooling: shared.Pooling = "mean",
+    protocol: Annotated[
+        str, Option(help="senteval, senteval-fast, senteval-mlp, perone or perone-logreg.")
+    ] = "senteval",
+    out: Annotated[str | None, Option(help="The run's folder. Default: one in ./runs.")] = None,
+    weights: shared.Weights = None,
+    options: shared.Set = None,
+    data: shared.Data = None,
+    cache: shared.Cache = None,
+    keep: shared.Keep = "auto",
+    special_tokens: shared.SpecialTokens = "keep",
+    device: shared.Device = "auto",
+    precision: shared.Precision = "fp32",
+    dtype: shared.Dtype = "float16",
+    seed: shared.Seed = 1111,
+    limit: shared.Limit = None,
+    dry_run: shared.DryRun = False,
+) -> None:
+    """Score every layer and pooling on every task."""
+    settings = _settings(locals())
+    from layerprobe.extraction.settings import Settings
+    from layerprobe.sweep.local import run_sweep
+    from layerprobe.sweep.plan import plan_sweep
+
+    plan = plan_sweep(encoders, tasks, layers, pooling, protocol, out, Settings(**settings))
+    if dry_run:
+        print(plan.describe())
+        return
+    results = run_sweep(plan)
+    print(results, flush=True)
+    print(f"Saved results.csv, layers.png and predictions in {results.path}", file=sys.stderr)
+
+
+def extract(
+    encoder: shared.Encoder,
+    layers: shared.Layers = "all",
+    tasks: Annotated[str | None, Option(help=f"{shared.TASKS_HELP} Default: starter.")] = None,
+    text: Annotated[str | None, Option(help="A file with one sentence on each line.")] = None,
+    pretokenized: Annotated[
+        bool, Option("--pretokenized", help="Spaces already separate the words of --text.")
+    ] = False,
+    out: Annotated[str | None, Option(help="The store's folder. Default: in the cache.")] = None,
+    keep: shared.Keep = "tokens",
+    pooling: shared.Pooling = "mean",
+    special_tokens: shared.SpecialTokens = "keep",
+    weights: shared.Weights = None,
+    options: shared.Set = None,
+    data: shared.Data = None,
+    cache: shared.Cache = None,
+    device: shared.Device = "auto",
+    precision: shared.Precision = "fp32",
+    dtype: shared.Dtype = "float16",
+    seed: shared.Seed = 1111,
+    limit: shared.Limit = None,
+    dry_run: shared.DryRun = False,
+) -> None:
+    """Store an encoder's activations, and print the store's path."""
+    settings = _settings(locals())
+    from layerprobe.extraction.job import plan_extraction
+    from layerprobe.extraction.settings import Settings
+
+    job = plan_extraction(
+        encoder, text, tasks, layers, pooling, pretokenized, out, Settings(**settings)
+    )
+    if dry_run:
+        print(job.describe())
+        return
+    job.run(deep=True)
+    print(job.extractor.path)
+
+
+def layers(
+    encoder: shared.Encoder,
+    weights: shared.Weights = None,
+    options: shared.Set = None,
+    device: shared.Device = "cpu",
+    precision: shared.Precision = "fp32",
+) -> None:
+    """List an encoder's layers and their widths."""
+    settings = _settings(locals())
+    from layerprobe.extraction.settings import Settings
+
+    widths = Settings(**settings).open_encoder(encoder).widths
+    print(f"{'layer':<12}{'width':>6}")
+    for name, width in widths.items():
+        print(f"{name:<12}{width:>6}")

@@ -1,0 +1,47 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+ENCODER_HELP = (
+    "elmo, elmo-5.5b, elmo-medium, elmo-small, or a Hugging Face name or folder. "
+    "NAME@KEY=VALUE gives it options of its own."
+)
+TASKS_HELP = "Comma list of tasks or groups: starter, probing, Tense, bshift, ..."
+
+Encoder = Annotated[str, Argument(help=ENCODER_HELP)]
+StorePath = Annotated[str, Argument(help="A store's folder.")]
+Layers = Annotated[str, Option(help="Comma list: 6, -1, 1-4, all, avg:1+12, concat:all.")]
+Pooling = Annotated[
+    str, Option(help="Comma list of mean, max, min, first (or cls), last; mean+max concatenates.")
+]
+Weights = Annotated[str | None, Option(help="Local file or folder, instead of the download.")]
+Set = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Encoder option, repeatable: state, max_length, revision, trust_remote_code.",
+    ),
+]
+Data = Annotated[
+    str | None,
+    Option(help="SentEval's data folder (or LAYERPROBE_DATA). Without it, tasks are downloaded."),
+]
+Cache = Annotated[
+    str | None, Option(help="Where stores live (or LAYERPROBE_CACHE). Default ./cache.")
+]
+Keep = Annotated[
+    str,
+    Option(help="Store tokens, pooled vectors, or (auto) tokens if half the free disk will do."),
+]
+SpecialTokens = Annotated[str, Option(help="keep or drop tokens such as [CLS] when pooling.")]
+Device = Annotated[str, Option(help="auto, cpu, mps, cuda, or several cards: cuda:0,cuda:1.")]
+Precision = Annotated[str, Option(help="Arithmetic: fp32, bf16 or fp16.")]
+Dtype = Annotated[str, Option(help="Storage of tokens: float16 or float32.")]
+Seed = Annotated[int, Option(help="Seeds the probes and --limit.")]
+Limit = Annotated[
+    int | None, Option(help="For a first look: at most this many rows of each split, stratified.")
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Print the plan and its size on disk, and stop.")]

@@ -1,0 +1,72 @@
+"""Notices and progress bars. Both go to standard error, which leaves standard output to results."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    Progress,
+    ProgressColumn,
+    Task,
+    TaskProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+)
+from rich.text import Text
+
+_LOG_EVERY_SECONDS = 30
+
+
+def notice(message: str) -> None:
+    """Tell the user something, verbatim."""
+    print(message, file=sys.stderr, flush=True)
+
+
+def human_bytes(count: float) -> str:
+    """A size such as '1.4 GB'."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 1000:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:.1f} TB"
+
+
+class _Rate(ProgressColumn):
+    def render(self, task: Task) -> Text:
+        rate = task.completed / task.elapsed if task.elapsed else 0
+        return Text(f"{rate:,.{0 if rate >= 100 else 1}f} {task.fields['unit']}/s")
+
+
+@contextmanager
+def progress(description: str, total: float | None, unit: str) -> Iterator[Callable[[float], None]]:
+    """Show rate and time left; yields a function that advances the bar.
+
+    A log file cannot redraw a bar, so it gets a line every half minute instead.
+    """
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        console.width = 120
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20),
+        TaskProgressColumn(),
+        _Rate(),
+        TimeRemainingColumn(elapsed_when_finished=True),
+        console=console,
+        refresh_per_second=2,
+        redirect_stdout=False,
+    )
+    task = bar.add_task(description, total=total, unit=unit)
+    logged = bar.get_time()
+
+    def advance(amount: float) -> None:
+        nonlocal logged
+        bar.advance(task, amount)
+        if not console.is_terminal and bar.get_time() - logged > _LOG_EVERY_SECONDS:
+            logged = bar.get_time()
+            console.print(bar.get_renderable())
+
+    with bar:
+        yield advance

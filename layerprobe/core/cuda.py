@@ -1,0 +1,99 @@
+"""Every line that only CUDA can run. Each helper that takes a tensor also serves other devices."""
+
+from collections.abc import Callable, Hashable, Mapping
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+def card_count() -> int:
+    """The number of usable CUDA cards."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def card_name(device: torch.device) -> str:
+    """The card's model."""
+    return torch.cuda.get_device_name(device)
+
+
+def free_memory(device: torch.device) -> int:
+    """Free bytes on a card, counting what torch has reserved but does not use."""
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached
+
+
+@cache
+def _side_stream(device: torch.device) -> "torch.cuda.Stream":
+    return torch.cuda.Stream(device)
+
+
+def upload(array: NDArray[Any] | Tensor, device: torch.device) -> Tensor:
+    """Send a small host array to `device` without waiting for the work queued there."""
+    tensor = torch.as_tensor(array)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+class Download(Generic[Key]):
+    """Tensors on their way to the host, in pinned buffers on a stream of their own."""
+
+    def __init__(self, tensors: Mapping[Key, Tensor], device: torch.device) -> None:
+        self._done: torch.cuda.Event | None = None
+        if device.type != "cuda":
+            self._host = {key: tensor.cpu() for key, tensor in tensors.items()}
+            return
+        stream = _side_stream(device)
+        stream.wait_stream(torch.cuda.current_stream(device))
+        self._host = {}
+        with torch.cuda.stream(stream):
+            for key, tensor in tensors.items():
+                pinned = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
+                self._host[key] = pinned.copy_(tensor, non_blocking=True)
+                tensor.record_stream(stream)  # or the next batch could reuse it mid-copy
+        self._done = torch.cuda.Event(blocking=True)
+        self._done.record(stream)
+
+    def wait(self) -> dict[Key, Tensor]:
+        """The host copies. Only the calling thread waits; the card keeps computing."""
+        if self._done is not None:
+            self._done.synchronize()
+        return self._host
+
+
+def graphed(step: Callable[[Tensor], None], device: torch.device) -> Callable[[Tensor], None]:
+    """Replay `step` as a CUDA graph, one for each shape of its argument.
+
+    `step` must update its state in place and never read a value back to the host. Its first call
+    with a shape runs eagerly, which doubles as the warm-up that capturing needs.
+    """
+    if device.type != "cuda":
+        return step
+    seen: set[torch.Size] = set()
+    graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
+
+    def run(argument: Tensor) -> None:
+        if argument.shape not in seen:
+            seen.add(argument.shape)
+            step(argument)
+            return
+        if argument.shape not in graphs:
+            graph, static = torch.cuda.CUDAGraph(), argument.clone()
+            # torch.cuda.graph() would also synchronise and empty the allocator's cache each time.
+            with torch.cuda.stream(_side_stream(device)):
+                graph.capture_begin(capture_error_mode="thread_local")
+                try:
+                    step(static)
+                finally:
+                    graph.capture_end()
+            graphs[argument.shape] = graph, static
+        graph, static = graphs[argument.shape]
+        static.copy_(argument)
+        graph.replay()
+
+    return run

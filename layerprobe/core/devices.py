@@ -1,0 +1,54 @@
+"""Choosing where, and in which precision, to compute."""
+
+import platform
+import re
+
+import psutil
+import torch
+
+from layerprobe.core import cuda
+from layerprobe.core.errors import LayerprobeError, unknown
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+CPU = torch.device("cpu")
+
+
+def choose_devices(names: str) -> tuple[torch.device, ...]:
+    """Resolve `--device`: 'auto' (CUDA, else MPS, else the CPU) or a comma list."""
+    if names.strip().lower() == "auto":
+        names = "cuda" if cuda.card_count() else "mps" if torch.mps.is_available() else "cpu"
+    devices = tuple(_device(name.strip().lower()) for name in names.split(","))
+    if len({device.type for device in devices}) > 1:
+        raise LayerprobeError(f"--device {names} mixes kinds of device. List one kind only.")
+    return devices
+
+
+def _device(name: str) -> torch.device:
+    if name == "cpu" or (name == "mps" and torch.mps.is_available()):
+        return torch.device(name)
+    card = re.fullmatch(r"cuda(?::([0-9]+))?", name)
+    if card and int(card[1] or 0) < cuda.card_count():
+        return torch.device("cuda", int(card[1] or 0))
+    if card or name == "mps":
+        raise LayerprobeError(
+            f"Device '{name}' is not available: torch {torch.__version__} sees "
+            f"{cuda.card_count()} CUDA card(s) here. Use --device auto or --device cpu."
+        )
+    raise unknown("device", name, ["auto", "cpu", "cuda", "cuda:0", "mps"])
+
+
+def free_memory(device: torch.device) -> int:
+    """Bytes that new tensors on `device` can take."""
+    if device.type == "cuda":
+        return cuda.free_memory(device)
+    return int(psutil.virtual_memory().available)
+
+
+def describe(device: torch.device) -> str:
+    """The hardware's name, for provenance."""
+    if device.type == "cuda":
+        return cuda.card_name(device)
+    if device.type == "mps":
+        return "Apple MPS"
+    capability = torch.backends.cpu.get_cpu_capability()
+    return f"{platform.machine()} CPU ({capability}), {torch.get_num_threads()} threads"

@@ -1,0 +1,43 @@
+"""The error that a user can act on."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class LayerprobeError(Exception):
+    """A problem with the input or the set-up. The message says what, where and what to do."""
+
+
+def nearest(value: str, choices: Iterable[str]) -> str | None:
+    """The choice that `value` most plausibly misspells, ignoring letter case."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(value.lower(), by_lower, n=1, cutoff=0.5)
+    return by_lower[close[0]] if close else None
+
+
+def unknown(
+    kind: str, value: str, choices: Iterable[str], more: str = "", guess: str | None = None
+) -> LayerprobeError:
+    """The error for a name that is not among `choices`.
+
+    `more` is a closing sentence. `guess` overrides the suggestion of the nearest choice.
+    """
+    valid = list(choices)
+    guess = guess or nearest(value, valid)
+    hint = f" Did you mean '{guess}'?" if guess else ""
+    return LayerprobeError(
+        f"Unknown {kind} '{value}'.{hint} Valid choices: {', '.join(valid)}. {more}".rstrip()
+    )
+
+
+def check_choice(kind: str, value: str, choices: Iterable[str]) -> None:
+    """Raise unless `value` is one of `choices`."""
+    valid = list(choices)
+    if value not in valid:
+        raise unknown(kind, value, valid)
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote in one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0].rstrip(". ") if lines else type(error).__name__

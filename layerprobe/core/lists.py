@@ -1,0 +1,16 @@
+"""Options that are a comma list on the command line and may be a sequence in Python."""
+
+from collections.abc import Iterable
+
+from layerprobe.core.errors import LayerprobeError
+
+CommaList = str | int | Iterable[str | int]
+
+
+def items(value: CommaList, option: str) -> list[str]:
+    """The entries of a comma list, in order. `option` names it in the error for an empty one."""
+    pieces = [value] if isinstance(value, str | int) else value
+    entries = [entry.strip() for piece in pieces for entry in str(piece).split(",")]
+    if not any(entries):
+        raise LayerprobeError(f"--{option} is empty. Name at least one, or leave the option out.")
+    return [entry for entry in entries if entry]

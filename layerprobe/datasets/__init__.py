@@ -1,0 +1,1 @@
+"""Tasks and text: the catalogue, file readers and the starter suite."""

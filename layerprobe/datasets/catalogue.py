@@ -1,0 +1,66 @@
+"""The tasks that layerprobe knows, read from the TOML files in `tasks/`."""
+
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from layerprobe.core.errors import nearest, unknown
+from layerprobe.core.lists import CommaList, items
+
+
+@dataclass(frozen=True)
+class Task:
+    """One task's declaration. The fields are the keys of its TOML file."""
+
+    name: str
+    aliases: list[str]
+    groups: list[str]
+    position: int
+    """Its place in tables and figures."""
+    description: str
+    format: Literal["probing", "starter"]
+    scheme: Literal["split"]
+    metric: Literal["acc"]
+    citation: str
+    licence: str
+    file: str = ""
+    """Relative to the SentEval data folder."""
+    sources: tuple[str, ...] = ()
+    git_blob: str = ""
+    """The official file's git blob id, the only checksum that SentEval's repository gives."""
+    generator: str = ""
+    linear_only: bool = False
+    """SentEval probes it without a hidden layer, whatever the protocol."""
+
+
+@cache
+def catalogue() -> dict[str, Task]:
+    """Every task, by name."""
+    package = Path(__file__).parents[1]
+    folder = package / "tasks" if (package / "tasks").is_dir() else package.parent / "tasks"
+    tasks = [Task(**tomllib.loads(path.read_text("utf-8"))) for path in folder.glob("*.toml")]
+    return {task.name: task for task in sorted(tasks, key=lambda task: task.position)}
+
+
+def task_names(name: str) -> list[str]:
+    """The tasks that a name, alias or group stands for, in any letter case. There may be none."""
+    return [
+        task.name
+        for task in catalogue().values()
+        if name.lower() in map(str.lower, [task.name, *task.aliases, *task.groups])
+    ]
+
+
+def select_tasks(names: CommaList) -> list[Task]:
+    """Resolve `--tasks`, each task once."""
+    tasks = catalogue()
+    chosen: dict[str, Task] = {}
+    for name in items(names, "tasks"):
+        if not (found := task_names(name)):
+            choices = [*dict.fromkeys(g for task in tasks.values() for g in task.groups), *tasks]
+            aliases = [alias for task in tasks.values() for alias in task.aliases]
+            raise unknown("task", name, choices, guess=nearest(name, choices + aliases))
+        chosen |= {each: tasks[each] for each in found}
+    return list(chosen.values())

@@ -1,0 +1,1 @@
+"""Text encoders, one module per family, behind the protocol in `base`."""

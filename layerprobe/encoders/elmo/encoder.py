@@ -1,0 +1,74 @@
+"""ELMo behind the encoder protocol."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import cached_property
+
+import torch
+
+from layerprobe.core.errors import check_choice
+from layerprobe.core.hashing import digest, file_sha256
+from layerprobe.core.ragged import Tokenized
+from layerprobe.encoders.elmo.files import locate, read_options, read_weights
+from layerprobe.encoders.elmo.network import WARM_UP, ElmoNetwork
+from layerprobe.encoders.request import EncoderRequest
+from layerprobe.encoders.words import tokenize_words
+
+_CODE_VERSION = 1  # raise it when a change here alters stored values
+_DEFAULTS = {"state": "warm"}
+
+
+class Elmo:
+    """Layer 0 is the character CNN, repeated twice; the others are forward then backward LSTMs."""
+
+    word_level = True
+
+    def __init__(
+        self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
+    ) -> None:
+        request = replace(request, name=request.name.lower())
+        self._policy = request.settings(_DEFAULTS)["state"]
+        check_choice("ELMo state", self._policy, ("warm", "zero", "carry"))
+        options, self._weights = locate(request.name, request.weights)
+        self._architecture = read_options(options)
+        read_weights(self._weights, self._architecture, values=False)
+        self.stateful = self._policy == "carry"
+        self._devices = devices[:1] if self.stateful else devices
+        self._precision = precision
+        checksum = file_sha256(self._weights)
+        self.label = request.label(_DEFAULTS, checksum)
+        self.identity: Mapping[str, object] = {
+            "family": "elmo",
+            "code_version": _CODE_VERSION,
+            "weights_sha256": checksum,
+            "architecture": asdict(self._architecture),
+            "state": self._policy,
+            "warm_up": digest(WARM_UP) if self._policy == "warm" else None,
+        }
+
+    @property
+    def widths(self) -> Mapping[str, int]:
+        """Every layer is twice the projection wide."""
+        width = 2 * self._architecture.projection
+        return {str(layer): width for layer in range(self._architecture.layers + 1)}
+
+    @cached_property
+    def networks(self) -> Sequence[ElmoNetwork]:
+        """One biLM for each device."""
+        weights = read_weights(self._weights, self._architecture)
+        return [
+            ElmoNetwork(
+                self._architecture,
+                {name: values.to(device, self._precision) for name, values in weights.items()},
+                self._policy,
+            )
+            for device in self._devices
+        ]
+
+    def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
+        """Words are tokens. The boundary tokens are not stored, so they are not among them."""
+        return tokenize_words(texts, pretokenized)
+
+    def unload(self) -> None:
+        """Free the weights."""
+        self.__dict__.pop("networks", None)

@@ -1,0 +1,66 @@
+"""The order in which one direction's LSTM steps through a batch.
+
+A step computes a *level* of nodes, each from a word and a parent node in the level before. With a
+fixed initial state, sentences that begin alike share nodes, and nothing is padded.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from layerprobe.core.ragged import Ints, gather_index, offsets_of
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Nodes, level after level."""
+
+    sizes: list[int]
+    """Nodes in each level."""
+    words: Ints
+    """(nodes,)"""
+    parents: Ints
+    """(nodes,) places within the level before; 0 in the first level, for the initial state."""
+    token_nodes: Ints
+    """(tokens,) the node that holds each token's output."""
+
+
+def _reading_order(lengths: Ints, backward: bool) -> Ints:
+    """Token indices, sentence after sentence, each in the order that its words are read."""
+    offsets = offsets_of(lengths)
+    order = np.arange(offsets[-1])
+    return np.repeat(offsets[:-1] + offsets[1:] - 1, lengths) - order if backward else order
+
+
+def shared_prefixes(ids: Ints, lengths: Ints, opening: int, backward: bool) -> Schedule:
+    """A trie of the sentences under the boundary word `opening`.
+
+    The closing boundary gets no step: its output is dropped and its state is never used.
+    """
+    order, starts = _reading_order(lengths, backward), offsets_of(lengths)[:-1]
+    base = int(ids.max(initial=0)) + 1
+    sizes, words, parents = [1], [np.array([opening])], [np.array([0])]
+    token_nodes = np.empty(len(ids), np.int64)
+    alive, place, total = np.arange(len(lengths)), np.zeros(len(lengths), np.int64), 1
+    for depth in range(int(lengths.max(initial=0))):
+        going = lengths[alive] > depth
+        alive = alive[going]
+        tokens = order[starts[alive] + depth]
+        edges, place = np.unique(place[going] * base + ids[tokens], return_inverse=True)
+        token_nodes[tokens] = total + place
+        total += len(edges)
+        sizes.append(len(edges))
+        words.append(edges % base)
+        parents.append(edges // base)
+    return Schedule(sizes, np.concatenate(words), np.concatenate(parents), token_nodes)
+
+
+def one_stream(ids: Ints, lengths: Ints, opening: int, closing: int, backward: bool) -> Schedule:
+    """A chain through every sentence and both its boundaries, so that state carries over."""
+    offsets = offsets_of(lengths + 2)
+    token_nodes = np.empty(len(ids), np.int64)
+    token_nodes[_reading_order(lengths, backward)] = gather_index(offsets[:-1] + 1, lengths)
+    words = np.full(offsets[-1], closing)
+    words[offsets[:-1]] = opening
+    words[token_nodes] = ids
+    return Schedule([1] * len(words), words, np.zeros_like(words), token_nodes)

@@ -1,0 +1,1 @@
+"""Hugging Face models, whose layers are found by watching one forward pass."""

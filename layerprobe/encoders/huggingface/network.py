@@ -1,0 +1,91 @@
+"""A Hugging Face model on one device."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from transformers.pytorch_utils import Conv1D
+
+from layerprobe.core.cuda import upload
+from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.kernels import pack_linears
+from layerprobe.core.ragged import Ints
+from layerprobe.encoders.base import Forward, Tap
+from layerprobe.encoders.huggingface.discovery import find_layers, trace
+
+# cuDNN's attention compiles a kernel for each new shape, and sorted batches have many shapes.
+_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+class HuggingFaceNetwork:
+    """Pads on the right, where no position moves, and masks by length, never by token id."""
+
+    cpu_batch_tokens = 2048
+
+    def __init__(
+        self, name: str, model: Any, device: torch.device, sample: Ints, missing: Sequence[str]
+    ) -> None:
+        """Study `model` on the token ids `sample`. `missing` weights have been set to NaN."""
+        self._model = model
+        self.device = device
+        pack_linears(model, Conv1D)
+        unsupported = (
+            "layerprobe needs a text model that takes input_ids and gives one vector per token "
+            "from each of a list of blocks. Choose another model."
+        )
+        try:
+            with sdpa_kernel(_ATTENTION):
+                seen = trace(model, upload(sample[None].astype(np.int64), self.device))
+        except (TypeError, ValueError, AttributeError, IndexError) as error:
+            raise LayerprobeError(
+                f"{name} does not run on text ({first_line(error)}). {unsupported}"
+            ) from error
+        found = find_layers(seen)
+        finite = all(bool(values.isfinite().all()) for values in (*seen.hidden_states, seen.final))
+        # The sample may not reach every weight of a block: a mixture of experts picks a few.
+        if missing and (not finite or (found and any(f"{found[0]}." in key for key in missing))):
+            raise LayerprobeError(
+                f"The checkpoint of {name} lacks {len(missing)} of the encoder's weights, such as "
+                f"{', '.join(missing[:3])}. Those layers would be random. Check that config.json "
+                "belongs to the weights, and download or save the model again."
+            )
+        if found is None or seen.final.shape[:2] != (1, len(sample)):
+            raise LayerprobeError(f"Could not find the layers of {name}. {unsupported}")
+        self.taps: Mapping[str, Tap] = {layer: tap for layer, (tap, _) in found[1].items()}
+        self.widths = {layer: width for layer, (_, width) in found[1].items()}
+        self.padding: Literal["packed", "masked", "leaks"] = (
+            "leaks" if self._padding_leaks(sample) else "masked"
+        )
+
+    def start(self, vocabulary: Sequence[str]) -> Forward:
+        """The ids are the model's own, so there is nothing to prepare."""
+        return self._forward
+
+    def _forward(self, ids: Ints, lengths: Ints, filler: int = 0) -> Tensor:
+        real = np.arange(lengths.max()) < lengths[:, None]
+        padded = np.full(real.shape, filler, np.int64)
+        padded[real] = ids
+        # No mask is cheaper, and lets the fastest attention kernels run.
+        mask = None if real.all() else upload(real.astype(np.int64), self.device)
+        with sdpa_kernel(_ATTENTION):
+            result = self._model(input_ids=upload(padded, self.device), attention_mask=mask)
+        values: Tensor = result[0]
+        return values
+
+    @torch.no_grad()
+    def _padding_leaks(self, sample: Ints) -> bool:
+        """Convolutions and Fourier mixing ignore the mask, so other padding changes the values."""
+        ids, lengths = np.tile(sample, 3), np.array([len(sample), 2 * len(sample)])
+        results = [
+            self._forward(ids, lengths, filler)[0, : len(sample)].float()
+            for filler in (0, int(sample.max()))
+        ]
+        alone = self._forward(sample, lengths[:1])[0].float()
+        rounding = 1e-4 if self._model.dtype == torch.float32 else 0.05
+        return bool(
+            (results[0] - results[1]).norm() > 1e-5 * alone.norm()
+            or (results[0] - alone).norm() > rounding * alone.norm()
+        )

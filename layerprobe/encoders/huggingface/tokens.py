@@ -1,0 +1,119 @@
+"""Tokenising whole texts, then tying tokens to words by their character offsets."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from layerprobe.core.ragged import Ints, Strings, Tokenized, offsets_of
+
+SAMPLE = "The old owl, however, didn't hunt on Tuesday."
+_TEXTS_PER_CALL = 8192
+
+
+class _Piece(NamedTuple):
+    ids: Ints
+    lengths: Ints
+    token_word: Ints
+    special: NDArray[np.bool_]
+    truncated: NDArray[np.bool_]
+
+
+class SubwordTokenizer:
+    """Gives the ids of `tokenizer(text, truncation=True, max_length=limit)`."""
+
+    def __init__(self, tokenizer: Any, limit: int | None) -> None:
+        self._tokenizer = tokenizer
+        self._limit = limit
+        self._backend = None
+        if tokenizer.is_fast:
+            # The Rust tokeniser alone is several times faster, unless the wrapper adds something.
+            expected = self._wrapped([SAMPLE])["input_ids"][0]
+            backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+            backend.encode_special_tokens = tokenizer.backend_tokenizer.encode_special_tokens
+            if backend.encode(SAMPLE).ids == expected:
+                self._backend = backend
+
+    @cached_property
+    def _vocabulary(self) -> list[str]:
+        by_id = {number: token for token, number in self._tokenizer.get_vocab().items()}
+        return [by_id.get(number, "") for number in range(max(by_id) + 1)]
+
+    def __call__(self, texts: Sequence[str]) -> Tokenized:
+        """Words are what whitespace separates."""
+        encode = self._through_wrapper if self._backend is None else self._through_backend
+        pieces = [
+            encode(list(texts[start : start + _TEXTS_PER_CALL]))
+            for start in range(0, len(texts), _TEXTS_PER_CALL)
+        ]
+        whole = _Piece(*map(np.concatenate, zip(*pieces, strict=True)))
+        return Tokenized(
+            Strings(self._vocabulary, whole.ids, whole.lengths),
+            Strings.of(map(str.split, texts)),
+            whole.token_word,
+            whole.special,
+            whole.truncated,
+        )
+
+    def _wrapped(self, texts: list[str]) -> Any:
+        return self._tokenizer(
+            texts,
+            padding=False,
+            truncation=self._limit is not None,
+            max_length=self._limit,
+            return_special_tokens_mask=True,
+        )
+
+    def _through_backend(self, texts: list[str]) -> _Piece:
+        assert self._backend is not None
+        encodings = self._backend.encode_batch(texts)
+        lengths = np.fromiter(map(len, encodings), np.int64)
+        special = _flat(encoding.special_tokens_mask for encoding in encodings).astype(bool)
+        starts = np.fromiter((start for each in encodings for start, _ in each.offsets), np.int64)
+        token_word = np.where(special, -1, words_at(texts, starts, lengths)).astype(np.int32)
+        ids = _flat(encoding.ids for encoding in encodings)
+        return _Piece(ids, lengths, token_word, special, self._truncated(texts, lengths))
+
+    def _through_wrapper(self, texts: list[str]) -> _Piece:
+        """Tokenisers written in Python give no offsets, so their tokens have no word."""
+        batch = self._wrapped(texts)
+        ids, lengths = (
+            _flat(batch["input_ids"]),
+            np.fromiter(map(len, batch["input_ids"]), np.int64),
+        )
+        special = _flat(batch["special_tokens_mask"]).astype(bool)
+        return _Piece(ids, lengths, np.full_like(ids, -1), special, self._truncated(texts, lengths))
+
+    def _truncated(self, texts: list[str], lengths: Ints) -> NDArray[np.bool_]:
+        cut: NDArray[np.bool_] = lengths == (self._limit or -1)
+        for row in np.flatnonzero(cut):
+            cut[row] = len(self._tokenizer(texts[row], verbose=False)["input_ids"]) > lengths[row]
+        return cut
+
+
+def _flat(lists: Iterable[Iterable[int]]) -> NDArray[np.int32]:
+    return np.fromiter(chain.from_iterable(lists), np.int32)
+
+
+@cache
+def _is_space() -> NDArray[np.bool_]:
+    """By code point. No whitespace lies beyond the last entry, which is False."""
+    return np.array([chr(point).isspace() for point in range(0x3002)])
+
+
+def words_at(texts: Sequence[str], starts: Ints, lengths: Ints) -> Ints:
+    """For each token, the word at its first character, or else the next word, or else -1.
+
+    `starts` (tokens,) are character offsets within each text, and `lengths` count its tokens.
+    """
+    points = np.frombuffer((" ".join(texts) + " ").encode("utf-32-le"), np.uint32)
+    space = _is_space().take(points, mode="clip")
+    ends_before = offsets_of(np.concatenate([[False], space[1:] & ~space[:-1]]))[1:]
+    bounds = offsets_of([len(text) + 1 for text in texts])
+    first, last = ends_before[bounds[:-1]], ends_before[bounds[1:] - 1]
+    word = ends_before[np.repeat(bounds[:-1], lengths) + starts]
+    return np.where(word < np.repeat(last, lengths), word - np.repeat(first, lengths), -1)

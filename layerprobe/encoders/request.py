@@ -1,0 +1,58 @@
+"""An encoder as the user names it: `NAME@KEY=VALUE`, `--set` and `--weights`."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.files import local_path
+
+
+def parse_options(pairs: Iterable[str]) -> dict[str, str]:
+    """Read KEY=VALUE pairs."""
+    options = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not (key.strip() and equals):
+            raise LayerprobeError(f"'{pair}' is not KEY=VALUE. For example: --set max_length=128")
+        options[key.strip()] = value
+    return options
+
+
+@dataclass(frozen=True)
+class EncoderRequest:
+    """Which encoder to open, and how."""
+
+    name: str
+    weights: Path | None = None
+    options: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def parse(
+        cls,
+        text: str | Path,
+        weights: str | Path | None = None,
+        options: Mapping[str, object] | None = None,
+    ) -> "EncoderRequest":
+        """Options after an '@' in `text` override the shared `options` and `weights`."""
+        name, *pairs = re.split(r"@(?=\w+=)", str(text))
+        merged = {
+            key: str(value).lower() if isinstance(value, bool) else str(value)
+            for key, value in (options or {}).items()
+        } | parse_options(pairs)
+        weights = merged.pop("weights", weights)
+        return cls(name, None if weights is None else local_path(weights), merged)
+
+    def settings(self, defaults: Mapping[str, str]) -> dict[str, str]:
+        """Every option's value. An option that the family lacks is an error, never ignored."""
+        for key in self.options:
+            check_choice(f"{self.name} option", key, defaults)
+        return {**defaults, **self.options}
+
+    def label(self, defaults: Mapping[str, str], weights_digest: str) -> str:
+        """The name in results. Weights from `--weights` are marked: nothing vouches for them."""
+        changed = {key: value for key, value in self.options.items() if value != defaults[key]}
+        if self.weights is not None:
+            changed["weights"] = f"unofficial-{weights_digest[:8]}"
+        return "@".join([self.name, *(f"{key}={changed[key]}" for key in sorted(changed))])

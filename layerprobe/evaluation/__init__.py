@@ -1,0 +1,1 @@
+"""Protocols, validation schemes and metrics."""

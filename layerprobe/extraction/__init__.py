@@ -1,0 +1,1 @@
+"""From text to a store and back to sentence vectors: hooks, batches and the pipeline."""

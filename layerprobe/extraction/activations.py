@@ -1,0 +1,149 @@
+"""A store, as users open it."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerprobe.core.errors import LayerprobeError, unknown
+from layerprobe.core.files import local_path, replacing
+from layerprobe.core.lists import CommaList, items
+from layerprobe.datasets.catalogue import task_names
+from layerprobe.extraction.settings import drops_special
+from layerprobe.extraction.vectors import read_vectors
+from layerprobe.pooling.layers import parse_layers
+from layerprobe.pooling.variants import parse_variants
+from layerprobe.store.describe import describe_store
+from layerprobe.store.part import ArrayName, Part
+from layerprobe.store.root import parts_of, read_header
+
+
+class Sentence(NamedTuple):
+    """One row's tokens at one layer."""
+
+    text: str
+    words: list[str]
+    tokens: list[str]
+    token_word: NDArray[Any]
+    """For each token, its place in `words`, or -1."""
+    special: NDArray[np.bool_]
+    values: NDArray[Any]
+    """(tokens, width), in the stored dtype."""
+
+
+class Store:
+    """Extracted activations. Every read is checked; missing or damaged data is an error.
+
+    `tasks` names a task, a text file or a part's id, as `print(store)` lists them. It may be left
+    out if the store has one part, or if this object came from `extract`.
+    """
+
+    def __init__(self, path: str | Path, _extracted: list[Part] | None = None) -> None:
+        self.path = local_path(path)
+        self._header = read_header(self.path)
+        self._extracted = _extracted
+        self._parts: dict[str, Part] = {}
+
+    def pool(
+        self,
+        layers: CommaList,
+        pooling: str = "mean",
+        *,
+        tasks: CommaList | None = None,
+        special_tokens: str = "keep",
+        out: str | Path | None = None,
+    ) -> NDArray[np.float32]:
+        """One variant's vectors, (rows, width), in the input's order and task after task.
+
+        With `out` they stream into that .npy file, and the result is a memory map of it.
+        """
+        drop, parts = drops_special(special_tokens), self._select(tasks)
+        stored = [name.layer for part in parts for name in part.array_names()]
+        variants = parse_variants(layers, pooling, self._header.layers, stored)
+        if len(variants) != 1 or not variants[0].ingredients:
+            raise LayerprobeError(
+                f"pool writes one variant, but these layers and poolings give {len(variants)}. "
+                f"Name one stored layer ({', '.join(dict.fromkeys(stored))}) or a combination "
+                "such as concat:all, and one pooling such as mean or mean+max."
+            )
+        sizes = [len(part.index("rows")) for part in parts]
+        shape = (sum(sizes), variants[0].width(self._header.layers))
+
+        def fill(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+            for part, rows in zip(parts, np.split(vectors, np.cumsum(sizes)[:-1]), strict=True):
+                read_vectors(part, variants, [rows], drop)
+            return vectors
+
+        if out is None:
+            return fill(np.empty(shape, np.float32))
+        with replacing(local_path(out)) as temporary:
+            fill(np.lib.format.open_memmap(temporary, "w+", np.float32, shape))
+        saved: NDArray[np.float32] = np.load(local_path(out), mmap_mode="r")
+        return saved
+
+    def sentence(self, row: int, layer: str | int, *, tasks: str | None = None) -> Sentence:
+        """The tokens of input row `row`, counted from 0, with their values at `layer`."""
+        parts, choices = self._select(tasks), parse_layers(layer, self._header.layers)
+        if len(parts) != 1 or len(choices) != 1 or len(choices[0].layers) != 1:
+            raise LayerprobeError("sentence() reads one layer of one task. Name just one of each.")
+        part, rows = parts[0], parts[0].index("rows")
+        array = part.array(ArrayName(choices[0].layers[0]))
+        if array is None:
+            raise LayerprobeError(
+                f"{self.path} has no tokens for layer {layer}. Extract it with --keep tokens."
+            )
+        if not -len(rows) <= row < len(rows):
+            raise LayerprobeError(f"There is no row {row}. Rows run from 0 to {len(rows) - 1}.")
+        spans, strings = {}, {}
+        for kind in ("words", "tokens"):
+            spans[kind] = slice(*part.index(f"{kind}/offsets")[rows[row] : rows[row] + 2].tolist())
+            ids = part.index(f"{kind}/ids")[spans[kind]]
+            strings[kind] = part.index(f"{kind}/vocabulary")[ids].tolist()
+        return Sentence(
+            str(part.index("text")[rows[row]]),
+            strings["words"],
+            strings["tokens"],
+            part.index("tokens/word")[spans["tokens"]].copy(),
+            part.index("tokens/special")[spans["tokens"]].copy(),
+            array.read(spans["tokens"].start, spans["tokens"].stop).copy(),
+        )
+
+    def verify(self) -> list[str]:
+        """Read everything against its checksums. Returns the problems: none if all is whole."""
+        return [problem for part in parts_of(self.path) for problem in part.damage()]
+
+    def __str__(self) -> str:
+        return describe_store(self.path, self._header)
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.path)!r})"
+
+    def _select(self, tasks: CommaList | None) -> list[Part]:
+        parts = [self._parts.setdefault(part.key, part) for part in parts_of(self.path)]
+        names = {part.key: list(part.names()) for part in parts}
+        listing = "; ".join(f"{', '.join(names[part.key])} (id {part.key})" for part in parts)
+        if tasks is None:
+            if self._extracted is None and len(parts) != 1:
+                raise LayerprobeError(
+                    f"{self.path} has {len(parts)} parts. Choose with --tasks: {listing}."
+                )
+            return self._extracted or parts
+
+        def called(name: str) -> list[Part]:
+            return [p for p in parts if name.lower() in map(str.lower, [p.key, *names[p.key]])]
+
+        chosen = []
+        for entry in items(tasks, "tasks"):
+            for name in [entry] if called(entry) else task_names(entry) or [entry]:
+                found = called(name)
+                if not found:
+                    every = [name for part in parts for name in names[part.key]]
+                    raise unknown("part", name, every, "Extract it first if it is not among them.")
+                if len(found) > 1:
+                    raise LayerprobeError(
+                        f"{len(found)} different texts in {self.path} are called {name}. "
+                        f"Give --tasks the id of one: {listing}."
+                    )
+                chosen.append(found[0])
+        return chosen

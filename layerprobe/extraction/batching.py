@@ -1,0 +1,47 @@
+"""Cutting sorted sentences into batches that are sized in tokens."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from layerprobe.core.devices import free_memory
+from layerprobe.core.ragged import Ints, offsets_of
+from layerprobe.encoders.base import Network
+
+MAX_DEVICE_TOKENS = 32768
+# One more batch costs a CPU about as much as this many tokens: it reads all the weights again.
+_CPU_PADDING = 24
+_WORKING_COPIES, _BATCHES_IN_FLIGHT = 32, 3
+
+
+def batch_limits(networks: Sequence[Network], widths: Mapping[str, int]) -> tuple[int, int | None]:
+    """Tokens per batch, and how many of them may be padding (None if nothing is padded)."""
+    network = networks[0]
+    if network.device.type == "cuda":
+        values = _WORKING_COPIES * max(widths.values()) + _BATCHES_IN_FLIGHT * sum(widths.values())
+        fitting = min(free_memory(each.device) for each in networks) // (4 * values)
+        # A power of two, so that small changes in free memory leave the batches as they were.
+        tokens = min(MAX_DEVICE_TOKENS, 1 << max(fitting.bit_length() - 1, 6))
+    else:
+        tokens = network.cpu_batch_tokens
+    padding = _CPU_PADDING if network.device.type == "cpu" else tokens // 8
+    return tokens, {"packed": None, "masked": padding, "leaks": 0}[network.padding]
+
+
+def batch_bounds(lengths: Ints, tokens: int, padding: int | None) -> Ints:
+    """(batches + 1,) the first sentence of each batch. A sentence over the limit goes alone.
+
+    Unless `padding` is None, `lengths` must descend; sentences without tokens then keep apart.
+    """
+    offsets = offsets_of(lengths)
+    bounds = [0]
+    while (start := bounds[-1]) < len(lengths):
+        if padding is None:
+            size = int(np.searchsorted(offsets, offsets[start] + tokens, "right")) - 1 - start
+        else:
+            longest = int(lengths[start])
+            window = lengths[start : start + tokens // max(longest, 1)]
+            fits = (np.cumsum(longest - window) <= padding) & ((window > 0) == (longest > 0))
+            size = int(fits.sum())
+        bounds.append(start + max(size, 1))
+    return np.array(bounds)

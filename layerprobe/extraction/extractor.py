@@ -1,0 +1,136 @@
+"""An encoder together with its store."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from layerprobe.core import provenance
+from layerprobe.core.console import notice
+from layerprobe.core.devices import describe
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.files import local_path, slug
+from layerprobe.core.hashing import digest
+from layerprobe.encoders.base import Encoder
+from layerprobe.extraction.corpus import Corpus, Plan, make_plan
+from layerprobe.extraction.pipeline import fill_part
+from layerprobe.extraction.settings import Settings
+from layerprobe.store.index import write_index
+from layerprobe.store.part import ArrayName, Part
+from layerprobe.store.root import Header, create_store, find_header, part_at
+
+_SAMPLE_SENTENCES = 2000
+_ODDITIES = {
+    "empty_rows": "row(s) are empty; those with no tokens at all pool to zeros",
+    "truncated_rows": "row(s) were truncated at the model's length limit",
+    "words_without_tokens": "word(s) have no token",
+}
+
+
+class Extractor:
+    """Nothing is written, and the weights may not even load, until there is work to do."""
+
+    def __init__(self, encoder: Encoder, settings: Settings, out: str | Path | None = None) -> None:
+        self.encoder, self.settings = encoder, settings
+        self.identity = {
+            **encoder.identity,
+            "precision": settings.precision,
+            "dtype": settings.dtype,
+        }
+        self.key = digest(self.identity)
+        self.path = self._cached_path() if out is None else local_path(out)
+        self._header = find_header(self.path)
+        if self._header is not None and self._header.key != self.key:
+            theirs = self._header.identity
+            differ = [k for k, v in self.identity.items() if digest(theirs.get(k)) != digest(v)]
+            raise LayerprobeError(
+                f"{self.path} holds {self._header.encoder}, extracted with another "
+                f"{', '.join(differ)}. Use the same encoder and options, or another --out."
+            )
+
+    def _cached_path(self) -> Path:
+        cache = local_path(self.settings.cache or os.environ.get("LAYERPROBE_CACHE") or "cache")
+        under_any_name = sorted(cache.glob(f"*-{self.key}.zarr"))
+        name = slug(Path(self.encoder.label.split("@")[0]).name, 32)
+        return under_any_name[0] if under_any_name else cache / f"{name}-{self.key}.zarr"
+
+    @property
+    def widths(self) -> Mapping[str, int]:
+        """The encoder's layers; from the store if there is one, which spares loading the model."""
+        return self.encoder.widths if self._header is None else self._header.layers
+
+    def part(self, corpus: Corpus) -> Part:
+        """Where this text lies, or will."""
+        return part_at(self.path, corpus.key(self.encoder))
+
+    def size(self, corpus: Corpus, names: Iterable[ArrayName]) -> tuple[int, int]:
+        """Tokens in the text, and bytes in these arrays. New text is estimated from a sample."""
+        summary = self.part(corpus).summary()
+        if summary:
+            sentences, tokens = summary["sentences"], summary["tokens"]
+        else:
+            text = corpus.rows if self.encoder.stateful else list(dict.fromkeys(corpus.rows))
+            picks = np.random.RandomState(0).permutation(len(text))[:_SAMPLE_SENTENCES]
+            sample = self.encoder.tokenize([text[i] for i in picks], corpus.pretokenized)
+            sentences, tokens = len(text), round(sample.tokens.lengths.mean() * len(text))
+        token_bytes = tokens * np.dtype(self.settings.dtype).itemsize
+        return tokens, sum(
+            self.widths[name.layer] * (4 * sentences if name.pooling else token_bytes)
+            for name in names
+        )
+
+    def fill(self, work: Sequence[tuple[Corpus, Sequence[ArrayName]]]) -> None:
+        """Make these arrays whole. The next text is tokenised while this one is computed."""
+        if not work:
+            return
+        device = self.encoder.networks[0].device
+        if self._header is None:
+            self._header = Header(
+                key=self.key,
+                identity=self.identity,
+                encoder=self.encoder.label,
+                layers=dict(self.encoder.widths),
+                created=provenance.now(),
+                versions=provenance.versions(),
+                hardware=describe(device),
+            )
+            create_store(self.path, self._header)
+        with ThreadPoolExecutor(2) as background:
+            upcoming = background.submit(make_plan, work[0][0], self.encoder)
+            for done, (corpus, names) in enumerate(work, 1):
+                plan, part = upcoming.result(), self.part(corpus)
+                if done < len(work):
+                    upcoming = background.submit(make_plan, work[done][0], self.encoder)
+                self._declare(part, plan, corpus)
+                writing = None
+                if part.index_damage():
+                    writing = background.submit(
+                        write_index, part.path, plan.text, plan.rows, plan.tokenized
+                    )
+                fill_part(part, plan, self.encoder, names, self.settings.dtype, corpus.title)
+                if writing is not None:
+                    writing.result()
+
+    def repair(self, corpus: Corpus) -> None:
+        """Recompute whatever is damaged among the arrays that have been begun for this text."""
+        self.fill([(corpus, self.part(corpus).array_names())])
+        self.encoder.unload()
+
+    def _declare(self, part: Part, plan: Plan, corpus: Corpus) -> None:
+        summary = plan.summary()
+        if part.summary().get("tokens_digest") not in (None, summary["tokens_digest"]):
+            raise LayerprobeError(
+                f"{corpus.name} no longer tokenises as it did when {part.path} was written, "
+                "probably after a library upgrade. Delete that folder to extract it afresh."
+            )
+        part.declare(summary)
+        part.add_name(corpus.name, corpus.origin)
+
+    def report(self, corpus: Corpus) -> None:
+        """Tell the user about rows that did not go through as they stand."""
+        summary = self.part(corpus).summary()
+        for count, meaning in _ODDITIES.items():
+            if summary.get(count):
+                notice(f"{corpus.title}: {summary[count]} {meaning}.")

@@ -1,0 +1,68 @@
+"""The options that `extract` and `sweep` share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from layerprobe.core.devices import PRECISIONS, choose_devices
+from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.encoders.base import Encoder
+from layerprobe.encoders.registry import open_encoder
+from layerprobe.encoders.request import EncoderRequest
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each field is the command-line option of that name; `options` is `--set`."""
+
+    weights: str | Path | None = None
+    options: Mapping[str, object] | None = None
+    data: str | Path | None = None
+    cache: str | Path | None = None
+    keep: str = "auto"
+    special_tokens: str = "keep"
+    device: str = "auto"
+    precision: str = "fp32"
+    dtype: str = "float16"
+    seed: int = 1111
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("--keep value", self.keep, ("tokens", "pooled", "auto"))
+        drops_special(self.special_tokens)
+        check_choice("precision", self.precision, PRECISIONS)
+        check_choice("dtype", self.dtype, ("float16", "float32"))
+        if not 0 <= self.seed < 2**32:
+            raise LayerprobeError(f"--seed is {self.seed}. Use a number from 0 to {2**32 - 1}.")
+        if self.limit is not None and self.limit < 1:
+            raise LayerprobeError(f"--limit is {self.limit}. Use 1 or more, or leave it out.")
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Settings":
+        """Like the constructor, but a misspelt keyword gets the valid ones."""
+        for name in keywords:
+            check_choice("setting", name, [field.name for field in fields(cls)])
+        return cls(**keywords)
+
+    def open_encoder(self, name: str | Path) -> Encoder:
+        """The encoder that the user calls `name`, with these settings."""
+        request = EncoderRequest.parse(name, self.weights, self.options)
+        return open_encoder(request, choose_devices(self.device), PRECISIONS[self.precision])
+
+    @property
+    def label_suffix(self) -> str:
+        """Settings that move scores by more than rounding, as they follow an encoder's name."""
+        names = ("precision", "special_tokens")
+        changed = [name for name in names if getattr(self, name) != getattr(Settings, name)]
+        return "".join(f"@{name}={getattr(self, name)}" for name in changed)
+
+    @property
+    def drop_special(self) -> bool:
+        return drops_special(self.special_tokens)
+
+
+def drops_special(choice: str) -> bool:
+    """Read `--special-tokens`."""
+    check_choice("--special-tokens value", choice, ("keep", "drop"))
+    return choice == "drop"

@@ -1,0 +1,1 @@
+"""Poolings and layer combinations, as pure array code."""

@@ -1,0 +1,1 @@
+"""The run folder: cells, predictions, results.csv and run.json."""

@@ -1,0 +1,121 @@
+"""One layer's sharded array: which shards are whole, and reading them with their checksums.
+
+Zarr reads a missing shard as zeros, so reads come through here and are checked against records.
+"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerprobe.core.files import read_json, write_json
+from layerprobe.core.hashing import digest
+from layerprobe.store.layout import CRC_BYTES, Layout
+from layerprobe.store.records import DamagedStore, checksum, group_attributes
+
+
+class ShardedArray:
+    """A Zarr array of uncompressed chunks, with a record beside each finished shard."""
+
+    def __init__(self, part: Path, name: str, layout: Layout) -> None:
+        self.path = part / name
+        self.layout = layout
+        # Ties a record to this array and layout, so that a stale or misplaced one does not count.
+        self._stamp = digest([asdict(layout), part.name, name])
+
+    @classmethod
+    def open(cls, part: Path, name: str) -> "ShardedArray | None":
+        """The array, or None if its metadata is absent or unreadable."""
+        try:
+            return cls(part, name, Layout(**group_attributes(part / name) or {}))
+        except TypeError:
+            return None
+
+    @classmethod
+    def create(cls, part: Path, name: str, layout: Layout) -> "ShardedArray":
+        """Declare an array. Shards written under another layout stop counting."""
+        write_json(part / name / "zarr.json", layout.zarr_metadata())
+        return cls(part, name, layout)
+
+    def shard_path(self, shard: int) -> Path:
+        return self.path / "c" / str(shard) / "0"
+
+    def record_path(self, shard: int) -> Path:
+        return self.path / "records" / f"{shard}.json"
+
+    def commit(self, shard: int, checksums: list[int]) -> None:
+        """Record a shard as present. Call this only after its file is closed."""
+        record = {"array": self._stamp, "shard": shard, "crc32c": checksums}
+        write_json(self.record_path(shard), record)
+
+    def damage(self, *, deep: bool) -> dict[int, str]:
+        """What is wrong with each shard that is not whole. `deep` reads every byte."""
+        found = {}
+        for shard in range(self.layout.shards):
+            try:
+                checksums = self._checksums(shard)
+                if deep:
+                    self._check_bytes(shard, checksums)
+            except DamagedStore as error:
+                found[shard] = error.summary
+        return found
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        """Rows `start` to `stop`, checked."""
+        layout = self.layout
+        first, last = start // layout.chunk_rows, -(-stop // layout.chunk_rows)
+        if start == stop:
+            last = first
+        chunks = np.empty((last - first, layout.chunk_bytes), np.uint8)
+        per_shard = layout.shard_rows // layout.chunk_rows
+        chunk = first
+        while chunk < last:
+            shard, place = divmod(chunk, per_shard)
+            count = min(last - chunk, per_shard - place)
+            into = chunks[chunk - first : chunk - first + count]
+            self._read_chunks(shard, place, into, self._checksums(shard))
+            chunk += count
+        values = chunks.view(layout.dtype).reshape(-1, layout.width)
+        return values[start - first * layout.chunk_rows :][: stop - start]
+
+    def _checksums(self, shard: int) -> list[int]:
+        path, record = self.shard_path(shard), read_json(self.record_path(shard)) or {}
+        checksums = list(record.get("crc32c", []))
+        expected = (self._stamp, shard, self.layout.chunks_in(shard))
+        if (record.get("array"), record.get("shard"), len(checksums)) != expected:
+            raise DamagedStore(path, "is unfinished: it has no record")
+        if not path.is_file():
+            raise DamagedStore(path, "is missing")
+        if (size := path.stat().st_size) != (whole := self.layout.file_bytes(shard)):
+            raise DamagedStore(path, f"has {size} bytes instead of {whole}")
+        return checksums
+
+    def _read_chunks(
+        self, shard: int, first: int, into: NDArray[Any], checksums: list[int]
+    ) -> None:
+        with self.shard_path(shard).open("rb") as file:
+            file.seek(first * (self.layout.chunk_bytes + CRC_BYTES))
+            for place, chunk in enumerate(into, first):
+                file.readinto(chunk)
+                trailer = int.from_bytes(file.read(CRC_BYTES), "little")
+                if not checksum(chunk) == trailer == checksums[place]:
+                    raise DamagedStore(
+                        self.shard_path(shard), f"fails its checksum (chunk {place})"
+                    )
+
+    def _check_bytes(self, shard: int, checksums: list[int]) -> None:
+        buffer = np.empty((1, self.layout.chunk_bytes), np.uint8)
+        for place in range(len(checksums)):
+            self._read_chunks(shard, place, buffer, checksums)
+        footer = self.footer(shard)
+        with self.shard_path(shard).open("rb") as file:
+            file.seek(-len(footer), 2)
+            if file.read() != footer:
+                raise DamagedStore(self.shard_path(shard), "has a damaged chunk index")
+
+    def footer(self, shard: int) -> bytes:
+        """What follows a shard's last chunk."""
+        index = self.layout.shard_index(shard)
+        return index + checksum(index).to_bytes(CRC_BYTES, "little")

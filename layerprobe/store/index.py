@@ -1,0 +1,86 @@
+"""The small arrays beside a part's layers: its text, words and tokens, and the row index."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.core.buffer import cpu
+
+from layerprobe.core.files import read_json, replacing, write_json
+from layerprobe.core.ragged import Ints, Tokenized, offsets_of
+from layerprobe.store.records import DamagedStore, checksum, ensure_group
+
+NAMES = (
+    "text",
+    "rows",
+    "truncated",
+    "words/vocabulary",
+    "words/ids",
+    "words/offsets",
+    "tokens/vocabulary",
+    "tokens/ids",
+    "tokens/offsets",
+    "tokens/word",
+    "tokens/special",
+)
+_CHUNK_ITEMS = 1 << 20
+
+
+def write_index(part: Path, text: Sequence[str], rows: Ints, tokenized: Tokenized) -> None:
+    """Write every array of `NAMES`, each followed by its record."""
+    strings = np.dtypes.StringDType()
+    arrays: dict[str, NDArray[Any]] = {
+        "text": np.array(text, strings),
+        "rows": rows,
+        "truncated": tokenized.truncated,
+        "tokens/word": tokenized.token_word,
+        "tokens/special": tokenized.special,
+    }
+    for group, items in (("words", tokenized.words), ("tokens", tokenized.tokens)):
+        ensure_group(part / group)
+        arrays[f"{group}/vocabulary"] = np.array(items.vocabulary, strings)
+        arrays[f"{group}/ids"] = items.ids
+        arrays[f"{group}/offsets"] = offsets_of(items.lengths)
+    for name in NAMES:
+        _write(part / name, arrays[name])
+
+
+def _write(path: Path, values: NDArray[Any]) -> None:
+    files: dict[str, Any] = {}
+    zarr.create_array(
+        files,
+        data=values,
+        chunks=(max(1, min(len(values), _CHUNK_ITEMS)),),
+        compressors=[ZstdCodec(level=1), Crc32cCodec()],
+        config={"write_empty_chunks": True},
+    )
+    contents = {name: buffer.to_bytes() for name, buffer in files.items()}
+    for name, content in contents.items():
+        with replacing(path / name) as temporary:
+            temporary.write_bytes(content)
+    write_json(path / "record.json", {name: checksum(data) for name, data in contents.items()})
+
+
+def checked_files(path: Path) -> dict[str, bytes]:
+    """The files of one index array, each as its record says it should be."""
+    record = read_json(path / "record.json")
+    if not record:
+        raise DamagedStore(path, "is unfinished: it has no record")
+    files = {}
+    for name, expected in record.items():
+        if not (path / name).is_file():
+            raise DamagedStore(path / name, "is missing")
+        files[name] = (path / name).read_bytes()
+        if checksum(files[name]) != expected:
+            raise DamagedStore(path / name, "fails its checksum")
+    return files
+
+
+def read_index(path: Path) -> NDArray[Any]:
+    """One index array, whole."""
+    files: Any = {name: cpu.Buffer.from_bytes(data) for name, data in checked_files(path).items()}
+    return np.asarray(zarr.open_array(files, mode="r")[...])

@@ -1,0 +1,100 @@
+"""A part: one body of text, with the layers that have been extracted for it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from layerprobe.core.hashing import digest
+from layerprobe.store import index
+from layerprobe.store.array import ShardedArray
+from layerprobe.store.layout import Layout
+from layerprobe.store.records import DamagedStore, ensure_group, group_attributes
+
+
+class ArrayName(NamedTuple):
+    """A layer's token values, or with `pooling` its sentence vectors."""
+
+    layer: str
+    pooling: str = ""
+
+    @property
+    def path(self) -> str:
+        return f"pooled/{self.layer}/{self.pooling}" if self.pooling else f"layers/{self.layer}"
+
+
+class Part:
+    """It need not exist on disk yet."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.key = path.name
+        self._index: dict[str, NDArray[Any]] = {}
+
+    def summary(self) -> dict[str, Any]:
+        """Counts of rows, sentences, tokens and oddities; empty if nothing has been written."""
+        return group_attributes(self.path) or {}
+
+    def declare(self, summary: Mapping[str, object]) -> None:
+        """Make the part's group."""
+        ensure_group(self.path.parent)
+        ensure_group(self.path, summary)
+
+    def names(self) -> dict[str, str]:
+        """The tasks or files whose text this is, each with its origin, such as 'synthetic'."""
+        groups = (group_attributes(path) for path in sorted(self.path.glob("names/*")))
+        return {group["name"]: group["origin"] for group in groups if group}
+
+    def add_name(self, name: str, origin: str) -> None:
+        """Each name is a group of its own, so that adding one rewrites nothing."""
+        ensure_group(self.path / "names")
+        ensure_group(self.path / "names" / digest(name)[:8], {"name": name, "origin": origin})
+
+    def index(self, name: str) -> NDArray[Any]:
+        """One of `index.NAMES`, checked."""
+        if name not in self._index:
+            self._index[name] = index.read_index(self.path / name)
+        return self._index[name]
+
+    def index_damage(self) -> list[str]:
+        """What is wrong with the summary and the arrays beside the layers."""
+        found = [] if self.summary() else [f"{self.path / 'zarr.json'} is missing or damaged"]
+        for name in index.NAMES:
+            try:
+                index.checked_files(self.path / name)
+            except DamagedStore as error:
+                found.append(error.summary)
+        return found
+
+    def array_names(self) -> list[ArrayName]:
+        """Every array that has been begun."""
+        tokens = [ArrayName(path.name) for path in self.path.glob("layers/*") if path.is_dir()]
+        pooled = [path for path in self.path.glob("pooled/*/*") if path.is_dir()]
+        return sorted(tokens + [ArrayName(path.parent.name, path.name) for path in pooled])
+
+    def array(self, name: ArrayName) -> ShardedArray | None:
+        """The array, whole or not, if it has been begun."""
+        return ShardedArray.open(self.path, name.path)
+
+    def has(self, name: ArrayName, *, deep: bool = False) -> bool:
+        """Whether the array is whole. `deep` reads every byte."""
+        array = self.array(name)
+        return array is not None and not array.damage(deep=deep)
+
+    def create_array(self, name: ArrayName, layout: Layout) -> ShardedArray:
+        """Declare an array and the groups above it."""
+        for group in reversed(Path(name.path).parents[:-1]):
+            ensure_group(self.path / group)
+        return ShardedArray.create(self.path, name.path, layout)
+
+    def damage(self) -> list[str]:
+        """Everything that is wrong with the part, after reading all of it."""
+        found = self.index_damage()
+        for name in self.array_names():
+            array = self.array(name)
+            if array is None:
+                found.append(f"{self.path / name.path / 'zarr.json'} is missing or damaged")
+            else:
+                found.extend(array.damage(deep=True).values())
+        return found

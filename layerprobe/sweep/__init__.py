@@ -1,0 +1,1 @@
+"""Planning and running the grid of encoders, layers, poolings and tasks."""
