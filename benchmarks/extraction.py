@@ -1,0 +1,107 @@
+"""BERT-base, all 13 layers, against the plain transformers loop and sentence-transformers."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import AutoModel, AutoTokenizer
+
+from benchmarks import harness
+from layerprobe.core.devices import PRECISIONS
+from layerprobe.extraction.settings import Settings
+from tests.support.models import save_transformer, word_piece_tokenizer
+from tests.support.plain_transformer import relative_error
+
+BOUNDS = {"fp32": 1e-3, "bf16": 3e-2, "fp16": 5e-3}  # fp32's allows for float16 storage
+
+
+@torch.inference_mode()
+def plain_loop(model: Any, tokenizer: Any, text: list[str], keep: str, out: Path) -> Path:
+    """File order, batches of 32. Writes each batch's float16 tokens, or its float32 means."""
+    with (out / "layers.npy").open("wb") as file:
+        for start in range(0, len(text), 32):
+            batch = tokenizer(text[start : start + 32], padding=True, return_tensors="pt")
+            batch = batch.to(model.device)
+            states = torch.stack(model(**batch, output_hidden_states=True).hidden_states, 2)
+            mask = batch["attention_mask"]
+            if keep == "tokens":
+                values = states[mask.bool()].half()
+            else:
+                total = (states * mask[..., None, None]).sum(1, dtype=torch.float32)
+                values = total / mask.sum(1)[:, None, None]
+            np.save(file, values.cpu().numpy())
+    return out / "layers.npy"
+
+
+def first_means(path: Path, lengths: list[int], keep: str) -> NDArray[Any]:
+    """The mean vectors of the plain loop's first batch, all layers side by side."""
+    values = np.load(path).astype(np.float32)
+    if keep == "tokens":
+        values = np.stack([each.mean(0) for each in np.split(values, np.cumsum(lengths)[:-1])])
+    return np.asarray(values.reshape(len(lengths), -1))
+
+
+def sentence_transformer(folder: Path, bench: harness.Bench, precision: str) -> Callable[..., Any]:
+    """`encode`, which gives the last layer only. On a card it gets batches that suit one."""
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(str(folder), device=str(bench.device)).to(PRECISIONS[precision])
+
+    def encode(text: list[str], out: Path) -> Any:
+        vectors: Any = model.encode(text, batch_size=512 if bench.on_card else 32)
+        np.save(out / "vectors.npy", vectors)
+        return vectors
+
+    return encode
+
+
+def measure(bench: harness.Bench, folder: Path, text: list[str], precision: str, keep: str) -> None:
+    case, few = f"{precision}, {keep}", text[: len(text) // 8]
+    tokenizer: Any = AutoTokenizer.from_pretrained(folder)
+    model = AutoModel.from_pretrained(folder, dtype=PRECISIONS[precision]).to(bench.device).eval()
+    plain, ours, encode = f"plain loop ({case})", f"layerprobe ({case})", f"encode ({precision})"
+    loop = partial(plain_loop, model, tokenizer)
+    path = bench.time(plain, partial(loop, text, keep), partial(loop, few, keep))
+    expected = first_means(path, list(map(len, tokenizer(text[:32])["input_ids"])), keep)
+    del loop, model
+
+    settings = Settings(device=str(bench.device), precision=precision, keep=keep)
+    extract = partial(harness.extract, settings.open_encoder(folder))
+    store = bench.time(ours, partial(extract, text, settings), partial(extract, few, settings))
+    found, last = store.pool("concat:all")[:32], store.pool(-1)
+    bench.agree(
+        f"error to the plain loop ({case})", relative_error(found, expected), BOUNDS[precision]
+    )
+    bench.compare(ours, plain)
+    del extract
+
+    if find_spec("sentence_transformers"):
+        run = sentence_transformer(folder, bench, precision)
+        vectors = bench.time(encode, partial(run, text), partial(run, few))
+        bench.agree(f"error to encode ({case})", relative_error(last, vectors), BOUNDS[precision])
+        bench.compare(ours, encode)
+
+
+def main() -> None:
+    parser = harness.parser(__doc__)
+    parser.add_argument("--precision", choices=list(PRECISIONS), default="fp32")
+    parser.add_argument("--keep", choices=["tokens", "pooled"], default="tokens")
+    arguments = parser.parse_args()
+    with harness.bench(f"extraction-{arguments.precision}-{arguments.keep}", arguments) as bench:
+        text, source = harness.sentences(
+            bench.size(512, 50_000 if arguments.keep == "pooled" else 10_000)
+        )
+        tokenizer = word_piece_tokenizer(text)
+        tokens = sum(map(len, tokenizer(text)["input_ids"]))
+        bench.facts |= {"text": source, "sentences": len(text), "tokens": tokens}
+        folder = save_transformer(bench.scratch / "bert-base", "bert", tokenizer)
+        measure(bench, folder, text, arguments.precision, arguments.keep)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from layerprobe.cli import main
+from tests.support.models import (
+    TINY,
+    generated_sentences,
+    save_elmo,
+    save_transformer,
+    word_piece_tokenizer,
+)
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA card")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real task data, the authors' fixtures and reference scores."""
+    folder = os.environ.get("LAYERPROBE_TEST_DATA")
+    if not folder:
+        pytest.skip("set LAYERPROBE_TEST_DATA to the folder with data/, fixtures/ and reference/")
+    assert (Path(folder) / "fixtures").is_dir(), f"LAYERPROBE_TEST_DATA={folder} has no fixtures/"
+    return Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(tmp_path, monkeypatch):
+    """Default stores, runs and downloads all land in the test's own folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "downloads")
+    monkeypatch.delenv("LAYERPROBE_CACHE", raising=False)
+    monkeypatch.delenv("LAYERPROBE_DATA", raising=False)
+
+
+@pytest.fixture(scope="session")
+def sentences():
+    return generated_sentences(300)
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    return word_piece_tokenizer(generated_sentences(3000))
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory, tokenizer):
+    return save_transformer(tmp_path_factory.mktemp("tiny-bert"), "bert", tokenizer, **TINY)
+
+
+@pytest.fixture(scope="session")
+def tiny_elmo(tmp_path_factory):
+    return save_elmo(tmp_path_factory.mktemp("tiny-elmo"), 32, 8, 1, [[1, 8], [3, 8], [7, 16]])
+
+
+@pytest.fixture
+def small_shards(monkeypatch):
+    """Makes a few hundred sentences span many chunks, shards and read blocks."""
+    monkeypatch.setattr("layerprobe.store.layout.CHUNK_BYTES", 2048)
+    monkeypatch.setattr("layerprobe.store.layout.MIN_SHARD_BYTES", 8192)
+    monkeypatch.setattr("layerprobe.extraction.vectors.BLOCK_BYTES", 20_000)
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The sentences that have gone through any encoder, in order."""
+    from layerprobe.extraction.compute import Worker
+
+    seen, original = [], Worker._compute
+
+    def spy(self, start, stop, wanted):
+        seen.extend(self._plan.text[start:stop])
+        return original(self, start, stop, wanted)
+
+    monkeypatch.setattr(Worker, "_compute", spy)
+    return seen
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs a command in this process, and returns its status, output and error output."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["layerprobe", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code or 0, *capsys.readouterr()
+
+    return run

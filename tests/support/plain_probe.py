@@ -1,0 +1,65 @@
+"""SentEval's classifier the obvious way: one probe at a time, with autograd and torch.optim."""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from layerprobe.probes.lockstep import Split
+from layerprobe.probes.training import Training
+
+
+def plain_fit(
+    features: Tensor,
+    labels: Tensor,
+    classes: int,
+    split: Split,
+    penalty: float,
+    training: Training,
+    seed: int,
+) -> tuple[int, nn.Module]:
+    """The most correct dev rows, and the model that got them. `features` is (rows, width)."""
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+    width, hidden = features.shape[1], training.hidden
+    model: nn.Module = (
+        nn.Sequential(nn.Linear(width, hidden), nn.Sigmoid(), nn.Linear(hidden, classes))
+        if hidden
+        else nn.Linear(width, classes)
+    ).to(features.device)
+    kind = torch.optim.Adam if training.optimizer == "adam" else torch.optim.RMSprop
+    optimizer = kind(model.parameters(), weight_decay=penalty)
+    loss = nn.CrossEntropyLoss(reduction=training.loss)
+    train, dev = (torch.as_tensor(rows, device=features.device) for rows in split)
+    x, y = features[train], labels[train]
+    best, best_model, failures, passes = -1, model, 0, 0
+    while failures <= training.tenacity and passes <= training.max_epoch:
+        for _ in range(training.epoch_size):
+            order = torch.as_tensor(np.random.permutation(len(x)), device=x.device)
+            for batch in order.split(training.batch_size):
+                optimizer.zero_grad()
+                loss(model(x[batch]), y[batch]).backward()
+                optimizer.step()
+            passes += 1
+        with torch.no_grad():
+            correct = int((model(features[dev]).argmax(1) == labels[dev]).sum())
+        if correct > best:
+            best, best_model = correct, copy.deepcopy(model)
+        else:
+            failures += 1
+    return best, best_model
+
+
+def noisy_classes(
+    variants: int, rows: int, width: int, classes: int, device: str = "cpu"
+) -> tuple[Tensor, Tensor, Split]:
+    """Features (variants, rows, width) that hold more of the label in each later variant."""
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.arange(rows) % classes
+    centres = torch.randn(variants, classes, width, generator=generator) / width**0.5
+    strength = torch.linspace(0.5, 1.5, variants)[:, None, None] * np.log2(classes) ** 0.5
+    features = torch.randn(variants, rows, width, generator=generator)
+    features = (features + strength * centres[:, labels]) * 0.3
+    order, dev = np.random.RandomState(0).permutation(rows), rows // 6
+    return features.to(device), labels.to(device), Split(order[dev:], order[:dev])
