@@ -1,9 +1,13 @@
 import os
 import sys
+import threading
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 import torch
+from huggingface_hub import hf_hub_download
 from hypothesis import settings
 
 from layerprobe.cli import main
@@ -98,3 +102,42 @@ def cli(monkeypatch, capsys):
         return stop.value.code or 0, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def server():
+    """A web server on loopback. `files` maps a path to bytes, or to a status and headers."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            reply = web.files.get(self.path)
+            status, headers = (
+                reply if isinstance(reply, tuple) else (404 if reply is None else 200, {})
+            )
+            body = reply if isinstance(reply, bytes) else b""
+            self.send_response(status)
+            for name, value in {"Content-Length": len(body), **headers}.items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as web:
+        web.files, web.url = {}, f"http://127.0.0.1:{web.server_port}"
+        threading.Thread(target=web.serve_forever, args=(0.01,), daemon=True).start()
+        yield web
+        web.shutdown()
+
+
+@pytest.fixture
+def hub(server, monkeypatch, tmp_path):
+    """Points the Hugging Face client at the loopback server, with an empty cache."""
+    monkeypatch.setattr(
+        "layerprobe.encoders.huggingface.checkpoint.hf_hub_download",
+        partial(hf_hub_download, endpoint=server.url, cache_dir=tmp_path / "hub", token=False),
+    )
+    return server

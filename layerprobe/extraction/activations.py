@@ -131,7 +131,10 @@ class Store:
             return self._extracted or parts
 
         def called(name: str) -> list[Part]:
-            return [p for p in parts if name.lower() in map(str.lower, [p.key, *names[p.key]])]
+            """The parts with this name or id; failing that, subsamples of the task."""
+            labels = [(p, label.lower()) for p in parts for label in (p.key, *names[p.key])]
+            exact = [p for p, label in labels if label == name.lower()]
+            return exact or [p for p, label in labels if label.startswith(f"{name.lower()}@limit=")]
 
         chosen = []
         for entry in items(tasks, "tasks"):

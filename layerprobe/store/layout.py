@@ -34,7 +34,9 @@ class Layout:
         """Choose chunks and shards. Pooled vectors are always float32."""
         dtype = "float32" if axis == "sentence" else token_dtype
         row_bytes = width * np.dtype(dtype).itemsize
-        chunk_rows = max(1, min(rows, CHUNK_BYTES // row_bytes))
+        # Zarr pads the last chunk to full size, so the rows are shared out evenly.
+        in_all = max(1, -(-rows * row_bytes // CHUNK_BYTES))
+        chunk_rows = max(1, -(-rows // in_all))
         target = min(max(rows * row_bytes // SHARDS_PER_ARRAY, MIN_SHARD_BYTES), MAX_SHARD_BYTES)
         chunks = max(1, min(target // (chunk_rows * row_bytes), -(-rows // chunk_rows)))
         return cls(axis, rows, width, dtype, token_dtype, chunk_rows, chunks * chunk_rows)

@@ -108,7 +108,7 @@ def test_many_batches_in_flight_keep_their_values(bert_base, monkeypatch):
     assert first.verify() == []
     np.testing.assert_array_equal(second.pool("concat:all", "max"), vectors)
     np.testing.assert_array_equal(shared.pool("concat:all", "max"), vectors)
-    expected = [states.max(1).ravel() for states in hidden_states(bert_base, text[::400])]
+    expected = [np.max(states, 1).ravel() for states in hidden_states(bert_base, text[::400])]
     assert relative_error(vectors[::400], np.array(expected)) < 2e-2
 
 

@@ -11,15 +11,16 @@ from transformers import AutoModel, AutoTokenizer
 
 
 @torch.no_grad()
-def hidden_states(name: str | Path, sentences: Sequence[str]) -> list[NDArray[Any]]:
-    """(layers, tokens, width) for each sentence, in float32 on the CPU."""
+def hidden_states(name: str | Path, sentences: Sequence[str]) -> list[list[NDArray[Any]]]:
+    """Each layer's (tokens, width) for each sentence, in float32 on the CPU."""
     tokenizer: Any = AutoTokenizer.from_pretrained(name)
     model = AutoModel.from_pretrained(name, dtype=torch.float32).eval()
     model = model.get_encoder() if model.config.is_encoder_decoder else model
     states = []
     for sentence in sentences:
         ids = tokenizer(sentence, return_tensors="pt")["input_ids"]
-        states.append(torch.cat(model(ids, output_hidden_states=True).hidden_states).numpy())
+        layers = model(ids, output_hidden_states=True).hidden_states
+        states.append([layer[0].numpy() for layer in layers])
     return states
 
 

@@ -73,7 +73,15 @@ class HuggingFace:
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
         """The text goes in unchanged either way."""
-        return self._loaded[1](texts)
+        tokenized = self._loaded[1](texts)
+        highest = int(tokenized.tokens.ids.max(initial=0))
+        if highest >= self.networks[0].vocabulary_size:
+            raise LayerprobeError(
+                f"The tokeniser of {self.label} gives '{tokenized.tokens.vocabulary[highest]}' "
+                f"(id {highest}), for which the model has no embedding. Use the tokeniser that "
+                "the model was trained with, or resize the model's embeddings."
+            )
+        return tokenized
 
     def unload(self) -> None:
         """Free the weights."""

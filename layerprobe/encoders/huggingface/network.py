@@ -31,6 +31,7 @@ class HuggingFaceNetwork:
         """Study `model` on the token ids `sample`. `missing` weights have been set to NaN."""
         self._model = model
         self.device = device
+        self.vocabulary_size = getattr(model.config.get_text_config(), "vocab_size", np.inf)
         pack_linears(model, Conv1D)
         unsupported = (
             "layerprobe needs a text model that takes input_ids and gives one vector per token "

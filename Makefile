@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+# `make test-gpu bench-gpu RUN=python3 INSTALLED=` uses an environment that is already there.
+RUN ?= $(BIN)/python
+BENCH = PYTHONPATH=$(CURDIR):$$PYTHONPATH $(RUN)
+
+.PHONY: install demo test lint test-gpu bench bench-gpu
+
+install: $(INSTALLED)
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/layerprobe sweep sentence-transformers/all-MiniLM-L6-v2 --tasks starter --out runs/demo
+
+test: $(INSTALLED)
+	$(RUN) -m pytest -m 'not gpu'
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-gpu: $(INSTALLED)
+	$(RUN) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no CUDA card.")'
+	$(RUN) -m pytest -m gpu tests/gpu
+
+bench: $(INSTALLED)
+	$(BENCH) benchmarks/extraction.py
+	$(BENCH) benchmarks/elmo.py
+	$(BENCH) benchmarks/store.py
+	$(BENCH) benchmarks/probes.py
+	$(BENCH) benchmarks/sweep.py
+
+bench-gpu: $(INSTALLED)
+	$(BENCH) benchmarks/extraction.py --device cuda --precision bf16 --keep pooled
+	$(BENCH) benchmarks/extraction.py --device cuda
+	$(BENCH) benchmarks/elmo.py --device cuda
+	$(BENCH) benchmarks/probes.py --device cuda --repeats 1
+	$(BENCH) benchmarks/sweep.py --device cuda

@@ -1,0 +1,119 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from layerprobe import LayerprobeError
+from layerprobe.datasets.catalogue import catalogue, select_tasks
+from layerprobe.datasets.examples import git_blob_id, load_examples
+from layerprobe.datasets.probing import parse_probing
+from layerprobe.datasets.textfile import lines_of
+
+PATH = Path("data.txt")
+TASK = 'tr\t5\ta b\ntr\t10\tx\tc  d\nva\t5\t"e\nte\t10\tNA\n'
+line = st.text(st.characters(codec="utf-8", exclude_characters="\r\n\0\ufeff"), max_size=6)
+
+
+@given(
+    st.lists(line | st.sampled_from(["a\x85b", "a\u2028b", "a\x0cb", ""]), max_size=5),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_lines_survive_any_encoding_and_line_end(lines, encoding, end):
+    assert lines_of("".join(text + end for text in lines).encode(encoding), PATH) == lines
+
+
+def test_windows_1252_is_read_with_a_notice(capsys):
+    assert lines_of(b"caf\xe9 \x93x\x94\nlast", PATH) == ["café “x”", "last"]
+    assert "Windows-1252" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("é\n\n".encode() + b"caf\xe9", "data.txt, line 3: byte 0xE9"),
+        ("ab".encode("utf-16")[:-1], "not valid UTF-16"),
+        ("ab".encode("utf-16-le"), "NUL bytes"),
+    ],
+)
+def test_undecodable_text_is_refused(data, message):
+    with pytest.raises(LayerprobeError, match=message):
+        lines_of(data, PATH)
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ("tr 5 spaces", "data.txt, line 5: found 1 tab-separated"),
+        ("train\t5\tx", "line 5: the split is 'train'"),
+        ("tr\t\tx", "line 5: the label is empty"),
+        ("te\t7\tx", "line 5: the label '7' is on no 'tr' line"),
+    ],
+)
+def test_a_malformed_line_is_named(extra, message):
+    with pytest.raises(LayerprobeError, match=message):
+        parse_probing((TASK + extra).split("\n"), PATH)
+
+
+def test_a_missing_split_is_named():
+    with pytest.raises(LayerprobeError, match="no 'te' lines"):
+        parse_probing(TASK.split("\n")[:3], PATH)
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(["tr", "te", "5", "", " ", "a b"]), max_size=5), max_size=3)
+)
+def test_every_line_is_a_row_or_an_error(extra):
+    lines = TASK.split("\n") + ["\t".join(fields) for fields in extra]
+    try:
+        rows = parse_probing(lines, PATH)
+    except LayerprobeError as error:
+        assert "data.txt, line" in str(error)
+    else:
+        assert len(rows) == sum(bool(text.strip()) for text in lines)
+
+
+def test_a_task_is_read_as_senteval_reads_it(tmp_path, monkeypatch):
+    (tmp_path / "probing").mkdir()
+    (tmp_path / "probing/tree_depth.txt").write_text(TASK)
+    monkeypatch.setenv("LAYERPROBE_DATA", str(tmp_path))
+    examples = load_examples(catalogue()["Depth"])
+    assert examples.sentences == ["a b", "c d", '"e', "NA"]
+    assert (examples.classes, examples.labels.tolist()) == (["10", "5"], [1, 0, 1, 0])
+    assert examples.origin == "unofficial"
+    with pytest.raises(LayerprobeError, match=r"past_present.txt, which does not exist.*--data"):
+        load_examples(catalogue()["Tense"])
+
+
+def test_a_download_must_have_the_official_checksum(server, tmp_path):
+    assert git_blob_id(b"") == "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"  # git's empty blob
+    task = replace(
+        catalogue()["Depth"], sources=[f"{server.url}/f"], git_blob=git_blob_id(TASK.encode())
+    )
+    server.files["/f"] = TASK.encode() + b"te\t5\tmore\n"
+    with pytest.raises(LayerprobeError, match=r"(?s)the reply has git blob id.*--data DIR"):
+        load_examples(task)
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+    server.files["/f"] = TASK.encode()
+    assert load_examples(task).origin == "official"
+
+
+def test_tasks_go_by_any_of_their_names():
+    names = [task.name for task in select_tasks("bshift, TENSE,SentLen,BigramShift")]
+    assert names == ["BigramShift", "Tense", "Length"]
+    assert (len(select_tasks("probing")), len(select_tasks("starter"))) == (10, 5)
+    with pytest.raises(LayerprobeError, match=r"Did you mean 'BShift'\?.*starter, probing"):
+        select_tasks("bshfit")
+
+
+def test_a_subsample_is_stratified_and_seeded():
+    whole = load_examples(catalogue()["starter-length"])
+    part = whole.subsample(60, seed=1)
+    for split in ("train", "dev", "test"):
+        assert np.bincount(part.labels[part.splits == split]).tolist() == [10] * 6
+    assert part.sentences == [whole.sentences[row] for row in part.source_rows]
+    assert part.key == whole.subsample(60, seed=1).key != whole.subsample(60, seed=2).key
+    assert whole.subsample(10**6, seed=1).limit is None

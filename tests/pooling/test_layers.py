@@ -1,0 +1,61 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from layerprobe import LayerprobeError
+from layerprobe.pooling.layers import parse_layers
+
+WIDTHS = {"0": 8, "1": 8, "2": 8, "3.prenorm": 8, "3": 4}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("all", {"0": "0", "1": "1", "2": "2", "3": "3"}),
+        (-1, {"3": "3"}),
+        ([2, "0", -2], {"2": "2", "0": "0"}),
+        ("1-2, 3.prenorm", {"1": "1", "2": "2", "3.prenorm": "3.prenorm"}),
+        ("-2--1", {"2": "2", "3": "3"}),
+        ("avg:1+-2", {"avg:1+2": "1 2"}),
+        ("concat:all", {"concat:all": "0 1 2 3"}),
+        ("CONCAT:-1-2+0", {"concat:3-2+0": "3 2 0"}),
+    ],
+)
+def test_the_layer_language(text, expected):
+    found = [(choice.label, " ".join(choice.layers)) for choice in parse_layers(text, WIDTHS)]
+    assert found == list(expected.items())
+
+
+def test_all_can_mean_those_stored():
+    assert parse_layers("concat:all", WIDTHS, ["2", "0", "3.prenorm"])[0].layers == ("0", "2")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("4", r"Unknown layer '4'. Did you mean '3'\? Valid choices: 0, 1, 2, 3.prenorm, 3\."),
+        ("-5", "Did you mean '0'"),
+        ("1-9", "Unknown layer '9'"),
+        ("3.prenrom", "Did you mean '3.prenorm'"),
+        ("al", "Did you mean 'all'"),
+        ("average:1+2", "Did you mean 'avg'"),
+        ("avg:2+3", "2 is 8 wide, 3 is 4 wide"),
+        ("avg:", "Unknown layer ''"),
+        (" , ", "--layers is empty"),
+    ],
+)
+def test_mistakes_are_explained(text, message):
+    with pytest.raises(LayerprobeError, match=message):
+        parse_layers(text, WIDTHS)
+
+
+@given(
+    st.lists(st.sampled_from([*"0134-+,: ²", "all", "avg:", "concat:", "3.prenorm"]), max_size=7)
+)
+def test_any_text_is_refused_or_gives_labels_that_mean_the_same(pieces):
+    try:
+        choices = parse_layers("".join(pieces), WIDTHS)
+    except LayerprobeError:
+        return
+    assert parse_layers([choice.label for choice in choices], WIDTHS) == choices
+    assert all(choice.layers and set(choice.layers) <= set(WIDTHS) for choice in choices)

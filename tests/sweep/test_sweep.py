@@ -1,0 +1,179 @@
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.image import imread
+
+import layerprobe
+from layerprobe import LayerprobeError
+from layerprobe.datasets.starter import GENERATORS
+from layerprobe.results.run import RunFolder
+from layerprobe.sweep import local
+
+
+@pytest.fixture
+def sweep(tiny_bert):
+    def run(encoders=tiny_bert, **changes):
+        arguments = {"tasks": "starter-length", "layers": "0,3", "limit": 120, "out": "run"}
+        return layerprobe.sweep(encoders, **arguments | changes)
+
+    return run
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The number of variants in each group that has been trained."""
+    groups, original = [], local.evaluate_split
+
+    def spy(features, *rest):
+        groups.append(len(features))
+        return original(features, *rest)
+
+    monkeypatch.setattr(local, "evaluate_split", spy)
+    return groups
+
+
+def test_the_run_folder(sweep, tiny_bert):
+    results = sweep(layers="-1,avg:1+-1", pooling="cls,mean+max")
+    table = pd.read_csv("run/results.csv", dtype=str)
+    header = "encoder,layers,pooling,task,protocol,metric,value,ci_low,ci_high"
+    assert list(table.columns[:9]) == header.split(",")
+    assert table.iloc[:, :6].to_numpy().tolist() == [
+        [str(tiny_bert), layers, pooling, "starter-length", "senteval", metric]
+        for layers in ("3", "avg:1+3")
+        for pooling in ("first", "mean+max")
+        for metric in ("acc", "devacc")
+    ]
+    assert (set(table["data"]), set(table["limit"])) == ({"synthetic"}, {"120"})
+    assert "(synthetic, subsample)" in str(results)
+    assert results.info["tasks"]["starter-length"]["data"] == "synthetic"
+    assert results.info["options"]["seed"] == 1111
+    assert imread("run/layers.png").std() > 0.1
+    pd.testing.assert_frame_equal(layerprobe.load_results("run").table, results.table)
+
+
+def test_predictions_name_their_source_rows_and_give_the_scores(sweep):
+    results, source = sweep(), GENERATORS["length"]()
+    saved = results.predictions(layers=3)
+    assert saved["label"].tolist() == [source[row][1] for row in saved["row"]]
+    for split, mark, metric in (("dev", "va", "devacc"), ("test", "te", "acc")):
+        rows = saved[saved["split"] == split]
+        assert [source[row][0] for row in rows["row"]] == [mark] * 120
+        accuracy = 100 * (rows["label"] == rows["prediction"]).mean()
+        assert results.scores(metric).iloc[1, 0] == round(accuracy, 2)
+    with pytest.raises(LayerprobeError, match="2 cells match"):
+        results.predictions(task="starter-length")
+
+
+def test_a_second_run_does_nothing(sweep, computed, trained, monkeypatch):
+    first = sweep()
+    computed.clear()
+    trained.clear()
+    monkeypatch.delattr("layerprobe.encoders.huggingface.loading.load_model")
+    pd.testing.assert_frame_equal(sweep().table, first.table)
+    assert (computed, trained) == ([], [])
+
+
+def test_adding_a_task_extracts_only_that_task(sweep, computed, trained):
+    sweep()
+    computed.clear()
+    sweep(tasks="starter-length,starter-tense")
+    assert len(computed) == 360
+    assert set(computed) <= {sentence for _, _, sentence in GENERATORS["tense"]()}
+    assert trained == [2, 2]
+
+
+def test_adding_a_pooling_extracts_nothing(sweep, computed, trained):
+    sweep()
+    computed.clear()
+    assert len(sweep(pooling="mean,max").scores()) == 4
+    assert (computed, trained) == ([], [2, 2])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"seed": 1},
+        {"protocol": "senteval-fast"},
+        {"special_tokens": "drop"},
+        {"dtype": "float32"},
+        {"limit": 60},
+    ],
+)
+def test_a_changed_setting_is_not_answered_from_saved_cells(change, sweep, trained):
+    sweep()
+    assert len(sweep(**change).scores()) == 2
+    assert trained == [2, 2]
+
+
+def test_scores_do_not_depend_on_company_order_or_keep(sweep, monkeypatch):
+    both = sweep(tasks="starter-length,starter-tense", layers="all").scores()
+    monkeypatch.setattr(local, "free_memory", lambda device: 1)  # one variant at a time
+    apart = sweep(
+        tasks="starter-tense,starter-length", layers="3-0", out="b", cache="c", keep="pooled"
+    )
+    pd.testing.assert_frame_equal(apart.scores().reindex_like(both), both)
+
+
+def test_auto_pools_when_disk_is_short_and_a_rerun_keeps_the_choice(
+    sweep, monkeypatch, capsys, tmp_path
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=100_000))
+        assert sweep().info["keep"] == "pooled"
+    assert "Keeping pooled" in capsys.readouterr().err
+    assert sweep(layers="all").info["keep"] == "pooled"
+    assert not list(tmp_path.glob("cache/*/parts/*/layers"))
+
+
+def test_finished_cells_survive_an_interruption(sweep, trained, monkeypatch):
+    save = RunFolder.save
+
+    def save_then_stop(*arguments):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "save", save_then_stop)
+        with pytest.raises(KeyboardInterrupt):
+            sweep()
+    assert "1 of 2 cells are finished" in str(layerprobe.load_results("run"))
+    pd.testing.assert_frame_equal(sweep().scores(), sweep(out="fresh").scores())
+    assert trained == [2, 1, 2]
+
+
+def test_a_damaged_shard_is_extracted_again(sweep, tmp_path):
+    expected = sweep().scores()
+    shard = next(tmp_path.glob("cache/*/parts/*/layers/3/c/0/0"))
+    shard.write_bytes(bytes(shard.stat().st_size))
+    pd.testing.assert_frame_equal(sweep(out="again").scores(), expected)
+
+
+def test_several_encoders_are_labelled_with_their_options(sweep, tiny_bert, tiny_elmo):
+    results = sweep(
+        [f"{tiny_bert}@max_length=8", f"elmo@state=zero@weights={tiny_elmo}"], layers="concat:all"
+    )
+    bert, elmo = results.table["encoder"].unique()
+    assert bert == f"{tiny_bert}@max_length=8"
+    assert elmo.startswith("elmo@state=zero@weights=unofficial-")
+    assert (
+        results.info["encoders"][bert]["parts"]["starter-length@limit=120"]["truncated_rows"] > 200
+    )
+    assert np.isfinite(results.scores()).all(axis=None)
+
+
+def test_a_mistake_in_the_last_encoder_stops_the_sweep_at_once(
+    sweep, tiny_bert, tiny_elmo, computed
+):
+    with pytest.raises(LayerprobeError, match="Unknown layer '3'"):
+        sweep([tiny_bert, f"elmo@weights={tiny_elmo}"])
+    assert computed == []
+
+
+def test_someone_elses_results_are_not_overwritten(sweep, tmp_path):
+    (tmp_path / "results.csv").write_text("mine")
+    with pytest.raises(LayerprobeError, match="not a layerprobe run"):
+        sweep(out=tmp_path)
+    assert (tmp_path / "results.csv").read_text() == "mine"
