@@ -8,18 +8,24 @@ from layerprobe.core.devices import free_memory
 from layerprobe.core.ragged import Ints, offsets_of
 from layerprobe.encoders.base import Network
 
-MAX_DEVICE_TOKENS = 32768
+# Launching a batch costs the host the same whatever its size, and a fast card waits for the host.
+MAX_DEVICE_TOKENS = 65536
+_MAX_OUTPUT_BYTES = 1 << 30  # of one batch; a few at a time lie in pinned host memory
 # One more batch costs a CPU about as much as this many tokens: it reads all the weights again.
 _CPU_PADDING = 24
 _WORKING_COPIES, _BATCHES_IN_FLIGHT = 32, 3
 
 
-def batch_limits(networks: Sequence[Network], widths: Mapping[str, int]) -> tuple[int, int | None]:
+def batch_limits(
+    networks: Sequence[Network], widths: Mapping[str, int], pooled: bool
+) -> tuple[int, int | None]:
     """Tokens per batch, and how many of them may be padding (None if nothing is padded)."""
     network = networks[0]
     if network.device.type == "cuda":
         values = _WORKING_COPIES * max(widths.values()) + _BATCHES_IN_FLIGHT * sum(widths.values())
         fitting = min(free_memory(each.device) for each in networks) // (4 * values)
+        if not pooled:
+            fitting = min(fitting, _MAX_OUTPUT_BYTES // (2 * sum(widths.values())))
         # A power of two, so that small changes in free memory leave the batches as they were.
         tokens = min(MAX_DEVICE_TOKENS, 1 << max(fitting.bit_length() - 1, 6))
     else:

@@ -78,7 +78,8 @@ def _run(
     plan: Plan, encoder: Encoder, writers: Mapping[ArrayName, ShardWriter], title: str
 ) -> None:
     networks = encoder.networks
-    bounds = batch_bounds(plan.tokenized.tokens.lengths, *batch_limits(networks, encoder.widths))
+    limits = batch_limits(networks, encoder.widths, all(name.pooling for name in writers))
+    bounds = batch_bounds(plan.tokenized.tokens.lengths, *limits)
     needs = {
         name: _batches_for(writer, bounds if name.pooling else plan.offsets[bounds])
         for name, writer in writers.items()

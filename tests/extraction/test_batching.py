@@ -36,7 +36,7 @@ def test_a_cards_batch_follows_its_free_memory(monkeypatch):
     def tokens(free):
         monkeypatch.setattr("layerprobe.core.cuda.free_memory", lambda device: free)
         network = SimpleNamespace(device=torch.device("cuda", 0), padding="masked")
-        return batch_limits([network], dict.fromkeys(range(13), 768))[0]
+        return batch_limits([network], dict.fromkeys(range(13), 768), pooled=True)[0]
 
     assert tokens(0) < tokens(10**9) < tokens(4 * 10**9) < tokens(80 * 10**9)
     assert tokens(10**9) == tokens(10**9 + 10**7)

@@ -1,8 +1,11 @@
 """Tokenising whole texts, then tying tokens to words by their character offsets."""
 
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
 from itertools import chain
+from operator import itemgetter
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +32,7 @@ class SubwordTokenizer:
     def __init__(self, tokenizer: Any, limit: int | None) -> None:
         self._tokenizer = tokenizer
         self._limit = limit
+        self._wrapper_lock = Lock()  # each call of the wrapper changes its settings
         self._backend = None
         if tokenizer.is_fast:
             # The Rust tokeniser alone is several times faster, unless the wrapper adds something.
@@ -46,14 +50,17 @@ class SubwordTokenizer:
     def __call__(self, texts: Sequence[str]) -> Tokenized:
         """Words are what whitespace separates."""
         encode = self._through_wrapper if self._backend is None else self._through_backend
-        pieces = [
-            encode(list(texts[start : start + _TEXTS_PER_CALL]))
-            for start in range(0, len(texts), _TEXTS_PER_CALL)
-        ]
+        calls = (
+            list(texts[i : i + _TEXTS_PER_CALL]) for i in range(0, len(texts), _TEXTS_PER_CALL)
+        )
+        # Rust lets go of the GIL, so it works on one piece while Python unpacks another.
+        with ThreadPoolExecutor(1 if self._backend is None else 2) as threads:
+            encoded = threads.map(encode, calls)
+            words, pieces = Strings.of(map(str.split, texts)), list(encoded)
         whole = _Piece(*map(np.concatenate, zip(*pieces, strict=True)))
         return Tokenized(
             Strings(self._vocabulary, whole.ids, whole.lengths),
-            Strings.of(map(str.split, texts)),
+            words,
             whole.token_word,
             whole.special,
             whole.truncated,
@@ -73,7 +80,7 @@ class SubwordTokenizer:
         encodings = self._backend.encode_batch(texts)
         lengths = np.fromiter(map(len, encodings), np.int64)
         special = _flat(encoding.special_tokens_mask for encoding in encodings).astype(bool)
-        starts = np.fromiter((start for each in encodings for start, _ in each.offsets), np.int64)
+        starts = _flat(map(itemgetter(0), encoding.offsets) for encoding in encodings)
         token_word = np.where(special, -1, words_at(texts, starts, lengths)).astype(np.int32)
         ids = _flat(encoding.ids for encoding in encodings)
         return _Piece(ids, lengths, token_word, special, self._truncated(texts, lengths))
@@ -91,7 +98,9 @@ class SubwordTokenizer:
     def _truncated(self, texts: list[str], lengths: Ints) -> NDArray[np.bool_]:
         cut: NDArray[np.bool_] = lengths == (self._limit or -1)
         for row in np.flatnonzero(cut):
-            cut[row] = len(self._tokenizer(texts[row], verbose=False)["input_ids"]) > lengths[row]
+            with self._wrapper_lock:
+                whole = self._tokenizer(texts[row], verbose=False)["input_ids"]
+            cut[row] = len(whole) > lengths[row]
         return cut
 
 
