@@ -1,10 +1,11 @@
 """The tasks that layerprobe knows, read from the TOML files in `tasks/`."""
 
 import tomllib
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from layerprobe.core.errors import nearest, unknown
 from layerprobe.core.lists import CommaList, items
@@ -20,16 +21,29 @@ class Task:
     position: int
     """Its place in tables and figures."""
     description: str
-    format: Literal["probing", "starter"]
-    scheme: Literal["split"]
-    metric: Literal["acc"]
+    format: Literal["starter", "probing", "classes", "table", "snli", "sts", "coco"]
+    scheme: Literal["split", "snli", "kfold", "nested", "regression", "cosine", "sts", "retrieval"]
+    metric: str
+    """The one that summaries show."""
+    size: int
+    """Examples in the official data, over all splits."""
     citation: str
     licence: str
-    file: str = ""
-    """Relative to the SentEval data folder."""
-    sources: tuple[str, ...] = ()
-    git_blob: str = ""
-    """The official file's git blob id, the only checksum that SentEval's repository gives."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """Paths within the SentEval data folder, by their role in the format."""
+    checksums: Mapping[str, str] = field(default_factory=dict)
+    """Of the official files, by role, as `ALGORITHM:HEX`."""
+    sources: Sequence[Mapping[str, Any]] = ()
+    """Where the files come from; see `datasets.fetch`."""
+    encoding: Literal["utf-8", "latin-1"] = "utf-8"
+    layout: Mapping[str, Any] = field(default_factory=dict)
+    """For the `table` format; see `datasets.downstream.Layout`."""
+    classes: Sequence[str] = ()
+    """In SentEval's numbering, where that is not the sorted order."""
+    pairs: Literal["", "symmetric", "directed"] = ""
+    """How the two vectors of a pair become features."""
+    f1: bool = False
+    """Also report the F1 of class 1."""
     generator: str = ""
     linear_only: bool = False
     """SentEval probes it without a hidden layer, whatever the protocol."""
