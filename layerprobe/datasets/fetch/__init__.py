@@ -1,0 +1,5 @@
+"""Getting SentEval's data: download, preprocess, verify."""
+
+from layerprobe.datasets.fetch.checksums import is_official
+
+__all__ = ["is_official"]

@@ -1,0 +1,34 @@
+"""Whether files are the ones that published scores were measured on."""
+
+import hashlib
+from pathlib import Path
+
+from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.datasets.catalogue import Task
+
+
+def is_official(task: Task, root: Path) -> bool:
+    """Whether every file of `task` is under the data folder `root`, with its official checksum."""
+    return all(
+        role in task.checksums
+        and (root / name).is_file()
+        and checksum(root / name, like=task.checksums[role]) == task.checksums[role]
+        for role, name in task.files.items()
+    )
+
+
+def checksum(path: Path, like: str) -> str:
+    """The file's `ALGORITHM:HEX`, by the algorithm of the checksum `like`. It reads in blocks."""
+    algorithm = like.partition(":")[0]
+    check_choice("checksum algorithm", algorithm, ("sha256", "sha1", "git"))
+    digest = hashlib.new("sha1" if algorithm == "git" else algorithm, usedforsecurity=False)
+    if algorithm == "git":
+        digest.update(b"blob %d\0" % path.stat().st_size)
+    with path.open("rb") as file:
+        return f"{algorithm}:{hashlib.file_digest(file, lambda: digest).hexdigest()}"
+
+
+def verify(path: Path, expected: str, what: str) -> None:
+    """Raise unless the file has the checksum `expected`. `what` names it in the message."""
+    if (actual := checksum(path, like=expected)) != expected:
+        raise LayerprobeError(f"{what} has the checksum {actual}, not {expected}")
