@@ -25,8 +25,23 @@ def fetch(urls: Sequence[str], target: Path, check: Callable[[Path], object], ma
     """
     if target.is_file():
         return target
+    failures = []
+    for url in urls:
+        try:
+            download(url, target, check)
+        except LayerprobeError as error:
+            failures.append(f"  {url}: {error}")
+        else:
+            return target
+    raise LayerprobeError("\n".join([f"Could not download {target.name}:", *failures, manual]))
 
-    def download(url: str, temporary: str, _: object) -> None:
+
+def download(url: str, target: Path, check: Callable[[Path], object]) -> None:
+    """Download `target`, which is absent, from one address. The error is a one-line reason."""
+
+    def downloader(url: str, temporary: str, _: object) -> None:
+        # pooch makes the file private to its owner, which would lock others out of a shared folder.
+        Path(temporary).unlink()
         _stream(url, Path(temporary), target.name)
         try:
             check(Path(temporary))
@@ -34,17 +49,14 @@ def fetch(urls: Sequence[str], target: Path, check: Callable[[Path], object], ma
             raise LayerprobeError(str(error).replace(temporary, "the reply")) from error
 
     pooch.get_logger().setLevel("WARNING")
-    failures = []
-    for url in urls:
-        try:
-            pooch.retrieve(url, None, fname=target.name, path=target.parent, downloader=download)
-        except requests.ConnectionError:
-            failures.append(f"  {url}: the connection failed")
-        except (requests.RequestException, LayerprobeError) as error:
-            failures.append(f"  {url}: {first_line(error)}")
-        else:
-            return target
-    raise LayerprobeError("\n".join([f"Could not download {target.name}:", *failures, manual]))
+    try:
+        pooch.retrieve(url, None, fname=target.name, path=target.parent, downloader=downloader)
+    except requests.ConnectionError as error:
+        raise LayerprobeError("the connection failed") from error
+    except requests.exceptions.ChunkedEncodingError as error:
+        raise LayerprobeError("the reply was cut short") from error
+    except (requests.RequestException, LayerprobeError) as error:
+        raise LayerprobeError(first_line(error)) from error
 
 
 def _stream(url: str, path: Path, name: str) -> None:

@@ -1,5 +1,6 @@
 """Getting SentEval's data: download, preprocess, verify."""
 
 from layerprobe.datasets.fetch.checksums import is_official
+from layerprobe.datasets.fetch.install import download_task
 
-__all__ = ["is_official"]
+__all__ = ["download_task", "is_official"]

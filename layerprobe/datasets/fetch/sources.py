@@ -1,0 +1,43 @@
+"""The `[[sources]]` of a task's TOML file, resolved to one origin per file.
+
+A source's keys are the fields of `Origin`. A value is a string for all of the task's files, or a
+table of strings by role, where `*` matches anything. In a string, `{name}` is the name of the file
+and `{part}` is its role up to the last dot: `train` in both `train` and `train.s1`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+
+from layerprobe.datasets.catalogue import Task
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How one source provides one file."""
+
+    url: str
+    checksum: str = ""
+    """Of the reply, where one is published and the reply is not yet the official file."""
+    member: str = ""
+    """The file's path within the reply, if that is a zip or tar archive."""
+    preprocess: str = ""
+    """A key of `RECIPES`."""
+
+
+def origins(task: Task, source: Mapping[str, str | Mapping[str, str]]) -> dict[str, Origin]:
+    """What `source` says about each file of `task`, by role."""
+    found = {}
+    for role, path in task.files.items():
+        words = {"name": PurePosixPath(path).name, "part": role.rsplit(".", 1)[0]}
+        found[role] = Origin(
+            **{key: _for_role(value, role).format(**words) for key, value in source.items()}
+        )
+    return found
+
+
+def _for_role(value: str | Mapping[str, str], role: str) -> str:
+    if isinstance(value, str):
+        return value
+    return next((text for pattern, text in value.items() if fnmatchcase(role, pattern)), "")
