@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from layerprobe.core.devices import exact_arithmetic
 from layerprobe.core.lists import CommaList
 from layerprobe.extraction.activations import Store
 from layerprobe.extraction.job import plan_extraction
@@ -41,9 +42,14 @@ def extract(
             command line.
     """
     chosen = Settings.from_keywords({"keep": "tokens", **settings})
-    job = plan_extraction(encoder, text, tasks, layers, pooling, pretokenized, out, chosen)
-    job.run(deep=True)
-    return Store(job.extractor.path, [job.extractor.part(corpus) for corpus, _ in job.needs])
+    with exact_arithmetic():
+        job = plan_extraction(encoder, text, tasks, layers, pooling, pretokenized, out, chosen)
+        job.run(deep=True)
+    extracted = {
+        job.extractor.part(corpus): [layer for each in variants for layer in each.choice.layers]
+        for corpus, variants in job.needs
+    }
+    return Store(job.extractor.path, extracted)
 
 
 def open_store(path: str | Path) -> Store:
@@ -74,7 +80,8 @@ def sweep(
     """
     names = [encoders] if isinstance(encoders, str | Path) else list(encoders)
     chosen = Settings.from_keywords(settings)
-    return run_sweep(plan_sweep(names, tasks, layers, pooling, protocol, out, chosen))
+    with exact_arithmetic():
+        return run_sweep(plan_sweep(names, tasks, layers, pooling, protocol, out, chosen))
 
 
 def load_results(path: str | Path) -> Results:

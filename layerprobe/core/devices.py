@@ -2,6 +2,8 @@
 
 import platform
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import psutil
 import torch
@@ -42,6 +44,19 @@ def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
         return cuda.free_memory(device)
     return int(psutil.virtual_memory().available)
+
+
+@contextmanager
+def exact_arithmetic() -> Iterator[None]:
+    """Suspend a caller's TF32 or autocast, which would put other values under an fp32 key."""
+    rounding = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    with ExitStack() as stack:
+        if rounding:
+            torch.set_float32_matmul_precision("highest")
+            stack.callback(torch.set_float32_matmul_precision, "high")
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        yield
 
 
 def describe(device: torch.device) -> str:

@@ -9,7 +9,7 @@ CommaList = str | int | Iterable[str | int]
 
 def items(value: CommaList, option: str) -> list[str]:
     """The entries of a comma list, in order. `option` names it in the error for an empty one."""
-    pieces = [value] if isinstance(value, str | int) else value
+    pieces = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     entries = [entry.strip() for piece in pieces for entry in str(piece).split(",")]
     if not any(entries):
         raise LayerprobeError(f"--{option} is empty. Name at least one, or leave the option out.")

@@ -46,7 +46,7 @@ class Examples:
         return digest([self.sentences, self.classes, *arrays])
 
     def subsample(self, limit: int, seed: int) -> "Examples":
-        """At most `limit` rows of each split, with the classes in proportion."""
+        """At most `limit` rows of each split, in proportion. Training keeps every class."""
         rng = np.random.RandomState(seed)
         kept = []
         for split in SPLITS.values():
@@ -55,6 +55,9 @@ class Examples:
             size = min(limit, len(rows))
             # Even steps through rows sorted by class give each class its share, to within one.
             kept.append(rows[(2 * np.arange(size) + 1) * len(rows) // (2 * size)])
+            if split == "train":
+                firsts = rows[np.unique(self.labels[rows], return_index=True)[1]]
+                kept.append(firsts[~np.isin(self.labels[firsts], self.labels[kept[-1]])])
         chosen = np.sort(np.concatenate(kept))
         if len(chosen) == len(self.sentences):
             return self

@@ -38,6 +38,8 @@ def lines_of(data: bytes, path: Path) -> list[str]:
             "mark. Save it as plain UTF-8 text."
         )
     lines = re.split(r"\r*\n" if "\n" in text else r"\r", text)
+    if inside := next((number for number, line in enumerate(lines, 1) if "\r" in line), None):
+        notice(f"{path}, line {inside}: a carriage return inside a line does not start a new row.")
     return lines[:-1] if lines[-1] == "" else lines
 
 

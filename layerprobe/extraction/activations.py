@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError, unknown
 from layerprobe.core.files import local_path, replacing
 from layerprobe.core.lists import CommaList, items
@@ -39,10 +40,10 @@ class Store:
     out if the store has one part, or if this object came from `extract`.
     """
 
-    def __init__(self, path: str | Path, _extracted: list[Part] | None = None) -> None:
+    def __init__(self, path: str | Path, _extracted: dict[Part, list[str]] | None = None) -> None:
         self.path = local_path(path)
         self._header = read_header(self.path)
-        self._extracted = _extracted
+        self._extracted = _extracted or {}  # the parts and layers that `extract` was asked for
         self._parts: dict[str, Part] = {}
 
     def pool(
@@ -59,7 +60,10 @@ class Store:
         With `out` they stream into that .npy file, and the result is a memory map of it.
         """
         drop, parts = drops_special(special_tokens), self._select(tasks)
-        stored = [name.layer for part in parts for name in part.array_names()]
+        if out is not None and (Path(out).suffix != ".npy" or Path(out).is_dir()):
+            raise LayerprobeError(f"--out is '{out}'. Name a .npy file, such as vectors.npy.")
+        asked = [layer for layers in self._extracted.values() for layer in layers]
+        stored = asked or [name.layer for part in parts for name in part.array_names()]
         variants = parse_variants(layers, pooling, self._header.layers, stored)
         if len(variants) != 1 or not variants[0].ingredients:
             raise LayerprobeError(
@@ -67,6 +71,13 @@ class Store:
                 f"Name one stored layer ({', '.join(dict.fromkeys(stored))}) or a combination "
                 "such as concat:all, and one pooling such as mean or mean+max."
             )
+        choice = variants[0].choice
+        numbered = {layer for layer in self._header.layers if layer.isdecimal()}
+        if "all" in str(layers).lower() and not numbered <= set(stored):
+            notice(f"Not every layer is stored, so this uses {', '.join(choice.layers)} only.")
+        for part in [] if self._extracted else parts:
+            for oddity in part.oddities():
+                notice(f"{', '.join(part.names())}: {oddity}.")
         sizes = [len(part.index("rows")) for part in parts]
         shape = (sum(sizes), variants[0].width(self._header.layers))
 
@@ -122,13 +133,13 @@ class Store:
     def _select(self, tasks: CommaList | None) -> list[Part]:
         parts = [self._parts.setdefault(part.key, part) for part in parts_of(self.path)]
         names = {part.key: list(part.names()) for part in parts}
-        listing = "; ".join(f"{', '.join(names[part.key])} (id {part.key})" for part in parts)
+        listing = "".join(f"\n  {part.title()}" for part in parts)
         if tasks is None:
-            if self._extracted is None and len(parts) != 1:
+            if not self._extracted and len(parts) != 1:
                 raise LayerprobeError(
-                    f"{self.path} has {len(parts)} parts. Choose with --tasks: {listing}."
+                    f"{self.path} has {len(parts)} parts. Choose with --tasks:{listing}"
                 )
-            return self._extracted or parts
+            return list(self._extracted) or parts
 
         def called(name: str) -> list[Part]:
             """The parts with this name or id; failing that, subsamples of the task."""
@@ -146,7 +157,9 @@ class Store:
                 if len(found) > 1:
                     raise LayerprobeError(
                         f"{len(found)} different texts in {self.path} are called {name}. "
-                        f"Give --tasks the id of one: {listing}."
+                        f"Give --tasks the id of one:{listing}"
                     )
+                if all("@limit=" in label for label in names[found[0].key]):
+                    notice(f"This is a subsample: {found[0].title()}")
                 chosen.append(found[0])
         return chosen

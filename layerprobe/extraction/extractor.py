@@ -22,11 +22,6 @@ from layerprobe.store.part import ArrayName, Part
 from layerprobe.store.root import Header, create_store, find_header, part_at
 
 _SAMPLE_SENTENCES = 2000
-_ODDITIES = {
-    "empty_rows": "row(s) are empty; those with no tokens at all pool to zeros",
-    "truncated_rows": "row(s) were truncated at the model's length limit",
-    "words_without_tokens": "word(s) have no token",
-}
 
 
 class Extractor:
@@ -130,7 +125,5 @@ class Extractor:
 
     def report(self, corpus: Corpus) -> None:
         """Tell the user about rows that did not go through as they stand."""
-        summary = self.part(corpus).summary()
-        for count, meaning in _ODDITIES.items():
-            if summary.get(count):
-                notice(f"{corpus.title}: {summary[count]} {meaning}.")
+        for oddity in self.part(corpus).oddities():
+            notice(f"{corpus.title}: {oddity}.")

@@ -39,11 +39,10 @@ class Job:
             wanted = dict.fromkeys(pair for variant in variants for pair in variant.ingredients)
             layers = dict.fromkeys(ArrayName(layer) for layer, _ in wanted)
             names = [name for name in layers if not part.has(name, deep=deep)]
-            if self.keep == "pooled":  # stored tokens serve every pooling
+            if self.keep == "pooled":  # stored tokens spare any pooled array not yet begun
                 drop = self.extractor.settings.drop_special
-                pooled = [
-                    pooled_name(*pair, drop) for pair in wanted if ArrayName(pair[0]) in names
-                ]
+                pooled = [pooled_name(layer, pooling, drop) for layer, pooling in wanted]
+                pooled = [n for n in pooled if ArrayName(n.layer) in names or part.array(n)]
                 names = [name for name in pooled if not part.has(name, deep=deep)]
             if names or part.index_damage():
                 work.append((corpus, names))
@@ -125,4 +124,7 @@ def plan_extraction(
     extractor = Extractor(settings.open_encoder(encoder), settings, out)
     variants = parse_variants(layers, pooling, extractor.widths)
     needs = [(corpus, variants) for corpus in corpora]
-    return Job(extractor, needs, choose_keep(settings.keep, [(extractor, needs)]))
+    keep = choose_keep(settings.keep, [(extractor, needs)])
+    if keep == "tokens" and (settings.drop_special or variants[0].poolings != ("mean",)):
+        notice("Tokens are kept whole: give --pooling and --special-tokens when you pool them.")
+    return Job(extractor, needs, keep)

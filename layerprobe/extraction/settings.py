@@ -1,5 +1,6 @@
 """The options that `extract` and `sweep` share."""
 
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -29,6 +30,13 @@ class Settings:
     limit: int | None = None
 
     def __post_init__(self) -> None:
+        # NumPy's and torch's own types are welcome too.
+        for name in ("seed", "limit"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, operator.index(getattr(self, name)))
+        object.__setattr__(self, "device", str(self.device))
+        dtype = getattr(self.dtype, "__name__", str(self.dtype)).removeprefix("torch.")
+        object.__setattr__(self, "dtype", dtype)
         check_choice("--keep value", self.keep, ("tokens", "pooled", "auto"))
         drops_special(self.special_tokens)
         check_choice("precision", self.precision, PRECISIONS)

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.extraction.compute import pooled_name
 from layerprobe.pooling.poolings import pool, without
@@ -33,7 +34,7 @@ def _source(part: Part, layer: str, pooling: str, drop_special: bool) -> Sharded
         raise LayerprobeError(
             f"{part.path} has neither the tokens of layer {layer} nor its '{pooling}' vectors"
             f"{' without special tokens' * drop_special}. It holds {stored}. "
-            f"Run extract again with --layers {layer}."
+            f"Run extract again with --layers {layer}, and --keep tokens or this --pooling."
         )
     return next((array for array in begun if not array.damage(deep=False)), begun[0])
 
@@ -47,6 +48,8 @@ def read_vectors(
     """Fill each variant's (rows, width) output, in the input's order. Each layer is read once."""
     pairs = dict.fromkeys(pair for variant in variants for pair in variant.ingredients)
     sources = {pair: _source(part, *pair, drop_special) for pair in pairs}
+    if drop_special and any(pooling == "first" for _, pooling in pairs):
+        notice("With special tokens dropped, 'first' is the first word piece, not [CLS].")
     rows, offsets = part.index("rows"), part.index("tokens/offsets")
     special = part.index("tokens/special") if drop_special else None
     by_sentence = np.argsort(rows, kind="stable")

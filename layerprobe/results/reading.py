@@ -96,5 +96,5 @@ def footnotes(table: pd.DataFrame) -> list[str]:
     """What the marks in this table mean."""
     notes = [f"{mark}: {text}." for mark, text in _MEANINGS.items() if mark in set(table["data"])]
     if table["limit"].notna().any():
-        notes.append(f"subsample: at most {table['limit'].max():.0f} rows of each split.")
+        notes.append(f"subsample: --limit {table['limit'].max():.0f}.")
     return notes

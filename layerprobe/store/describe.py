@@ -24,10 +24,9 @@ def describe_store(path: Path, header: Header) -> str:
 
 
 def _describe_part(part: Part, order: list[str]) -> list[str]:
-    names = ", ".join(f"{name} ({origin})" for name, origin in part.names().items())
     counts = {name: value for name, value in part.summary().items() if isinstance(value, int)}
     lines = [
-        f"part {part.key}: {names}",
+        f"part {part.title()}",
         "  " + ", ".join(f"{value:,} {name.replace('_', ' ')}" for name, value in counts.items()),
     ]
     if part.index_damage():

@@ -1,6 +1,7 @@
 """A part: one body of text, with the layers that have been extracted for it."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,12 @@ from layerprobe.store import index
 from layerprobe.store.array import ShardedArray
 from layerprobe.store.layout import Layout
 from layerprobe.store.records import DamagedStore, ensure_group, group_attributes
+
+_ODDITIES = {
+    "empty_rows": "row(s) are empty; those with no tokens at all pool to zeros",
+    "truncated_rows": "row(s) were truncated at the model's length limit",
+    "words_without_tokens": "word(s) have no token",
+}
 
 
 class ArrayName(NamedTuple):
@@ -35,6 +42,17 @@ class Part:
     def summary(self) -> dict[str, Any]:
         """Counts of rows, sentences, tokens and oddities; empty if nothing has been written."""
         return group_attributes(self.path) or {}
+
+    def oddities(self) -> list[str]:
+        """What to tell the user about rows that did not go through as they stand."""
+        summary = self.summary()
+        return [f"{summary[key]} {text}" for key, text in _ODDITIES.items() if summary.get(key)]
+
+    def title(self) -> str:
+        """Enough to tell it from another part of the same name."""
+        names = ", ".join(f"{name} ({origin})" for name, origin in self.names().items())
+        written = datetime.fromtimestamp(self.path.stat().st_mtime)
+        return f"{self.key}: {names}, written {written:%Y-%m-%d %H:%M:%S}"
 
     def declare(self, summary: Mapping[str, object]) -> None:
         """Make the part's group."""
@@ -69,9 +87,11 @@ class Part:
 
     def array_names(self) -> list[ArrayName]:
         """Every array that has been begun."""
-        tokens = [ArrayName(path.name) for path in self.path.glob("layers/*") if path.is_dir()]
-        pooled = [path for path in self.path.glob("pooled/*/*") if path.is_dir()]
-        return sorted(tokens + [ArrayName(path.parent.name, path.name) for path in pooled])
+        groups = map(group_attributes, self.path.glob("declared/*"))
+        names = {ArrayName(**group) for group in groups if group}
+        names |= {ArrayName(path.parent.name) for path in self.path.glob("layers/*/zarr.json")}
+        pooled = self.path.glob("pooled/*/*/zarr.json")
+        return sorted(names | {ArrayName(*path.parts[-3:-1]) for path in pooled})
 
     def array(self, name: ArrayName) -> ShardedArray | None:
         """The array, whole or not, if it has been begun."""
@@ -86,6 +106,9 @@ class Part:
         """Declare an array and the groups above it."""
         for group in reversed(Path(name.path).parents[:-1]):
             ensure_group(self.path / group)
+        # Noted outside the array's own folder too, so that the loss of that folder shows.
+        ensure_group(self.path / "declared")
+        ensure_group(self.path / "declared" / name.path.replace("/", "-"), name._asdict())
         return ShardedArray.create(self.path, name.path, layout)
 
     def damage(self) -> list[str]:

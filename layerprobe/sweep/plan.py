@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path, slug
 from layerprobe.core.hashing import digest
@@ -93,7 +94,9 @@ def plan_sweep(
     arguments = {option: items(value, option) for option, value in given.items()}
     arguments["encoders"] = [str(encoder) for encoder in encoders]
     parse_poolings(arguments["pooling"])
-    folder = RunFolder(_default_folder(arguments, protocol) if out is None else local_path(out))
+    folder = RunFolder(
+        local_path(out or _default_folder(arguments["encoders"], protocol, settings))
+    )
     data = [(each, Corpus.of_task(each)) for each in load_tasks(arguments["tasks"], settings)]
     studies: dict[str, Study] = {}
     for name in encoders:
@@ -108,14 +111,21 @@ def plan_sweep(
         if len(encoders) > 1:
             extractor.encoder.unload()
     keep = folder.earlier.get("keep") if settings.keep == "auto" else settings.keep
-    if keep is None and any(study.needs for study in studies.values()):
-        keep = choose_keep("auto", [(study.extractor, study.needs) for study in studies.values()])
+    if settings.keep == "auto" and any(study.needs for study in studies.values()):
+        if keep is not None:
+            notice(f"Keeping {keep}, as the last run in {folder.path} did.")
+        needs = [(study.extractor, study.needs) for study in studies.values()]
+        keep = choose_keep(keep or "auto", needs)
     return Sweep(list(studies.values()), protocol, settings, keep, folder, arguments)
 
 
-def _default_folder(arguments: dict[str, list[str]], protocol: Protocol) -> Path:
-    encoders = "+".join(Path(name).name for name in arguments["encoders"])
-    return Path("runs", f"{slug(encoders)}_{slug('+'.join(arguments['tasks']))}_{protocol.name}")
+def _default_folder(encoders: Sequence[str], protocol: Protocol, settings: Settings) -> Path:
+    """The same for any tasks, layers and poolings, so that adding one reuses the finished cells."""
+    pieces = [slug("+".join(Path(name).name for name in encoders)), protocol.name]
+    for name in ("limit", "seed"):
+        if getattr(settings, name) != getattr(Settings, name):
+            pieces.append(f"{name}-{getattr(settings, name)}")
+    return Path("runs", "_".join(pieces))
 
 
 def _cell(extractor: Extractor, examples: Examples, variant: Variant, protocol: Protocol) -> Cell:

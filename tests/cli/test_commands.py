@@ -24,6 +24,7 @@ def test_extract_info_pool_verify(cli, tiny_bert, tmp_path):
     np.testing.assert_allclose(np.load("v.npy"), expected, atol=2e-3)
     assert cli("verify", "s")[:2] == (0, "s is whole.\n")
 
+    assert cli("pool", "s", "--layers", "1", "--out", "text.txt")[0] == 2
     saved = (tmp_path / "v.npy").read_bytes()
     next(tmp_path.glob("s/parts/*/layers/3/c/0/0")).unlink()
     status, out, _ = cli("verify", "s")

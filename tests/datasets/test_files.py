@@ -117,3 +117,8 @@ def test_a_subsample_is_stratified_and_seeded():
     assert part.sentences == [whole.sentences[row] for row in part.source_rows]
     assert part.key == whole.subsample(60, seed=1).key != whole.subsample(60, seed=2).key
     assert whole.subsample(10**6, seed=1).limit is None
+
+
+def test_a_subsample_trains_on_every_class():
+    part = load_examples(catalogue()["starter-word-content"]).subsample(20, seed=1)
+    assert sorted(part.labels[part.splits == "train"]) == list(range(60))

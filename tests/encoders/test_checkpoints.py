@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 import layerprobe
 from layerprobe import LayerprobeError
 from layerprobe.encoders.request import EncoderRequest
+from layerprobe.extraction.settings import Settings
 
 
 @pytest.fixture
@@ -115,3 +116,14 @@ def test_options_in_the_name_win_and_only_changed_ones_are_in_the_label():
     request = EncoderRequest.parse("me@home/m@b=2,3@c=x", options={"a": True, "b": 1})
     assert (request.name, request.options) == ("me@home/m", {"a": "true", "b": "2,3", "c": "x"})
     assert request.label({"a": "false", "b": "", "c": "x"}, "") == "me@home/m@a=true@b=2,3"
+
+
+def test_a_folder_is_not_taken_for_its_namesake_on_the_hub(folder):
+    folder.rename("gpt2")
+    assert Settings().open_encoder("gpt2").label == "./gpt2"
+
+
+def test_blocks_that_the_config_leaves_out_get_a_notice(folder, capsys):
+    edit_config(folder, num_hidden_layers=2)
+    layerprobe.extract(folder, ["a"])
+    assert "more blocks than config.json uses, such as encoder.layer.2" in capsys.readouterr().err

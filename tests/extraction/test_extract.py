@@ -93,7 +93,7 @@ def test_only_what_is_new_is_computed(tiny_bert, sentences, computed):
     layerprobe.extract(tiny_bert, sentences + sentences, layers="1,2")
     after = contents(store.path)
     assert {path: after[path] for path in before} == before
-    assert all("layers/2" in path.as_posix() for path in after.keys() - before.keys())
+    assert all("layers-2" in "-".join(path.parts) for path in after.keys() - before.keys())
 
 
 def test_deeper_blocks_do_not_run(tiny_bert, monkeypatch):
@@ -139,6 +139,7 @@ def flip_a_bit(path):
         ("layers/2/c/3/0", flip_a_bit, 60),
         ("layers/2/records/3.json", lambda path: path.unlink(), 60),
         ("layers/2/zarr.json", lambda path: path.write_text("{"), 300),
+        ("layers/2", shutil.rmtree, 300),
         ("tokens/offsets/c/0", lambda path: path.unlink(), 0),
         ("rows/c/0", flip_a_bit, 0),
     ],
@@ -281,3 +282,25 @@ def test_parts_are_chosen_by_name_and_never_guessed(tiny_bert, tmp_path):
 def test_a_list_must_hold_text(text, tiny_bert):
     with pytest.raises(LayerprobeError, match="string"):
         layerprobe.extract(tiny_bert, text)
+
+
+def test_all_means_what_extract_was_asked_for(tiny_bert, capsys):
+    layerprobe.extract(tiny_bert, ["a"])
+    assert layerprobe.extract(tiny_bert, ["a"], layers="1,2").pool("concat:all").shape == (1, 64)
+    assert "uses 1, 2 only" in capsys.readouterr().err
+
+
+def test_a_pooled_array_is_mended_even_beside_its_tokens(tiny_bert):
+    layerprobe.extract(tiny_bert, ["a"], keep="pooled")
+    flip_a_bit(next(layerprobe.extract(tiny_bert, ["a"]).path.glob("parts/*/pooled/1/mean/c/0/0")))
+    assert layerprobe.extract(tiny_bert, ["a"], keep="pooled").verify() == []
+
+
+def test_numpy_and_torch_arguments_and_a_callers_autocast(tiny_bert):
+    expected = layerprobe.extract(tiny_bert, ["a b"], dtype="float32", device="cpu", out="a").pool(
+        1
+    )
+    settings = {"dtype": np.float32, "device": torch.device("cpu"), "seed": np.int64(1)}
+    with torch.autocast("cpu"):
+        store = layerprobe.extract(tiny_bert, np.array(["a b"]), layers=np.arange(2), **settings)
+    np.testing.assert_array_equal(store.pool(np.int64(1)), expected)

@@ -73,6 +73,16 @@ def test_elmo_in_each_precision(precision, bound, tmp_path, sentences):
     assert worst_error(store, [each.numpy() for each in expected]) < bound
 
 
+def test_a_callers_tf32_does_not_reach_the_store(bert_base, sentences):
+    torch.set_float32_matmul_precision("high")
+    try:
+        store = layerprobe.extract(bert_base, sentences[:20], dtype="float32")
+        assert torch.get_float32_matmul_precision() == "high"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert worst_error(store, hidden_states(bert_base, sentences[:20])) < 1e-4
+
+
 @pytest.mark.parametrize("state", ["warm", "carry"])
 def test_elmo_states_match_the_cpu(state, tiny_elmo, sentences):
     settings = {"weights": tiny_elmo, "dtype": "float32", "pretokenized": True}

@@ -6,10 +6,11 @@ from functools import cached_property
 
 import torch
 
+from layerprobe.core.console import notice
 from layerprobe.core.errors import check_choice
 from layerprobe.core.hashing import digest, file_sha256
 from layerprobe.core.ragged import Tokenized
-from layerprobe.encoders.elmo.files import locate, read_options, read_weights
+from layerprobe.encoders.elmo.files import MODELS, locate, read_options, read_weights
 from layerprobe.encoders.elmo.network import WARM_UP, ElmoNetwork
 from layerprobe.encoders.request import EncoderRequest
 from layerprobe.encoders.words import tokenize_words
@@ -30,13 +31,16 @@ class Elmo:
         self._policy = request.settings(_DEFAULTS)["state"]
         check_choice("ELMo state", self._policy, ("warm", "zero", "carry"))
         options, self._weights = locate(request.name, request.weights)
+        for other, stem in MODELS.items():
+            if other != request.name and self._weights.name == f"elmo_{stem}_weights.hdf5":
+                notice(f"By its name, {self._weights} holds {other}, not {request.name}.")
         self._architecture = read_options(options)
         read_weights(self._weights, self._architecture, values=False)
         self.stateful = self._policy == "carry"
         self._devices = devices[:1] if self.stateful else devices
         self._precision = precision
         checksum = file_sha256(self._weights)
-        self.label = request.label(_DEFAULTS, checksum)
+        self.label = request.label(_DEFAULTS, digest([checksum, asdict(self._architecture)]))
         self.identity: Mapping[str, object] = {
             "family": "elmo",
             "code_version": _CODE_VERSION,

@@ -8,8 +8,8 @@ from huggingface_hub import constants, errors, hf_hub_download
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.hashing import digest, file_sha256
 
-# Files that transformers never reads for torch: notes, other frameworks, a trainer's state.
-_UNREAD = {".md", ".h5", ".msgpack", ".ot", ".onnx", ".tflite", ".pt", ".pth"}
+# Files that transformers never reads: notes, results, other frameworks, a trainer's state.
+_UNREAD = {".md", ".log", ".csv", ".npy", ".png", ".h5", ".msgpack", ".ot", ".onnx", ".pt", ".pth"}
 _WELL_KNOWN = (
     "sentence-transformers/all-MiniLM-L6-v2",
     "bert-base-uncased",
@@ -42,7 +42,8 @@ def from_folder(folder: Path) -> Checkpoint:
     if not (folder / "config.json").is_file():
         raise LayerprobeError(
             f"{folder / 'config.json'} does not exist. Name a folder that save_pretrained wrote, "
-            "with the model and its tokeniser in it."
+            "with the model and its tokeniser in it. --weights applies to every encoder of a "
+            "command; NAME@weights=PATH applies to one."
         )
     files = {
         path.name: file_sha256(path)

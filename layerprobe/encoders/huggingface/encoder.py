@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
@@ -46,6 +47,8 @@ class HuggingFace:
             if settings["revision"] != _DEFAULTS["revision"]:
                 raise LayerprobeError(f"{folder} is a folder and has no revisions. Drop revision=.")
             self._checkpoint = from_folder(folder)
+            if not (request.weights or folder.is_absolute() or request.name.startswith(".")):
+                request = replace(request, name=f"./{request.name}")  # not the hub's namesake
         else:
             self._checkpoint = from_hub(request.name, settings["revision"])
         self._max_length = int(length) if length else None

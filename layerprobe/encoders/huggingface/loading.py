@@ -13,6 +13,7 @@ from torch import nn
 from transformers import AutoModel, AutoTokenizer
 from transformers.utils import logging
 
+from layerprobe.core.console import notice
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.encoders.huggingface.checkpoint import Checkpoint, gated
@@ -123,6 +124,14 @@ def load_model(
     for name in missing:
         if tensors[name].is_floating_point():
             tensors[name].data.fill_(torch.nan)
+    blocks = [name for name, module in whole.named_modules() if isinstance(module, nn.ModuleList)]
+    surplus = sorted(
+        key
+        for key in report["unexpected_keys"]
+        if any(f"{name}.{len(whole.get_submodule(name)._modules)}." in key for name in blocks)
+    )
+    if surplus:
+        notice(f"{checkpoint.source} has more blocks than config.json uses, such as {surplus[0]}.")
     return model, missing
 
 
