@@ -25,13 +25,15 @@ def read_bytes(path: Path) -> bytes:
         raise LayerprobeError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
-def lines_of(data: bytes, path: Path) -> list[str]:
+def lines_of(data: bytes, path: Path, *, latin_1: bool = False) -> list[str]:
     """Decode `data` and split it at line ends only, keeping blank lines.
 
     `str.splitlines` would also break at U+0085, U+2028 and form feeds, and so shift every later
-    row. A lone carriage return ends a line only in a file without line feeds.
+    row. A lone carriage return ends a line only in a file without line feeds. `latin_1` is the
+    encoding of a file that has no byte order mark, where its format says so.
     """
-    text = _decode(data, path)
+    unmarked = not data.startswith(tuple(_MARKS))
+    text = data.decode("latin-1") if latin_1 and unmarked else _decode(data, path)
     if "\0" in text:
         raise LayerprobeError(
             f"{path} holds NUL bytes, so it is either not text, or UTF-16 without a byte order "

@@ -1,3 +1,4 @@
+import hashlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from layerprobe import LayerprobeError
 from layerprobe.datasets.catalogue import catalogue, select_tasks
-from layerprobe.datasets.examples import git_blob_id, load_examples
+from layerprobe.datasets.loading import load_examples
 from layerprobe.datasets.probing import parse_probing
 from layerprobe.datasets.textfile import lines_of
 
@@ -88,16 +89,11 @@ def test_a_task_is_read_as_senteval_reads_it(tmp_path, monkeypatch):
         load_examples(catalogue()["Tense"])
 
 
-def test_a_download_must_have_the_official_checksum(server, tmp_path):
-    assert git_blob_id(b"") == "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"  # git's empty blob
-    task = replace(
-        catalogue()["Depth"], sources=[f"{server.url}/f"], git_blob=git_blob_id(TASK.encode())
-    )
-    server.files["/f"] = TASK.encode() + b"te\t5\tmore\n"
-    with pytest.raises(LayerprobeError, match=r"(?s)the reply has git blob id.*--data DIR"):
-        load_examples(task)
-    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+def test_first_use_downloads_the_official_file(server):
+    checksum = hashlib.sha256(TASK.encode()).hexdigest()
+    sources, checksums = [{"url": f"{server.url}/f"}], {"all": f"sha256:{checksum}"}
     server.files["/f"] = TASK.encode()
+    task = replace(catalogue()["Depth"], sources=sources, checksums=checksums)
     assert load_examples(task).origin == "official"
 
 
@@ -105,7 +101,7 @@ def test_tasks_go_by_any_of_their_names():
     names = [task.name for task in select_tasks("bshift, TENSE,SentLen,BigramShift")]
     assert names == ["BigramShift", "Tense", "Length"]
     assert (len(select_tasks("probing")), len(select_tasks("starter"))) == (10, 5)
-    with pytest.raises(LayerprobeError, match=r"Did you mean 'BShift'\?.*starter, probing"):
+    with pytest.raises(LayerprobeError, match=r"Did you mean 'BShift'\?.*starter, classification"):
         select_tasks("bshfit")
 
 

@@ -1,0 +1,124 @@
+"""Readers for SentEval's downstream text formats. Quotes are ordinary characters in all of them."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.textfile import lines_of, read_bytes
+
+
+class Row(NamedTuple):
+    """One example as a file gives it."""
+
+    split: str
+    label: str | float
+    sentences: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a table's fields lie. Columns count from 0."""
+
+    text: Sequence[int]
+    label: int
+    header: bool = False
+    separator: str = "\t"
+    """A regular expression."""
+    splits: int = 0
+    """The most separators that count on a line; 0 for all."""
+
+
+def _lines(task: Task, root: Path, role: str) -> tuple[Path, list[str]]:
+    path = root / task.files[role]
+    lines = lines_of(read_bytes(path), path, latin_1=task.encoding == "latin-1")
+    if not any(lines):
+        raise LayerprobeError(f"{path} is empty. Delete it, and run `layerprobe download`.")
+    return path, lines
+
+
+def _label(task: Task, text: str, path: Path, number: int) -> str | float:
+    text = text.strip()
+    if task.classes and text in task.classes:
+        return text
+    try:
+        if not task.classes and math.isfinite(score := float(text)) and 0 <= score <= 5:
+            return score
+    except ValueError:
+        pass
+    expected = f"one of {', '.join(task.classes)}" if task.classes else "a score from 0 to 5"
+    raise LayerprobeError(
+        f"{path}, line {number}: the label is '{text[:30]}', expected {expected}. Mend that line."
+    )
+
+
+def _fields(line: str, layout: Layout, path: Path, number: int) -> list[str]:
+    fields = re.split(layout.separator, line, maxsplit=layout.splits)
+    if len(fields) < (needed := max(layout.label, *layout.text) + 1):
+        raise LayerprobeError(
+            f"{path}, line {number}: found {len(fields)} field(s), expected {needed}. "
+            "Mend or remove that line."
+        )
+    return fields
+
+
+def _parallel(
+    task: Task, root: Path, group: str, kinds: Sequence[str]
+) -> list[tuple[Path, list[str]]]:
+    files = [_lines(task, root, f"{group}.{kind}") for kind in kinds]
+    if len({len(lines) for _, lines in files}) > 1:
+        counts = ", ".join(f"{path} has {len(lines)}" for path, lines in files)
+        raise LayerprobeError(f"These files must have as many lines: {counts}. Restore them whole.")
+    return files
+
+
+def _groups(task: Task) -> list[str]:
+    return list(dict.fromkeys(role.rpartition(".")[0] for role in task.files))
+
+
+def _read_classes(task: Task, root: Path) -> Iterator[Row]:
+    """One file per class. Blank lines are examples, as in the published counts."""
+    for label in task.files:
+        yield from (Row("all", label, [line]) for line in _lines(task, root, label)[1])
+
+
+def _read_table(task: Task, root: Path) -> Iterator[Row]:
+    layout = Layout(**task.layout)
+    for split in task.files:
+        path, lines = _lines(task, root, split)
+        numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+        for number, line in numbered[layout.header :]:
+            fields = _fields(line, layout, path, number)
+            label = _label(task, fields[layout.label], path, number)
+            yield Row(split, label, [fields[column] for column in layout.text])
+
+
+def _read_snli(task: Task, root: Path) -> Iterator[Row]:
+    for split in _groups(task):
+        (_, first), (_, second), (path, labels) = _parallel(
+            task, root, split, ["s1", "s2", "labels"]
+        )
+        for number, (label, *pair) in enumerate(zip(labels, first, second, strict=True), 1):
+            yield Row(split, _label(task, label, path, number), pair)
+
+
+def _read_sts(task: Task, root: Path) -> Iterator[Row]:
+    """Pairs whose gold line is blank were never scored, and are dropped."""
+    for subset in _groups(task):
+        (path, pairs), (gold_path, golds) = _parallel(task, root, subset, ["input", "gs"])
+        for number, (line, gold) in enumerate(zip(pairs, golds, strict=True), 1):
+            if gold.strip():
+                sides = _fields(line, Layout([0, 1], 0), path, number)[:2]
+                yield Row(subset, _label(task, gold, gold_path, number), sides)
+
+
+READERS: dict[str, Callable[[Task, Path], Iterator[Row]]] = {
+    "classes": _read_classes,
+    "table": _read_table,
+    "snli": _read_snli,
+    "sts": _read_sts,
+}

@@ -1,0 +1,106 @@
+"""Finding a task's files, or fetching them, and reading them into examples."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from layerprobe.core.downloads import download_folder
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.files import local_path
+from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.coco import read_coco
+from layerprobe.datasets.downstream import READERS, Row
+from layerprobe.datasets.examples import CAPTIONS_PER_IMAGE, Examples, Origin
+from layerprobe.datasets.fetch import download_task, is_official
+from layerprobe.datasets.probing import SPLITS, parse_probing
+from layerprobe.datasets.starter import GENERATORS
+from layerprobe.datasets.textfile import lines_of, read_bytes
+
+
+def _users_folder(data: str | Path | None) -> Path | None:
+    chosen = data or os.environ.get("LAYERPROBE_DATA")
+    return local_path(chosen) if chosen else None
+
+
+def data_folder(data: str | Path | None) -> Path:
+    """`--data`, else LAYERPROBE_DATA, else where downloads go."""
+    return _users_folder(data) or download_folder() / "senteval"
+
+
+def origin_of(task: Task, root: Path) -> Origin | None:
+    """What kind of data the task has in the folder `root`; None if a file is absent."""
+    if task.format == "starter":
+        return "synthetic"
+    if not all((root / name).is_file() for name in task.files.values()):
+        return None
+    return "official" if is_official(task, root) else "unofficial"
+
+
+def load_examples(task: Task, data: str | Path | None = None) -> Examples:
+    """Read a task. The user's own folder is never written to; without one, files are downloaded."""
+    root = data_folder(data)
+    if _users_folder(data) is None:
+        download_task(task, root)
+    origin = origin_of(task, root)
+    if origin is None:
+        absent = next(root / name for name in task.files.values() if not (root / name).is_file())
+        raise LayerprobeError(
+            f"Task {task.name} needs {absent}, which does not exist. Point --data at SentEval's "
+            "data folder, the one that holds probing/ and downstream/, or run "
+            f"`layerprobe download {task.name} --data {root}`."
+        )
+    images = None
+    if task.format == "coco":
+        parts = {split: read_coco(root / name) for split, name in task.files.items()}
+        captions = [(split, text) for split, (texts, _) in parts.items() for text in texts]
+        rows = [
+            Row(split, i // CAPTIONS_PER_IMAGE, [text]) for i, (split, text) in enumerate(captions)
+        ]
+        images = np.concatenate([features for _, features in parts.values()])
+    else:
+        rows = _text_rows(task, root)
+    classes = list(task.classes)
+    if task.format in ("starter", "probing"):
+        classes = sorted({str(row.label) for row in rows})
+    numbers: dict[str | float, int] = {name: number for number, name in enumerate(classes)}
+    examples = Examples(
+        task,
+        origin,
+        [" ".join(sentence.split()) for row in rows for sentence in row.sentences],
+        classes,
+        np.array([numbers[row.label] if classes else row.label for row in rows]),
+        np.array([row.split for row in rows]),
+        np.arange(len(rows)),
+        images,
+    )
+    _check_complete(examples, root)
+    return examples
+
+
+def _text_rows(task: Task, root: Path) -> list[Row]:
+    if task.format in READERS:
+        return list(READERS[task.format](task, root))
+    if task.format == "starter":
+        found = GENERATORS[task.generator]()
+    else:
+        path = root / task.files["all"]
+        found = parse_probing(lines_of(read_bytes(path), path), path)
+    return [Row(SPLITS[split], label, [sentence]) for split, label, sentence in found]
+
+
+def _check_complete(examples: Examples, root: Path) -> None:
+    task = examples.task
+    for role, name in task.files.items():
+        if (
+            task.format in ("table", "sts")
+            and not (examples.splits == (role.rpartition(".")[0] or role)).any()
+        ):
+            raise LayerprobeError(f"{root / name} has no labelled example. Restore the whole file.")
+    trained = set(examples.labels[np.isin(examples.splits, ["train", "all"])].tolist())
+    for number, name in enumerate(examples.classes):
+        if number not in trained:
+            raise LayerprobeError(
+                f"Class '{name}' of {task.name} is missing from the training data under {root}, "
+                "so no probe could learn it. Restore the whole training file."
+            )
