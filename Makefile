@@ -28,7 +28,7 @@ lint: $(INSTALLED)
 
 test-gpu: $(INSTALLED)
 	$(RUN) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no CUDA card.")'
-	$(RUN) -m pytest -m gpu tests/gpu
+	$(RUN) -m pytest -m gpu
 
 bench: $(INSTALLED)
 	$(BENCH) benchmarks/extraction.py

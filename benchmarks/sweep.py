@@ -14,14 +14,13 @@ from transformers import AutoModel, AutoTokenizer
 
 from benchmarks import harness
 from layerprobe import api
+from layerprobe.datasets.catalogue import select_tasks
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.protocols import PROTOCOLS
-from layerprobe.evaluation.split import senteval_order
-from layerprobe.extraction.job import load_tasks
+from layerprobe.extraction.job import load_task
 from layerprobe.extraction.settings import Settings
-from layerprobe.probes.lockstep import Split
 from tests.support.models import save_transformer, word_piece_tokenizer
-from tests.support.plain_probe import plain_fit
+from tests.support.plain_probe import Split, plain_fit
 
 TASKS = "starter-length,starter-bigram-shift,starter-tense"
 Scores = dict[tuple[str, str, str], float]
@@ -45,10 +44,10 @@ def pooled_states(model: Any, tokenizer: Any, text: list[str]) -> dict[str, torc
 def plain_score(features: torch.Tensor, examples: Examples) -> float:
     """Test accuracy with the penalty that is best on dev."""
     protocol, labels = PROTOCOLS["senteval"], torch.as_tensor(examples.labels).to(features.device)
-    split = Split(senteval_order(examples, "train"), senteval_order(examples, "dev"))
+    split = Split(examples.rows("train"), examples.rows("dev"))
     fits = [
         plain_fit(features, labels, len(examples.classes), split, penalty, protocol.training, 1111)
-        for penalty in protocol.penalties
+        for penalty in protocol.penalties(examples.task)
     ]
     test = torch.as_tensor(np.flatnonzero(examples.splits == "test"))
     guesses = max(fits, key=lambda fit: fit[0])[1](features[test]).argmax(1)
@@ -85,8 +84,8 @@ def main() -> None:
     parser = harness.parser(__doc__)
     parser.set_defaults(repeats=1)
     with harness.bench("sweep", parser.parse_args()) as bench:
-        bench.facts["rows in each split, at most"] = limit = bench.size(1000, 1000)
-        tasks = load_tasks(TASKS, Settings(limit=limit))
+        bench.facts["rows in each split, at most"] = limit = bench.size(1000, 256)
+        tasks = [load_task(task, Settings(limit=limit)) for task in select_tasks(TASKS)]
         tokenizer = word_piece_tokenizer(text for task in tasks for text in task.sentences)
         folder = save_transformer(bench.scratch / "bert-base", "bert", tokenizer)
         ours, warm_up = (partial(our_sweep, folder, rows, bench.device) for rows in (limit, 32))

@@ -77,11 +77,16 @@ def sweep(
         protocol: How probes are trained and chosen.
         out: The run's folder. By default it goes in ./runs.
         **settings: As for `extract`.
+
+    If a task fails, the others are finished and saved before LayerprobeError is raised.
     """
     names = [encoders] if isinstance(encoders, str | Path) else list(encoders)
     chosen = Settings.from_keywords(settings)
     with exact_arithmetic():
-        return run_sweep(plan_sweep(names, tasks, layers, pooling, protocol, out, chosen))
+        plan = plan_sweep(names, tasks, layers, pooling, protocol, out, chosen)
+        results = run_sweep(plan)
+    plan.raise_failures()
+    return results
 
 
 def load_results(path: str | Path) -> Results:

@@ -18,6 +18,7 @@ from tests.support.models import (
     save_transformer,
     word_piece_tokenizer,
 )
+from tests.support.reference import Reference
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -36,6 +37,11 @@ def shared():
         pytest.skip("set LAYERPROBE_TEST_DATA to the folder with data/, fixtures/ and reference/")
     assert (Path(folder) / "fixtures").is_dir(), f"LAYERPROBE_TEST_DATA={folder} has no fixtures/"
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def reference(shared, tmp_path_factory):
+    return Reference(shared, tmp_path_factory.mktemp("reference"))
 
 
 @pytest.fixture(autouse=True)

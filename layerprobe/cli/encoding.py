@@ -26,7 +26,10 @@ def sweep(
     layers: shared.Layers = "all",
     pooling: shared.Pooling = "mean",
     protocol: Annotated[
-        str, Option(help="senteval, senteval-fast, senteval-mlp, perone or perone-logreg.")
+        str,
+        Option(
+            help="senteval, senteval-fast, senteval-mlp, perone, perone-logreg, sklearn, quick."
+        ),
     ] = "senteval",
     out: Annotated[str | None, Option(help="The run's folder. Default: one in ./runs.")] = None,
     weights: shared.Weights = None,
@@ -55,6 +58,7 @@ def sweep(
     results = run_sweep(plan)
     print(results, flush=True)
     print(f"Saved results.csv, layers.png and predictions in {results.path}", file=sys.stderr)
+    plan.raise_failures()
 
 
 def extract(

@@ -8,7 +8,7 @@ ENCODER_HELP = (
     "elmo, elmo-5.5b, elmo-medium, elmo-small, or a Hugging Face name or folder. "
     "NAME@KEY=VALUE gives it options of its own."
 )
-TASKS_HELP = "Comma list of tasks or groups: starter, probing, Tense, bshift, ..."
+TASKS_HELP = "Comma list of tasks or groups: starter, probing, downstream, all, MR, bshift, ..."
 
 Encoder = Annotated[str, Argument(help=ENCODER_HELP)]
 StorePath = Annotated[str, Argument(help="A store's folder.")]

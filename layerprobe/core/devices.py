@@ -25,6 +25,12 @@ def choose_devices(names: str) -> tuple[torch.device, ...]:
     return devices
 
 
+def probe_device(names: str) -> torch.device:
+    """Where probes train: the first card, or else the CPU. Their steps are too small for MPS."""
+    device = choose_devices(names)[0]
+    return device if device.type == "cuda" else CPU
+
+
 def _device(name: str) -> torch.device:
     if name == "cpu" or (name == "mps" and torch.mps.is_available()):
         return torch.device(name)

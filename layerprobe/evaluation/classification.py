@@ -1,81 +1,149 @@
-"""Scoring a classification task that comes with its own train, dev and test sets."""
+"""SentEval's three schemes for classification: a fixed split, k-fold, and nested k-fold.
 
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import NamedTuple
+It rounds scores to two decimals before it compares them, and a tie goes to the first candidate.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
+from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.outcome import Outcome, in_groups
 from layerprobe.evaluation.protocols import Protocol
-from layerprobe.probes.block import predict
-from layerprobe.probes.lockstep import Fitted, Split, train_classifiers
+from layerprobe.probes.features import Features
+from layerprobe.probes.training import Lane, Objective
+
+_NESTED_FOLD_SEED = 1111  # SentEval ignores its seed for these folds
 
 
-class Outcome(NamedTuple):
-    """One variant's result on one task."""
+class _Tuned(NamedTuple):
+    """The result of cross-validating on one training set, and then testing."""
 
-    variant: int
-    metrics: dict[str, float]
+    devacc: float
     penalty: float
-    rows: Ints
-    """The dev and test rows, ascending."""
-    predictions: Ints
+    dev: tuple[Ints, NDArray[Any]]
+    test: tuple[Ints, NDArray[Any]]
 
 
-def senteval_order(examples: Examples, split: str) -> Ints:
-    """A split's rows, stably sorted by word count and then label. This fixes the minibatches."""
-    rows = np.flatnonzero(examples.splits == split)
-    lengths = np.array([len(examples.sentences[row].split()) for row in rows])
-    return rows[np.lexsort((examples.labels[rows], lengths))]
+def _percent(share: float) -> float:
+    return round(100 * share, 2)
 
 
-def _percent(correct: int, total: int) -> float:
-    return round(100 * (correct / total), 2)
+def _test_metrics(examples: Examples, rows: Ints, predictions: NDArray[Any]) -> dict[str, float]:
+    gold = examples.labels[rows]
+    metrics = {"acc": _percent(int((predictions == gold).sum()) / len(gold))}
+    if examples.task.f1:
+        hits, claims = int((predictions & gold).sum()), int(predictions.sum() + gold.sum())
+        metrics["f1"] = _percent(2 * hits / max(claims, 1))
+    return metrics
 
 
 def evaluate_split(
-    features: Tensor, examples: Examples, protocol: Protocol, seed: int
+    features: Features, examples: Examples, protocol: Protocol, seed: int
 ) -> Iterator[Outcome]:
-    """Yield each variant's outcome as soon as it is known. `features` is (variants, rows, width).
-
-    SentEval refits the winning penalty on the same data with the same seed; we keep the winner.
-    """
-    device = features.device
-    training = (
-        replace(protocol.training, hidden=0) if examples.task.linear_only else protocol.training
+    """SentEval refits the winner on the same data with the same seed; we keep the winner."""
+    train, dev, test = (examples.rows(split) for split in ("train", "dev", "test"))
+    penalties, objective = (
+        protocol.penalties(examples.task),
+        Objective(examples.labels, len(examples.classes)),
     )
-    split = Split(senteval_order(examples, "train"), senteval_order(examples, "dev"))
-    labels = torch.as_tensor(examples.labels, device=device)
-    held_out = np.flatnonzero(examples.splits != "train")
-    is_test = examples.splits[held_out] == "test"
-    candidates: defaultdict[int, list[Fitted]] = defaultdict(list)
-    for probe in train_classifiers(
-        features, labels, len(examples.classes), split, protocol.penalties, training, seed
+    lanes = [Lane(variant, train, dev, penalties) for variant in range(len(features.vectors))]
+    probes = protocol.fit(examples.task, features, objective, lanes, seed)
+    for candidates in in_groups(probes, lambda probe: probe.lane, len(penalties)):
+        best = max(candidates, key=lambda probe: (_percent(probe.dev_score), -probe.penalty))
+        found = best.predict(test)
+        metrics = {**_test_metrics(examples, test, found), "devacc": _percent(best.dev_score)}
+        predictions = {"dev": (dev, best.dev_predictions), "test": (test, found)}
+        yield Outcome(best.lane, metrics, predictions, penalties[best.penalty])
+
+
+def evaluate_kfold(
+    features: Features, examples: Examples, protocol: Protocol, seed: int
+) -> Iterator[Outcome]:
+    """The dev predictions are the winning penalty's, each from the fold that left it out."""
+    sets = [(examples.rows("train"), examples.rows("test"))]
+    for variant, (tuned,) in _cross_validate(features, examples, protocol, seed, sets, seed):
+        metrics = {**_test_metrics(examples, *tuned.test), "devacc": tuned.devacc}
+        yield Outcome(variant, metrics, {"dev": tuned.dev, "test": tuned.test}, tuned.penalty)
+
+
+def evaluate_nested(
+    features: Features, examples: Examples, protocol: Protocol, seed: int
+) -> Iterator[Outcome]:
+    """Every example is tested once, in its outer fold."""
+    sets = _folds(examples, examples.rows("all"), protocol.kfold, _NESTED_FOLD_SEED)
+    for variant, folds in _cross_validate(
+        features, examples, protocol, seed, sets, _NESTED_FOLD_SEED
     ):
-        candidates[probe.variant].append(probe)
-        if len(candidates[probe.variant]) < len(protocol.penalties):
-            continue
-        # Scores are rounded before they are compared, and a tie goes to the weakest penalty.
-        winner = max(
-            candidates.pop(probe.variant),
-            key=lambda each: (_percent(each.dev_correct, len(split.dev)), -each.penalty),
-        )
-        guesses = predict(
-            [each[None, None] for each in winner.parameters],
-            features,
-            torch.tensor([winner.variant], device=device),
-            torch.as_tensor(held_out, device=device),
-        )
-        predictions = guesses.flatten().cpu().numpy()
-        right = predictions == examples.labels[held_out]
+        accuracies = [_test_metrics(examples, *fold.test)["acc"] for fold in folds]
         metrics = {
-            "acc": _percent(int(right[is_test].sum()), int(is_test.sum())),
-            "devacc": _percent(winner.dev_correct, len(split.dev)),
+            "acc": float(round(np.mean(accuracies), 2)),
+            "devacc": float(round(np.mean([fold.devacc for fold in folds]), 2)),
         }
-        penalty = protocol.penalties[winner.penalty]
-        yield Outcome(winner.variant, metrics, penalty, held_out, predictions)
+        rows, found = map(np.concatenate, zip(*(fold.test for fold in folds), strict=True))
+        yield Outcome(variant, metrics, {"test": (rows, found)})
+
+
+def _folds(examples: Examples, rows: Ints, count: int, seed: int) -> list[tuple[Ints, Ints]]:
+    from sklearn.model_selection import StratifiedKFold
+
+    labels = examples.labels[rows]
+    sizes = np.bincount(labels, minlength=len(examples.classes))
+    if sizes.min() < 2 or sizes.max() < count:
+        raise LayerprobeError(
+            f"Class '{examples.classes[sizes.argmin()]}' of {examples.task.name} has {sizes.min()} "
+            f"training example(s), too few for {count} folds. Use more data, or a larger --limit."
+        )
+    folds = StratifiedKFold(count, shuffle=True, random_state=seed).split(labels, labels)
+    return [(rows[kept], rows[held]) for kept, held in folds]
+
+
+def _cross_validate(
+    features: Features,
+    examples: Examples,
+    protocol: Protocol,
+    seed: int,
+    sets: Sequence[tuple[Ints, Ints]],
+    fold_seed: int,
+) -> Iterator[tuple[int, list[_Tuned]]]:
+    """For each variant and each (train, test) of `sets`: choose a penalty by k-fold, and refit."""
+    penalties, objective = (
+        protocol.penalties(examples.task),
+        Objective(examples.labels, len(examples.classes)),
+    )
+    folds = [_folds(examples, train, protocol.kfold, fold_seed) for train, _ in sets]
+    # A card trains all the variants at once. A CPU gains nothing by that, so it finishes each.
+    count = len(features.vectors)
+    size = count if features.device.type == "cuda" else 1
+    for first in range(0, count, size):
+        jobs = [(variant, i) for variant in range(first, first + size) for i in range(len(sets))]
+        lanes = [Lane(variant, *fold, penalties) for variant, i in jobs for fold in folds[i]]
+        scores = np.empty((len(jobs), len(penalties), protocol.kfold))
+        guesses = {}
+        for probe in protocol.fit(examples.task, features, objective, lanes, seed):
+            job, fold = divmod(probe.lane, protocol.kfold)
+            scores[job, probe.penalty, fold] = probe.dev_score
+            guesses[job, probe.penalty, fold] = probe.dev_predictions
+        devaccs = np.round(100 * scores.mean(2), 2)
+        winners = devaccs.argmax(1)
+        finals = [
+            Lane(variant, sets[i][0], None, (penalties[winner],))
+            for (variant, i), winner in zip(jobs, winners, strict=True)
+        ]
+        refits = protocol.fit(examples.task, features, objective, finals, seed)
+        for probes in in_groups(refits, lambda probe: probe.lane // len(sets), len(sets)):
+            tuned = []
+            for probe in sorted(probes, key=lambda probe: probe.lane):
+                (variant, i), winner = jobs[probe.lane], winners[probe.lane]
+                held = np.concatenate([rows for _, rows in folds[i]])
+                found = np.concatenate(
+                    [guesses[probe.lane, winner, k] for k in range(protocol.kfold)]
+                )
+                test = sets[i][1], probe.predict(sets[i][1])
+                devacc = float(devaccs[probe.lane, winner])
+                tuned.append(_Tuned(devacc, penalties[winner], (held, found), test))
+            yield variant, tuned

@@ -1,18 +1,58 @@
 """The named ways to train and select a probe."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from layerprobe.core.errors import check_choice
-from layerprobe.probes.training import Training
+from layerprobe.datasets.catalogue import Task
+from layerprobe.probes.convex import fit_ridge, fit_sklearn
+from layerprobe.probes.features import Features
+from layerprobe.probes.lockstep import train_probes
+from layerprobe.probes.training import Fitted, Lane, Objective, Training
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """Classifier settings, and the L2 penalties among which the dev set chooses."""
+    """A kind of probe, its settings, and the folds of tasks that are cross-validated."""
 
     name: str
-    training: Training
-    penalties: tuple[float, ...] = (1e-5, 1e-4, 1e-3, 1e-2)
+    training: Training = field(default_factory=Training)
+    kfold: int = 10
+    probe: Literal["torch", "sklearn", "ridge"] = "torch"
+
+    @property
+    def comparable(self) -> bool:
+        """Whether its scores can stand beside published ones."""
+        return self.probe != "ridge"
+
+    def penalties(self, task: Task) -> tuple[float, ...]:
+        """The candidates, in the order that breaks ties."""
+        if self.probe == "ridge":
+            return (10.0, 1.0, 0.1, 0.01, 0.001)
+        if task.scheme == "regression":
+            return (0.0,)
+        if self.probe == "sklearn":
+            powers = range(-1, 6) if task.scheme == "kfold" else range(-2, 4)
+            return (1e9,) if task.scheme == "snli" else tuple(2.0**power for power in powers)
+        return (1e-9,) if task.scheme == "snli" else (1e-5, 1e-4, 1e-3, 1e-2)
+
+    def fit(
+        self, task: Task, features: Features, objective: Objective, lanes: Sequence[Lane], seed: int
+    ) -> Iterator[Fitted]:
+        """A probe for each lane and penalty, with the settings that SentEval forces on the task."""
+        if self.probe == "ridge":
+            return fit_ridge(features, objective, lanes)
+        training = self.training
+        if task.scheme == "regression":
+            training = Training(tenacity=3, epoch_size=50, max_epoch=1000, loss=training.loss)
+        elif self.probe == "sklearn":
+            return fit_sklearn(features, objective, lanes, seed)
+        elif task.scheme == "snli":
+            training = replace(training, max_epoch=15, epoch_size=1)
+        elif task.linear_only:
+            training = replace(training, hidden=0)
+        return train_probes(features, objective, lanes, training, seed)
 
 
 _FAST = Training(optimizer="rmsprop", batch_size=128, tenacity=3, epoch_size=2)
@@ -22,11 +62,13 @@ _FAST = Training(optimizer="rmsprop", batch_size=128, tenacity=3, epoch_size=2)
 PROTOCOLS = {
     protocol.name: protocol
     for protocol in (
-        Protocol("senteval", Training()),
-        Protocol("senteval-fast", _FAST),
+        Protocol("senteval"),
+        Protocol("senteval-fast", _FAST, kfold=5),
         Protocol("senteval-mlp", Training(hidden=50)),
         Protocol("perone", Training(hidden=50, loss="sum")),
         Protocol("perone-logreg", Training(loss="sum")),
+        Protocol("sklearn", kfold=5, probe="sklearn"),
+        Protocol("quick", kfold=3, probe="ridge"),
     )
 }
 

@@ -9,8 +9,9 @@ from pathlib import Path
 from layerprobe.core.console import human_bytes, notice
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.lists import CommaList
-from layerprobe.datasets.catalogue import select_tasks
-from layerprobe.datasets.examples import Examples, load_examples
+from layerprobe.datasets.catalogue import Task, select_tasks
+from layerprobe.datasets.examples import Examples
+from layerprobe.datasets.loading import load_examples
 from layerprobe.extraction.compute import pooled_name
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
@@ -34,7 +35,10 @@ class Job:
     def missing(self, *, deep: bool = False) -> list[tuple[Corpus, list[ArrayName]]]:
         """The arrays to extract for each text that needs work. `deep` reads every stored byte."""
         work = []
-        for corpus, variants in self.needs:
+        by_part: dict[str, tuple[Corpus, list[Variant]]] = {}
+        for corpus, variants in self.needs:  # tasks with the same text share a part
+            by_part.setdefault(self.extractor.part(corpus).key, (corpus, []))[1].extend(variants)
+        for corpus, variants in by_part.values():
             part = self.extractor.part(corpus)
             wanted = dict.fromkeys(pair for variant in variants for pair in variant.ingredients)
             layers = dict.fromkeys(ArrayName(layer) for layer, _ in wanted)
@@ -93,11 +97,10 @@ def choose_keep(keep: str, studies: Sequence[tuple[Extractor, Needs]]) -> str:
     return chosen
 
 
-def load_tasks(tasks: CommaList, settings: Settings) -> list[Examples]:
-    """Read every task before any long work begins."""
-    loaded = [load_examples(task, settings.data) for task in select_tasks(tasks)]
-    limit = settings.limit
-    return [each.subsample(limit, settings.seed) for each in loaded] if limit else loaded
+def load_task(task: Task, settings: Settings) -> Examples:
+    """A task's examples, after `--limit`."""
+    examples = load_examples(task, settings.data)
+    return examples.subsample(settings.limit, settings.seed) if settings.limit else examples
 
 
 def plan_extraction(
@@ -113,8 +116,8 @@ def plan_extraction(
     """Check the arguments of `extract`, and work out its job."""
     parse_poolings(pooling)
     if text is None:
-        chosen = load_tasks("starter" if tasks is None else tasks, settings)
-        corpora = [Corpus.of_task(examples) for examples in chosen]
+        chosen = select_tasks("starter" if tasks is None else tasks)
+        corpora = [Corpus.of_task(load_task(task, settings)) for task in chosen]
     elif tasks is not None:
         raise LayerprobeError("Give --tasks or --text, not both. A second run can add the other.")
     elif settings.limit:

@@ -1,24 +1,28 @@
-"""A grid of probes that take each step together, with hand-written gradients.
+"""The engine for a card: a grid of probes takes each step as a few batched products.
 
-Shapes: V variants, K penalties, B rows of a minibatch, D features, H hidden units, C classes.
-Every parameter has the leading dimensions (V, K).
+Shapes: L lanes, K penalties, B examples of a minibatch, D features, H hidden units, C outputs.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from layerprobe.core.cuda import graphed
+from layerprobe.core.cuda import graphed, upload
 from layerprobe.core.kernels import adam_step
-from layerprobe.probes.training import Training
+from layerprobe.core.ragged import Ints
+from layerprobe.probes.features import Features
+from layerprobe.probes.training import GRADES, Lane, Objective, Training
 
-_STEPS_PER_CALL = 16  # and so per CUDA graph
+_STEPS_PER_GRAPH = 16
 _SCORING_VALUES = 1 << 24
 
 
 def _affine(weight: Tensor, bias: Tensor, inputs: Tensor) -> Tensor:
-    """(V, K, out, B) from inputs that the penalties share, (V, in, B), or not, (V, K, in, B)."""
+    """(L, K, out, B) from inputs that the penalties share, (L, in, B), or not, (L, K, in, B)."""
     merged = (1, 2) if inputs.ndim == 3 else (0, 1)
     columns = inputs if inputs.ndim == 3 else inputs.flatten(0, 1)
     result = torch.baddbmm(bias.flatten(*merged)[..., None], weight.flatten(*merged), columns)
@@ -26,7 +30,7 @@ def _affine(weight: Tensor, bias: Tensor, inputs: Tensor) -> Tensor:
 
 
 def _forward(parameters: Sequence[Tensor], batch: Tensor) -> tuple[Tensor, Tensor | None]:
-    """(V, B, D) -> logits (V, K, C, B), and the hidden layer (V, K, H, B) if there is one."""
+    """(L, B, D) -> logits (L, K, C, B), and the hidden layer (L, K, H, B) if there is one."""
     first = _affine(parameters[0], parameters[1], batch.mT)
     if len(parameters) == 2:
         return first, None
@@ -34,74 +38,89 @@ def _forward(parameters: Sequence[Tensor], batch: Tensor) -> tuple[Tensor, Tenso
     return _affine(parameters[2], parameters[3], hidden), hidden
 
 
-def _gather(features: Tensor, variants: Tensor, rows: Tensor) -> Tensor:
-    index = variants[:, None] * features.shape[1] + rows
-    return features.flatten(0, 1).index_select(0, index.flatten()).view(*index.shape, -1)
-
-
 def predict(
-    parameters: Sequence[Tensor], features: Tensor, variants: Tensor, rows: Tensor
-) -> Tensor:
-    """(V, K, rows) classes for `features[variants][:, rows]`."""
-    per_row = max(parameters[1].numel(), parameters[-1].numel(), len(variants) * features.shape[2])
-    pieces = rows.split(max(1, _SCORING_VALUES // per_row))
-    logits = (_forward(parameters, _gather(features, variants, piece))[0] for piece in pieces)
-    return torch.cat([each.max(2).indices for each in logits], 2)
+    parameters: Sequence[Tensor],
+    features: Features,
+    objective: Objective,
+    variants: Tensor,
+    rows: Tensor,
+) -> NDArray[Any]:
+    """(L, K, examples) for the (L, examples) `rows` of each lane's variant."""
+    per_row = max(parameters[1].numel(), parameters[-1].numel(), len(variants) * features.width)
+    pieces = rows.split(max(1, _SCORING_VALUES // per_row), 1)
+    logits = (_forward(parameters, features.take(variants, piece))[0] for piece in pieces)
+    return np.concatenate([objective.decode(each) for each in logits], 2)
 
 
 class Block:
-    """The probes for `features[variants]`, one for each L2 penalty, and their optimiser."""
+    """A stepper with hand-written gradients, whose steps replay as CUDA graphs."""
 
     def __init__(
         self,
-        features: Tensor,
-        labels: Tensor,
-        variants: Sequence[int],
-        penalties: Sequence[float],
+        features: Features,
+        objective: Objective,
+        lanes: Sequence[Lane],
         initial: Sequence[Tensor],
         training: Training,
     ) -> None:
         device = features.device
-        self._features, self._labels, self._training = features, labels, training
-        self.variants = torch.tensor(variants, device=device)
-        self._penalties = torch.tensor(penalties, device=device)
-        grid = (len(variants), len(penalties))
+        self._features, self._objective, self._training = features, objective, training
+        self._variants, self._train, self._dev, penalties = (
+            torch.as_tensor(np.array(column), device=device) for column in zip(*lanes, strict=True)
+        )
+        self._penalties = penalties.float()
+        targets = objective.labels if objective.classes else objective.distributions()
+        self._targets = torch.as_tensor(targets, device=device)
+        self._classes = torch.arange(objective.outputs, device=device)[:, None]
+        grid = penalties.shape
         self.parameters = [each.to(device).expand(*grid, *each.shape).clone() for each in initial]
         self._means = [torch.zeros_like(each) for each in self.parameters]
         self._squares = [torch.zeros_like(each) for each in self.parameters]
         self._count = torch.zeros((), device=device)
-        self._classes = torch.arange(len(initial[-1]), device=device)[:, None]
         self._graph: Callable[[Tensor], None] | None = None
 
-    def train_pass(self, rows: Tensor) -> None:
-        """One step for each minibatch of `rows`, the short last one included."""
-        self._graph = self._graph or graphed(self._steps, rows.device)
-        for piece in rows.split(_STEPS_PER_CALL * self._training.batch_size):
+    def train_pass(self, order: Ints) -> None:
+        device = self._features.device
+        streaming = self._features.vectors.device != device  # a graph cannot wait for the host
+        self._graph = self._graph or (self._steps if streaming else graphed(self._steps, device))
+        for piece in upload(order, device).split(_STEPS_PER_GRAPH * self._training.batch_size):
             self._graph(piece)
 
-    def correct(self, rows: Tensor) -> Tensor:
-        """(V, K) how many of `rows` each probe gets right."""
-        guesses = predict(self.parameters, self._features, self.variants, rows)
-        return (guesses == self._labels[rows]).sum(2)
+    def predict_dev(self) -> NDArray[Any]:
+        return predict(self.parameters, self._features, self._objective, self._variants, self._dev)
 
-    def narrow(self, variants: Tensor, penalties: Tensor) -> None:
-        """Go on with these rows and columns of the grid only."""
-        self.variants, self._penalties = self.variants[variants], self._penalties[penalties]
+    def narrow(self, lanes: Ints, penalties: Ints) -> None:
+        down, across = (upload(each, self._features.device) for each in (lanes, penalties))
+        self._variants, self._train, self._dev = (
+            self._variants[down],
+            self._train[down],
+            self._dev[down],
+        )
+        self._penalties = self._penalties[down][:, across]
         for state in (self.parameters, self._means, self._squares):
-            state[:] = [each[variants][:, penalties].contiguous() for each in state]
+            state[:] = [each[down][:, across].contiguous() for each in state]
         self._graph = None
 
-    def _steps(self, rows: Tensor) -> None:
-        size = self._training.batch_size
-        for batch, labels in zip(rows.split(size), self._labels[rows].split(size), strict=True):
-            self._update(self._gradients(_gather(self._features, self.variants, batch), labels))
+    def _steps(self, places: Tensor) -> None:
+        rows, size = self._train[:, places], self._training.batch_size
+        for batch, targets in zip(
+            rows.split(size, 1), self._targets[rows].split(size, 1), strict=True
+        ):
+            self._update(self._gradients(self._features.take(self._variants, batch), targets))
 
-    def _gradients(self, batch: Tensor, labels: Tensor) -> list[Tensor]:
+    def _error(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """The loss's gradient at the logits."""
+        chances, terms = logits.softmax(2), targets.shape[1]
+        if self._objective.classes:
+            error = chances.sub_((self._classes == targets[:, None, None]).float())
+        else:  # squared error between the two distributions
+            pull, terms = 2 * (chances - targets.mT[:, None]), terms * GRADES
+            error = chances * (pull - (pull * chances).sum(2, keepdim=True))
+        return error.div_(terms) if self._training.loss == "mean" else error
+
+    def _gradients(self, batch: Tensor, targets: Tensor) -> list[Tensor]:
         logits, hidden = _forward(self.parameters, batch)
-        error = logits.softmax(2).sub_((self._classes == labels).float())
-        if self._training.loss == "mean":
-            error /= len(labels)
-        top = []
+        error, top = self._error(logits, targets), []
         if hidden is not None:
             top = [error @ hidden.mT, error.sum(3)]
             error = torch.ops.aten.sigmoid_backward(self.parameters[2].mT @ error, hidden)
@@ -111,7 +130,8 @@ class Block:
     def _update(self, gradients: list[Tensor]) -> None:
         # SentEval's penalty is the optimiser's weight decay: coupled, and on the biases too.
         for gradient, parameter in zip(gradients, self.parameters, strict=True):
-            gradient.addcmul_(parameter, self._penalties.view(-1, *[1] * (parameter.ndim - 2)))
+            shape = (*self._penalties.shape, *[1] * (parameter.ndim - 2))
+            gradient.addcmul_(parameter, self._penalties.view(shape))
         if self._training.optimizer == "adam":
             self._count += 1
             adam_step(self.parameters, gradients, self._means, self._squares, self._count)

@@ -1,100 +1,137 @@
-"""Training every variant and penalty of one split together, under SentEval's stopping rule.
+"""Sharing many probes out among the engines.
 
-SentEval reseeds before each fit, so all these probes start alike and see the same minibatches.
-Stepping them together therefore changes no result.
+SentEval reseeds before each fit, so probes with as many examples start alike and draw the same
+minibatch positions, whatever their layer, fold or penalty. Training them together changes nothing.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
+from threading import Event
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from layerprobe.core.cuda import upload
 from layerprobe.core.devices import free_memory
 from layerprobe.core.ragged import Ints
-from layerprobe.probes.block import Block
-from layerprobe.probes.training import Training, initial_parameters
+from layerprobe.probes.autograd import AutogradProbe
+from layerprobe.probes.block import Block, predict
+from layerprobe.probes.features import Features
+from layerprobe.probes.stopping import train_until_stopped, with_holdout
+from layerprobe.probes.training import (
+    Fitted,
+    Lane,
+    Objective,
+    Stepper,
+    Training,
+    initial_parameters,
+)
 
-# On a CPU, probes gain from company only while all their state stays in the cache.
-CPU_BLOCK_PARAMETERS = 1 << 19
-_BYTES_PER_PARAMETER = 64  # value, two moments, gradient, best copy, and room to work
-
-
-class Split(NamedTuple):
-    """Rows to train on, in SentEval's order, and rows to stop and score on."""
-
-    train: Ints
-    dev: Ints
-
-
-class Fitted(NamedTuple):
-    """A probe at its best round."""
-
-    variant: int
-    penalty: int
-    """Its place in the list of penalties."""
-    dev_correct: int
-    parameters: list[Tensor]
+# On a CPU, a lane's probes gain from sharing a minibatch only while their state stays in the cache.
+CPU_LANE_PARAMETERS = 1 << 18
+_BYTES_PER_PARAMETER = 96  # value, two moments, gradient, copies of the best, and room to work
+_BYTES_PER_BATCH_VALUE = 48
 
 
-def train_classifiers(
-    features: Tensor,
-    labels: Tensor,
-    classes: int,
-    split: Split,
-    penalties: Sequence[float],
-    training: Training,
-    seed: int,
+class _Tile(NamedTuple):
+    """A rectangle of the work: lanes of one size, and a stretch of their penalties."""
+
+    lanes: list[int]
+    penalties: slice
+
+
+def engine_for(features: Features, training: Training) -> str:
+    """'autograd', 'compiled' or 'block'."""
+    if training.optimizer not in ("adam", "rmsprop") or (training.dropout and training.hidden):
+        return "autograd"
+    return "compiled" if features.device.type == "cpu" else "block"
+
+
+def train_probes(
+    features: Features, objective: Objective, lanes: Sequence[Lane], training: Training, seed: int
 ) -> Iterator[Fitted]:
-    """Yield one probe for each variant and penalty, as soon as it stops.
+    """Yield a probe for each lane and penalty, in the order in which they finish."""
+    engine, cancelled = engine_for(features, training), Event()
+    tiles = _tiles(features, objective, lanes, training, engine)
 
-    `features` is (variants, rows, width) in float32 and `labels` is (rows,), on the same device.
-    """
-    initial = initial_parameters(features.shape[2], training.hidden, classes, seed)
-    on_cpu = features.device.type == "cpu"
-    room = CPU_BLOCK_PARAMETERS if on_cpu else free_memory(features.device) // _BYTES_PER_PARAMETER
-    probes = max(1, room // sum(each.numel() for each in initial))
-    across, down = min(probes, len(penalties)), max(1, probes // len(penalties))
-    for first in range(0, len(features), down):
-        variants = np.arange(len(features))[first : first + down]
-        for start in range(0, len(penalties), across):
-            columns = np.arange(len(penalties))[start : start + across]
-            chosen = [penalties[column] for column in columns]
-            block = Block(features, labels, variants.tolist(), chosen, initial, training)
-            yield from _train(block, variants, columns, split, training, seed)
+    def train(tile: _Tile) -> Iterator[Fitted]:
+        rng, generator = np.random.RandomState(seed), torch.Generator().manual_seed(seed)
+        own = [lanes[i]._replace(penalties=lanes[i].penalties[tile.penalties]) for i in tile.lanes]
+        own = with_holdout(own, rng)
+        initial = initial_parameters(features.width, training.hidden, objective.outputs, generator)
+        stepper: Stepper = (
+            AutogradProbe(features, objective, own[0], initial, training, generator)
+            if engine == "autograd"
+            else _fast_stepper(engine)(features, objective, own, initial, training)
+        )
+        for probe in train_until_stopped(stepper, own, objective, training, rng, cancelled):
+            yield Fitted(
+                tile.lanes[probe.row],
+                tile.penalties.start + probe.column,
+                float(probe.dev_score),
+                probe.dev_predictions,
+                partial(_predict, probe.parameters, features, objective, own[probe.row].variant),
+                probe.parameters,
+            )
+
+    if engine != "compiled":
+        for tile in tiles:
+            yield from train(tile)
+        return
+    _fast_stepper(engine)  # loads the BLAS whose threads are limited next
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(torch.get_num_threads()) as cores:
+        try:
+            for done in as_completed(cores.submit(list, train(tile)) for tile in tiles):
+                yield from done.result()
+        finally:
+            cancelled.set()
+            cores.shutdown(cancel_futures=True)
 
 
-def _train(
-    block: Block, variants: Ints, columns: Ints, split: Split, training: Training, seed: int
-) -> Iterator[Fitted]:
-    device = block.variants.device
-    rng, dev = np.random.RandomState(seed), upload(split.dev, device)
-    best = np.full((len(variants), len(columns)), -1)
-    failures, active = np.zeros_like(best), np.ones(best.shape, bool)
-    snapshots = [each.clone() for each in block.parameters]
-    passes = 0
-    while active.any():
-        for _ in range(training.epoch_size):
-            block.train_pass(upload(split.train[rng.permutation(len(split.train))], device))
-        passes += training.epoch_size
-        correct = block.correct(dev).cpu().numpy()
-        improved = active & (correct > best)
-        best[improved] = correct[improved]
-        failures += ~improved
-        where = tuple(upload(index, device) for index in np.nonzero(improved))
-        for snapshot, parameter in zip(snapshots, block.parameters, strict=True):
-            snapshot[where] = parameter[where]
-        stopped = active & ((failures > training.tenacity) | (passes > training.max_epoch))
-        for v, k in np.argwhere(stopped):
-            parameters = [snapshot[v, k].clone() for snapshot in snapshots]
-            yield Fitted(int(variants[v]), int(columns[k]), int(best[v, k]), parameters)
-        active &= ~stopped
-        rows, cols = np.flatnonzero(active.any(1)), np.flatnonzero(active.any(0))
-        if active.any() and (len(rows), len(cols)) != active.shape:
-            variants, columns = variants[rows], columns[cols]
-            best, failures, active = (each[rows][:, cols] for each in (best, failures, active))
-            kept = torch.as_tensor(rows, device=device), torch.as_tensor(cols, device=device)
-            snapshots = [each[kept[0]][:, kept[1]] for each in snapshots]
-            block.narrow(*kept)
+def _fast_stepper(engine: str) -> Any:
+    if engine == "block":
+        return Block
+    from layerprobe.probes.compiled import CompiledLane  # Numba takes a second to import
+
+    return CompiledLane
+
+
+def _predict(
+    parameters: Sequence[Tensor], features: Features, objective: Objective, variant: int, rows: Ints
+) -> NDArray[Any]:
+    variants, index = (
+        torch.as_tensor(np.array([each]), device=features.device) for each in (variant, rows)
+    )
+    grid = [each[None, None] for each in parameters]
+    return np.asarray(predict(grid, features, objective, variants, index)[0, 0])
+
+
+def _tiles(
+    features: Features, objective: Objective, lanes: Sequence[Lane], training: Training, engine: str
+) -> list[_Tile]:
+    units = training.hidden or objective.outputs
+    parameters = features.width * units + training.hidden * objective.outputs
+    penalties, down, across = len(lanes[0].penalties), 1, 1
+    if engine == "compiled":
+        idle_cores = len(lanes) < torch.get_num_threads()
+        across = max(1, min(CPU_LANE_PARAMETERS // parameters, penalties // (1 + idle_cores)))
+    elif engine == "block":
+        each = _BYTES_PER_PARAMETER * parameters + 16 * len(lanes[0].train)
+        each += _BYTES_PER_BATCH_VALUE * training.batch_size * (features.width + units)
+        probes = max(1, free_memory(features.device) // each)
+        down, across = max(1, probes // penalties), min(probes, penalties)
+    by_size: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+    for number, lane in enumerate(lanes):
+        by_size[len(lane.train), -1 if lane.dev is None else len(lane.dev)].append(number)
+    tiles = [
+        _Tile(alike[first : first + down], slice(start, start + across))
+        for alike in by_size.values()
+        for first in range(0, len(alike), down)
+        for start in range(0, penalties, across)
+    ]
+    return sorted(tiles, key=lambda tile: tile.lanes[0])

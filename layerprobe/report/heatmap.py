@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from layerprobe.core.files import replacing
-from layerprobe.results.reading import Results, caption, footnotes, task_marks
+from layerprobe.results.reading import Results
+from layerprobe.results.summary import footnotes, task_marks
 
 # A task whose scores span less than this many points is not stretched over all the colours.
 _LEAST_SPAN = 10
@@ -18,6 +19,9 @@ _LEAST_SPAN = 10
 def draw_heatmap(results: Results, path: Path) -> None:
     """One panel for each encoder and pooling, with tasks down and layers across."""
     scores, marks = results.scores(), task_marks(results.table)
+    for task in marks:
+        if (metric := results.info["tasks"][task]["metric"]) != "acc":
+            marks[task] = f"[{metric}] {marks[task]}"
     span = (scores.max() - scores.min()).clip(lower=_LEAST_SPAN)
     shades = 1 - (scores.max() - scores) / span
     panels = list(scores.groupby(level=["encoder", "pooling"], sort=False))
@@ -29,8 +33,9 @@ def draw_heatmap(results: Results, path: Path) -> None:
     ):
         _draw_panel(axes, grid, shades.loc[grid.index], marks)
     notes = [
-        f"Numbers: {caption(results.table)}. Colour: brightest is the task's highest score.",
-        *footnotes(results.table),
+        f"Test scores under protocol {results.info['protocol']['name']}: accuracy, unless named. "
+        "Brightest is the task's highest.",
+        *footnotes(results.table, results.info),
     ]
     figure.supxlabel("\n".join(notes), fontsize=8.5, color="0.3")
     with replacing(path) as temporary:
@@ -43,8 +48,9 @@ def _draw_panel(
     shade = shades.to_numpy().T
     axes.imshow(shade, cmap="viridis", vmin=0, vmax=1, aspect="auto")
     for (row, column), score in np.ndenumerate(grid.to_numpy().T):
-        colour = "black" if shade[row, column] > 0.6 else "white"
-        axes.text(column, row, f"{score:.1f}", ha="center", va="center", color=colour, fontsize=9)
+        colour = "white" if shade[row, column] <= 0.6 else "black"
+        text = "-" if np.isnan(score) else f"{score:.1f}"
+        axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=9)
     encoder, _, pooling = grid.index[0]
     # parse_math is off because a $ in a folder's name is not the start of a formula.
     title = "\n".join(textwrap.wrap(f"{encoder}, {pooling} pooling", 60, break_on_hyphens=False))

@@ -8,13 +8,10 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path
 from layerprobe.results.csvfile import read_csv
 from layerprobe.results.run import COLUMNS, read_info
+from layerprobe.results.summary import summary
 
 _NUMERIC = ("value", "ci_low", "ci_high", "limit", "seed", "penalty")
 _VARIANT = ["encoder", "layers", "pooling"]
-_MEANINGS = {
-    "synthetic": "generated sentences, not a benchmark",
-    "unofficial": "not SentEval's own file, so not comparable with published scores",
-}
 
 
 class Results:
@@ -29,10 +26,12 @@ class Results:
         self.table = pd.DataFrame(read_csv(self.path / "results.csv"), columns=list(COLUMNS))
         for column in _NUMERIC:
             self.table[column] = pd.to_numeric(self.table[column])
+        self.table["comparable"] = self.table["comparable"] == "True"
 
-    def scores(self, metric: str = "acc") -> pd.DataFrame:
-        """One metric, with encoder, layers and pooling down, and tasks across."""
-        rows = self.table[self.table["metric"] == metric]
+    def scores(self, metric: str | None = None) -> pd.DataFrame:
+        """A metric, by default each task's main one: variants down, and tasks across."""
+        main = {task: about["metric"] for task, about in self.info["tasks"].items()}
+        rows = self.table[self.table["metric"] == (metric or self.table["task"].map(main))]
         if rows.empty:
             known = ", ".join(self.table["metric"].unique()) or "none yet"
             raise LayerprobeError(f"{self.path} has no '{metric}' scores. Its metrics: {known}.")
@@ -54,47 +53,17 @@ class Results:
                 f"{len(files)} cells match {cell}. Pick one by its encoder, layers, pooling and "
                 "task, as results.csv spells them."
             )
-        return pd.DataFrame(read_csv(self.path / files[0])).astype({"row": int})
+        is_class = self.info["tasks"][rows["task"].iloc[0]]["metric"] == "acc"
+        return pd.DataFrame(read_csv(self.path / files[0])).astype(
+            {"row": int} | dict.fromkeys(["label", "prediction"], str if is_class else float)
+        )
 
     def __str__(self) -> str:
-        progress = f"{self.info['finished_cells']} of {self.info['cells']} cells are finished."
-        if self.table.empty:
-            return progress
-        scores, marks = self.scores(), task_marks(self.table)
-        scores.columns = pd.MultiIndex.from_tuples([(task, marks[task]) for task in scores.columns])
-        blocks = [
-            f"{encoder}: {caption(self.table)}\n"
-            + grid.droplevel(0)
-            .reset_index()
-            .to_string(index=False, float_format="%.2f", na_rep="-")
-            for encoder, grid in scores.groupby(level=0, sort=False)
-        ]
-        notes = footnotes(self.table)
-        if self.info["finished_cells"] < self.info["cells"]:
-            notes.append(progress)
-        return "\n\n".join([*blocks, "\n".join(notes)]).rstrip()
+        return (
+            summary(self.scores(), self.table, self.info)
+            if len(self.table)
+            else "No cell is finished."
+        )
 
     def __repr__(self) -> str:
         return f"Results({str(self.path)!r})"
-
-
-def caption(table: pd.DataFrame) -> str:
-    """What the numbers are."""
-    return f"test accuracy (%), protocol {table['protocol'].iloc[0]}"
-
-
-def task_marks(table: pd.DataFrame) -> dict[str, str]:
-    """What has to be said beside each task's name, such as '(synthetic)'."""
-    marks = {}
-    for task, data, limit in table[["task", "data", "limit"]].drop_duplicates().to_numpy():
-        words = [data] * (data != "official") + ["subsample"] * bool(pd.notna(limit))
-        marks[task] = f"({', '.join(words)})" if words else ""
-    return marks
-
-
-def footnotes(table: pd.DataFrame) -> list[str]:
-    """What the marks in this table mean."""
-    notes = [f"{mark}: {text}." for mark, text in _MEANINGS.items() if mark in set(table["data"])]
-    if table["limit"].notna().any():
-        notes.append(f"subsample: --limit {table['limit'].max():.0f}.")
-    return notes

@@ -1,5 +1,6 @@
 """Writing a run folder. A cell is one variant of one encoder on one task."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from layerprobe.results.csvfile import write_csv
 FORMAT, FORMAT_VERSION = "layerprobe-run", 1
 COLUMNS = (
     *("encoder", "layers", "pooling", "task", "protocol", "metric", "value", "ci_low", "ci_high"),
-    *("data", "limit", "seed", "penalty", "predictions"),
+    *("data", "limit", "comparable", "seed", "penalty", "note", "predictions"),
 )
 PREDICTION_COLUMNS = ("row", "split", "label", "prediction")
 
@@ -32,6 +33,8 @@ class Cell:
     """'official', 'unofficial' or 'synthetic'."""
     limit: int | None
     seed: int
+    comparable: bool
+    """With published scores: the official data, whole, under a published protocol."""
 
 
 def read_info(path: Path) -> dict[str, Any] | None:
@@ -78,14 +81,15 @@ class RunFolder:
         self,
         cell: Cell,
         metrics: Mapping[str, float],
-        penalty: float,
+        details: Mapping[str, object],
         predictions: Iterable[Iterable[object]],
     ) -> None:
         """Write the predictions, and then the record that makes the cell count as finished."""
         variant = slug(f"layers-{cell.layers}-{cell.pooling}")
         name = f"predictions/{slug(cell.task)}/{variant}-{cell.key}.csv"
         write_csv(self.path / name, PREDICTION_COLUMNS, predictions)
-        record = {**vars(cell), "metrics": dict(metrics), "penalty": penalty, "predictions": name}
+        defined = {key: None if math.isnan(value) else value for key, value in metrics.items()}
+        record = {**vars(cell), **details, "metrics": defined, "predictions": name}
         write_json(self.path / "cells" / f"{cell.key}.json", record)
 
     def write_summary(self, cells: Sequence[Cell], info: Mapping[str, object]) -> None:

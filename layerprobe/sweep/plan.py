@@ -9,11 +9,12 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path, slug
 from layerprobe.core.hashing import digest
 from layerprobe.core.lists import CommaList, items
+from layerprobe.datasets.catalogue import select_tasks
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.protocols import Protocol, get_protocol
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
-from layerprobe.extraction.job import Job, Needs, choose_keep, load_tasks
+from layerprobe.extraction.job import Job, Needs, choose_keep, load_task
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.poolings import parse_poolings
 from layerprobe.pooling.variants import Variant, parse_variants
@@ -57,6 +58,16 @@ class Sweep:
     """'tokens' or 'pooled'; None only if there is nothing to do, and so nothing to choose."""
     folder: RunFolder
     arguments: dict[str, list[str]]
+    failures: dict[str, str]
+    """Why each task that has failed so far did."""
+
+    def raise_failures(self) -> None:
+        """End a sweep in which some tasks failed."""
+        if self.failures:
+            reasons = "".join(f"\n- {task}: {reason}" for task, reason in self.failures.items())
+            raise LayerprobeError(
+                f"{len(self.failures)} task(s) failed. The rest are in {self.folder.path}.{reasons}"
+            )
 
     @property
     def cells(self) -> list[Cell]:
@@ -97,7 +108,8 @@ def plan_sweep(
     folder = RunFolder(
         local_path(out or _default_folder(arguments["encoders"], protocol, settings))
     )
-    data = [(each, Corpus.of_task(each)) for each in load_tasks(arguments["tasks"], settings)]
+    loaded, failures = _load(arguments["tasks"], settings)
+    data = [(examples, Corpus.of_task(examples)) for examples in loaded]
     studies: dict[str, Study] = {}
     for name in encoders:
         extractor = Extractor(settings.open_encoder(name), settings)
@@ -116,7 +128,22 @@ def plan_sweep(
             notice(f"Keeping {keep}, as the last run in {folder.path} did.")
         needs = [(study.extractor, study.needs) for study in studies.values()]
         keep = choose_keep(keep or "auto", needs)
-    return Sweep(list(studies.values()), protocol, settings, keep, folder, arguments)
+    return Sweep(list(studies.values()), protocol, settings, keep, folder, arguments, failures)
+
+
+def _load(tasks: CommaList, settings: Settings) -> tuple[list[Examples], dict[str, str]]:
+    """The tasks that can be read, and why the others cannot. If none can, that is the error."""
+    loaded, failures = [], {}
+    for task in select_tasks(tasks):
+        try:
+            loaded.append(load_task(task, settings))
+        except LayerprobeError as error:
+            failures[task.name] = str(error)
+    if not loaded:
+        raise LayerprobeError("\n".join(failures.values()))
+    for name, reason in failures.items():
+        notice(f"Leaving {name} out. {reason}")
+    return loaded, failures
 
 
 def _default_folder(encoders: Sequence[str], protocol: Protocol, settings: Settings) -> Path:
@@ -151,4 +178,5 @@ def _cell(extractor: Extractor, examples: Examples, variant: Variant, protocol: 
         data=examples.origin,
         limit=examples.limit,
         seed=settings.seed,
+        comparable=protocol.comparable and examples.origin == "official" and not examples.limit,
     )

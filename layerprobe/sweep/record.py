@@ -17,12 +17,14 @@ def run_info(sweep: Sweep) -> dict[str, object]:
         "written": provenance.now(),
         "options": {**sweep.arguments, **settings},
         "keep": sweep.keep,
-        "protocol": asdict(sweep.protocol),
+        "protocol": {**asdict(sweep.protocol), "comparable": sweep.protocol.comparable},
+        "failures": sweep.failures,
         "tasks": {
             unit.examples.task.name: {
                 "data": unit.examples.origin,
                 "hash": unit.examples.key,
-                "rows": len(unit.examples.sentences),
+                "examples": len(unit.examples.labels),
+                "metric": unit.examples.task.metric,
                 "limit": unit.examples.limit,
                 "citation": unit.examples.task.citation,
             }

@@ -1,10 +1,13 @@
+import hashlib
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from layerprobe.datasets.catalogue import catalogue
 from tests.support.plain_transformer import hidden_states
 
 
@@ -103,3 +106,32 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--pooling" in done.stdout
     assert not re.search(r"\| +(torch|numpy|pandas|transformers|zarr)$", done.stderr, re.MULTILINE)
+
+
+def test_tasks_lists_what_is_present(cli, shared):
+    lines = cli("tasks", "--data", shared / "data/senteval")[1].splitlines()
+    rows = {line.split()[0]: re.split(" {2,}", line)[1:] for line in lines}
+    assert len(rows) == 1 + 5 + 28 + 2
+    assert rows["SICKEntailment"] == [
+        "9,927",
+        "acc",
+        "yes, official",
+        "CC BY-NC-SA 3.0",
+        "Marelli et al. 2014",
+    ]
+    present = [rows[task][2] for task in ("SNLI", "ImageCaptionRetrieval", "starter-tense")]
+    assert present == ["yes, unofficial", "no", "yes, synthetic"]
+
+
+def test_download_goes_on_after_a_dead_link(cli, server, monkeypatch, tmp_path):
+    for name in ("Length", "Tense"):
+        checksums = {"all": f"sha256:{hashlib.sha256(b'text').hexdigest()}"}
+        task = replace(
+            catalogue()[name], sources=[{"url": f"{server.url}/{name}"}], checksums=checksums
+        )
+        monkeypatch.setitem(catalogue(), name, task)
+    server.files["/Tense"] = b"text"
+    status, out, error = cli("download", "Length,Tense", "--data", "here")
+    assert (status, out) == (2, "Tense: official, in here\n")
+    assert f"{server.url}/Length" in error
+    assert [path.name for path in (tmp_path / "here/probing").iterdir()] == ["past_present.txt"]

@@ -1,48 +1,54 @@
-"""Probes in CUDA graphs, against autograd on the CPU."""
+"""Probes on a real card. tests/probes also runs each engine test there."""
 
 import numpy as np
 import pytest
 import torch
 
 import layerprobe
+from layerprobe.datasets.catalogue import catalogue
+from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.protocols import PROTOCOLS
-from layerprobe.probes.lockstep import train_classifiers
-from tests.support.plain_probe import noisy_classes, plain_fit
+from layerprobe.evaluation.schemes import evaluate
+from layerprobe.probes.training import Training
+from tests.support.plain_probe import fast_fits, noisy_classes
 
 pytestmark = pytest.mark.gpu
 
 
-@pytest.mark.parametrize("name", PROTOCOLS)
-def test_each_probe_matches_autograd(name, monkeypatch):
+def test_steps_replay_as_graphs_and_leave_no_memory_behind(monkeypatch):
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: (replays.append(1), replay(g)))
-    features, labels, split = noisy_classes(2, 1500, 24, 3)
-    training, penalties = PROTOCOLS[name].training, (1e-4, 1e-2)
-    probes = list(
-        train_classifiers(features.cuda(), labels.cuda(), 3, split, penalties, training, 7)
-    )
-    assert len(probes) == 4
-    assert replays
-    for probe in probes:
-        correct, model = plain_fit(
-            features[probe.variant], labels, 3, split, penalties[probe.penalty], training, 7
-        )
-        assert probe.dev_correct == correct
-        for found, expected in zip(probe.parameters, model.parameters(), strict=True):
-            torch.testing.assert_close(found.cpu(), expected.detach(), atol=1e-3, rtol=1e-3)
-
-
-def test_training_leaves_no_memory_behind():
     features, labels, split = noisy_classes(4, 3000, 256, 50, "cuda")
     held = []
     for _ in range(4):
-        list(
-            train_classifiers(
-                features, labels, 50, split, [1e-3], PROTOCOLS["senteval"].training, 1
-            )
-        )
-        held.append(torch.cuda.memory_reserved())
-    assert held[-1] <= held[1] + 50e6
+        fast_fits(features, labels, 50, split, [1e-3], Training(), 1)
+        held.append(torch.cuda.memory_allocated())
+    assert len(replays) > 100
+    assert held[-1] <= held[1] + 1e6
+
+
+@pytest.mark.parametrize("protocol", ["senteval-fast", "quick", "sklearn"])
+def test_nested_validation_gives_the_scores_of_the_cpu(protocol):
+    features, labels, _ = noisy_classes(3, 603, 16, 2)
+    rows = np.arange(603)
+    examples = Examples(
+        catalogue()["CR"],
+        "synthetic",
+        ["a"] * 603,
+        ["n", "p"],
+        labels.numpy(),
+        np.full(603, "all"),
+        rows,
+    )
+    cpu, card = (
+        {
+            each.variant: each.metrics
+            for each in evaluate(features.numpy(), examples, PROTOCOLS[protocol], 1, device)
+        }
+        for device in (torch.device("cpu"), torch.device("cuda", 0))
+    )
+    for variant in range(3):
+        assert card[variant] == pytest.approx(cpu[variant], abs=0.25)
 
 
 @pytest.mark.parametrize("keep", ["tokens", "pooled"])

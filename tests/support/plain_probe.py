@@ -1,13 +1,24 @@
 """SentEval's classifier the obvious way: one probe at a time, with autograd and torch.optim."""
 
 import copy
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from layerprobe.probes.lockstep import Split
-from layerprobe.probes.training import Training
+from layerprobe.core.ragged import Ints
+from layerprobe.probes.features import Features
+from layerprobe.probes.lockstep import train_probes
+from layerprobe.probes.training import Fitted, Lane, Objective, Training
+
+
+class Split(NamedTuple):
+    """Rows to train on, and rows to stop on."""
+
+    train: Ints
+    dev: Ints
 
 
 def plain_fit(
@@ -63,3 +74,19 @@ def noisy_classes(
     features = (features + strength * centres[:, labels]) * 0.3
     order, dev = np.random.RandomState(0).permutation(rows), rows // 6
     return features.to(device), labels.to(device), Split(order[dev:], order[:dev])
+
+
+def fast_fits(
+    features: Tensor,
+    labels: Tensor,
+    classes: int,
+    split: Split,
+    penalties: Sequence[float],
+    training: Training,
+    seed: int,
+) -> list[Fitted]:
+    """The real engine on the same terms, variant by variant and penalty by penalty."""
+    lanes = [Lane(variant, *split, tuple(penalties)) for variant in range(len(features))]
+    objective = Objective(labels.cpu().numpy(), classes)
+    probes = train_probes(Features(features, "", features.device), objective, lanes, training, seed)
+    return sorted(probes, key=lambda probe: probe[:2])

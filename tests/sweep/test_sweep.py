@@ -9,6 +9,7 @@ from matplotlib.image import imread
 import layerprobe
 from layerprobe import LayerprobeError
 from layerprobe.datasets.starter import GENERATORS
+from layerprobe.extraction.pipeline import fill_part
 from layerprobe.results.run import RunFolder
 from layerprobe.sweep import local
 
@@ -25,13 +26,13 @@ def sweep(tiny_bert):
 @pytest.fixture
 def trained(monkeypatch):
     """The number of variants in each group that has been trained."""
-    groups, original = [], local.evaluate_split
+    groups, original = [], local.evaluate
 
     def spy(features, *rest):
         groups.append(len(features))
         return original(features, *rest)
 
-    monkeypatch.setattr(local, "evaluate_split", spy)
+    monkeypatch.setattr(local, "evaluate", spy)
     return groups
 
 
@@ -177,3 +178,58 @@ def test_someone_elses_results_are_not_overwritten(sweep, tmp_path):
     with pytest.raises(LayerprobeError, match="not a layerprobe run"):
         sweep(out=tmp_path)
     assert (tmp_path / "results.csv").read_text() == "mine"
+
+
+def test_a_task_that_cannot_be_read_does_not_lose_the_others(cli, tiny_bert, tmp_path):
+    tasks = ["--tasks", "MR,starter-tense", "--data", tmp_path, "--limit", 50, "--out", "run"]
+    status, out, error = cli("sweep", tiny_bert, *tasks)
+    assert status == 2
+    assert "Failed: MR." in out
+    assert "- MR: Task MR needs" in error
+    assert layerprobe.load_results("run").scores().shape == (4, 1)
+
+
+def test_a_task_that_fails_in_extraction_does_not_lose_the_others(sweep, monkeypatch):
+    def fill(part, plan, encoder, names, dtype, title):
+        if "length" in title:
+            raise LayerprobeError("Layer 3 gave NaN.")
+        fill_part(part, plan, encoder, names, dtype, title)
+
+    monkeypatch.setattr("layerprobe.extraction.extractor.fill_part", fill)
+    with pytest.raises(LayerprobeError, match=r"(?s)1 task.*starter-length on .*gave NaN"):
+        sweep(tasks="starter-length,starter-tense")
+    assert list(layerprobe.load_results("run").scores()) == ["starter-tense"]
+
+
+def test_quick_says_that_it_is_not_comparable(sweep):
+    results = sweep(protocol="quick")
+    assert "quick is not comparable with published" in str(results)
+    assert not results.table["comparable"].any()
+
+
+def test_every_scheme_in_one_sweep(sweep, shared, computed, monkeypatch):
+    monkeypatch.setattr("layerprobe.evaluation.schemes.VECTORS_SHARE", 0)  # into a memory map
+    tasks = "CR,TREC,MRPC,SNLI,SICK-E,SICK-R,SICKRelatedness-cosine,STS16"
+    results = sweep(tasks=tasks, data=shared / "data/senteval", protocol="senteval-fast")
+    assert results.scores().notna().all(axis=None)
+    assert results.scores().shape == (2, 8)
+    assert set(results.table.query("data == 'unofficial'")["task"]) == {"SNLI"}
+    for task, split, metric in (
+        ("SICKRelatedness", "test", "pearson"),
+        ("STS16", "headlines", "pearson:headlines"),
+    ):
+        rows = results.predictions(task=task, layers=3).query(f"split == {split!r}")
+        expected = 100 * rows["label"].corr(rows["prediction"])
+        assert results.scores(metric)[task].iloc[1] == pytest.approx(expected)
+    saved = results.predictions(task="MRPC", layers=3)
+    assert saved["split"].value_counts().to_dict() == {"dev": 120, "test": 120}
+
+
+def test_tasks_with_the_same_text_share_a_part(sweep, shared, computed, tmp_path):
+    tasks = "SICK-E,SICK-R,SICKRelatedness-cosine"
+    results = sweep(
+        tasks=tasks, data=shared / "data/senteval", protocol="quick", limit=None, layers=0
+    )
+    assert len(list(tmp_path.glob("cache/*/parts/*/rows"))) == 1
+    assert len(computed) == len(set(computed))
+    assert set(results.table["data"]) == {"official"}

@@ -1,0 +1,67 @@
+"""From sentence vectors to outcomes, by the scheme that a task declares."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike, NDArray
+
+from layerprobe.core.devices import CPU, free_memory
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.classification import evaluate_kfold, evaluate_nested, evaluate_split
+from layerprobe.evaluation.outcome import Outcome
+from layerprobe.evaluation.protocols import Protocol
+from layerprobe.evaluation.retrieval import evaluate_retrieval
+from layerprobe.evaluation.similarity import evaluate_cosine, evaluate_regression, evaluate_sts
+from layerprobe.probes.features import Features
+
+SCHEMES: dict[str, Callable[[Features, Examples, Protocol, int], Iterator[Outcome]]] = {
+    "split": evaluate_split,
+    "snli": evaluate_split,
+    "kfold": evaluate_kfold,
+    "nested": evaluate_nested,
+    "regression": evaluate_regression,
+    "cosine": evaluate_cosine,
+    "sts": evaluate_sts,
+    "retrieval": evaluate_retrieval,
+}
+VECTORS_SHARE = 0.4  # of free memory
+_ROWS_AT_ONCE = 1 << 14
+
+
+def room_for_vectors(
+    shape: tuple[int, ...], folder: Path | None, dtype: DTypeLike = np.float32
+) -> NDArray[Any]:
+    """An empty array: in memory if it fits, else mapped to a temporary file in `folder`."""
+    if np.prod(shape) * np.dtype(dtype).itemsize <= VECTORS_SHARE * free_memory(CPU):
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return np.memmap(file, dtype, "w+", shape=shape)
+
+
+def check_finite(vectors: NDArray[Any], examples: Examples) -> None:
+    """(sentences, width) must hold no NaN or infinity, which would silently score as chance."""
+    for start in range(0, len(vectors), _ROWS_AT_ONCE):
+        for row in np.flatnonzero(~np.isfinite(vectors[start : start + _ROWS_AT_ONCE]).all(1)):
+            raise LayerprobeError(
+                f"{examples.task.name}: the vector of {examples.sentences[start + row]!r:.80} "
+                "holds NaN or infinite values. Check the encoder, and how it pools empty text."
+            )
+
+
+def evaluate(
+    vectors: NDArray[np.float32],
+    examples: Examples,
+    protocol: Protocol,
+    seed: int,
+    device: torch.device = CPU,
+) -> Iterator[Outcome]:
+    """Yield each variant's outcome once it is known. `vectors` is (variants, sentences, width)."""
+    for variant in vectors:
+        check_finite(variant, examples)
+    features = Features(torch.from_numpy(vectors), examples.task.pairs).on(device)
+    return SCHEMES[examples.task.scheme](features, examples, protocol, seed)

@@ -1,0 +1,78 @@
+"""The engine for a CPU: each core trains one lane, whose probes then stay in that core's cache."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from layerprobe.core.ragged import Ints
+from layerprobe.probes import steps
+from layerprobe.probes.features import PIECES, Features
+from layerprobe.probes.training import Lane, Objective, Training
+
+
+class CompiledLane:
+    """A stepper for one lane."""
+
+    def __init__(
+        self,
+        features: Features,
+        objective: Objective,
+        lanes: Sequence[Lane],
+        initial: Sequence[Tensor],
+        training: Training,
+    ) -> None:
+        (self._lane,) = lanes
+        self._training, self._grades = training, objective.classes is None
+        self._data = (
+            features.vectors[self._lane.variant].numpy(),
+            PIECES[features.pairs],
+            objective.labels.astype(np.int64),
+            objective.distributions() if self._grades else np.empty((0, 0), np.float32),
+        )
+        self._penalties = np.array(self._lane.penalties, np.float32)
+        self._layers, self._step = len(initial), 0
+        absent = [torch.empty(0, 0), torch.empty(0)]
+        # For each parameter: (value, gradient, mean, square) x penalties x its own shape.
+        self._state = []
+        for start in [*initial, *absent][:4]:
+            state = np.zeros((4, len(self._penalties), *start.shape), np.float32)
+            state[0] = start.numpy()
+            self._state.append(state)
+        self._make_views()
+
+    def _make_views(self) -> None:
+        self._model: Any = tuple(state[0] for state in self._state)
+        self._gradients: Any = tuple(state[1] for state in self._state)
+        self._flat: Any = tuple(
+            tuple(state.reshape(4, len(self._penalties), state[0, 0].size)) for state in self._state
+        )
+        self.parameters = [torch.from_numpy(each[None]) for each in self._model[: self._layers]]
+
+    def train_pass(self, order: Ints) -> None:
+        training = self._training
+        self._step = steps.train_pass(
+            self._model,
+            self._gradients,
+            self._flat,
+            self._penalties,
+            self._data,
+            self._lane.train[order],
+            training.batch_size,
+            training.loss == "mean",
+            training.optimizer == "adam",
+            self._step,
+        )
+
+    def predict_dev(self) -> NDArray[Any]:
+        dev = np.ascontiguousarray(self._lane.dev)
+        found = steps.predict(self._model, *self._data[:2], dev, self._grades)[None]
+        return found if self._grades else found.astype(np.int64)
+
+    def narrow(self, lanes: Ints, penalties: Ints) -> None:
+        self._penalties = self._penalties[penalties]
+        self._state = [np.ascontiguousarray(state[:, penalties]) for state in self._state]
+        self._make_views()

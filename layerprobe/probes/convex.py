@@ -1,0 +1,106 @@
+"""Probes that need no stopping rule: scikit-learn's logistic regression, and closed forms."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from layerprobe.core.console import notice
+from layerprobe.core.ragged import Ints
+from layerprobe.probes.features import Features
+from layerprobe.probes.training import Fitted, Lane, Objective
+
+_ROWS_AT_ONCE = 8192
+
+
+def _fitted(number: int, penalty: int, lane: Lane, objective: Objective, predict: Any) -> Fitted:
+    if lane.dev is None:
+        return Fitted(number, penalty, np.nan, np.empty(0), predict)
+    predictions = predict(lane.dev)
+    score = float(objective.score(predictions, objective.labels[lane.dev]))
+    return Fitted(number, penalty, score, predictions, predict)
+
+
+def _pieces(features: Features, variant: int, rows: Ints) -> Iterator[tuple[Ints, Tensor]]:
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        some = rows[start : start + _ROWS_AT_ONCE]
+        yield some, features.of(variant, some)
+
+
+def fit_sklearn(
+    features: Features, objective: Objective, lanes: Sequence[Lane], seed: int
+) -> Iterator[Fitted]:
+    """SentEval's `usepytorch=False`. A penalty is scikit-learn's C. Nothing streams."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    told = False
+
+    def predict(model: Any, variant: int, rows: Ints) -> NDArray[Any]:
+        return np.asarray(model.predict(features.of(variant, rows).cpu().numpy()))
+
+    for number, lane in enumerate(lanes):
+        x, y = features.of(lane.variant, lane.train).cpu().numpy(), objective.labels[lane.train]
+        for place, strength in enumerate(lane.penalties):
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                model = LogisticRegression(C=strength, random_state=seed).fit(x, y)
+            if model.n_iter_.max() >= model.max_iter and not told:
+                told = True
+                notice("scikit-learn stopped some fits at its iteration limit, as under SentEval.")
+            yield _fitted(number, place, lane, objective, partial(predict, model, lane.variant))
+
+
+def fit_ridge(features: Features, objective: Objective, lanes: Sequence[Lane]) -> Iterator[Fitted]:
+    """Penalised least squares on standardised features, with one decomposition per lane.
+
+    For scores that is ridge regression. For classes it is the ridge-penalised linear discriminant,
+    which unlike regression on indicators does not mask the middle classes of an ordered task.
+    """
+
+    def predict(weight: Tensor, bias: Tensor, variant: int, rows: Ints) -> NDArray[Any]:
+        outputs = (x.double() @ weight + bias for _, x in _pieces(features, variant, rows))
+        found = [each.argmax(1) if objective.classes else each[:, 0] for each in outputs]
+        return torch.cat(found).cpu().numpy()
+
+    for number, lane in enumerate(lanes):
+        mean, covariance, sums = _moments(features, objective, lane)
+        deviation = covariance.diagonal().sqrt()
+        scale = torch.where(deviation > 1e-6 * mean.abs(), 1 / deviation, 0)[:, None]
+        covariance, sums, gold = (
+            covariance * scale * scale.T,
+            sums * scale,
+            objective.labels[lane.train],
+        )
+        if objective.classes:
+            counts = np.bincount(gold, minlength=objective.classes)
+            shares = torch.as_tensor(counts / len(gold), device=mean.device)
+            sums = (sums / shares).nan_to_num()  # now each class's mean
+            covariance -= (sums * shares) @ sums.T  # now within the classes
+        spectrum, axes = torch.linalg.eigh(covariance)
+        for place, penalty in enumerate(lane.penalties):
+            weight = axes @ (axes.T @ sums / (spectrum + penalty)[:, None])
+            bias = shares.log() - (sums * weight).sum(0) / 2 if objective.classes else gold.mean()
+            weight = weight * scale
+            model = partial(predict, weight, bias - mean @ weight, lane.variant)
+            yield _fitted(number, place, lane, objective, model)
+
+
+def _moments(features: Features, objective: Objective, lane: Lane) -> tuple[Tensor, Tensor, Tensor]:
+    """The features' mean and covariance, and their covariance with each class or with the score."""
+    count, width = len(lane.train), features.width
+    pieces = partial(_pieces, features, lane.variant, lane.train)
+    mean = torch.stack([x.sum(0, dtype=torch.float64) for _, x in pieces()]).sum(0) / count
+    covariance, sums = mean.new_zeros(width, width), mean.new_zeros(objective.classes or 1, width)
+    for rows, x in pieces():
+        centred, labels = x - mean, torch.as_tensor(objective.labels[rows], device=mean.device)
+        covariance.addmm_(centred.T, centred)
+        if objective.classes:
+            sums.index_add_(0, labels, centred)
+        else:
+            sums += labels @ centred
+    return mean, covariance / count, sums.T / count

@@ -1,0 +1,50 @@
+"""Calling a script's batcher with the batches that SentEval would give it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.ragged import Ints
+from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.schemes import check_finite, room_for_vectors
+
+
+def _batches(examples: Examples, size: int) -> Iterator[Ints]:
+    """Sentence numbers: each split in sorted order, and the two sides of a pair apart."""
+    for split in dict.fromkeys(examples.splits.tolist()):
+        rows = examples.rows(split)
+        if examples.images is not None:
+            rows = np.array(sorted(rows, key=lambda row: examples.sentences[row].split()))
+        for start in range(0, len(rows), size):
+            for side in range(examples.sides):
+                yield examples.sides * rows[start : start + size] + side
+
+
+def encode(
+    examples: Examples, batcher: Callable[[list[list[str]]], Any], size: int
+) -> NDArray[Any]:
+    """(sentences, width) in file order: float32, but for STS float64 stays as it is."""
+    vectors = None
+    for places in _batches(examples, size):
+        output = batcher([examples.sentences[place].split() for place in places])
+        if isinstance(output, torch.Tensor):
+            output = output.detach().cpu().to(torch.promote_types(output.dtype, torch.float32))
+        found = np.asarray(output)
+        expected = (len(places), *(found.shape[-1:] if vectors is None else vectors.shape[1:]))
+        if found.ndim != 2 or found.shape != expected or not found.size:
+            raise LayerprobeError(
+                f"{examples.task.name}: the batcher returned shape {found.shape} for {len(places)} "
+                "sentences. Return one row of one width for each sentence, empty ones included."
+            )
+        if vectors is None:
+            precise = examples.task.scheme == "sts" and found.dtype == np.float64
+            shape = (len(examples.sentences), found.shape[1])
+            vectors = room_for_vectors(shape, None, np.float64 if precise else np.float32)
+        vectors[places] = found
+    assert vectors is not None
+    check_finite(vectors, examples)
+    return vectors

@@ -1,0 +1,122 @@
+"""SentEval's `SE`: parameters in, result dictionaries out."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from layerprobe.core.console import notice
+from layerprobe.core.devices import exact_arithmetic, probe_device
+from layerprobe.core.errors import LayerprobeError, unknown
+from layerprobe.datasets.catalogue import catalogue, task_names
+from layerprobe.datasets.loading import load_examples
+from layerprobe.evaluation.protocols import Protocol
+from layerprobe.evaluation.schemes import evaluate
+from layerprobe.probes.autograd import parse_optimizer
+from layerprobe.probes.training import Training
+from layerprobe.senteval._batches import encode
+from layerprobe.senteval._results import as_dictionary, sts_dictionary
+
+__all__ = ["SE"]
+
+_DEFAULTS = {"usepytorch": True, "seed": 1111, "batch_size": 128, "nhid": 0, "kfold": 5}
+_CLASSIFIER_KEYS = {
+    "nhid": ("hidden", int),
+    "optim": ("optimizer", str),
+    "batch_size": ("batch_size", int),
+    "tenacity": ("tenacity", int),
+    "epoch_size": ("epoch_size", int),
+    "max_epoch": ("max_epoch", int),
+    "dropout": ("dropout", float),
+}
+
+
+class _Params(dict[str, Any]):
+    """A dict with attribute access, in which an absent attribute reads as None."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # pickle and copy look for these
+            raise AttributeError(name)
+        return self.get(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+    def __delattr__(self, name: str) -> None:
+        del self[name]
+
+
+class _Refused(LayerprobeError, AssertionError):
+    """SentEval asserts these conditions, and scripts may catch that."""
+
+
+class SE:
+    """Evaluates the embeddings that `batcher(params, batch)` gives for lists of tokens.
+
+    `prepare(params, samples)` is called once per task, with all its sentences.
+    """
+
+    def __init__(
+        self,
+        params: Mapping[str, Any],
+        batcher: Callable[[Any, list[list[str]]], Any],
+        prepare: Callable[[Any, list[list[str]]], Any] | None = None,
+    ) -> None:
+        self.params = _Params({**_DEFAULTS, **params})
+        self.params.classifier = self.params.classifier or {"nhid": 0}
+        self.batcher = batcher
+        self.prepare = prepare or (lambda params, samples: None)
+        self.list_tasks = [name for name, task in catalogue().items() if task.format != "starter"]
+        self.results: dict[str, Any] = {}
+        self._protocol()
+
+    def eval(self, name: str | list[str]) -> dict[str, Any]:
+        """One task's results, or for a list of names, a dictionary of them."""
+        for each in [name] if isinstance(name, str) else name:
+            if len(task_names(each)) != 1:
+                raise _Refused(str(unknown("task", each, self.list_tasks)))
+        self.results = (
+            self._eval(name) if isinstance(name, str) else {n: self._eval(n) for n in name}
+        )
+        return self.results
+
+    def _eval(self, name: str) -> dict[str, Any]:
+        task, params = catalogue()[task_names(name)[0]], self.params
+        examples = load_examples(task, params.task_path)
+        if examples.origin != "official":
+            notice(f"{task.name}: the data is {examples.origin}, so the scores are not comparable.")
+        params.current_task = name
+        self.prepare(params, [sentence.split() for sentence in examples.sentences])
+        vectors = encode(examples, lambda batch: self.batcher(params, batch), params.batch_size)
+        if task.scheme == "sts":
+            return sts_dictionary(vectors, examples, params.similarity)
+        with exact_arithmetic():
+            (outcome,) = evaluate(
+                vectors[None], examples, self._protocol(), params.seed, probe_device("auto")
+            )
+        for note in outcome.notes:
+            notice(f"{task.name}: {note}.")
+        return as_dictionary(outcome, examples)
+
+    def _protocol(self) -> Protocol:
+        classifier = self.params.classifier
+        if "nhid" not in classifier:
+            raise _Refused("params['classifier'] needs 'nhid': 0, or the number of hidden units.")
+        settings = {
+            field: kind(classifier[key])
+            for key, (field, kind) in _CLASSIFIER_KEYS.items()
+            if key in classifier
+        }
+        training = Training(**settings)
+        parse_optimizer(training.optimizer)
+        sizes = (
+            training.batch_size,
+            training.epoch_size,
+            self.params.batch_size,
+            self.params.kfold - 1,
+        )
+        if min(sizes) < 1 or not 0 <= training.dropout < 1:
+            raise LayerprobeError(
+                "batch_size and epoch_size must be 1 or more, kfold 2 or more, and dropout from 0 "
+                "to below 1. Correct params."
+            )
+        probe: Any = "torch" if self.params.usepytorch else "sklearn"
+        return Protocol("params", training, self.params.kfold, probe)
