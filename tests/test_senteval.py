@@ -137,7 +137,7 @@ def test_bad_names_and_settings():
     with pytest.raises(AssertionError, match="nhid"):
         senteval.SE({"classifier": {"optim": "adam"}}, print)
     for optim, message in (
-        ("adma", "Did you mean 'adam'"),
+        ("addam", "Did you mean 'adam'"),
         ("sgd", "learning rate"),
         ("adam,rate=1", "lr"),
     ):
