@@ -1,10 +1,12 @@
 """Finding a task's files, or fetching them, and reading them into examples."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
 
+from layerprobe.core.console import notice
 from layerprobe.core.downloads import download_folder
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path
@@ -16,6 +18,8 @@ from layerprobe.datasets.fetch import download_task, is_official
 from layerprobe.datasets.probing import SPLITS, parse_probing
 from layerprobe.datasets.starter import GENERATORS
 from layerprobe.datasets.textfile import lines_of, read_bytes
+
+_QUOTED = re.compile(r'"(?=.*"")([^"]|"")*"').fullmatch
 
 
 def _users_folder(data: str | Path | None) -> Path | None:
@@ -75,6 +79,11 @@ def load_examples(task: Task, data: str | Path | None = None) -> Examples:
         images,
     )
     _check_complete(examples, root)
+    if origin == "unofficial" and (quoted := next(filter(_QUOTED, examples.sentences), None)):
+        notice(
+            f"{task.name}: {quoted:.60} looks quoted by a spreadsheet, but quotes are ordinary "
+            "characters in SentEval's files. If so, save the file again without quoting."
+        )
     return examples
 
 

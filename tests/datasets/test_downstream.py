@@ -111,3 +111,10 @@ def test_a_pickle_cannot_run_code(tmp_path):
     with pytest.raises(LayerprobeError, match="mkdir, which is not plain data"):
         load(tmp_path, "ImageCaptionRetrieval", pickle.dumps(MakesFolder()))
     assert not (tmp_path / "made").exists()
+
+
+def test_a_spreadsheets_quoting_gets_a_notice(tmp_path, capsys):
+    load(tmp_path, "SICKRelatedness", SICK + b'4\t" Hi , " I said . " Go "\tb\t1\n')
+    assert not capsys.readouterr().err
+    load(tmp_path, "SICKRelatedness", SICK + b'4\t"I said "" hi "" ."\tb\t1\n')
+    assert "quoted by a spreadsheet" in capsys.readouterr().err
