@@ -51,7 +51,7 @@ def sentences(count: int) -> tuple[list[str], str]:
 
 def extract(encoder: Encoder, text: list[str], settings: Settings, out: Path) -> Store:
     """All that `layerprobe.extract` does for every layer, apart from loading the model."""
-    variants = parse_variants("all", "mean", encoder.widths)
+    variants = parse_variants("all", "mean", encoder.anatomy, settings.pooling_options)
     extractor = Extractor(encoder, settings, out / "store")
     Job(extractor, [(Corpus.of_text(text, True), variants)], settings.keep).run(deep=True)
     return Store(extractor.path)

@@ -22,7 +22,7 @@ def extract(
     *,
     tasks: CommaList | None = None,
     layers: CommaList = "all",
-    pooling: CommaList = "mean",
+    pooling: CommaList | None = None,
     pretokenized: bool = False,
     out: str | Path | None = None,
     **settings: Any,
@@ -34,12 +34,12 @@ def extract(
         text: A list of sentences, or the path of a file with one on each line.
         tasks: Task names or groups, instead of `text`. With neither, the starter suite.
         layers: As for `--layers`.
-        pooling: What to store under `keep="pooled"`.
+        pooling: What to store under `keep="pooled"`. By default, the encoder's own pooling.
         pretokenized: Spaces already separate the words of `text`.
         out: The store's folder. By default it goes in the cache.
         **settings: `weights`, `options` (a dict, for `--set`), `data`, `cache`, `keep`,
-            `special_tokens`, `device`, `precision`, `dtype`, `seed` and `limit`, as on the
-            command line.
+            `special_tokens`, `word_counts`, `device`, `precision`, `dtype`, `seed` and `limit`, as
+            on the command line.
     """
     chosen = Settings.from_keywords({"keep": "tokens", **settings})
     with exact_arithmetic():
@@ -62,7 +62,7 @@ def sweep(
     *,
     tasks: CommaList = "starter",
     layers: CommaList = "all",
-    pooling: CommaList = "mean",
+    pooling: CommaList | None = None,
     protocol: str = "senteval",
     out: str | Path | None = None,
     **settings: Any,
@@ -73,7 +73,7 @@ def sweep(
         encoders: One encoder or several, named as for `extract`.
         tasks: Task names or groups.
         layers: As for `--layers`.
-        pooling: As for `--pooling`.
+        pooling: As for `--pooling`. By default, each encoder's own.
         protocol: How probes are trained and chosen.
         out: The run's folder. By default it goes in ./runs.
         **settings: As for `extract`.

@@ -24,7 +24,7 @@ def sweep(
     encoders: Annotated[list[str], Argument(help=shared.ENCODER_HELP)],
     tasks: Annotated[str, Option(help=shared.TASKS_HELP)] = "starter",
     layers: shared.Layers = "all",
-    pooling: shared.Pooling = "mean",
+    pooling: shared.Pooling = None,
     protocol: Annotated[
         str,
         Option(
@@ -38,6 +38,7 @@ def sweep(
     cache: shared.Cache = None,
     keep: shared.Keep = "auto",
     special_tokens: shared.SpecialTokens = "keep",
+    word_counts: shared.WordCounts = None,
     device: shared.Device = "auto",
     precision: shared.Precision = "fp32",
     dtype: shared.Dtype = "float16",
@@ -71,8 +72,9 @@ def extract(
     ] = False,
     out: Annotated[str | None, Option(help="The store's folder. Default: in the cache.")] = None,
     keep: shared.Keep = "tokens",
-    pooling: shared.Pooling = "mean",
+    pooling: shared.Pooling = None,
     special_tokens: shared.SpecialTokens = "keep",
+    word_counts: shared.WordCounts = None,
     weights: shared.Weights = None,
     options: shared.Set = None,
     data: shared.Data = None,
@@ -110,7 +112,9 @@ def layers(
     settings = _settings(locals())
     from layerprobe.extraction.settings import Settings
 
-    widths = Settings(**settings).open_encoder(encoder).widths
-    print(f"{'layer':<12}{'width':>6}")
-    for name, width in widths.items():
-        print(f"{name:<12}{width:>6}")
+    anatomy = Settings(**settings).open_encoder(encoder).anatomy
+    size = max(12, *(len(name) + 2 for name in anatomy.widths))
+    print(f"{'layer':<{size}}{'width':>6}  axis")
+    for name, width in anatomy.widths.items():
+        print(f"{name:<{size}}{width:>6}  {anatomy.axis(name)}")
+    print(f"Default pooling: {anatomy.pooling}", file=sys.stderr)

@@ -5,16 +5,26 @@ from typing import Annotated
 from typer import Argument, Option
 
 ENCODER_HELP = (
-    "elmo, elmo-5.5b, elmo-medium, elmo-small, or a Hugging Face name or folder. "
+    "A Hugging Face name or folder, or elmo, elmo-5.5b, elmo-medium, elmo-small, glove, fasttext, "
+    "word2vec, pmean, skipthought, infersent, infersent2, use-dan or use-transformer. "
     "NAME@KEY=VALUE gives it options of its own."
 )
 TASKS_HELP = "Comma list of tasks or groups: starter, probing, downstream, all, MR, bshift, ..."
 
 Encoder = Annotated[str, Argument(help=ENCODER_HELP)]
 StorePath = Annotated[str, Argument(help="A store's folder.")]
-Layers = Annotated[str, Option(help="Comma list: 6, -1, 1-4, all, avg:1+12, concat:all.")]
+Layers = Annotated[
+    str, Option(help="Comma list: 6, -1, 1-4, all, 6.attn, output, avg:1+12, concat:all, mix:all.")
+]
 Pooling = Annotated[
-    str, Option(help="Comma list of mean, max, min, first (or cls), last; mean+max concatenates.")
+    str | None,
+    Option(
+        help="mean, max, min, first (or cls), last, weighted-mean, sif or pmean. mean+max "
+        "concatenates; /skip-first, /standardize and /l2 add steps. Default: the encoder's own."
+    ),
+]
+WordCounts = Annotated[
+    str | None, Option(help="`word count` lines for sif. Default: the authors' Wikipedia list.")
 ]
 Weights = Annotated[str | None, Option(help="Local file or folder, instead of the download.")]
 Set = Annotated[
@@ -22,7 +32,7 @@ Set = Annotated[
     Option(
         "--set",
         metavar="KEY=VALUE",
-        help="Encoder option, repeatable: state, max_length, revision, trust_remote_code.",
+        help="Encoder option, repeatable: max_length, template, vectors, random_init, ...",
     ),
 ]
 Data = Annotated[

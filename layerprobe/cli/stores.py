@@ -21,15 +21,21 @@ def pool(
     store: shared.StorePath,
     out: Annotated[str, Option(help="The .npy file to write: (rows, width), float32.")],
     layers: Annotated[str, Option(help="One layer or combination: 6, -1, concat:all.")] = "all",
-    pooling: Annotated[str, Option(help="One pooling: mean, max, first, mean+max, ...")] = "mean",
+    pooling: shared.Pooling = None,
     tasks: Annotated[
         str | None, Option(help="Which text, if there are several: names or ids from `info`.")
     ] = None,
     special_tokens: shared.SpecialTokens = "keep",
+    word_counts: shared.WordCounts = None,
 ) -> None:
     """Write one variant's sentence vectors, in the input's order."""
     vectors = _open(store).pool(
-        layers, pooling, tasks=tasks, special_tokens=special_tokens, out=out
+        layers,
+        pooling,
+        tasks=tasks,
+        special_tokens=special_tokens,
+        word_counts=word_counts,
+        out=out,
     )
     print(f"{out}: {vectors.shape[0]} rows, {vectors.shape[1]} wide")
 

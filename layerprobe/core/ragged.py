@@ -1,8 +1,8 @@
 """Ragged arrays: a flat array of items, with the length of each sentence's stretch."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import count
 
 import numpy as np
@@ -20,6 +20,11 @@ def gather_index(starts: Ints, lengths: Ints) -> NDArray[np.int64]:
     """Indices that lay the stretches `[start, start + length)` end to end."""
     offsets = offsets_of(lengths)
     return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+def counts_in(flags: NDArray[np.bool_], lengths: Ints) -> NDArray[np.int64]:
+    """How many of `flags` are set in each sentence's stretch."""
+    return np.diff(offsets_of(flags)[offsets_of(lengths)])
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,27 @@ class Tokenized:
     """(tokens,) added by the tokeniser, such as [CLS]."""
     truncated: NDArray[np.bool_]
     """(sentences,) cut at the model's limit."""
+    subsets: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict)
+    """Further token indexes, named `tokens-...`, for layers that drop some: (tokens,) kept."""
+    unknown: Mapping[str, Ints] = field(default_factory=dict)
+    """For each fixed vocabulary, by name: (sentences,) how many of the words it lacks."""
+
+    def word_places(self) -> NDArray[np.int64]:
+        """(tokens,) each token's place in `words.ids`; meaningless where it has no word."""
+        return np.repeat(offsets_of(self.words.lengths)[:-1], self.tokens.lengths) + self.token_word
+
+    def only(self, kept: NDArray[np.bool_]) -> "Tokenized":
+        """Without the other tokens. The words all stay."""
+        tokens = self.tokens
+        return Tokenized(
+            Strings(tokens.vocabulary, tokens.ids[kept], counts_in(kept, tokens.lengths)),
+            self.words,
+            self.token_word[kept],
+            self.special[kept],
+            self.truncated,
+            {name: mask[kept] for name, mask in self.subsets.items()},
+            self.unknown,
+        )
 
     def reordered(self, order: Ints) -> "Tokenized":
         """The same sentences, with `order[i]` in place `i`."""
@@ -71,4 +97,6 @@ class Tokenized:
             self.token_word[index],
             self.special[index],
             self.truncated[order],
+            {name: kept[index] for name, kept in self.subsets.items()},
+            {name: counts[order] for name, counts in self.unknown.items()},
         )

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.textfile import lines_of, read_bytes
 from layerprobe.datasets.catalogue import Task
-from layerprobe.datasets.textfile import lines_of, read_bytes
 
 
 class Row(NamedTuple):

@@ -10,6 +10,7 @@ from layerprobe.core.console import notice
 from layerprobe.core.downloads import download_folder
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path
+from layerprobe.core.textfile import lines_of, read_bytes
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.coco import read_coco
 from layerprobe.datasets.downstream import READERS, Row
@@ -17,7 +18,6 @@ from layerprobe.datasets.examples import CAPTIONS_PER_IMAGE, Examples, Origin
 from layerprobe.datasets.fetch import download_task, is_official
 from layerprobe.datasets.probing import SPLITS, parse_probing
 from layerprobe.datasets.starter import GENERATORS
-from layerprobe.datasets.textfile import lines_of, read_bytes
 
 _QUOTED = re.compile(r'"(?=.*"")([^"]|"")*"').fullmatch
 

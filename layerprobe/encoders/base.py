@@ -1,19 +1,28 @@
 """What extraction needs from an encoder."""
 
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 
+from layerprobe.core.anatomy import Anatomy
 from layerprobe.core.ragged import Ints, Tokenized
+
+Padding = Literal["packed", "masked", "leaks"]
+"""'packed' never pads. 'leaks' lets padding change real tokens, so it must not be padded."""
 
 
 @dataclass(frozen=True)
 class Tap:
-    """Where a layer's values pass: padded on the right as (sentences, length, width), or packed
-    as (tokens, width)."""
+    """Where a layer's values pass: padded on the right as (sentences, length, width), packed as
+    (tokens, width), or on the sentence axis as (sentences, width).
+
+    A layer on a subset of the tokens still has a row for each token. The others are dropped.
+    """
 
     module: nn.Module
     side: Literal["input", "output"] = "output"
@@ -21,6 +30,11 @@ class Tap:
     """Which call of the module, for models that use one block several times."""
     calls: int = 1
     """How many calls a whole forward pass makes."""
+
+
+def outlets(layers: Iterable[str]) -> dict[str, Tap]:
+    """Taps for values that no module gives: the network calls `taps[layer].module(values)`."""
+    return {layer: Tap(nn.Identity()) for layer in layers}
 
 
 def block_input(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
@@ -33,8 +47,20 @@ def block_output(output: Any) -> Any:
     return output if isinstance(output, Tensor) or output is None else output[0]
 
 
-Forward = Callable[[Ints, Ints], object]
-"""Runs one batch: its token ids end to end, and its sentences' lengths. Hooks take the values."""
+class Batch(NamedTuple):
+    """Neighbouring sentences of a body of text. In a packed batch some may have no tokens."""
+
+    ids: Ints
+    """Their token ids, end to end."""
+    lengths: Ints
+    rows: slice
+    """Their place in the text."""
+    layers: Collection[str]
+    """Those that are wanted. The pass is ended as soon as they have all been taken."""
+
+
+Forward = Callable[[Batch], object]
+"""Runs one batch. Hooks take the values."""
 
 
 class Network(Protocol):
@@ -42,36 +68,43 @@ class Network(Protocol):
 
     device: torch.device
     taps: Mapping[str, Tap]
-    padding: Literal["packed", "masked", "leaks"]
-    """'packed' never pads. 'leaks' lets padding change real tokens, so it must not be padded."""
+    padding: Padding
     cpu_batch_tokens: int
 
-    def start(self, vocabulary: Sequence[str]) -> Forward:
-        """Begin a body of text whose token ids index `vocabulary`."""
+    def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
+        """Begin a body of text."""
 
 
-class Encoder(Protocol):
+class Encoder(ABC):
     """A model and its tokeniser. Weights load when first needed, so a finished job never waits."""
 
     label: str
     """Its name in results, with every option that is not the default."""
     identity: Mapping[str, object]
-    """All that determines its values, apart from precision. It is part of the store's key."""
-    word_level: bool
-    """It takes words, so raw text has to be split for it."""
-    stateful: bool
-    """A sentence's values depend on all those before it, so their order must be kept."""
+    """All that determines its values, apart from precision, in JSON types. It keys the store."""
+    splitter = "spaces"
+    """Names how text that is not pretokenised is split into words."""
+    stateful = False
+    """A sentence's values depend on the others, so order and repeats must be kept."""
+    lookup = False
+    """Its tokens are quicker to look up again than to store, so `--keep auto` never keeps them."""
 
     @property
-    def widths(self) -> Mapping[str, int]:
-        """Each layer's width, from the input up."""
+    @abstractmethod
+    def anatomy(self) -> Anatomy:
+        """Its layers."""
 
     @property
+    @abstractmethod
     def networks(self) -> Sequence[Network]:
         """One copy for each device."""
 
+    @abstractmethod
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
         """Split `texts`. With `pretokenized`, spaces already separate the words."""
 
     def unload(self) -> None:
-        """Free the weights. They load again if they are needed."""
+        """Forget every cached property, the weights among them. They load again if needed."""
+        for name in list(vars(self)):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(self, name)

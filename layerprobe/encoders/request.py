@@ -20,6 +20,12 @@ def parse_options(pairs: Iterable[str]) -> dict[str, str]:
     return options
 
 
+def is_true(settings: Mapping[str, str], key: str) -> bool:
+    """Read an option that is true or false."""
+    check_choice(f"{key} value", settings[key].lower(), ("true", "false"))
+    return settings[key].lower() == "true"
+
+
 @dataclass(frozen=True)
 class EncoderRequest:
     """Which encoder to open, and how."""

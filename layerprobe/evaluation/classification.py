@@ -3,7 +3,7 @@
 It rounds scores to two decimals before it compares them, and a tie goes to the first candidate.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ class _Tuned(NamedTuple):
     penalty: float
     dev: tuple[Ints, NDArray[Any]]
     test: tuple[Ints, NDArray[Any]]
+    mix: NDArray[np.float64] | None
 
 
 def _percent(share: float) -> float:
@@ -58,7 +59,7 @@ def evaluate_split(
         found = best.predict(test)
         metrics = {**_test_metrics(examples, test, found), "devacc": _percent(best.dev_score)}
         predictions = {"dev": (dev, best.dev_predictions), "test": (test, found)}
-        yield Outcome(best.lane, metrics, predictions, penalties[best.penalty])
+        yield Outcome(best.lane, metrics, predictions, penalties[best.penalty], mix=best.mix)
 
 
 def evaluate_kfold(
@@ -68,7 +69,8 @@ def evaluate_kfold(
     sets = [(examples.rows("train"), examples.rows("test"))]
     for variant, (tuned,) in _cross_validate(features, examples, protocol, seed, sets, seed):
         metrics = {**_test_metrics(examples, *tuned.test), "devacc": tuned.devacc}
-        yield Outcome(variant, metrics, {"dev": tuned.dev, "test": tuned.test}, tuned.penalty)
+        predictions = {"dev": tuned.dev, "test": tuned.test}
+        yield Outcome(variant, metrics, predictions, tuned.penalty, mix=tuned.mix)
 
 
 def evaluate_nested(
@@ -79,13 +81,33 @@ def evaluate_nested(
     for variant, folds in _cross_validate(
         features, examples, protocol, seed, sets, _NESTED_FOLD_SEED
     ):
-        accuracies = [_test_metrics(examples, *fold.test)["acc"] for fold in folds]
-        metrics = {
-            "acc": float(round(np.mean(accuracies), 2)),
-            "devacc": float(round(np.mean([fold.devacc for fold in folds]), 2)),
-        }
-        rows, found = map(np.concatenate, zip(*(fold.test for fold in folds), strict=True))
-        yield Outcome(variant, metrics, {"test": (rows, found)})
+        yield _over_folds(variant, folds, examples)
+
+
+def evaluate_nested_refitting(
+    features: Callable[[Ints], Features], examples: Examples, protocol: Protocol, seed: int
+) -> Iterator[Outcome]:
+    """The same, for features that are fitted anew on each outer fold's training examples."""
+    folds: dict[int, list[_Tuned]] = {}
+    for rows in _folds(examples, examples.rows("all"), protocol.kfold, _NESTED_FOLD_SEED):
+        for variant, tuned in _cross_validate(
+            features(rows[0]), examples, protocol, seed, [rows], _NESTED_FOLD_SEED
+        ):
+            folds.setdefault(variant, []).extend(tuned)
+    for variant, tuned in folds.items():
+        yield _over_folds(variant, tuned, examples)
+
+
+def _over_folds(variant: int, folds: Sequence[_Tuned], examples: Examples) -> Outcome:
+    accuracies = [_test_metrics(examples, *fold.test)["acc"] for fold in folds]
+    metrics = {
+        "acc": float(round(np.mean(accuracies), 2)),
+        "devacc": float(round(np.mean([fold.devacc for fold in folds]), 2)),
+    }
+    rows, found = map(np.concatenate, zip(*(fold.test for fold in folds), strict=True))
+    mixes = [fold.mix for fold in folds if fold.mix is not None]
+    mix = np.mean(mixes, 0) if mixes else None
+    return Outcome(variant, metrics, {"test": (rows, found)}, mix=mix)
 
 
 def _folds(examples: Examples, rows: Ints, count: int, seed: int) -> list[tuple[Ints, Ints]]:
@@ -145,5 +167,5 @@ def _cross_validate(
                 )
                 test = sets[i][1], probe.predict(sets[i][1])
                 devacc = float(devaccs[probe.lane, winner])
-                tuned.append(_Tuned(devacc, penalties[winner], (held, found), test))
+                tuned.append(_Tuned(devacc, penalties[winner], (held, found), test, probe.mix))
             yield variant, tuned

@@ -26,6 +26,8 @@ class Outcome:
     penalty: float | None = None
     """The one that won, if there was a single choice."""
     notes: list[str] = field(default_factory=list)
+    mix: NDArray[np.float64] | None = None
+    """The winning probe's; under nested validation, the mean over the outer folds."""
 
     def prediction_rows(self, examples: Examples) -> list[tuple[int, str, object, object]]:
         """(source row, split, label, prediction), by source row."""

@@ -1,15 +1,13 @@
 """From sentence vectors to outcomes, by the scheme that a task declares."""
 
-import tempfile
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
-from layerprobe.core.devices import CPU, free_memory
+from layerprobe.core.devices import CPU
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.classification import evaluate_kfold, evaluate_nested, evaluate_split
@@ -29,18 +27,7 @@ SCHEMES: dict[str, Callable[[Features, Examples, Protocol, int], Iterator[Outcom
     "sts": evaluate_sts,
     "retrieval": evaluate_retrieval,
 }
-VECTORS_SHARE = 0.4  # of free memory
 _ROWS_AT_ONCE = 1 << 14
-
-
-def room_for_vectors(
-    shape: tuple[int, ...], folder: Path | None, dtype: DTypeLike = np.float32
-) -> NDArray[Any]:
-    """An empty array: in memory if it fits, else mapped to a temporary file in `folder`."""
-    if np.prod(shape) * np.dtype(dtype).itemsize <= VECTORS_SHARE * free_memory(CPU):
-        return np.empty(shape, dtype)
-    with tempfile.TemporaryFile(dir=folder) as file:
-        return np.memmap(file, dtype, "w+", shape=shape)
 
 
 def check_finite(vectors: NDArray[Any], examples: Examples) -> None:
@@ -53,6 +40,15 @@ def check_finite(vectors: NDArray[Any], examples: Examples) -> None:
             )
 
 
+def features_of(
+    vectors: NDArray[np.float32], examples: Examples, device: torch.device, mixed: int = 0
+) -> Features:
+    """Checked, and on the device if they fit."""
+    for variant in vectors:
+        check_finite(variant, examples)
+    return Features(torch.from_numpy(vectors), examples.task.pairs, mixed=mixed).on(device)
+
+
 def evaluate(
     vectors: NDArray[np.float32],
     examples: Examples,
@@ -61,7 +57,5 @@ def evaluate(
     device: torch.device = CPU,
 ) -> Iterator[Outcome]:
     """Yield each variant's outcome once it is known. `vectors` is (variants, sentences, width)."""
-    for variant in vectors:
-        check_finite(variant, examples)
-    features = Features(torch.from_numpy(vectors), examples.task.pairs).on(device)
+    features = features_of(vectors, examples, device)
     return SCHEMES[examples.task.scheme](features, examples, protocol, seed)

@@ -81,7 +81,9 @@ def evaluate_regression(
             **_correlations(best.dev_predictions, gold[dev], "dev{}"),
         }
         predictions = {"dev": (dev, best.dev_predictions), "test": (test, found)}
-        yield Outcome(best.lane, metrics, predictions, penalties[best.penalty], _notes(metrics))
+        yield Outcome(
+            best.lane, metrics, predictions, penalties[best.penalty], _notes(metrics), best.mix
+        )
 
 
 def evaluate_cosine(features: Features, examples: Examples, *_: object) -> Iterator[Outcome]:

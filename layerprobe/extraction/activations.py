@@ -1,18 +1,20 @@
 """A store, as users open it."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from layerprobe.core.anatomy import SENTENCE
 from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError, unknown
 from layerprobe.core.files import local_path, replacing
 from layerprobe.core.lists import CommaList, items
 from layerprobe.datasets.catalogue import task_names
-from layerprobe.extraction.settings import drops_special
-from layerprobe.extraction.vectors import read_vectors
+from layerprobe.extraction.vectors import pool_parts
+from layerprobe.pooling.language import PoolingOptions
 from layerprobe.pooling.layers import parse_layers
 from layerprobe.pooling.variants import parse_variants
 from layerprobe.store.describe import describe_store
@@ -49,22 +51,24 @@ class Store:
     def pool(
         self,
         layers: CommaList,
-        pooling: str = "mean",
+        pooling: str | None = None,
         *,
         tasks: CommaList | None = None,
         special_tokens: str = "keep",
+        word_counts: str | Path | None = None,
         out: str | Path | None = None,
     ) -> NDArray[np.float32]:
         """One variant's vectors, (rows, width), in the input's order and task after task.
 
-        With `out` they stream into that .npy file, and the result is a memory map of it.
+        `pooling` defaults to the encoder's own. With `out` the vectors stream into that .npy file,
+        and the result is a memory map of it.
         """
-        drop, parts = drops_special(special_tokens), self._select(tasks)
+        options, parts = PoolingOptions(special_tokens, word_counts), self._select(tasks)
         if out is not None and (Path(out).suffix != ".npy" or Path(out).is_dir()):
             raise LayerprobeError(f"--out is '{out}'. Name a .npy file, such as vectors.npy.")
         asked = [layer for layers in self._extracted.values() for layer in layers]
         stored = asked or [name.layer for part in parts for name in part.array_names()]
-        variants = parse_variants(layers, pooling, self._header.layers, stored)
+        variants = parse_variants(layers, pooling, self._header.anatomy, options, stored)
         if len(variants) != 1 or not variants[0].ingredients:
             raise LayerprobeError(
                 f"pool writes one variant, but these layers and poolings give {len(variants)}. "
@@ -72,20 +76,18 @@ class Store:
                 "such as concat:all, and one pooling such as mean or mean+max."
             )
         choice = variants[0].choice
-        numbered = {layer for layer in self._header.layers if layer.isdecimal()}
-        if "all" in str(layers).lower() and not numbered <= set(stored):
+        if variants[0].mixed:
+            raise LayerprobeError(
+                f"{choice.label} is trained together with a probe, so only a sweep can give it. "
+                "Use avg: or concat: here."
+            )
+        if "all" in str(layers).lower() and not {*self._header.anatomy.main_layers} <= {*stored}:
             notice(f"Not every layer is stored, so this uses {', '.join(choice.layers)} only.")
         for part in [] if self._extracted else parts:
             for oddity in part.oddities():
                 notice(f"{', '.join(part.names())}: {oddity}.")
-        sizes = [len(part.index("rows")) for part in parts]
-        shape = (sum(sizes), variants[0].width(self._header.layers))
-
-        def fill(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
-            for part, rows in zip(parts, np.split(vectors, np.cumsum(sizes)[:-1]), strict=True):
-                read_vectors(part, variants, [rows], drop)
-            return vectors
-
+        shape = (sum(len(part.index("rows")) for part in parts), variants[0].width)
+        fill = partial(pool_parts, parts, variants[0])
         if out is None:
             return fill(np.empty(shape, np.float32))
         with replacing(local_path(out)) as temporary:
@@ -95,7 +97,7 @@ class Store:
 
     def sentence(self, row: int, layer: str | int, *, tasks: str | None = None) -> Sentence:
         """The tokens of input row `row`, counted from 0, with their values at `layer`."""
-        parts, choices = self._select(tasks), parse_layers(layer, self._header.layers)
+        parts, choices = self._select(tasks), parse_layers(layer, self._header.anatomy)
         if len(parts) != 1 or len(choices) != 1 or len(choices[0].layers) != 1:
             raise LayerprobeError("sentence() reads one layer of one task. Name just one of each.")
         part, rows = parts[0], parts[0].index("rows")
@@ -104,20 +106,24 @@ class Store:
             raise LayerprobeError(
                 f"{self.path} has no tokens for layer {layer}. Extract it with --keep tokens."
             )
+        if (axis := array.layout.axis) == SENTENCE:
+            raise LayerprobeError(
+                f"Layer {layer} has one vector per sentence. Use pool({layer!r})."
+            )
         if not -len(rows) <= row < len(rows):
             raise LayerprobeError(f"There is no row {row}. Rows run from 0 to {len(rows) - 1}.")
         spans, strings = {}, {}
-        for kind in ("words", "tokens"):
+        for kind in ("words", axis):
             spans[kind] = slice(*part.index(f"{kind}/offsets")[rows[row] : rows[row] + 2].tolist())
             ids = part.index(f"{kind}/ids")[spans[kind]]
             strings[kind] = part.index(f"{kind}/vocabulary")[ids].tolist()
         return Sentence(
             str(part.index("text")[rows[row]]),
             strings["words"],
-            strings["tokens"],
-            part.index("tokens/word")[spans["tokens"]].copy(),
-            part.index("tokens/special")[spans["tokens"]].copy(),
-            array.read(spans["tokens"].start, spans["tokens"].stop).copy(),
+            strings[axis],
+            part.index(f"{axis}/word")[spans[axis]].copy(),
+            part.index(f"{axis}/special")[spans[axis]].copy(),
+            array.read(spans[axis].start, spans[axis].stop).copy(),
         )
 
     def verify(self) -> list[str]:

@@ -1,30 +1,35 @@
 """The device's share of a batch: run it, drop the padding, round, and pool if asked."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from layerprobe.core.anatomy import SENTENCE, TOKENS, Anatomy
 from layerprobe.core.cuda import Download, upload
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.encoders.base import Network
+from layerprobe.encoders.base import Batch, Network
 from layerprobe.extraction.corpus import Plan
 from layerprobe.extraction.hooks import run_tapped
-from layerprobe.pooling.poolings import pool, without
+from layerprobe.pooling.pooler import Pooler, TextPooler
 from layerprobe.store.part import ArrayName
-
-NO_SPECIAL = ".no-special"
-"""Ends the name of a stored pooling that left special tokens out."""
 
 RANGES = ArrayName("")
 """The key, among a batch's outputs, of each layer's smallest and largest value: (layers, 2)."""
+NORMS = "token norms"
+"""In place of a pooling, names the norms of a layer's tokens among the first batch's outputs."""
 
 
-def pooled_name(layer: str, pooling: str, drop_special: bool) -> ArrayName:
-    """Where a layer's pooled vectors are stored."""
-    return ArrayName(layer, pooling + NO_SPECIAL * drop_special)
+class Recipe(NamedTuple):
+    """How an array's values come from its layer's."""
+
+    dtype: str
+    """What they are rounded to first."""
+    pooler: Pooler | None = None
 
 
 @dataclass(frozen=True)
@@ -41,13 +46,14 @@ class Computed:
 class Worker:
     """One network at work on one plan. Nothing here waits for the device."""
 
-    def __init__(self, network: Network, plan: Plan, widths: Mapping[str, int], stateful: bool):
-        self._network, self._plan, self._widths, self._stateful = network, plan, widths, stateful
-        self._forward = network.start(plan.tokenized.tokens.vocabulary)
+    def __init__(self, network: Network, plan: Plan, anatomy: Anatomy, stateful: bool) -> None:
+        self._network, self._plan, self._anatomy, self._stateful = network, plan, anatomy, stateful
+        self._forward = network.start(plan.text, plan.tokenized)
+        self._pooler = cache(lambda pooler, axis: TextPooler(pooler, plan.axes[axis]))
         self._too_many: float = np.inf
 
-    def run(self, start: int, stop: int, wanted: Mapping[ArrayName, str]) -> Iterator[Computed]:
-        """Compute each array in `wanted`, from tokens rounded to the dtype given there.
+    def run(self, start: int, stop: int, wanted: Mapping[ArrayName, Recipe]) -> Iterator[Computed]:
+        """Compute each array in `wanted`.
 
         A batch that runs out of memory is halved, as are later ones of that size.
         """
@@ -71,45 +77,62 @@ class Worker:
         yield from self.run(start, middle, wanted)
         yield from self.run(middle, stop, wanted)
 
-    def _compute(self, start: int, stop: int, wanted: Mapping[ArrayName, str]) -> Computed:
-        device, text = self._network.device, self._plan.tokenized
+    def _compute(self, start: int, stop: int, wanted: Mapping[ArrayName, Recipe]) -> Computed:
+        device, text, anatomy = self._network.device, self._plan.tokenized, self._anatomy
         span = slice(self._plan.offsets[start], self._plan.offsets[stop])
         ids, lengths = text.tokens.ids[span], text.tokens.lengths[start:stop]
-        real = None
-        if self._network.padding != "packed" and lengths.min() < lengths.max():
-            real = upload(np.flatnonzero(np.arange(lengths.max()) < lengths[:, None]), device)
-        ordinary = None
-        if any(name.pooling.endswith(NO_SPECIAL) for name in wanted):
-            kept, kept_lengths = without(text.special[span], lengths)
-            ordinary = upload(kept, device), kept_lengths
         outputs: dict[ArrayName, Tensor] = {}
         ranges: dict[str, tuple[Tensor, Tensor]] = {}
 
+        @cache
+        def chosen(axis: str) -> Tensor | None:
+            """Which of the rows that the network gives are the axis's; None if all are."""
+            places = np.arange(len(ids))
+            if self._network.padding != "packed":
+                places = np.flatnonzero(np.arange(lengths.max()) < lengths[:, None])
+            if axis != TOKENS:
+                return upload(places[text.subsets[axis][span]], device)
+            padded = self._network.padding != "packed" and lengths.min() < lengths.max()
+            return upload(places, device) if padded else None
+
+        @cache
+        def pooling(pooler: Pooler, axis: str) -> Callable[[Tensor], Tensor]:
+            return self._pooler(pooler, axis).at(start, stop, device)
+
         def take(layer: str, values: Tensor) -> None:
-            tokens = values.to(device).flatten(0, -2)
-            if real is not None:
-                tokens = tokens.index_select(0, real)
-            assert tokens.shape == (len(ids), self._widths[layer]), (layer, values.shape)
-            if len(ids):
-                ranges[layer] = torch.aminmax(tokens)
-            names = [name for name in wanted if name.layer == layer]
+            axis, rows = anatomy.axis(layer), values.to(device).flatten(0, -2)
+            if axis == SENTENCE:
+                if not lengths.all():
+                    rows = rows.masked_fill(upload(lengths[:, None] == 0, device), 0)
+            elif (index := chosen(axis)) is not None:
+                rows = rows.index_select(0, index)
+            count = self._plan.edges[axis][stop] - self._plan.edges[axis][start]
+            if rows.shape != (count, anatomy.widths[layer]):
+                raise LayerprobeError(
+                    f"Layer {layer} gave values of shape {tuple(values.shape)} for {len(lengths)} "
+                    f"sentence(s) of up to {lengths.max()} tokens, which is not what it gave for "
+                    "the sample. Choose a layer with one vector for each token or each sentence."
+                )
+            if count:
+                ranges[layer] = torch.aminmax(rows)
+            if not start and axis == TOKENS:
+                outputs[ArrayName(layer, NORMS)] = rows.norm(dim=1, dtype=torch.float32)
+            recipes = {name: recipe for name, recipe in wanted.items() if name.layer == layer}
             rounded = {
-                dtype: tokens.to(getattr(torch, dtype), copy=True)
-                for dtype in {wanted[name] for name in names}
+                dtype: rows.to(getattr(torch, dtype), copy=True)
+                for dtype in {recipe.dtype for recipe in recipes.values()}
             }
-            for name in names:
-                stored, pooling = rounded[wanted[name]], name.pooling.removesuffix(NO_SPECIAL)
-                if ordinary is not None and pooling != name.pooling:
-                    outputs[name] = pool(pooling, stored.index_select(0, ordinary[0]), ordinary[1])
-                else:
-                    outputs[name] = pool(pooling, stored, lengths) if pooling else stored
+            for name, (dtype, pooler) in recipes.items():
+                outputs[name] = pooling(pooler, axis)(rounded[dtype]) if pooler else rounded[dtype]
 
         taps = {name.layer: self._network.taps[name.layer] for name in wanted}
         if len(ids) or self._stateful:
-            run_tapped(lambda: self._forward(ids, lengths), taps, take)
+            batch = Batch(ids, lengths, slice(start, stop), taps)
+            run_tapped(lambda: self._forward(batch), taps, take)
         else:
             for layer in taps:
-                take(layer, torch.empty(0, self._widths[layer], device=device))
+                count = len(lengths) if anatomy.axis(layer) == SENTENCE else 0
+                take(layer, torch.zeros(count, anatomy.widths[layer], device=device))
         if ranges:
             outputs[RANGES] = torch.stack([end for pair in ranges.values() for end in pair]).float()
         return Computed(start, stop, list(ranges), Download(outputs, device))

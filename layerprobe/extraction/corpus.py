@@ -7,12 +7,14 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
+from layerprobe.core.anatomy import SENTENCE, TOKENS
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.hashing import digest
-from layerprobe.core.ragged import Ints, Tokenized, offsets_of
+from layerprobe.core.ragged import Ints, Tokenized, counts_in, offsets_of
+from layerprobe.core.textfile import read_sentences
 from layerprobe.datasets.examples import Examples
-from layerprobe.datasets.textfile import read_sentences
 from layerprobe.encoders.base import Encoder
 
 
@@ -24,12 +26,17 @@ class Corpus:
     origin: str
     rows: Sequence[str]
     pretokenized: bool
+    training: NDArray[np.bool_] | None = None
+    """The rows of the training split, where there is one."""
 
     @classmethod
     def of_task(cls, examples: Examples) -> "Corpus":
         """SentEval's sentences are already split into words."""
         name = examples.task.name + (f"@limit={examples.limit}" if examples.limit else "")
-        return cls(name, examples.origin, examples.sentences, True)
+        training = np.repeat(examples.splits == "train", examples.sides)
+        return cls(
+            name, examples.origin, examples.sentences, True, training if training.any() else None
+        )
 
     @classmethod
     def of_text(cls, text: str | Path | Iterable[str], pretokenized: bool) -> "Corpus":
@@ -59,8 +66,7 @@ class Corpus:
 
     def key(self, encoder: Encoder) -> str:
         """Names its part: the text, and how it is split into words."""
-        splitter = "moses" if encoder.word_level and not self.pretokenized else "spaces"
-        return digest([self._text_digest, splitter])
+        return digest([self._text_digest, "spaces" if self.pretokenized else encoder.splitter])
 
 
 @dataclass(frozen=True)
@@ -77,22 +83,40 @@ class Plan:
         """(sentences + 1,) where each sentence's tokens begin."""
         return offsets_of(self.tokenized.tokens.lengths)
 
+    @cached_property
+    def axes(self) -> dict[str, Tokenized]:
+        """The text under each token index."""
+        text = self.tokenized
+        return {TOKENS: text} | {name: text.only(kept) for name, kept in text.subsets.items()}
+
+    @cached_property
+    def edges(self) -> dict[str, Ints]:
+        """For each axis, (sentences + 1,) where each sentence's rows begin."""
+        tokens = {name: offsets_of(text.tokens.lengths) for name, text in self.axes.items()}
+        return {**tokens, SENTENCE: np.arange(len(self.text) + 1)}
+
     def summary(self) -> dict[str, object]:
-        """The part's attributes. Oddities are counted by input row."""
-        text, count = self.tokenized, len(self.text)
-        ordinary = np.diff(offsets_of(~text.special)[self.offsets])
-        first_word = np.repeat(offsets_of(text.words.lengths)[:-1], text.tokens.lengths)
+        """The part's attributes. Oddities and coverage are counted by input row."""
+        text = self.tokenized
         bare = np.ones(len(text.words.ids), bool)
-        bare[(first_word + text.token_word)[text.token_word >= 0]] = False
-        bare_words = np.diff(offsets_of(bare)[offsets_of(text.words.lengths)])
+        bare[text.word_places()[text.token_word >= 0]] = False
+        bare_words = np.where(text.truncated, 0, counts_in(bare, text.words.lengths))
+        words = int(text.words.lengths[self.rows].sum())
         fingerprint = hashlib.sha256(self.offsets.tobytes() + text.tokens.ids.tobytes())
         return {
             "rows": len(self.rows),
-            "sentences": count,
+            "sentences": len(self.text),
             "tokens": len(text.tokens.ids),
-            "empty_rows": int((ordinary == 0)[self.rows].sum()),
+            "empty_rows": int(
+                (counts_in(~text.special, text.tokens.lengths) == 0)[self.rows].sum()
+            ),
             "truncated_rows": int(text.truncated[self.rows].sum()),
-            "words_without_tokens": int(np.where(text.truncated, 0, bare_words)[self.rows].sum()),
+            "words_without_tokens": int(bare_words[self.rows].sum()),
+            "coverage": {
+                name: 1 - int(unknown[self.rows].sum()) / max(words, 1)
+                for name, unknown in text.unknown.items()
+            },
+            "axes": list(self.axes),
             "tokens_digest": fingerprint.hexdigest()[:20],
         }
 

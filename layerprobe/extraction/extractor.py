@@ -1,13 +1,14 @@
 """An encoder together with its store."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 from layerprobe.core import provenance
+from layerprobe.core.anatomy import SENTENCE, Anatomy
 from layerprobe.core.console import notice
 from layerprobe.core.devices import describe
 from layerprobe.core.errors import LayerprobeError
@@ -15,10 +16,10 @@ from layerprobe.core.files import local_path, slug
 from layerprobe.core.hashing import digest
 from layerprobe.encoders.base import Encoder
 from layerprobe.extraction.corpus import Corpus, Plan, make_plan
-from layerprobe.extraction.pipeline import fill_part
+from layerprobe.extraction.pipeline import Arrays, fill_part
 from layerprobe.extraction.settings import Settings
 from layerprobe.store.index import write_index
-from layerprobe.store.part import ArrayName, Part
+from layerprobe.store.part import Part
 from layerprobe.store.root import Header, create_store, find_header, part_at
 
 _SAMPLE_SENTENCES = 2000
@@ -52,15 +53,15 @@ class Extractor:
         return under_any_name[0] if under_any_name else cache / f"{name}-{self.key}.zarr"
 
     @property
-    def widths(self) -> Mapping[str, int]:
+    def anatomy(self) -> Anatomy:
         """The encoder's layers; from the store if there is one, which spares loading the model."""
-        return self.encoder.widths if self._header is None else self._header.layers
+        return self.encoder.anatomy if self._header is None else self._header.anatomy
 
     def part(self, corpus: Corpus) -> Part:
         """Where this text lies, or will."""
         return part_at(self.path, corpus.key(self.encoder))
 
-    def size(self, corpus: Corpus, names: Iterable[ArrayName]) -> tuple[int, int]:
+    def size(self, corpus: Corpus, names: Arrays) -> tuple[int, int]:
         """Tokens in the text, and bytes in these arrays. New text is estimated from a sample."""
         summary = self.part(corpus).summary()
         if summary:
@@ -70,13 +71,16 @@ class Extractor:
             picks = np.random.RandomState(0).permutation(len(text))[:_SAMPLE_SENTENCES]
             sample = self.encoder.tokenize([text[i] for i in picks], corpus.pretokenized)
             sentences, tokens = len(text), round(sample.tokens.lengths.mean() * len(text))
-        token_bytes = tokens * np.dtype(self.settings.dtype).itemsize
-        return tokens, sum(
-            self.widths[name.layer] * (4 * sentences if name.pooling else token_bytes)
-            for name in names
-        )
+        size, anatomy = 0, self.anatomy
+        for name, pooler in names.items():
+            width = anatomy.widths[name.layer]
+            if pooler or anatomy.axis(name.layer) == SENTENCE:
+                size += 4 * sentences * (pooler.width(width) if pooler else width)
+            else:
+                size += np.dtype(self.settings.dtype).itemsize * tokens * width
+        return tokens, size
 
-    def fill(self, work: Sequence[tuple[Corpus, Sequence[ArrayName]]]) -> None:
+    def fill(self, work: Sequence[tuple[Corpus, Arrays]]) -> None:
         """Make these arrays whole. The next text is tokenised while this one is computed."""
         if not work:
             return
@@ -86,7 +90,7 @@ class Extractor:
                 key=self.key,
                 identity=self.identity,
                 encoder=self.encoder.label,
-                layers=dict(self.encoder.widths),
+                anatomy=self.encoder.anatomy,
                 created=provenance.now(),
                 versions=provenance.versions(),
                 hardware=describe(device),
@@ -102,15 +106,16 @@ class Extractor:
                 writing = None
                 if part.index_damage():
                     writing = background.submit(
-                        write_index, part.path, plan.text, plan.rows, plan.tokenized
+                        write_index, part.path, plan.text, plan.rows, plan.axes
                     )
                 fill_part(part, plan, self.encoder, names, self.settings.dtype, corpus.title)
                 if writing is not None:
                     writing.result()
 
-    def repair(self, corpus: Corpus) -> None:
-        """Recompute whatever is damaged among the arrays that have been begun for this text."""
-        self.fill([(corpus, self.part(corpus).array_names())])
+    def repair(self, corpus: Corpus, names: Arrays) -> None:
+        """Recompute whatever is damaged among those of these arrays that have been begun."""
+        begun = self.part(corpus).array_names()
+        self.fill([(corpus, {name: names[name] for name in names if name in begun})])
         self.encoder.unload()
 
     def _declare(self, part: Part, plan: Plan, corpus: Corpus) -> None:
@@ -121,7 +126,7 @@ class Extractor:
                 "probably after a library upgrade. Delete that folder to extract it afresh."
             )
         part.declare(summary)
-        part.add_name(corpus.name, corpus.origin)
+        part.add_name(corpus.name, corpus.origin, corpus.training)
 
     def report(self, corpus: Corpus) -> None:
         """Tell the user about rows that did not go through as they stand."""

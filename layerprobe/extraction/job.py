@@ -12,15 +12,22 @@ from layerprobe.core.lists import CommaList
 from layerprobe.datasets.catalogue import Task, select_tasks
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.loading import load_examples
-from layerprobe.extraction.compute import pooled_name
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
+from layerprobe.extraction.pipeline import Arrays
 from layerprobe.extraction.settings import Settings
-from layerprobe.pooling.poolings import parse_poolings
+from layerprobe.pooling.language import parse_poolings
 from layerprobe.pooling.variants import Variant, parse_variants
 from layerprobe.store.part import ArrayName
 
 Needs = Sequence[tuple[Corpus, Sequence[Variant]]]
+
+
+def sources(variants: Iterable[Variant]) -> Arrays:
+    """Every array that these variants could be read from: the layers' own, then the pooled."""
+    wanted = [ingredient for variant in variants for ingredient in variant.ingredients]
+    pooled = {ArrayName(each.layer, each.pooling): each.pooler for each in wanted}
+    return {**{ArrayName(each.layer): None for each in wanted}, **pooled}
 
 
 @dataclass(frozen=True)
@@ -32,24 +39,22 @@ class Job:
     keep: str
     """'tokens' or 'pooled'."""
 
-    def missing(self, *, deep: bool = False) -> list[tuple[Corpus, list[ArrayName]]]:
+    def missing(self, *, deep: bool = False) -> list[tuple[Corpus, Arrays]]:
         """The arrays to extract for each text that needs work. `deep` reads every stored byte."""
-        work = []
+        work: list[tuple[Corpus, Arrays]] = []
         by_part: dict[str, tuple[Corpus, list[Variant]]] = {}
         for corpus, variants in self.needs:  # tasks with the same text share a part
             by_part.setdefault(self.extractor.part(corpus).key, (corpus, []))[1].extend(variants)
         for corpus, variants in by_part.values():
-            part = self.extractor.part(corpus)
-            wanted = dict.fromkeys(pair for variant in variants for pair in variant.ingredients)
-            layers = dict.fromkeys(ArrayName(layer) for layer, _ in wanted)
-            names = [name for name in layers if not part.has(name, deep=deep)]
+            part, arrays = self.extractor.part(corpus), sources(variants)
+            names = [n for n in arrays if not n.pooling and not part.has(n, deep=deep)]
             if self.keep == "pooled":  # stored tokens spare any pooled array not yet begun
-                drop = self.extractor.settings.drop_special
-                pooled = [pooled_name(layer, pooling, drop) for layer, pooling in wanted]
+                pooled = [name for name in arrays if name.pooling]
+                own = [n for n in names if all(n.layer != other.layer for other in pooled)]
                 pooled = [n for n in pooled if ArrayName(n.layer) in names or part.array(n)]
-                names = [name for name in pooled if not part.has(name, deep=deep)]
+                names = own + [name for name in pooled if not part.has(name, deep=deep)]
             if names or part.index_damage():
-                work.append((corpus, names))
+                work.append((corpus, {name: arrays[name] for name in names}))
         return work
 
     def describe(self) -> str:
@@ -74,13 +79,16 @@ class Job:
         for corpus, _ in self.needs:
             self.extractor.report(corpus)
             with suppress(OSError):  # a finished store may be read-only
-                self.extractor.part(corpus).add_name(corpus.name, corpus.origin)
+                self.extractor.part(corpus).add_name(corpus.name, corpus.origin, corpus.training)
 
 
 def choose_keep(keep: str, studies: Sequence[tuple[Extractor, Needs]]) -> str:
     """Resolve `--keep auto`: tokens, if all that are still to come fit in half the free disk."""
     if keep != "auto":
         return keep
+    studies = [(extractor, needs) for extractor, needs in studies if not extractor.encoder.lookup]
+    if not studies:
+        return "pooled"
     size = 0
     for extractor, needs in studies:
         missing = Job(extractor, needs, "tokens").missing()
@@ -97,6 +105,11 @@ def choose_keep(keep: str, studies: Sequence[tuple[Extractor, Needs]]) -> str:
     return chosen
 
 
+def keep_for(extractor: Extractor, chosen: str) -> str:
+    """Word vectors are looked up again, not stored for each token, unless the user says so."""
+    return "pooled" if extractor.encoder.lookup and extractor.settings.keep == "auto" else chosen
+
+
 def load_task(task: Task, settings: Settings) -> Examples:
     """A task's examples, after `--limit`."""
     examples = load_examples(task, settings.data)
@@ -108,13 +121,14 @@ def plan_extraction(
     text: str | Path | Iterable[str] | None,
     tasks: CommaList | None,
     layers: CommaList,
-    pooling: CommaList,
+    pooling: CommaList | None,
     pretokenized: bool,
     out: str | Path | None,
     settings: Settings,
 ) -> Job:
     """Check the arguments of `extract`, and work out its job."""
-    parse_poolings(pooling)
+    if pooling is not None:
+        parse_poolings(pooling, settings.pooling_options)
     if text is None:
         chosen = select_tasks("starter" if tasks is None else tasks)
         corpora = [Corpus.of_task(load_task(task, settings)) for task in chosen]
@@ -125,9 +139,9 @@ def plan_extraction(
     else:
         corpora = [Corpus.of_text(text, pretokenized)]
     extractor = Extractor(settings.open_encoder(encoder), settings, out)
-    variants = parse_variants(layers, pooling, extractor.widths)
+    variants = parse_variants(layers, pooling, extractor.anatomy, settings.pooling_options)
     needs = [(corpus, variants) for corpus in corpora]
-    keep = choose_keep(settings.keep, [(extractor, needs)])
-    if keep == "tokens" and (settings.drop_special or variants[0].poolings != ("mean",)):
+    keep = keep_for(extractor, choose_keep(settings.keep, [(extractor, needs)]))
+    if keep == "tokens" and (pooling is not None or settings.special_tokens == "drop"):
         notice("Tokens are kept whole: give --pooling and --special-tokens when you pool them.")
     return Job(extractor, needs, keep)

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
@@ -10,19 +10,25 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from layerprobe.core.anatomy import SENTENCE
 from layerprobe.core.console import notice, progress
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
 from layerprobe.encoders.base import Encoder
 from layerprobe.extraction.batching import batch_bounds, batch_limits
-from layerprobe.extraction.compute import RANGES, Computed, Worker
+from layerprobe.extraction.compute import NORMS, RANGES, Computed, Recipe, Worker
 from layerprobe.extraction.corpus import Plan
+from layerprobe.pooling.dominance import first_ratio
+from layerprobe.pooling.pooler import Pooler
 from layerprobe.store.layout import Layout
 from layerprobe.store.part import ArrayName, Part
 from layerprobe.store.writer import ShardWriter
 
 _ROUNDS_TO_INFINITY = 65520  # in float16
 _MAX_WRITERS = 8
+
+Arrays = Mapping[ArrayName, Pooler | None]
+"""Arrays to extract, each with its pooler if it has one."""
 
 
 class _Overflow(Exception):
@@ -31,15 +37,18 @@ class _Overflow(Exception):
 
 
 def fill_part(
-    part: Part, plan: Plan, encoder: Encoder, names: Collection[ArrayName], dtype: str, title: str
+    part: Part, plan: Plan, encoder: Encoder, names: Arrays, dtype: str, title: str
 ) -> None:
     """Make the arrays `names` whole, computing only the batches that their missing shards need."""
+    anatomy = encoder.anatomy
 
     def declare(name: ArrayName, token_dtype: str) -> None:
-        axis, rows = ("sentence", len(plan.text)) if name.pooling else ("tokens", plan.offsets[-1])
-        part.create_array(
-            name, Layout.plan(axis, int(rows), encoder.widths[name.layer], token_dtype)
-        )
+        axis, width = anatomy.axis(name.layer), anatomy.widths[name.layer]
+        if pooler := names[name]:
+            axis, width = SENTENCE, pooler.width(width)
+        elif axis == SENTENCE:
+            token_dtype = "float32"
+        part.create_array(name, Layout.plan(axis, int(plan.edges[axis][-1]), width, token_dtype))
 
     for name in names:
         if part.array(name) is None:
@@ -54,7 +63,7 @@ def fill_part(
                     writers[name] = stack.enter_context(closing(ShardWriter(array, missing)))
             try:
                 if writers:
-                    _run(plan, encoder, writers, title)
+                    _run(part, plan, encoder, names, writers, title)
                 return
             except _Overflow as overflow:
                 too_large = overflow.names
@@ -75,13 +84,20 @@ def _batches_for(writer: ShardWriter, edges: Ints) -> NDArray[np.bool_]:
 
 @torch.inference_mode()
 def _run(
-    plan: Plan, encoder: Encoder, writers: Mapping[ArrayName, ShardWriter], title: str
+    part: Part,
+    plan: Plan,
+    encoder: Encoder,
+    names: Arrays,
+    writers: Mapping[ArrayName, ShardWriter],
+    title: str,
 ) -> None:
-    networks = encoder.networks
-    limits = batch_limits(networks, encoder.widths, all(name.pooling for name in writers))
+    networks, anatomy = encoder.networks, encoder.anatomy
+    layers = [*anatomy.main_layers, *(name.layer for name in names)]
+    pooled = all(writer.array.layout.axis == SENTENCE for writer in writers.values())
+    limits = batch_limits(networks, {layer: anatomy.widths[layer] for layer in layers}, pooled)
     bounds = batch_bounds(plan.tokenized.tokens.lengths, *limits)
     needs = {
-        name: _batches_for(writer, bounds if name.pooling else plan.offsets[bounds])
+        name: _batches_for(writer, plan.edges[writer.array.layout.axis][bounds])
         for name, writer in writers.items()
     }
     batches = np.flatnonzero(np.any(list(needs.values()), axis=0))
@@ -101,15 +117,15 @@ def _run(
             nonlocal failed
             if not failed:  # later batches would leave a gap in their shards
                 failed = True
-                _save(batch, plan, writers, files)
+                _save(batch, part, plan, writers, files)
                 advance(int(plan.offsets[batch.stop] - plan.offsets[batch.start]))
                 failed = False
 
-        workers = [Worker(network, plan, encoder.widths, encoder.stateful) for network in networks]
+        workers = [Worker(network, plan, anatomy, encoder.stateful) for network in networks]
         saving: deque[Future[None]] = deque()
         for turn, batch in enumerate(batches):
             wanted = {
-                name: writer.array.layout.token_dtype
+                name: Recipe(writer.array.layout.token_dtype, names[name])
                 for name, writer in writers.items()
                 if needs[name][batch] or encoder.stateful
             }
@@ -123,7 +139,11 @@ def _run(
 
 
 def _save(
-    batch: Computed, plan: Plan, writers: Mapping[ArrayName, ShardWriter], files: ThreadPoolExecutor
+    batch: Computed,
+    part: Part,
+    plan: Plan,
+    writers: Mapping[ArrayName, ShardWriter],
+    files: ThreadPoolExecutor,
 ) -> None:
     outputs = {name: values.numpy() for name, values in batch.outputs.wait().items()}
     ranges = outputs.pop(RANGES, np.empty(0)).reshape(-1, 2)
@@ -144,8 +164,12 @@ def _save(
     if too_large:
         raise _Overflow(too_large)
 
+    lengths = plan.tokenized.tokens.lengths[batch.start : batch.stop]
+    for name in [name for name in outputs if name.pooling == NORMS]:
+        part.note_first_ratio(name.layer, first_ratio(outputs.pop(name), lengths))
+
     def write(name: ArrayName) -> None:
-        start = batch.start if name.pooling else int(plan.offsets[batch.start])
-        writers[name].write(start, outputs[name])
+        start = plan.edges[writers[name].array.layout.axis][batch.start]
+        writers[name].write(int(start), outputs[name])
 
     list(files.map(write, outputs))

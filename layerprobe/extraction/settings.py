@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.registry import open_encoder
 from layerprobe.encoders.request import EncoderRequest
+from layerprobe.pooling.language import PoolingOptions
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Settings:
     cache: str | Path | None = None
     keep: str = "auto"
     special_tokens: str = "keep"
+    word_counts: str | Path | None = None
     device: str = "auto"
     precision: str = "fp32"
     dtype: str = "float16"
@@ -38,7 +41,7 @@ class Settings:
         dtype = getattr(self.dtype, "__name__", str(self.dtype)).removeprefix("torch.")
         object.__setattr__(self, "dtype", dtype)
         check_choice("--keep value", self.keep, ("tokens", "pooled", "auto"))
-        drops_special(self.special_tokens)
+        PoolingOptions(self.special_tokens)
         check_choice("precision", self.precision, PRECISIONS)
         check_choice("dtype", self.dtype, ("float16", "float32"))
         if not 0 <= self.seed < 2**32:
@@ -65,12 +68,6 @@ class Settings:
         changed = [name for name in names if getattr(self, name) != getattr(Settings, name)]
         return "".join(f"@{name}={getattr(self, name)}" for name in changed)
 
-    @property
-    def drop_special(self) -> bool:
-        return drops_special(self.special_tokens)
-
-
-def drops_special(choice: str) -> bool:
-    """Read `--special-tokens`."""
-    check_choice("--special-tokens value", choice, ("keep", "drop"))
-    return choice == "drop"
+    @cached_property
+    def pooling_options(self) -> PoolingOptions:
+        return PoolingOptions(self.special_tokens, self.word_counts)

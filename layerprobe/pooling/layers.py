@@ -1,22 +1,25 @@
 """The `--layers` language, and combining pooled layers."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 import torch
 from torch import Tensor
 
-from layerprobe.core.errors import LayerprobeError, check_choice, nearest, unknown
+from layerprobe.core.anatomy import Anatomy
+from layerprobe.core.errors import check_choice, nearest, unknown
 from layerprobe.core.lists import CommaList, items
 
 COMBINATIONS: dict[str, Callable[[list[Tensor]], Tensor]] = {
     "avg": lambda vectors: torch.stack(vectors).mean(0),
     "concat": lambda vectors: torch.cat(vectors, 1),
+    "mix": lambda vectors: torch.cat(vectors, 1),  # the probe weighs them as it trains
 }
 """Each maps one (sentences, width) tensor per layer to a single one."""
 
-_SYNTAX = "Also -1 for the last, ranges such as 1-4, all, avg:1+2 and concat:all."
+_SYNTAX = "Also -1 for the last, ranges such as 1-4, all, avg:1+2, concat:all and mix:all."
 
 
 @dataclass(frozen=True)
@@ -30,41 +33,47 @@ class LayerChoice:
 
 
 def parse_layers(
-    text: CommaList, widths: Mapping[str, int], stored: Sequence[str] | None = None
+    text: CommaList, anatomy: Anatomy, stored: Sequence[str] | None = None
 ) -> list[LayerChoice]:
     """Resolve `--layers` against an encoder's layers. `stored` narrows what `all` means."""
-    numbered = [name for name in widths if name.isdecimal()]
-    everything = [name for name in numbered if stored is None or name in stored]
+    main, names = anatomy.main_layers, list(anatomy.widths)
+
+    def among(layers: list[str]) -> list[str]:
+        return [name for name in layers if stored is None or name in stored]
 
     def resolve(name: str) -> str:
         if re.fullmatch(r"-?[0-9]{1,9}", name):
-            if -len(numbered) <= int(name) < len(numbered):
-                return numbered[int(name)]
-            raise unknown("layer", name, widths, _SYNTAX, numbered[-1 if int(name) > 0 else 0])
-        if name not in widths:
-            raise unknown("layer", name, widths, _SYNTAX, nearest(name, [*widths, "all"]))
-        return name
+            if -len(main) <= int(name) < 0:
+                return main[int(name)]
+            if str(int(name)) in names:
+                return str(int(name))
+            raise unknown("layer", name, names, _SYNTAX, main[-1 if int(name) > 0 else 0])
+        for known in sorted(names, key=name.__ne__):
+            if known.lower() == name.lower():
+                return known
+        raise unknown("layer", name, names, _SYNTAX, nearest(name, [*names, "all"]))
 
     def expand(term: str) -> tuple[str, list[str]]:
-        if term == "all":
-            return term, everything
+        if term.lower() == "all":
+            return "all", among(main) or among(names) or main
+        if "*" in term and (matches := among([n for n in names if fnmatchcase(n, term)])):
+            return term, matches
         if ends := re.fullmatch(r"(-?[0-9]+)-(-?[0-9]+)", term):
-            first, last = (int(resolve(end)) for end in ends.groups())
-            step = 1 if first <= last else -1
-            return f"{first}-{last}", [str(i) for i in range(first, last + step, step)]
+            first, last = map(resolve, ends.groups())
+            if {first, last} <= set(main):
+                low, high = sorted(map(main.index, (first, last)))
+                span = main[low : high + 1][:: 1 if main[low] == first else -1]
+                return f"{first}-{last}" if (first + last).isdecimal() else "+".join(span), span
         return resolve(term), [resolve(term)]
 
     choices: list[LayerChoice] = []
     for entry in items(text, "layers"):
-        combination, colon, terms = entry.lower().replace(" ", "").rpartition(":")
+        combination, colon, terms = entry.replace(" ", "").rpartition(":")
         if not colon:
             choices.extend(LayerChoice(layer, (layer,)) for layer in expand(terms)[1])
             continue
-        check_choice("layer combination", combination, COMBINATIONS)
+        check_choice("layer combination", combination := combination.lower(), COMBINATIONS)
         labels, groups = zip(*map(expand, terms.split("+")), strict=True)
         layers = tuple(layer for group in groups for layer in group)
-        if combination == "avg" and len({widths[layer] for layer in layers}) > 1:
-            sizes = ", ".join(f"{layer} is {widths[layer]} wide" for layer in layers)
-            raise LayerprobeError(f"Cannot average '{entry}': {sizes}. Use concat: instead.")
         choices.append(LayerChoice(f"{combination}:{'+'.join(labels)}", layers, combination))
     return list(dict.fromkeys(choices))

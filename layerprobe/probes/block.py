@@ -1,4 +1,4 @@
-"""The engine for a card: a grid of probes takes each step as a few batched products.
+"""The engine for a card, and for mixes: a grid of probes steps as a few batched products.
 
 Shapes: L lanes, K penalties, B examples of a minibatch, D features, H hidden units, C outputs.
 """
@@ -15,6 +15,7 @@ from layerprobe.core.cuda import graphed, upload
 from layerprobe.core.kernels import adam_step
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.features import Features
+from layerprobe.probes.mixing import Mix
 from layerprobe.probes.training import GRADES, Lane, Objective, Training
 
 _STEPS_PER_GRAPH = 16
@@ -30,12 +31,22 @@ def _affine(weight: Tensor, bias: Tensor, inputs: Tensor) -> Tensor:
 
 
 def _forward(parameters: Sequence[Tensor], batch: Tensor) -> tuple[Tensor, Tensor | None]:
-    """(L, B, D) -> logits (L, K, C, B), and the hidden layer (L, K, H, B) if there is one."""
+    """(L, B, D) or (L, K, B, D) -> logits (L, K, C, B), and any hidden layer (L, K, H, B)."""
     first = _affine(parameters[0], parameters[1], batch.mT)
     if len(parameters) == 2:
         return first, None
     hidden = first.sigmoid_()
     return _affine(parameters[2], parameters[3], hidden), hidden
+
+
+def _inputs(
+    parameters: Sequence[Tensor], features: Features, variants: Tensor, rows: Tensor
+) -> tuple[Sequence[Tensor], Tensor, Mix | None]:
+    """The probes' own parameters, their features, and the mix that gave those if there is one."""
+    if not features.mixed:
+        return parameters, features.take(variants, rows), None
+    mix = Mix(parameters, features, variants, rows)
+    return parameters[:-2], mix.features, mix
 
 
 def predict(
@@ -46,9 +57,10 @@ def predict(
     rows: Tensor,
 ) -> NDArray[Any]:
     """(L, K, examples) for the (L, examples) `rows` of each lane's variant."""
-    per_row = max(parameters[1].numel(), parameters[-1].numel(), len(variants) * features.width)
+    taken = len(variants) * features.width * (features.mixed or 1)
+    per_row = max(parameters[1].numel(), objective.outputs * parameters[1][..., 0].numel(), taken)
     pieces = rows.split(max(1, _SCORING_VALUES // per_row), 1)
-    logits = (_forward(parameters, features.take(variants, piece))[0] for piece in pieces)
+    logits = (_forward(*_inputs(parameters, features, variants, each)[:2])[0] for each in pieces)
     return np.concatenate([objective.decode(each) for each in logits], 2)
 
 
@@ -106,7 +118,7 @@ class Block:
         for batch, targets in zip(
             rows.split(size, 1), self._targets[rows].split(size, 1), strict=True
         ):
-            self._update(self._gradients(self._features.take(self._variants, batch), targets))
+            self._update(self._gradients(batch, targets))
 
     def _error(self, logits: Tensor, targets: Tensor) -> Tensor:
         """The loss's gradient at the logits."""
@@ -118,20 +130,22 @@ class Block:
             error = chances * (pull - (pull * chances).sum(2, keepdim=True))
         return error.div_(terms) if self._training.loss == "mean" else error
 
-    def _gradients(self, batch: Tensor, targets: Tensor) -> list[Tensor]:
-        logits, hidden = _forward(self.parameters, batch)
+    def _gradients(self, rows: Tensor, targets: Tensor) -> list[Tensor]:
+        own, batch, mix = _inputs(self.parameters, self._features, self._variants, rows)
+        logits, hidden = _forward(own, batch)
         error, top = self._error(logits, targets), []
         if hidden is not None:
             top = [error @ hidden.mT, error.sum(3)]
-            error = torch.ops.aten.sigmoid_backward(self.parameters[2].mT @ error, hidden)
-        weight = torch.bmm(error.flatten(1, 2), batch).view_as(self.parameters[0])
-        return [weight, error.sum(3), *top]
-
-    def _update(self, gradients: list[Tensor]) -> None:
+            error = torch.ops.aten.sigmoid_backward(own[2].mT @ error, hidden)
+        weight = error @ batch if mix else torch.bmm(error.flatten(1, 2), batch).view_as(own[0])
+        gradients = [weight, error.sum(3), *top]
         # SentEval's penalty is the optimiser's weight decay: coupled, and on the biases too.
-        for gradient, parameter in zip(gradients, self.parameters, strict=True):
+        for gradient, parameter in zip(gradients, own, strict=True):
             shape = (*self._penalties.shape, *[1] * (parameter.ndim - 2))
             gradient.addcmul_(parameter, self._penalties.view(shape))
+        return gradients + (mix.gradients(error.mT @ own[0]) if mix else [])
+
+    def _update(self, gradients: list[Tensor]) -> None:
         if self._training.optimizer == "adam":
             self._count += 1
             adam_step(self.parameters, gradients, self._means, self._squares, self._count)

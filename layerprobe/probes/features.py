@@ -14,6 +14,16 @@ PIECES = {"": 1, "symmetric": 2, "directed": 4}
 _CARD_SHARE = 0.5  # of its free memory
 
 
+def pair_features(sides: Tensor, pairs: str) -> Tensor:
+    """From an example's vectors, side by side in the last dimension, to its features."""
+    if not pairs:
+        return sides
+    u, v = sides.chunk(2, -1)
+    if pairs == "symmetric":
+        return torch.cat([(u - v).abs(), u * v], -1)
+    return torch.cat([u, v, u * v, (u - v).abs()], -1)
+
+
 @dataclass(frozen=True)
 class Features:
     """SNLI's pair features can take 42 GB, so only vectors are held, perhaps in a memory map."""
@@ -23,6 +33,8 @@ class Features:
     pairs: str = ""
     device: torch.device = CPU
     """Where probes train. If the vectors are not there too, minibatches stream from the host."""
+    mixed: int = 0
+    """If not 0, each vector is this many layers side by side, which the probe learns to mix."""
 
     def on(self, device: torch.device) -> "Features":
         """For training on `device`, with the vectors moved there if they fit."""
@@ -32,22 +44,24 @@ class Features:
         )
 
     @property
+    def sides(self) -> int:
+        return 2 if self.pairs else 1
+
+    @property
     def width(self) -> int:
-        return self.vectors.shape[2] * PIECES[self.pairs]
+        """Of what the probe sees."""
+        return self.vectors.shape[2] // (self.mixed or 1) * PIECES[self.pairs]
+
+    def vectors_of(self, variants: Tensor, rows: Tensor) -> Tensor:
+        """(L,) variants and (L, B) examples -> (L, B, sides * vector width), on `device`."""
+        table = self.vectors.view(-1, self.sides * self.vectors.shape[2])
+        index = variants[:, None] * (self.vectors.shape[1] // self.sides) + rows
+        taken = table.index_select(0, index.flatten().to(table.device)).to(self.device)
+        return taken.view(*index.shape, table.shape[1])
 
     def take(self, variants: Tensor, rows: Tensor) -> Tensor:
-        """(L,) variants and (L, B) examples -> (L, B, width), on `device`."""
-        sides = 2 if self.pairs else 1
-        table = self.vectors.view(-1, sides * self.vectors.shape[2])
-        index = variants[:, None] * (self.vectors.shape[1] // sides) + rows
-        taken = table.index_select(0, index.flatten().to(table.device)).to(self.device)
-        taken = taken.view(*index.shape, table.shape[1])
-        if not self.pairs:
-            return taken
-        u, v = taken.chunk(2, 2)
-        if self.pairs == "symmetric":
-            return torch.cat([(u - v).abs(), u * v], 2)
-        return torch.cat([u, v, u * v, (u - v).abs()], 2)
+        """The features of those examples, (L, B, width), where there is no mix."""
+        return pair_features(self.vectors_of(variants, rows), self.pairs)
 
     def of(self, variant: int, rows: Ints) -> Tensor:
         """(examples, width) for one variant."""

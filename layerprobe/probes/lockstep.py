@@ -22,6 +22,7 @@ from layerprobe.core.ragged import Ints
 from layerprobe.probes.autograd import AutogradProbe
 from layerprobe.probes.block import Block, predict
 from layerprobe.probes.features import Features
+from layerprobe.probes.mixing import initial_mix, learned_mix
 from layerprobe.probes.stopping import train_until_stopped, with_holdout
 from layerprobe.probes.training import (
     Fitted,
@@ -34,6 +35,7 @@ from layerprobe.probes.training import (
 
 # On a CPU, a lane's probes gain from sharing a minibatch only while their state stays in the cache.
 CPU_LANE_PARAMETERS = 1 << 18
+_CPU_BLOCK_BYTES = 1 << 28
 _BYTES_PER_PARAMETER = 96  # value, two moments, gradient, copies of the best, and room to work
 _BYTES_PER_BATCH_VALUE = 48
 
@@ -49,7 +51,7 @@ def engine_for(features: Features, training: Training) -> str:
     """'autograd', 'compiled' or 'block'."""
     if training.optimizer not in ("adam", "rmsprop") or (training.dropout and training.hidden):
         return "autograd"
-    return "compiled" if features.device.type == "cpu" else "block"
+    return "compiled" if features.device.type == "cpu" and not features.mixed else "block"
 
 
 def train_probes(
@@ -64,6 +66,7 @@ def train_probes(
         own = [lanes[i]._replace(penalties=lanes[i].penalties[tile.penalties]) for i in tile.lanes]
         own = with_holdout(own, rng)
         initial = initial_parameters(features.width, training.hidden, objective.outputs, generator)
+        initial += initial_mix(features.mixed) if features.mixed else []
         stepper: Stepper = (
             AutogradProbe(features, objective, own[0], initial, training, generator)
             if engine == "autograd"
@@ -77,6 +80,7 @@ def train_probes(
                 probe.dev_predictions,
                 partial(_predict, probe.parameters, features, objective, own[probe.row].variant),
                 probe.parameters,
+                learned_mix(probe.parameters) if features.mixed else None,
             )
 
     if engine != "compiled":
@@ -122,8 +126,11 @@ def _tiles(
         across = max(1, min(CPU_LANE_PARAMETERS // parameters, penalties // (1 + idle_cores)))
     elif engine == "block":
         each = _BYTES_PER_PARAMETER * parameters + 16 * len(lanes[0].train)
-        each += _BYTES_PER_BATCH_VALUE * training.batch_size * (features.width + units)
+        taken = features.width * (features.mixed or 1)
+        each += _BYTES_PER_BATCH_VALUE * training.batch_size * (taken + units)
         probes = max(1, free_memory(features.device) // each)
+        if features.device.type == "cpu":
+            probes = min(probes, max(penalties, _CPU_BLOCK_BYTES // each))
         down, across = max(1, probes // penalties), min(probes, penalties)
     by_size: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
     for number, lane in enumerate(lanes):

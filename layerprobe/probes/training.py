@@ -57,6 +57,8 @@ class Fitted(NamedTuple):
     predict: Callable[[Ints], NDArray[Any]]
     """Its predictions for other examples."""
     parameters: tuple[Tensor, ...] = ()
+    mix: NDArray[np.float64] | None = None
+    """The layers' learned weights, and then gamma."""
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
+from layerprobe.core.scratch import room_for_vectors
 from layerprobe.datasets.examples import Examples
-from layerprobe.evaluation.schemes import check_finite, room_for_vectors
+from layerprobe.evaluation.schemes import check_finite
 
 
 def _batches(examples: Examples, size: int) -> Iterator[Ints]:

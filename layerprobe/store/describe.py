@@ -19,7 +19,7 @@ def describe_store(path: Path, header: Header) -> str:
     }
     lines = [f"{name:<9} {value}" for name, value in fields.items()]
     for part in parts_of(path):
-        lines += ["", *_describe_part(part, list(header.layers))]
+        lines += ["", *_describe_part(part, list(header.anatomy.widths))]
     return "\n".join(lines)
 
 
@@ -40,5 +40,7 @@ def _describe_part(part: Part, order: list[str]) -> list[str]:
             state = f"INCOMPLETE ({missing} of {layout.shards} shards)" if missing else "complete"
             size = human_bytes(layout.rows * layout.row_bytes)
             what = f"({layout.rows}, {layout.width}) {layout.dtype}, {size} each, {state}"
-        alike[f"{name.pooling or 'tokens'}, {what}"].append(name.layer)
+        alike[f"{name.pooling or (array.layout.axis if array else 'tokens')}, {what}"].append(
+            name.layer
+        )
     return lines + [f"  layers {', '.join(layers)}: {what}" for what, layers in alike.items()]

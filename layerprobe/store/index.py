@@ -1,6 +1,6 @@
 """The small arrays beside a part's layers: its text, words and tokens, and the row index."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,42 +10,37 @@ from numpy.typing import NDArray
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.core.buffer import cpu
 
+from layerprobe.core.anatomy import TOKENS
 from layerprobe.core.files import read_json, replacing, write_json
 from layerprobe.core.ragged import Ints, Tokenized, offsets_of
 from layerprobe.store.records import DamagedStore, checksum, ensure_group
 
-NAMES = (
-    "text",
-    "rows",
-    "truncated",
-    "words/vocabulary",
-    "words/ids",
-    "words/offsets",
-    "tokens/vocabulary",
-    "tokens/ids",
-    "tokens/offsets",
-    "tokens/word",
-    "tokens/special",
-)
+_WORDS = ("text", "rows", "truncated", "words/vocabulary", "words/ids", "words/offsets")
+_PER_AXIS = ("vocabulary", "ids", "offsets", "word", "special")
 _CHUNK_ITEMS = 1 << 20
 
 
-def write_index(part: Path, text: Sequence[str], rows: Ints, tokenized: Tokenized) -> None:
-    """Write every array of `NAMES`, each followed by its record."""
-    strings = np.dtypes.StringDType()
+def names(axes: Iterable[str]) -> list[str]:
+    """The arrays of a part that has these token indexes."""
+    return [*_WORDS, *(f"{axis}/{name}" for axis in axes for name in _PER_AXIS)]
+
+
+def write_index(part: Path, text: Sequence[str], rows: Ints, axes: Mapping[str, Tokenized]) -> None:
+    """Write every array of `names(axes)`, each followed by its record."""
+    strings, main = np.dtypes.StringDType(), axes[TOKENS]
     arrays: dict[str, NDArray[Any]] = {
         "text": np.array(text, strings),
         "rows": rows,
-        "truncated": tokenized.truncated,
-        "tokens/word": tokenized.token_word,
-        "tokens/special": tokenized.special,
+        "truncated": main.truncated,
     }
-    for group, items in (("words", tokenized.words), ("tokens", tokenized.tokens)):
+    for axis, tokenized in axes.items():
+        arrays |= {f"{axis}/word": tokenized.token_word, f"{axis}/special": tokenized.special}
+    for group, items in {"words": main.words, **{a: t.tokens for a, t in axes.items()}}.items():
         ensure_group(part / group)
         arrays[f"{group}/vocabulary"] = np.array(items.vocabulary, strings)
         arrays[f"{group}/ids"] = items.ids
         arrays[f"{group}/offsets"] = offsets_of(items.lengths)
-    for name in NAMES:
+    for name in names(axes):
         _write(part / name, arrays[name])
 
 

@@ -8,6 +8,8 @@ import numpy as np
 import zarr
 from zarr.codecs import BytesCodec, Crc32cCodec
 
+from layerprobe.core.anatomy import SENTENCE
+
 CHUNK_BYTES = 1 << 20
 # A shard is what an interruption loses, so small arrays get small ones. Large arrays get large
 # ones, to keep files few.
@@ -20,7 +22,7 @@ class Layout:
     """A (rows, width) array."""
 
     axis: str
-    """What a row is: 'tokens' or 'sentence'."""
+    """What a row is: 'sentence', or a token of the index with this name."""
     rows: int
     width: int
     dtype: str
@@ -32,7 +34,7 @@ class Layout:
     @classmethod
     def plan(cls, axis: str, rows: int, width: int, token_dtype: str) -> "Layout":
         """Choose chunks and shards. Pooled vectors are always float32."""
-        dtype = "float32" if axis == "sentence" else token_dtype
+        dtype = "float32" if axis == SENTENCE else token_dtype
         row_bytes = width * np.dtype(dtype).itemsize
         # Zarr pads the last chunk to full size, so the rows are shared out evenly.
         in_all = max(1, -(-rows * row_bytes // CHUNK_BYTES))

@@ -5,9 +5,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
+from layerprobe.core.anatomy import TOKENS
 from layerprobe.core.hashing import digest
+from layerprobe.core.ragged import Strings, Tokenized
 from layerprobe.store import index
 from layerprobe.store.array import ShardedArray
 from layerprobe.store.layout import Layout
@@ -21,7 +24,7 @@ _ODDITIES = {
 
 
 class ArrayName(NamedTuple):
-    """A layer's token values, or with `pooling` its sentence vectors."""
+    """A layer's own values, or with `pooling` its pooled vectors."""
 
     layer: str
     pooling: str = ""
@@ -46,7 +49,9 @@ class Part:
     def oddities(self) -> list[str]:
         """What to tell the user about rows that did not go through as they stand."""
         summary = self.summary()
-        return [f"{summary[key]} {text}" for key, text in _ODDITIES.items() if summary.get(key)]
+        found = [f"{summary[key]} {text}" for key, text in _ODDITIES.items() if summary.get(key)]
+        shares = [f"{name} {share:.2%}" for name, share in summary.get("coverage", {}).items()]
+        return found + [f"vocabulary coverage: {', '.join(shares)} of the words"] * bool(shares)
 
     def title(self) -> str:
         """Enough to tell it from another part of the same name."""
@@ -64,13 +69,48 @@ class Part:
         groups = (group_attributes(path) for path in sorted(self.path.glob("names/*")))
         return {group["name"]: group["origin"] for group in groups if group}
 
-    def add_name(self, name: str, origin: str) -> None:
-        """Each name is a group of its own, so that adding one rewrites nothing."""
+    def add_name(self, name: str, origin: str, training: NDArray[np.bool_] | None) -> None:
+        """Each name is a group of its own, so that adding one rewrites nothing.
+
+        `training` marks the input rows of the task's training split, if it has one.
+        """
+        about: dict[str, object] = {"name": name, "origin": origin}
+        if training is not None:
+            about["training"] = np.flatnonzero(np.diff(training, prepend=0, append=0)).tolist()
         ensure_group(self.path / "names")
-        ensure_group(self.path / "names" / digest(name)[:8], {"name": name, "origin": origin})
+        ensure_group(self.path / "names" / digest(name)[:8], about)
+
+    def training(self) -> NDArray[np.bool_] | None:
+        """The input rows that are training data wherever this text has a split, if it has any."""
+        groups, rows = map(group_attributes, self.path.glob("names/*")), len(self.index("rows"))
+        masks = [
+            np.searchsorted(group["training"], np.arange(rows), "right") % 2 == 1
+            for group in groups
+            if group and "training" in group
+        ]
+        return np.logical_and.reduce(masks) if masks else None
+
+    def tokenized(self, axis: str) -> Tokenized:
+        """The sentences under one token index."""
+
+        def strings(group: str) -> Strings:
+            ids, offsets = self.index(f"{group}/ids"), self.index(f"{group}/offsets")
+            return Strings(self.index(f"{group}/vocabulary").tolist(), ids, np.diff(offsets))
+
+        marks = map(self.index, (f"{axis}/word", f"{axis}/special", "truncated"))
+        return Tokenized(strings(axis), strings("words"), next(marks), next(marks), next(marks))
+
+    def note_first_ratio(self, layer: str, ratio: float) -> None:
+        """Record how many times the others' norm a layer's first tokens have."""
+        ensure_group(self.path / "norms")
+        ensure_group(self.path / "norms" / layer, {"first_ratio": ratio})
+
+    def first_ratio(self, layer: str) -> float:
+        """What was recorded, or 0."""
+        return float((group_attributes(self.path / "norms" / layer) or {}).get("first_ratio", 0))
 
     def index(self, name: str) -> NDArray[Any]:
-        """One of `index.NAMES`, checked."""
+        """One of `index.names`, checked."""
         if name not in self._index:
             self._index[name] = index.read_index(self.path / name)
         return self._index[name]
@@ -78,7 +118,7 @@ class Part:
     def index_damage(self) -> list[str]:
         """What is wrong with the summary and the arrays beside the layers."""
         found = [] if self.summary() else [f"{self.path / 'zarr.json'} is missing or damaged"]
-        for name in index.NAMES:
+        for name in index.names(self.summary().get("axes", [TOKENS])):
             try:
                 index.checked_files(self.path / name)
             except DamagedStore as error:

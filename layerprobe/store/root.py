@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from layerprobe.core.anatomy import Anatomy
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.store.part import Part
 from layerprobe.store.records import ensure_group, group_attributes
@@ -20,8 +21,8 @@ class Header:
     identity: dict[str, Any]
     """All that changes the values: weights, tokeniser, options, code version, precision, dtype."""
     encoder: str
-    layers: dict[str, int]
-    """The width of every layer that the encoder has, stored or not."""
+    anatomy: Anatomy
+    """Every layer that the encoder has, stored or not."""
     created: str
     versions: dict[str, str]
     hardware: str
@@ -44,7 +45,7 @@ def find_header(path: Path) -> Header | None:
             f"{path} has format version {attributes.get('format_version')}, but this layerprobe "
             f"reads version {FORMAT_VERSION}. Upgrade layerprobe."
         )
-    return Header(**attributes)
+    return Header(**{**attributes, "anatomy": Anatomy(**attributes["anatomy"])})
 
 
 def read_header(path: Path) -> Header:

@@ -11,12 +11,16 @@ from numpy.typing import NDArray
 from layerprobe.core.console import notice, progress
 from layerprobe.core.devices import CPU, free_memory, probe_device
 from layerprobe.core.errors import LayerprobeError, first_line
-from layerprobe.evaluation.schemes import VECTORS_SHARE, evaluate, room_for_vectors
+from layerprobe.core.scratch import VECTORS_SHARE, room_for_vectors
+from layerprobe.evaluation.variants import evaluate_variants, kind_of
+from layerprobe.extraction.job import sources
 from layerprobe.extraction.vectors import read_vectors
+from layerprobe.pooling.dominance import advice
 from layerprobe.pooling.variants import Variant
 from layerprobe.report.heatmap import draw_heatmap
 from layerprobe.results.reading import Results
 from layerprobe.store.records import DamagedStore
+from layerprobe.sweep.cautions import dominance_in, emptied_rows, warn_of_dominance
 from layerprobe.sweep.plan import Study, Sweep, Unit
 from layerprobe.sweep.record import run_info
 
@@ -61,7 +65,7 @@ def _run_study(sweep: Sweep, study: Study) -> None:
             if not extracted:
                 sweep.job(study, [(unit.corpus, unit.pending)]).run(deep=False)
             with progress(f"Probing {unit.corpus.title}", len(unit.pending), "cells") as advance:
-                for group in _groups(study, unit, probe_device(sweep.settings.device)):
+                for group in _groups(unit, probe_device(sweep.settings.device)):
                     _probe(sweep, study, unit, group, advance)
         except (LayerprobeError, MemoryError, torch.OutOfMemoryError) as error:
             reason = (
@@ -72,14 +76,15 @@ def _run_study(sweep: Sweep, study: Study) -> None:
             sweep.failures[f"{unit.examples.task.name} on {extractor.encoder.label}"] = reason
             notice(f"{unit.corpus.title} failed; going on with the other tasks.")
     extractor.encoder.unload()
+    warn_of_dominance(study, sweep.folder)
 
 
-def _groups(study: Study, unit: Unit, device: torch.device) -> Iterator[list[Variant]]:
-    """Variants of one width, as many as fit in memory together."""
-    widths = {variant: variant.width(study.extractor.widths) for variant in unit.pending}
-    for width, alike in groupby(sorted(widths, key=widths.__getitem__), widths.__getitem__):
+def _groups(unit: Unit, device: torch.device) -> Iterator[list[Variant]]:
+    """Variants of one kind, as many as fit in memory together."""
+    for _, alike in groupby(sorted(unit.pending, key=kind_of), kind_of):
         variants = list(alike)
         room = VECTORS_SHARE * min(free_memory(device), free_memory(CPU))
+        width = variants[0].raw_width + variants[0].width * variants[0].fitted
         size = max(1, int(room // (4 * width * len(unit.corpus.rows))))
         for start in range(0, len(variants), size):
             yield variants[start : start + size]
@@ -88,15 +93,14 @@ def _groups(study: Study, unit: Unit, device: torch.device) -> Iterator[list[Var
 def _vectors(
     sweep: Sweep, study: Study, unit: Unit, group: Sequence[Variant]
 ) -> NDArray[np.float32]:
-    extractor, drop = study.extractor, sweep.settings.drop_special
-    shape = (len(group), len(unit.corpus.rows), group[0].width(extractor.widths))
+    extractor, shape = study.extractor, (len(group), len(unit.corpus.rows), group[0].raw_width)
     vectors = room_for_vectors(shape, sweep.folder.path)
     try:
-        read_vectors(extractor.part(unit.corpus), group, list(vectors), drop)
+        read_vectors(extractor.part(unit.corpus), group, list(vectors))
     except DamagedStore as error:
         notice(f"{error.summary}; extracting it again.")
-        extractor.repair(unit.corpus)
-        read_vectors(extractor.part(unit.corpus), group, list(vectors), drop)
+        extractor.repair(unit.corpus, sources(unit.pending))
+        read_vectors(extractor.part(unit.corpus), group, list(vectors))
     return vectors
 
 
@@ -108,10 +112,16 @@ def _probe(
     advance: Callable[[float], None],
 ) -> None:
     vectors, device = _vectors(sweep, study, unit, group), probe_device(sweep.settings.device)
-    for outcome in evaluate(vectors, unit.examples, sweep.protocol, sweep.settings.seed, device):
-        cell, notes = unit.cells[group[outcome.variant]], "; ".join(outcome.notes)
+    part, examples, folder = study.extractor.part(unit.corpus), unit.examples, sweep.folder
+    for outcome in evaluate_variants(
+        vectors, group, examples, sweep.protocol, sweep.settings.seed, device, folder.path
+    ):
+        variant = group[outcome.variant]
+        cell, notes = unit.cells[variant], outcome.notes + emptied_rows(variant, part)
         if notes:
-            notice(f"{cell.task}, layers {cell.layers}, {cell.pooling}: {notes}.")
-        details = {"penalty": outcome.penalty, "note": notes}
-        sweep.folder.save(cell, outcome.metrics, details, outcome.prediction_rows(unit.examples))
+            notice(f"{cell.task}, layers {cell.layers}, {cell.pooling}: {'; '.join(notes)}.")
+        found = dominance_in(variant, part, vectors[outcome.variant])
+        notes += [advice(*finding) for finding in found.items()]
+        details = {"penalty": outcome.penalty, "note": "; ".join(notes), "dominance": found}
+        folder.save(cell, outcome.metrics, details, outcome.prediction_rows(examples))
         advance(1)

@@ -12,11 +12,12 @@ from layerprobe.core.lists import CommaList, items
 from layerprobe.datasets.catalogue import select_tasks
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.protocols import Protocol, get_protocol
+from layerprobe.evaluation.variants import check_protocol
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
-from layerprobe.extraction.job import Job, Needs, choose_keep, load_task
+from layerprobe.extraction.job import Job, Needs, choose_keep, keep_for, load_task
 from layerprobe.extraction.settings import Settings
-from layerprobe.pooling.poolings import parse_poolings
+from layerprobe.pooling.language import parse_poolings
 from layerprobe.pooling.variants import Variant, parse_variants
 from layerprobe.results.run import Cell, RunFolder
 
@@ -75,7 +76,7 @@ class Sweep:
 
     def job(self, study: Study, needs: Needs) -> Job:
         """The extraction that gives `needs`."""
-        return Job(study.extractor, needs, self.keep or "tokens")
+        return Job(study.extractor, needs, keep_for(study.extractor, self.keep or "tokens"))
 
     def describe(self) -> str:
         """The plan, with its size on disk."""
@@ -92,7 +93,7 @@ def plan_sweep(
     encoders: Sequence[str | Path],
     tasks: CommaList,
     layers: CommaList,
-    pooling: CommaList,
+    pooling: CommaList | None,
     protocol_name: str,
     out: str | Path | None,
     settings: Settings,
@@ -102,9 +103,12 @@ def plan_sweep(
         raise LayerprobeError("No encoder given. Name one, such as elmo or bert-base-uncased.")
     protocol = get_protocol(protocol_name)
     given = {"tasks": tasks, "layers": layers, "pooling": pooling}
-    arguments = {option: items(value, option) for option, value in given.items()}
+    arguments = {
+        option: items(value, option) for option, value in given.items() if value is not None
+    }
     arguments["encoders"] = [str(encoder) for encoder in encoders]
-    parse_poolings(arguments["pooling"])
+    if pooling is not None:
+        parse_poolings(arguments["pooling"], settings.pooling_options)
     folder = RunFolder(
         local_path(out or _default_folder(arguments["encoders"], protocol, settings))
     )
@@ -113,7 +117,13 @@ def plan_sweep(
     studies: dict[str, Study] = {}
     for name in encoders:
         extractor = Extractor(settings.open_encoder(name), settings)
-        variants = parse_variants(arguments["layers"], arguments["pooling"], extractor.widths)
+        variants = parse_variants(
+            arguments["layers"],
+            arguments.get("pooling"),
+            extractor.anatomy,
+            settings.pooling_options,
+        )
+        check_protocol(variants, protocol)
         units = []
         for examples, corpus in data:
             cells = {each: _cell(extractor, examples, each, protocol) for each in variants}
@@ -162,8 +172,11 @@ def _cell(extractor: Extractor, examples: Examples, variant: Variant, protocol: 
             "version": _SCORING_VERSION,
             "store": extractor.key,
             "data": [examples.task.name, examples.key],
-            "variant": [variant.choice.combination, variant.choice.layers, variant.poolings],
-            "special_tokens": settings.special_tokens,
+            "variant": [
+                variant.choice.combination,
+                [[each.layer, each.pooling] for each in variant.ingredients],
+                variant.pooling.steps,
+            ],
             "protocol": asdict(protocol),
             "seed": settings.seed,
         }
@@ -172,7 +185,7 @@ def _cell(extractor: Extractor, examples: Examples, variant: Variant, protocol: 
         key=key,
         encoder=extractor.encoder.label + settings.label_suffix,
         layers=variant.choice.label,
-        pooling=variant.pooling,
+        pooling=variant.pooling.label,
         task=examples.task.name,
         protocol=protocol.name,
         data=examples.origin,

@@ -10,7 +10,7 @@ from layerprobe.sweep.plan import Sweep
 def run_info(sweep: Sweep) -> dict[str, object]:
     """Options, hashes, versions and hardware."""
     settings = asdict(sweep.settings)
-    for name in ("weights", "data", "cache"):
+    for name in ("weights", "data", "cache", "word_counts"):
         settings[name] = settings[name] and str(settings[name])
     settings["options"] = {key: str(value) for key, value in (settings["options"] or {}).items()}
     return {

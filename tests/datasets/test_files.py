@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from layerprobe import LayerprobeError
+from layerprobe.core.textfile import lines_of
 from layerprobe.datasets.catalogue import catalogue, select_tasks
 from layerprobe.datasets.loading import load_examples
 from layerprobe.datasets.probing import parse_probing
-from layerprobe.datasets.textfile import lines_of
 
 PATH = Path("data.txt")
 TASK = 'tr\t5\ta b\ntr\t10\tx\tc  d\nva\t5\t"e\nte\t10\tNA\n'

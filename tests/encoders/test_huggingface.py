@@ -167,5 +167,5 @@ def test_t5_works_with_default_options():
 
 def test_layers_are_listed_from_the_input_up(tmp_path, tokenizer, tiny_bert):
     llama = save_transformer(tmp_path / "llama", "llama", tokenizer, **TINY)
-    assert list(Settings().open_encoder(llama).widths) == ["0", "1", "2", "3.prenorm", "3"]
-    assert Settings().open_encoder(tiny_bert).widths == dict.fromkeys("0123", 32)
+    assert list(Settings().open_encoder(llama).anatomy.widths) == ["0", "1", "2", "3.prenorm", "3"]
+    assert Settings().open_encoder(tiny_bert).anatomy.widths == dict.fromkeys("0123", 32)

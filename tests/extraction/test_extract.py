@@ -11,9 +11,10 @@ from torch import nn
 
 import layerprobe
 from layerprobe import LayerprobeError
+from layerprobe.core.anatomy import Anatomy
 from layerprobe.encoders.base import Tap
 from layerprobe.encoders.huggingface.network import HuggingFaceNetwork
-from layerprobe.extraction.compute import Worker
+from layerprobe.extraction.compute import Recipe, Worker
 from layerprobe.extraction.corpus import Corpus, make_plan
 from layerprobe.extraction.settings import Settings
 from layerprobe.store.part import ArrayName
@@ -93,17 +94,20 @@ def test_only_what_is_new_is_computed(tiny_bert, sentences, computed):
     layerprobe.extract(tiny_bert, sentences + sentences, layers="1,2")
     after = contents(store.path)
     assert {path: after[path] for path in before} == before
-    assert all("layers-2" in "-".join(path.parts) for path in after.keys() - before.keys())
+    added = ["-".join(path.parts) for path in after.keys() - before.keys()]
+    assert all("layers-2" in name or "norms-2" in name for name in added)
 
 
 def test_deeper_blocks_do_not_run(tiny_bert, monkeypatch):
     encoder, reached = Settings().open_encoder(tiny_bert), []
     network = encoder.networks[0]
     network.taps["3"].module.register_forward_pre_hook(lambda *_: reached.append(True))
-    worker = Worker(network, make_plan(Corpus.of_text(["a"], True), encoder), encoder.widths, False)
-    list(worker.run(0, 1, {ArrayName("1"): "float16"}))
+    worker = Worker(
+        network, make_plan(Corpus.of_text(["a"], True), encoder), encoder.anatomy, False
+    )
+    list(worker.run(0, 1, {ArrayName("1"): Recipe("float16")}))
     assert not reached
-    list(worker.run(0, 1, {ArrayName("3"): "float16"}))
+    list(worker.run(0, 1, {ArrayName("3"): Recipe("float16")}))
     assert reached
 
 
@@ -115,14 +119,14 @@ def test_values_are_copied_before_an_in_place_operation(tiny_elmo):
         def __init__(self):
             self.taps = {"0": Tap(self.model[0]), "1": Tap(self.model[1])}
 
-        def start(self, vocabulary):
-            return lambda ids, lengths: self.model(-torch.ones(len(ids), 2))
+        def start(self, text, tokenized):
+            return lambda batch: self.model(-torch.ones(len(batch.ids), 2))
 
     plan = make_plan(
         Corpus.of_text(["a b"], True), Settings(weights=tiny_elmo).open_encoder("elmo")
     )
-    worker = Worker(Overwriting(), plan, {"0": 2, "1": 2}, stateful=False)
-    (batch,) = worker.run(0, 1, {ArrayName("0"): "float32", ArrayName("1"): "float32"})
+    worker = Worker(Overwriting(), plan, Anatomy({"0": 2, "1": 2}), stateful=False)
+    (batch,) = worker.run(0, 1, dict.fromkeys(map(ArrayName, "01"), Recipe("float32")))
     assert (batch.outputs.wait()[ArrayName("0")] == -1).all()
 
 

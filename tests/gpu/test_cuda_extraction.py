@@ -9,9 +9,11 @@ import torch
 
 import layerprobe
 from layerprobe.extraction import batching
-from layerprobe.extraction.compute import Worker, pooled_name
+from layerprobe.extraction.compute import Recipe, Worker
 from layerprobe.extraction.corpus import Corpus, make_plan
 from layerprobe.extraction.settings import Settings
+from layerprobe.pooling.pooler import Pooler
+from layerprobe.store.part import ArrayName
 from tests.support.models import (
     KINDS,
     generated_sentences,
@@ -156,8 +158,9 @@ def test_a_batch_waits_for_the_card_at_most_once(family, bert_base, tiny_elmo, s
         bert_base if family == "bert" else f"elmo@weights={tiny_elmo}"
     )
     plan = make_plan(Corpus.of_text(sentences, True), encoder)
-    worker = Worker(encoder.networks[0], plan, encoder.widths, stateful=False)
-    wanted = {pooled_name(layer, "mean", True): "float16" for layer in encoder.widths}
+    worker = Worker(encoder.networks[0], plan, encoder.anatomy, stateful=False)
+    recipe = Recipe("float16", Pooler("mean", drop_special=True))
+    wanted = {ArrayName(layer, "mean"): recipe for layer in encoder.anatomy.widths}
     with warnings.catch_warnings(record=True) as waits, torch.inference_mode():
         warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")

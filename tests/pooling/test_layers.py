@@ -3,9 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from layerprobe import LayerprobeError
+from layerprobe.core.anatomy import Anatomy
 from layerprobe.pooling.layers import parse_layers
 
-WIDTHS = {"0": 8, "1": 8, "2": 8, "3.prenorm": 8, "3": 4}
+ANATOMY = Anatomy({"0": 8, "1": 8, "2": 8, "3.prenorm": 8, "3": 4})
 
 
 @pytest.mark.parametrize(
@@ -17,17 +18,24 @@ WIDTHS = {"0": 8, "1": 8, "2": 8, "3.prenorm": 8, "3": 4}
         ("1-2, 3.prenorm", {"1": "1", "2": "2", "3.prenorm": "3.prenorm"}),
         ("-2--1", {"2": "2", "3": "3"}),
         ("avg:1+-2", {"avg:1+2": "1 2"}),
+        ("*.prenorm,mix:1-2", {"3.prenorm": "3.prenorm", "mix:1-2": "1 2"}),
         ("concat:all", {"concat:all": "0 1 2 3"}),
         ("CONCAT:-1-2+0", {"concat:3-2+0": "3 2 0"}),
     ],
 )
 def test_the_layer_language(text, expected):
-    found = [(choice.label, " ".join(choice.layers)) for choice in parse_layers(text, WIDTHS)]
+    found = [(choice.label, " ".join(choice.layers)) for choice in parse_layers(text, ANATOMY)]
     assert found == list(expected.items())
 
 
+def test_modules_names_serve_as_layers():
+    anatomy = Anatomy({"Embed": 4, "blocks.0": 4, "blocks.1": 4})
+    labels = [choice.label for choice in parse_layers("embed,-1,avg:-2--1,mix:blocks.*", anatomy)]
+    assert labels == ["Embed", "blocks.1", "avg:blocks.0+blocks.1", "mix:blocks.*"]
+
+
 def test_all_can_mean_those_stored():
-    assert parse_layers("concat:all", WIDTHS, ["2", "0", "3.prenorm"])[0].layers == ("0", "2")
+    assert parse_layers("concat:all", ANATOMY, ["2", "0", "3.prenorm"])[0].layers == ("0", "2")
 
 
 @pytest.mark.parametrize(
@@ -39,14 +47,13 @@ def test_all_can_mean_those_stored():
         ("3.prenrom", "Did you mean '3.prenorm'"),
         ("al", "Did you mean 'all'"),
         ("average:1+2", "Did you mean 'avg'"),
-        ("avg:2+3", "2 is 8 wide, 3 is 4 wide"),
         ("avg:", "Unknown layer ''"),
         (" , ", "--layers is empty"),
     ],
 )
 def test_mistakes_are_explained(text, message):
     with pytest.raises(LayerprobeError, match=message):
-        parse_layers(text, WIDTHS)
+        parse_layers(text, ANATOMY)
 
 
 @given(
@@ -54,8 +61,8 @@ def test_mistakes_are_explained(text, message):
 )
 def test_any_text_is_refused_or_gives_labels_that_mean_the_same(pieces):
     try:
-        choices = parse_layers("".join(pieces), WIDTHS)
+        choices = parse_layers("".join(pieces), ANATOMY)
     except LayerprobeError:
         return
-    assert parse_layers([choice.label for choice in choices], WIDTHS) == choices
-    assert all(choice.layers and set(choice.layers) <= set(WIDTHS) for choice in choices)
+    assert parse_layers([choice.label for choice in choices], ANATOMY) == choices
+    assert all(choice.layers and set(choice.layers) <= set(ANATOMY.widths) for choice in choices)

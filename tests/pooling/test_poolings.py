@@ -5,56 +5,96 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from layerprobe import LayerprobeError
-from layerprobe.pooling.poolings import POOLINGS, parse_poolings, pool, without
-from layerprobe.pooling.variants import parse_variants
+from layerprobe.core.ragged import Strings, Tokenized
+from layerprobe.pooling.language import PoolingOptions, parse_poolings
+from layerprobe.pooling.pooler import Pooler, TextPooler
+from layerprobe.pooling.poolings import POOLINGS, pool
+from layerprobe.pooling.sif import WordCounts
 
+CPU = torch.device("cpu")
+COUNTS = WordCounts({"a": 990, "b": 10}, "")
+WEIGHTS = {"A": 1e-3 / (1e-3 + 0.99), "b": 1e-3 / (1e-3 + 0.01), "new": 1, "[X]": 1}
 OBVIOUS = {
-    "mean": lambda rows: rows.mean(0),
-    "max": lambda rows: rows.max(0),
-    "min": lambda rows: rows.min(0),
-    "first": lambda rows: rows[0],
-    "last": lambda rows: rows[-1],
+    "mean": lambda rows, _: rows.mean(0),
+    "max": lambda rows, _: rows.max(0),
+    "min": lambda rows, _: rows.min(0),
+    "first": lambda rows, _: rows[0],
+    "last": lambda rows, _: rows[-1],
+    "weighted-mean": lambda rows, _: np.average(rows, 0, np.arange(len(rows)) + 1),
+    "pmean": lambda rows, _: np.concatenate(
+        [rows.mean(0), rows.max(0), rows.min(0), ((rows**3).mean(0) + 0j).__pow__(1 / 3).real]
+    ),
+    "sif": lambda rows, words: np.array([WEIGHTS[word] for word in words]) @ rows / len(rows),
 }
-lengths = st.lists(st.integers(0, 4), min_size=1, max_size=12).map(np.array)
+texts = st.lists(st.lists(st.sampled_from(list(WEIGHTS)), max_size=4), min_size=1, max_size=10)
+
+
+def tokenized(text):
+    """Each word is one token, and [X] is a special one."""
+    words, flat = Strings.of(text), [pair for each in text for pair in enumerate(each)]
+    special = np.array([word == "[X]" for _, word in flat], bool)
+    places = np.where(special, -1, np.array([place for place, _ in flat], int))
+    return Tokenized(words, words, places, special, np.zeros(len(text), bool))
 
 
 @pytest.mark.parametrize("name", POOLINGS)
-@given(lengths=lengths, dtype=st.sampled_from(["float16", "float32"]))
-def test_each_pooling_matches_a_loop_over_sentences(name, lengths, dtype):
-    tokens = np.random.default_rng(0).normal(-1, 1, (lengths.sum(), 3)).astype(dtype)
-    sentences = np.split(tokens.astype(np.float64), lengths.cumsum()[:-1])
-    expected = [OBVIOUS[name](rows) if len(rows) else np.zeros(3) for rows in sentences]
-    found = pool(name, torch.from_numpy(tokens), lengths)
+@given(text=texts, dtype=st.sampled_from(["f2", "f4"]), skip=st.booleans(), drop=st.booleans())
+def test_each_pooling_matches_a_loop_over_sentences(name, text, dtype, skip, drop):
+    rng, expected = np.random.default_rng(0), []
+    values = [rng.normal(-1, 1, (len(words), 3)).astype(dtype) for words in text]
+    for words, rows in zip(text, values, strict=True):
+        kept = [i for i, word in enumerate(words) if i >= skip and not (drop and word == "[X]")]
+        expected.append(
+            OBVIOUS[name](rows[kept].astype(np.float64), [words[i] for i in kept])
+            if kept
+            else np.zeros(12 if name == "pmean" else 3)
+        )
+    pooler = TextPooler(Pooler.named(name, skip, drop, lambda: COUNTS), tokenized(text))
+    start = len(text) // 3
+    found = pooler.at(start, len(text), CPU)(torch.from_numpy(np.concatenate(values[start:])))
     assert found.dtype == torch.float32
-    np.testing.assert_allclose(found, expected, atol=1e-6)
+    np.testing.assert_allclose(found, expected[start:], atol=1e-5)
 
 
-def test_the_mean_of_large_float16_values_does_not_overflow():
-    assert pool("mean", torch.full((500, 1), 60000, dtype=torch.float16), np.array([500])) == 60000
-
-
-@given(st.lists(st.lists(st.booleans(), max_size=4), min_size=1, max_size=8))
-def test_dropping_tokens_recounts_the_sentences(masks):
-    flat = np.array([flag for mask in masks for flag in mask], bool)
-    kept, lengths = without(flat, np.array([len(mask) for mask in masks]))
-    assert kept.tolist() == [i for i, flag in enumerate(flat) if not flag]
-    assert lengths.tolist() == [mask.count(False) for mask in masks]
+@pytest.mark.parametrize("name", POOLINGS)
+def test_large_float16_values_do_not_overflow(name):
+    tokens = torch.full((500, 1), 60000, dtype=torch.float16)
+    found = pool(POOLINGS[name], tokens, np.array([500]), 4 if name == "pmean" else 1)
+    np.testing.assert_allclose(found, 60000, rtol=1e-5)
 
 
 def test_names_are_canonical_and_not_repeated():
-    assert parse_poolings("CLS, first,mean + max,") == [("first",), ("mean", "max")]
+    found = parse_poolings("CLS, first,mean + max / skip-first/L2,none/l2", PoolingOptions())
+    assert [each.label for each in found] == ["first", "mean+max/skip-first/l2", "none/l2"]
 
 
-def test_an_unknown_pooling_gets_the_choices():
-    with pytest.raises(LayerprobeError, match=r"'maxx'. Did you mean 'max'\?.*mean, max, min"):
-        parse_poolings("mean+maxx")
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("mean+maxx", r"'maxx'. Did you mean 'max'\?.*mean, max, min"),
+        ("mean/standardise", "Did you mean 'standardize'"),
+        ("mean/l2+max", r"Write mean\+max/l2"),
+        ("mean/l2/skip-first", "before the other steps"),
+    ],
+)
+def test_mistakes_are_explained(text, message):
+    with pytest.raises(LayerprobeError, match=message):
+        parse_poolings(text, PoolingOptions())
 
 
-def test_layers_are_pooled_and_then_combined_in_the_order_written():
-    widths = {"0": 1, "1": 1}
-    values = {("0", "mean"): 1.0, ("0", "max"): 2.0, ("1", "mean"): 3.0, ("1", "max"): 6.0}
-    pooled = {pair: torch.tensor([[value]]) for pair, value in values.items()}
-    joined, averaged = parse_variants("concat:1+0,avg:all", "mean+max", widths)
-    assert joined.assemble(pooled).tolist() == [[3, 6, 1, 2]]
-    assert averaged.assemble(pooled).tolist() == [[2, 4]]
-    assert (joined.width(widths), averaged.width(widths)) == (4, 2)
+def test_word_counts_read_however_they_were_saved(tmp_path):
+    path = tmp_path / "counts.txt"
+    path.write_text("the 5\r\n\r\nThe\t2 \r\nnew york  1\r\n", "utf-16", newline="")
+    assert WordCounts.read(path).counts == {"the": 7, "new york": 1}
+    path.write_text("the 5\ncat\n")
+    with pytest.raises(LayerprobeError, match="line 2: 'cat' is not a word and its count"):
+        WordCounts.read(path)
+
+
+def test_the_authors_word_counts_are_downloaded_and_checked(shared, server, monkeypatch):
+    monkeypatch.setattr("layerprobe.pooling.sif.URL", f"{server.url}/list.txt")
+    server.files["/list.txt"] = b"the 1\n"
+    with pytest.raises(LayerprobeError, match=r"(?s)wrong checksum.*--word-counts FILE"):
+        WordCounts.read(None)
+    server.files["/list.txt"] = (shared / "fixtures/sif/enwiki_vocab_min200.txt").read_bytes()
+    assert len(WordCounts.read(None).counts) == 188_033

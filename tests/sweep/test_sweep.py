@@ -26,13 +26,13 @@ def sweep(tiny_bert):
 @pytest.fixture
 def trained(monkeypatch):
     """The number of variants in each group that has been trained."""
-    groups, original = [], local.evaluate
+    groups, original = [], local.evaluate_variants
 
     def spy(features, *rest):
         groups.append(len(features))
         return original(features, *rest)
 
-    monkeypatch.setattr(local, "evaluate", spy)
+    monkeypatch.setattr(local, "evaluate_variants", spy)
     return groups
 
 
@@ -208,7 +208,7 @@ def test_quick_says_that_it_is_not_comparable(sweep):
 
 
 def test_every_scheme_in_one_sweep(sweep, shared, computed, monkeypatch):
-    monkeypatch.setattr("layerprobe.evaluation.schemes.VECTORS_SHARE", 0)  # into a memory map
+    monkeypatch.setattr("layerprobe.core.scratch.VECTORS_SHARE", 0)  # into a memory map
     tasks = "CR,TREC,MRPC,SNLI,SICK-E,SICK-R,SICKRelatedness-cosine,STS16"
     results = sweep(tasks=tasks, data=shared / "data/senteval", protocol="senteval-fast")
     assert results.scores().notna().all(axis=None)

@@ -6,10 +6,12 @@ from functools import cached_property
 
 import torch
 
+from layerprobe.core.anatomy import Anatomy
 from layerprobe.core.console import notice
 from layerprobe.core.errors import check_choice
 from layerprobe.core.hashing import digest, file_sha256
 from layerprobe.core.ragged import Tokenized
+from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.elmo.files import MODELS, locate, read_options, read_weights
 from layerprobe.encoders.elmo.network import WARM_UP, ElmoNetwork
 from layerprobe.encoders.request import EncoderRequest
@@ -19,10 +21,10 @@ _CODE_VERSION = 1  # raise it when a change here alters stored values
 _DEFAULTS = {"state": "warm"}
 
 
-class Elmo:
+class Elmo(Encoder):
     """Layer 0 is the character CNN, repeated twice; the others are forward then backward LSTMs."""
 
-    word_level = True
+    splitter = "moses"
 
     def __init__(
         self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
@@ -51,10 +53,10 @@ class Elmo:
         }
 
     @property
-    def widths(self) -> Mapping[str, int]:
+    def anatomy(self) -> Anatomy:
         """Every layer is twice the projection wide."""
         width = 2 * self._architecture.projection
-        return {str(layer): width for layer in range(self._architecture.layers + 1)}
+        return Anatomy({str(layer): width for layer in range(self._architecture.layers + 1)})
 
     @cached_property
     def networks(self) -> Sequence[ElmoNetwork]:
@@ -72,7 +74,3 @@ class Elmo:
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
         """Words are tokens. The boundary tokens are not stored, so they are not among them."""
         return tokenize_words(texts, pretokenized)
-
-    def unload(self) -> None:
-        """Free the weights."""
-        self.__dict__.pop("networks", None)

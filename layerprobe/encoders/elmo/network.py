@@ -1,15 +1,14 @@
 """ELMo's two stacks of clipped, projected LSTMs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from layerprobe.core.cuda import upload
 from layerprobe.core.kernels import packed_linear
-from layerprobe.core.ragged import Ints, Strings
-from layerprobe.encoders.base import Forward, Tap
+from layerprobe.core.ragged import Ints, Strings, Tokenized
+from layerprobe.encoders.base import Forward, Padding, Tap, outlets
 from layerprobe.encoders.elmo.characters import END, START, CharacterEncoder
 from layerprobe.encoders.elmo.files import Architecture, lstm_prefix
 from layerprobe.encoders.elmo.schedule import Schedule, one_stream, shared_prefixes
@@ -72,7 +71,7 @@ def _clip(values: Tensor, limit: float) -> None:
 class ElmoNetwork:
     """The biLM on one device. It computes layer by layer, so a hook can stop it early."""
 
-    padding: Literal["packed", "masked", "leaks"] = "packed"
+    padding: Padding = "packed"
     cpu_batch_tokens = 8192  # a step reads all its weights, so it needs hundreds of sentences
 
     def __init__(self, architecture: Architecture, weights: Mapping[str, Tensor], policy: str):
@@ -85,19 +84,19 @@ class ElmoNetwork:
             for side in (0, 1)
             for layer in range(architecture.layers)
         }
-        self._outputs = [nn.Identity() for _ in range(architecture.layers + 1)]
-        self.taps: Mapping[str, Tap] = {str(i): Tap(out) for i, out in enumerate(self._outputs)}
+        self.taps: Mapping[str, Tap] = outlets(map(str, range(architecture.layers + 1)))
+        self._outputs = [tap.module for tap in self.taps.values()]
         self._initial = {place: lstm.zero for place, lstm in self._lstms.items()}
         if policy == "warm":
             text = Strings.of(sentence.split() for sentence in WARM_UP)
             vectors = self._characters([*text.vocabulary, START, END])
             self._run(vectors, text.ids, text.lengths, self._initial, carry=True)
 
-    def start(self, vocabulary: Sequence[str]) -> Forward:
+    def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
         """Encode each word type once, and begin from the initial state."""
-        vectors = self._characters([*vocabulary, START, END])
+        vectors = self._characters([*tokenized.tokens.vocabulary, START, END])
         states = dict(self._initial)
-        return lambda ids, lengths: self._run(vectors, ids, lengths, states, self._carry)
+        return lambda batch: self._run(vectors, batch.ids, batch.lengths, states, self._carry)
 
     def _run(
         self,

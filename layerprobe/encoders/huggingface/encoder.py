@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from layerprobe.core.anatomy import Anatomy
 from layerprobe.core.console import notice
 from layerprobe.core.devices import free_memory
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.ragged import Tokenized
+from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.checkpoint import from_folder, from_hub
 from layerprobe.encoders.huggingface.tokens import SAMPLE, SubwordTokenizer
 from layerprobe.encoders.request import EncoderRequest
@@ -27,11 +29,8 @@ _DEFAULTS = {"revision": "main", "max_length": "", "trust_remote_code": "false"}
 _WEIGHTS_SHARE = 0.9  # of a card's free memory; batches need the rest
 
 
-class HuggingFace:
+class HuggingFace(Encoder):
     """Layer i is `hidden_states[i]`. An encoder-decoder contributes its encoder."""
-
-    word_level = False
-    stateful = False
 
     def __init__(
         self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
@@ -65,9 +64,9 @@ class HuggingFace:
         }
 
     @property
-    def widths(self) -> Mapping[str, int]:
+    def anatomy(self) -> Anatomy:
         """Measured on a sample sentence."""
-        return self.networks[0].widths
+        return Anatomy(self.networks[0].widths)
 
     @property
     def networks(self) -> Sequence["HuggingFaceNetwork"]:
@@ -85,10 +84,6 @@ class HuggingFace:
                 "the model was trained with, or resize the model's embeddings."
             )
         return tokenized
-
-    def unload(self) -> None:
-        """Free the weights."""
-        self.__dict__.pop("_loaded", None)
 
     @cached_property
     def _loaded(self) -> tuple[list["HuggingFaceNetwork"], SubwordTokenizer]:

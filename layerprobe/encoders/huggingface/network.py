@@ -1,7 +1,7 @@
 """A Hugging Face model on one device."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +12,8 @@ from transformers.pytorch_utils import Conv1D
 from layerprobe.core.cuda import upload
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.kernels import pack_linears
-from layerprobe.core.ragged import Ints
-from layerprobe.encoders.base import Forward, Tap
+from layerprobe.core.ragged import Ints, Tokenized
+from layerprobe.encoders.base import Forward, Padding, Tap
 from layerprobe.encoders.huggingface.discovery import find_layers, trace
 
 # cuDNN's attention compiles a kernel for each new shape, and sorted batches have many shapes.
@@ -57,13 +57,11 @@ class HuggingFaceNetwork:
             raise LayerprobeError(f"Could not find the layers of {name}. {unsupported}")
         self.taps: Mapping[str, Tap] = {layer: tap for layer, (tap, _) in found[1].items()}
         self.widths = {layer: width for layer, (_, width) in found[1].items()}
-        self.padding: Literal["packed", "masked", "leaks"] = (
-            "leaks" if self._padding_leaks(sample) else "masked"
-        )
+        self.padding: Padding = "leaks" if self._padding_leaks(sample) else "masked"
 
-    def start(self, vocabulary: Sequence[str]) -> Forward:
+    def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
         """The ids are the model's own, so there is nothing to prepare."""
-        return self._forward
+        return lambda batch: self._forward(batch.ids, batch.lengths)
 
     def _forward(self, ids: Ints, lengths: Ints, filler: int = 0) -> Tensor:
         real = np.arange(lengths.max()) < lengths[:, None]

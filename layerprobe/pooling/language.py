@@ -1,0 +1,76 @@
+"""The `--pooling` language."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from layerprobe.core.errors import LayerprobeError, check_choice, unknown
+from layerprobe.core.lists import CommaList, items
+from layerprobe.core.plugins import plugins
+from layerprobe.pooling.pooler import Pooler
+from layerprobe.pooling.poolings import POOLINGS
+from layerprobe.pooling.sif import WordCounts
+from layerprobe.pooling.steps import STEPS
+
+NONE = "none"
+"""The pooling of a layer that has one vector per sentence already."""
+SKIP_FIRST = "skip-first"
+_ALIASES = {"cls": "first", "weightedmean": "weighted-mean"}
+
+
+@dataclass(frozen=True)
+class PoolingOptions:
+    """`--special-tokens` and `--word-counts`."""
+
+    special_tokens: str = "keep"
+    word_counts: str | Path | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("--special-tokens value", self.special_tokens, ("keep", "drop"))
+
+    @cached_property
+    def counts(self) -> WordCounts:
+        return WordCounts.read(self.word_counts)
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """Poolers, whose vectors are concatenated, and then steps in the order written."""
+
+    poolers: tuple[Pooler, ...]
+    steps: tuple[str, ...]
+
+    @property
+    def label(self) -> str:
+        """Its name in results."""
+        skips = [SKIP_FIRST] * any(pooler.skip_first for pooler in self.poolers)
+        names = "+".join(pooler.name for pooler in self.poolers) or NONE
+        return "/".join([names, *skips, *self.steps])
+
+
+def parse_poolings(text: CommaList, options: PoolingOptions) -> list[Pooling]:
+    """Resolve a comma list such as `mean,mean+max/l2`."""
+    return list(dict.fromkeys(_parse(entry, options) for entry in items(text, "pooling")))
+
+
+def _parse(entry: str, options: PoolingOptions) -> Pooling:
+    head, *steps = entry.lower().replace(" ", "").split("/")
+    for step in steps:
+        if step != SKIP_FIRST and step not in STEPS:
+            raise unknown("pooling step", step, [SKIP_FIRST, *STEPS], "Write mean+max/l2.")
+    if SKIP_FIRST in steps[1:]:
+        raise LayerprobeError(
+            f"In '{entry}', /{SKIP_FIRST} acts on tokens. Write it once, before the other steps."
+        )
+    poolers = []
+    for name in [] if head == NONE else head.split("+"):
+        if name not in POOLINGS and name not in _ALIASES and name not in plugins("poolings"):
+            choices = [*POOLINGS, *_ALIASES, *plugins("poolings")]
+            raise unknown("pooling", name, choices, "Join them with + to concatenate.")
+        drop = options.special_tokens == "drop"
+        poolers.append(
+            Pooler.named(
+                _ALIASES.get(name, name), SKIP_FIRST in steps, drop, lambda: options.counts
+            )
+        )
+    return Pooling(tuple(poolers), tuple(step for step in steps if step != SKIP_FIRST))

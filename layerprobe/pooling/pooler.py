@@ -1,0 +1,101 @@
+"""One pooling with its choice of tokens. The device and the store's reader both use it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from layerprobe.core import plugins
+from layerprobe.core.cuda import upload
+from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.hashing import digest
+from layerprobe.core.ragged import Tokenized, counts_in, offsets_of
+from layerprobe.pooling.poolings import POOLINGS, Reduction, pool
+from layerprobe.pooling.sif import WordCounts
+
+
+@dataclass(frozen=True)
+class Pooler:
+    """What can be stored as a pooled array."""
+
+    name: str
+    skip_first: bool = False
+    drop_special: bool = False
+    source: str = ""
+    """A digest of what else decides its values: SIF's word counts, or a plugin's version."""
+    reduction: Reduction = field(default=POOLINGS["mean"], compare=False)
+    counts: WordCounts | None = field(default=None, compare=False)
+
+    @classmethod
+    def named(
+        cls, name: str, skip_first: bool, drop_special: bool, counts: Callable[[], WordCounts]
+    ) -> "Pooler":
+        """A built-in pooling or a plugin's. Only SIF calls `counts`."""
+        if name == "sif":
+            found = counts()
+            return cls(name, skip_first, drop_special, found.checksum[:8], POOLINGS[name], found)
+        if name in POOLINGS:
+            return cls(name, skip_first, drop_special, "", POOLINGS[name])
+        entry = plugins.plugins("poolings")[name]
+        function, source = plugins.load(entry), digest(plugins.origin(entry))[:8]
+        # A copy, since other poolings read the same tokens afterwards.
+        return cls(
+            name,
+            skip_first,
+            drop_special,
+            source,
+            lambda x: function(x.to(torch.float32, copy=True)),
+        )
+
+    @property
+    def key(self) -> str:
+        """Its array's name in a store."""
+        marks = [self.source, "skip-first" * self.skip_first, "no-special" * self.drop_special]
+        return ".".join([self.name, *filter(None, marks)])
+
+    @cache  # noqa: B019 (poolers are few and small)
+    def width(self, token_width: int) -> int:
+        """The length of its vectors, measured."""
+        contract = "It must map a (sentences, length, width) tensor to one row for each sentence."
+        try:
+            shape = tuple(self.reduction(torch.ones(2, 3, token_width)).shape)
+        except Exception as error:  # a plugin may raise anything
+            raise LayerprobeError(
+                f"Pooling {self.name} failed: {first_line(error)}. {contract}"
+            ) from error
+        if len(shape) != 2 or shape[0] != 2:
+            raise LayerprobeError(f"Pooling {self.name} gave {shape} for 2 sentences. {contract}")
+        return shape[1]
+
+
+class TextPooler:
+    """A pooler at work on one body of text."""
+
+    def __init__(self, pooler: Pooler, text: Tokenized) -> None:
+        self._pooler, self.lengths = pooler, text.tokens.lengths
+        self._offsets, self._kept = offsets_of(self.lengths), None
+        if pooler.skip_first or pooler.drop_special:
+            self._kept = ~(text.special & pooler.drop_special)
+            if pooler.skip_first:
+                self._kept[self._offsets[:-1][self.lengths > 0]] = False
+            self.lengths = counts_in(self._kept, self.lengths)
+        self._weights = pooler.counts.token_weights(text) if pooler.counts else None
+
+    def at(self, start: int, stop: int, device: torch.device) -> Callable[[Tensor], Tensor]:
+        """The function from the tokens of sentences `start` to `stop` to their vectors."""
+        span, pooler = slice(self._offsets[start], self._offsets[stop]), self._pooler
+        kept = None if self._kept is None else upload(np.flatnonzero(self._kept[span]), device)
+        weights = None if self._weights is None else upload(self._weights[span, None], device)
+
+        def apply(tokens: Tensor) -> Tensor:
+            if weights is not None:
+                tokens = tokens * weights
+            if kept is not None:
+                tokens = tokens.index_select(0, kept)
+            width = pooler.width(tokens.shape[1])
+            return pool(pooler.reduction, tokens, self.lengths[start:stop], width)
+
+        return apply
