@@ -50,14 +50,8 @@ def test_sweep_prints_its_table_on_standard_output(cli, tiny_elmo, tmp_path):
 
 
 def test_layers(cli, tiny_elmo):
-    assert cli("layers", "elmo", "--weights", tiny_elmo)[1].split()[2:] == [
-        "0",
-        "16",
-        "1",
-        "16",
-        "2",
-        "16",
-    ]
+    lines = cli("layers", "elmo", "--weights", tiny_elmo)[1].splitlines()
+    assert [line.split() for line in lines[1:]] == [[layer, "16", "tokens"] for layer in "012"]
 
 
 @pytest.mark.parametrize("command", ["extract", "sweep"])
