@@ -4,46 +4,62 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from layerprobe.core.devices import exact_arithmetic
-from layerprobe.core.lists import CommaList
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.lists import CommaList, items
+from layerprobe.encoders.request import EncoderName, LiveModule
+from layerprobe.evaluation.protocols import get_protocol
 from layerprobe.extraction.activations import Store
 from layerprobe.extraction.job import plan_extraction
 from layerprobe.extraction.settings import Settings
 from layerprobe.results.reading import Results
+from layerprobe.sweep.entries import Entry
 from layerprobe.sweep.local import run_sweep
 from layerprobe.sweep.plan import plan_sweep
 
 __all__ = ["Results", "Store", "extract", "load_results", "open_store", "sweep"]
 
 
+def _names(encoders: Iterable[str | Path | nn.Module], tokenizer: Any) -> list[EncoderName]:
+    names = [LiveModule(e, tokenizer) if isinstance(e, nn.Module) else e for e in encoders]
+    if tokenizer is not None and not any(isinstance(name, LiveModule) for name in names):
+        raise LayerprobeError("tokenizer= goes with a live module. A named encoder has its own.")
+    return names
+
+
 def extract(
-    encoder: str | Path,
+    encoder: str | Path | nn.Module,
     text: str | Path | Iterable[str] | None = None,
     *,
     tasks: CommaList | None = None,
     layers: CommaList = "all",
     pooling: CommaList | None = None,
     pretokenized: bool = False,
+    tokenizer: Any = None,
     out: str | Path | None = None,
     **settings: Any,
 ) -> Store:
     """Store an encoder's activations for some text, computing only what the store lacks.
 
     Args:
-        encoder: A built-in name such as "elmo", or a Hugging Face name or folder.
+        encoder: A built-in name such as "elmo", a Hugging Face name or folder, or a live module.
         text: A list of sentences, or the path of a file with one on each line.
         tasks: Task names or groups, instead of `text`. With neither, the starter suite.
-        layers: As for `--layers`.
+        layers: As for `--layers`. A live module's are its submodules' names, or globs of them.
         pooling: What to store under `keep="pooled"`. By default, the encoder's own pooling.
         pretokenized: Spaces already separate the words of `text`.
+        tokenizer: For a live module: a Hugging Face tokeniser, or a function from a text to ids.
         out: The store's folder. By default it goes in the cache.
         **settings: `weights`, `options` (a dict, for `--set`), `data`, `cache`, `keep`,
             `special_tokens`, `word_counts`, `device`, `precision`, `dtype`, `seed` and `limit`, as
             on the command line.
     """
     chosen = Settings.from_keywords({"keep": "tokens", **settings})
+    (name,) = _names([encoder], tokenizer)
     with exact_arithmetic():
-        job = plan_extraction(encoder, text, tasks, layers, pooling, pretokenized, out, chosen)
+        job = plan_extraction(name, text, tasks, layers, pooling, pretokenized, out, chosen)
         job.run(deep=True)
     extracted = {
         job.extractor.part(corpus): [layer for each in variants for layer in each.choice.layers]
@@ -58,12 +74,13 @@ def open_store(path: str | Path) -> Store:
 
 
 def sweep(
-    encoders: str | Path | Iterable[str | Path],
+    encoders: str | Path | nn.Module | Iterable[str | Path | nn.Module],
     *,
     tasks: CommaList = "starter",
     layers: CommaList = "all",
     pooling: CommaList | None = None,
     protocol: str = "senteval",
+    tokenizer: Any = None,
     out: str | Path | None = None,
     **settings: Any,
 ) -> Results:
@@ -75,15 +92,21 @@ def sweep(
         layers: As for `--layers`.
         pooling: As for `--pooling`. By default, each encoder's own.
         protocol: How probes are trained and chosen.
+        tokenizer: For live modules, as in `extract`.
         out: The run's folder. By default it goes in ./runs.
         **settings: As for `extract`.
 
     If a task fails, the others are finished and saved before LayerprobeError is raised.
     """
-    names = [encoders] if isinstance(encoders, str | Path) else list(encoders)
+    names = _names(
+        [encoders] if isinstance(encoders, str | Path | nn.Module) else encoders, tokenizer
+    )
     chosen = Settings.from_keywords(settings)
+    tasks, layers = items(tasks, "tasks"), items(layers, "layers")  # an iterator is read only once
+    pooling = None if pooling is None else items(pooling, "pooling")
+    entries = [Entry(name, chosen, tasks, layers, pooling) for name in names]
     with exact_arithmetic():
-        plan = plan_sweep(names, tasks, layers, pooling, protocol, out, chosen)
+        plan = plan_sweep(entries, get_protocol(protocol), out)
         results = run_sweep(plan)
     plan.raise_failures()
     return results

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from layerprobe.cli import data, encoding, stores
+from layerprobe.cli import data, encoding, papers, stores
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.version import __version__
 
@@ -19,6 +19,8 @@ for _command in (
     encoding.sweep,
     encoding.extract,
     encoding.layers,
+    encoding.check,
+    papers.reproduce,
     data.tasks,
     data.download,
     stores.pool,

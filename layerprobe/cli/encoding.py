@@ -3,9 +3,10 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import fields
+from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Exit, Option
 
 from layerprobe.cli import options as shared
 
@@ -21,7 +22,11 @@ def _settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def sweep(
-    encoders: Annotated[list[str], Argument(help=shared.ENCODER_HELP)],
+    context: Context,
+    encoders: Annotated[list[str] | None, Argument(help=shared.ENCODER_HELP)] = None,
+    config: Annotated[
+        str | None, Option(help="A TOML file of these options. Flags override its shared ones.")
+    ] = None,
     tasks: Annotated[str, Option(help=shared.TASKS_HELP)] = "starter",
     layers: shared.Layers = "all",
     pooling: shared.Pooling = None,
@@ -47,12 +52,19 @@ def sweep(
     dry_run: shared.DryRun = False,
 ) -> None:
     """Score every layer and pooling on every task."""
-    settings = _settings(locals())
-    from layerprobe.extraction.settings import Settings
+    from layerprobe.encoders.request import parse_options
+    from layerprobe.evaluation.protocols import get_protocol
+    from layerprobe.sweep.config import entries_of, read_config
     from layerprobe.sweep.local import run_sweep
     from layerprobe.sweep.plan import plan_sweep
 
-    plan = plan_sweep(encoders, tasks, layers, pooling, protocol, out, Settings(**settings))
+    study = read_config(Path(config).expanduser()) if config else {}
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    typed = [name for name, source in sources.items() if source and source.name != "DEFAULT"]
+    chosen = {**context.params, **study, **{name: context.params[name] for name in typed}}
+    chosen["set"] = study.get("set", {}) | parse_options(options or [])
+    chosen["encoders"] = [*study.get("encoders", []), *({"name": each} for each in encoders or [])]
+    plan = plan_sweep(entries_of(chosen), get_protocol(chosen["protocol"]), chosen["out"])
     if dry_run:
         print(plan.describe())
         return
@@ -118,3 +130,24 @@ def layers(
     for name, width in anatomy.widths.items():
         print(f"{name:<{size}}{width:>6}  {anatomy.axis(name)}")
     print(f"Default pooling: {anatomy.pooling}", file=sys.stderr)
+
+
+def check(
+    encoder: shared.Encoder,
+    weights: shared.Weights = None,
+    options: shared.Set = None,
+    device: shared.Device = "auto",
+) -> None:
+    """Compare an encoder with its authors' values, and test that batches do not matter.
+
+    Exits 1 if a check fails.
+    """
+    settings = _settings(locals())
+    from layerprobe.extraction.settings import Settings
+    from layerprobe.reproduce.check import run_checks
+
+    findings = list(run_checks(encoder, Settings(**settings)))
+    for verdict, text in findings:
+        print(f"{verdict:<8}{text}")
+    if any(verdict == "FAILED" for verdict, _ in findings):
+        raise Exit(1)

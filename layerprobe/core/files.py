@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,12 @@ def local_path(path: str | Path) -> Path:
     if "://" in str(path):
         raise LayerprobeError(f"'{path}' is a URL. Give a path on a local or mounted disk.")
     return Path(path).expanduser()
+
+
+def free_disk(path: Path) -> int:
+    """Bytes free where `path` is, or will be."""
+    place = path.absolute()
+    return shutil.disk_usage(next(each for each in (place, *place.parents) if each.exists())).free
 
 
 @contextmanager

@@ -103,6 +103,10 @@ class Encoder(ABC):
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
         """Split `texts`. With `pretokenized`, spaces already separate the words."""
 
+    def text_key(self, rows: Sequence[str], rows_digest: str) -> str:
+        """Whatever decides this text's tokens that `identity` cannot cover."""
+        return ""
+
     def unload(self) -> None:
         """Forget every cached property, the weights among them. They load again if needed."""
         for name in list(vars(self)):

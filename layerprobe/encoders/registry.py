@@ -1,16 +1,16 @@
 """From a name to an encoder."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pkgutil import resolve_name
 
 import torch
 
 from layerprobe.core.errors import nearest, unknown
+from layerprobe.core.plugins import plugins
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.checkpoint import NoSuchModel, familiar_models
-from layerprobe.encoders.request import EncoderRequest
-
-Family = Callable[[EncoderRequest, Sequence[torch.device], torch.dtype], Encoder]
+from layerprobe.encoders.request import EncoderName, EncoderRequest, LiveModule
 
 ENCODERS = {
     **dict.fromkeys(["elmo", "elmo-5.5b", "elmo-medium", "elmo-small"], "elmo.encoder:Elmo"),
@@ -20,19 +20,33 @@ ENCODERS = {
     **dict.fromkeys(["infersent", "infersent2"], "infersent.encoder:InferSent"),
     **dict.fromkeys(["use-dan", "use-transformer"], "use.encoder:UniversalEncoder"),
 }
-"""Each name's `Family`, within this package. It is imported on use."""
+"""Each name's class within this package, imported on use. It takes request, devices and dtype."""
 
 
 def open_encoder(
-    request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
+    name: EncoderName,
+    request: EncoderRequest,
+    devices: Sequence[torch.device],
+    precision: torch.dtype,
 ) -> Encoder:
-    """A built-in encoder by its name; any other name is a Hugging Face model or folder."""
-    place = ENCODERS.get(request.name.lower(), "huggingface.encoder:HuggingFace")
-    family: Family = resolve_name(f"{__package__}.{place}")
+    """A live module, a built-in encoder or a plugin's; any other name is a Hugging Face model."""
+    family, key = _family("huggingface.encoder:HuggingFace"), request.name.lower()
+    if isinstance(name, LiveModule):
+        family = partial(_family("module.encoder:Module"), name)
+    elif key in ENCODERS:
+        family = _family(ENCODERS[key])
+    elif key in plugins("encoders"):
+        family = partial(_family("module.encoder:from_plugin"), plugins("encoders")[key])
     try:
         return family(request, devices, precision)
     except NoSuchModel as error:
-        choices = [*ENCODERS, "a Hugging Face model's name or folder"]
+        known = [*ENCODERS, *plugins("encoders")]
         others = [name for name in familiar_models() if name != request.name]
-        guess = nearest(request.name, [*ENCODERS, *others])
+        choices = [*known, "a Hugging Face model's name or folder"]
+        guess = nearest(request.name, [*known, *others])
         raise unknown("encoder", request.name, choices, str(error), guess) from error
+
+
+def _family(place: str) -> Callable[..., Encoder]:
+    family: Callable[..., Encoder] = resolve_name(f"{__package__}.{place}")
+    return family

@@ -4,9 +4,26 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+from torch import nn
 
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.files import local_path
+
+
+@dataclass(frozen=True, eq=False)
+class LiveModule:
+    """A module that the caller holds, with its tokeniser."""
+
+    module: nn.Module
+    tokenizer: Any
+
+    def __str__(self) -> str:
+        return type(self.module).__name__
+
+
+EncoderName = str | Path | LiveModule
 
 
 def parse_options(pairs: Iterable[str]) -> dict[str, str]:
@@ -37,7 +54,7 @@ class EncoderRequest:
     @classmethod
     def parse(
         cls,
-        text: str | Path,
+        text: EncoderName,
         weights: str | Path | None = None,
         options: Mapping[str, object] | None = None,
     ) -> "EncoderRequest":

@@ -66,7 +66,8 @@ class Corpus:
 
     def key(self, encoder: Encoder) -> str:
         """Names its part: the text, and how it is split into words."""
-        return digest([self._text_digest, "spaces" if self.pretokenized else encoder.splitter])
+        splitter = "spaces" if self.pretokenized else encoder.splitter
+        return digest([self._text_digest, splitter, encoder.text_key(self.rows, self._text_digest)])
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Deciding what to extract: tokens or pooled vectors, and only what the store lacks."""
 
-import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,10 +7,12 @@ from pathlib import Path
 
 from layerprobe.core.console import human_bytes, notice
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.files import free_disk
 from layerprobe.core.lists import CommaList
 from layerprobe.datasets.catalogue import Task, select_tasks
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.loading import load_examples
+from layerprobe.encoders.request import EncoderName
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.pipeline import Arrays
@@ -95,8 +96,7 @@ def choose_keep(keep: str, studies: Sequence[tuple[Extractor, Needs]]) -> str:
         size += sum(extractor.size(corpus, names)[1] for corpus, names in missing)
         if len(studies) > 1:
             extractor.encoder.unload()
-    place = studies[0][0].path.absolute()
-    free = shutil.disk_usage(next(path for path in (place, *place.parents) if path.exists())).free
+    free = free_disk(studies[0][0].path)
     chosen = "tokens" if size <= free / 2 else "pooled"
     notice(
         f"Keeping {chosen}: the tokens still to extract take about {human_bytes(size)}, "
@@ -117,7 +117,7 @@ def load_task(task: Task, settings: Settings) -> Examples:
 
 
 def plan_extraction(
-    encoder: str | Path,
+    encoder: EncoderName,
     text: str | Path | Iterable[str] | None,
     tasks: CommaList | None,
     layers: CommaList,

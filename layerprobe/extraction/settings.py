@@ -11,7 +11,7 @@ from layerprobe.core.devices import PRECISIONS, choose_devices
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.registry import open_encoder
-from layerprobe.encoders.request import EncoderRequest
+from layerprobe.encoders.request import EncoderName, EncoderRequest
 from layerprobe.pooling.language import PoolingOptions
 
 
@@ -56,10 +56,10 @@ class Settings:
             check_choice("setting", name, [field.name for field in fields(cls)])
         return cls(**keywords)
 
-    def open_encoder(self, name: str | Path) -> Encoder:
+    def open_encoder(self, name: EncoderName) -> Encoder:
         """The encoder that the user calls `name`, with these settings."""
         request = EncoderRequest.parse(name, self.weights, self.options)
-        return open_encoder(request, choose_devices(self.device), PRECISIONS[self.precision])
+        return open_encoder(name, request, choose_devices(self.device), PRECISIONS[self.precision])
 
     @property
     def label_suffix(self) -> str:

@@ -20,6 +20,7 @@ COMBINATIONS: dict[str, Callable[[list[Tensor]], Tensor]] = {
 """Each maps one (sentences, width) tensor per layer to a single one."""
 
 _SYNTAX = "Also -1 for the last, ranges such as 1-4, all, avg:1+2, concat:all and mix:all."
+_MOST_LISTED = 60
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,18 @@ class LayerChoice:
     combination: str = "concat"
 
 
+def _matches(name: str, glob: str) -> bool:
+    """A star stops at a dot, so that `blocks.*` leaves the blocks' own parts out."""
+    pieces, patterns = name.split("."), glob.split(".")
+    return len(pieces) == len(patterns) and all(map(fnmatchcase, pieces, patterns))
+
+
 def parse_layers(
     text: CommaList, anatomy: Anatomy, stored: Sequence[str] | None = None
 ) -> list[LayerChoice]:
     """Resolve `--layers` against an encoder's layers. `stored` narrows what `all` means."""
     main, names = anatomy.main_layers, list(anatomy.widths)
+    listed = names if len(names) <= _MOST_LISTED else [*main, "and the parts of these"]
 
     def among(layers: list[str]) -> list[str]:
         return [name for name in layers if stored is None or name in stored]
@@ -47,16 +55,16 @@ def parse_layers(
                 return main[int(name)]
             if str(int(name)) in names:
                 return str(int(name))
-            raise unknown("layer", name, names, _SYNTAX, main[-1 if int(name) > 0 else 0])
+            raise unknown("layer", name, listed, _SYNTAX, main[-1 if int(name) > 0 else 0])
         for known in sorted(names, key=name.__ne__):
             if known.lower() == name.lower():
                 return known
-        raise unknown("layer", name, names, _SYNTAX, nearest(name, [*names, "all"]))
+        raise unknown("layer", name, listed, _SYNTAX, nearest(name, [*names, "all"]))
 
     def expand(term: str) -> tuple[str, list[str]]:
         if term.lower() == "all":
             return "all", among(main) or among(names) or main
-        if "*" in term and (matches := among([n for n in names if fnmatchcase(n, term)])):
+        if "*" in term and (matches := among([n for n in names if _matches(n, term)])):
             return term, matches
         if ends := re.fullmatch(r"(-?[0-9]+)-(-?[0-9]+)", term):
             first, last = map(resolve, ends.groups())

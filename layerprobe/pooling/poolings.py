@@ -1,16 +1,11 @@
 """From token vectors to sentence vectors."""
 
-from collections.abc import Callable
-from itertools import pairwise
-
-import numpy as np
 import torch
 from torch import Tensor
 
-from layerprobe.core.ragged import Ints
+from layerprobe.core.reductions import Reduction, pool, power_means
 
-Reduction = Callable[[Tensor], Tensor]
-"""Maps sentences of one length, (sentences, length, width), to one row each."""
+__all__ = ["POOLINGS", "Reduction", "pool"]
 
 
 def _mean(tokens: Tensor) -> Tensor:
@@ -24,17 +19,6 @@ def _weighted_mean(tokens: Tensor) -> Tensor:
     return (tokens * places[:, None]).sum(1) / (length * (length + 1) / 2)
 
 
-def _power_means(tokens: Tensor) -> Tensor:
-    """Mean, max, min and p = 3, as Rücklé et al. 2018 compute them.
-
-    They take the real part of the principal complex root, so a lone -2 gives +1, not -2.
-    """
-    values = tokens.float()
-    cubes = values.pow(3).mean(1)
-    roots = cubes.abs().pow(1 / 3) * torch.where(cubes < 0, 0.5, 1.0)
-    return torch.cat([values.mean(1), values.amax(1), values.amin(1), roots], 1)
-
-
 POOLINGS: dict[str, Reduction] = {
     "mean": _mean,
     "max": lambda tokens: tokens.amax(1),
@@ -42,24 +26,6 @@ POOLINGS: dict[str, Reduction] = {
     "first": lambda tokens: tokens[:, 0],
     "last": lambda tokens: tokens[:, -1],
     "weighted-mean": _weighted_mean,
-    "pmean": _power_means,
+    "pmean": power_means,
     "sif": _mean,  # of tokens that `Pooler` has weighted
 }
-
-
-def pool(reduction: Reduction, tokens: Tensor, lengths: Ints, width: int) -> Tensor:
-    """(tokens, any width) -> (sentences, `width`) in float32. No tokens give zeros.
-
-    Neighbours of equal length form a dense block, so there is no padding to mask, and text that is
-    sorted by length takes only a few calls.
-    """
-    vectors = tokens.new_zeros(len(lengths), width, dtype=torch.float32)
-    bounds = np.flatnonzero(np.diff(lengths, prepend=-1, append=-1)).tolist()
-    token = 0
-    for start, stop in pairwise(bounds):
-        length = int(lengths[start])
-        if length:
-            block = tokens[token : token + (stop - start) * length]
-            vectors[start:stop] = reduction(block.unflatten(0, (stop - start, length)))
-            token += len(block)
-    return vectors

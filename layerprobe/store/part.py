@@ -1,5 +1,6 @@
 """A part: one body of text, with the layers that have been extracted for it."""
 
+import shutil
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
@@ -150,6 +151,11 @@ class Part:
         ensure_group(self.path / "declared")
         ensure_group(self.path / "declared" / name.path.replace("/", "-"), name._asdict())
         return ShardedArray.create(self.path, name.path, layout)
+
+    def drop_arrays(self) -> None:
+        """Free the space of its layers and pooled vectors. The text and its counts stay."""
+        for group in ("declared", "layers", "pooled"):
+            shutil.rmtree(self.path / group, ignore_errors=True)
 
     def damage(self) -> list[str]:
         """Everything that is wrong with the part, after reading all of it."""

@@ -26,18 +26,10 @@ from layerprobe.sweep.record import run_info
 
 
 def run_sweep(sweep: Sweep) -> Results:
-    """Extract, then probe, one encoder at a time. A task that fails joins `sweep.failures`.
-
-    Whatever happens, the finished cells are listed.
-    """
+    """Run a sweep, and draw its figure. A task that fails joins `sweep.failures`."""
     folder, figure = sweep.folder, sweep.folder.path / "layers.png"
-    folder.write_summary(sweep.cells, run_info(sweep))
     figure.unlink(missing_ok=True)  # it must never show an earlier command's scores
-    try:
-        for study in sweep.studies:
-            _run_study(sweep, study)
-    finally:
-        folder.write_summary(sweep.cells, run_info(sweep))
+    run_studies(sweep, sweep.studies)
     if others := folder.cell_count() - len(
         {cell.key for cell in sweep.cells if folder.result(cell)}
     ):
@@ -46,6 +38,16 @@ def run_sweep(sweep: Sweep) -> Results:
     if not results.table.empty:
         draw_heatmap(results, figure)
     return results
+
+
+def run_studies(sweep: Sweep, studies: Sequence[Study]) -> None:
+    """Extract, then probe, one encoder at a time. Whatever happens, finished cells are listed."""
+    sweep.folder.write_summary(sweep.cells, run_info(sweep))
+    try:
+        for study in studies:
+            _run_study(sweep, study)
+    finally:
+        sweep.folder.write_summary(sweep.cells, run_info(sweep))
 
 
 def _run_study(sweep: Sweep, study: Study) -> None:

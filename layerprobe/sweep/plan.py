@@ -11,15 +11,16 @@ from layerprobe.core.hashing import digest
 from layerprobe.core.lists import CommaList, items
 from layerprobe.datasets.catalogue import select_tasks
 from layerprobe.datasets.examples import Examples
-from layerprobe.evaluation.protocols import Protocol, get_protocol
+from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.variants import check_protocol
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.job import Job, Needs, choose_keep, keep_for, load_task
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.language import parse_poolings
-from layerprobe.pooling.variants import Variant, parse_variants
+from layerprobe.pooling.variants import Variant
 from layerprobe.results.run import Cell, RunFolder
+from layerprobe.sweep.entries import Entry
 
 _SCORING_VERSION = 1  # raise it when a change to pooling, probes or evaluation alters scores
 
@@ -55,10 +56,11 @@ class Sweep:
     studies: list[Study]
     protocol: Protocol
     settings: Settings
+    """The first entry's. Entries differ only in how they open and pool their encoders."""
     keep: str | None
     """'tokens' or 'pooled'; None only if there is nothing to do, and so nothing to choose."""
     folder: RunFolder
-    arguments: dict[str, list[str]]
+    entries: Sequence[Entry]
     failures: dict[str, str]
     """Why each task that has failed so far did."""
 
@@ -89,56 +91,53 @@ class Sweep:
         return "\n".join([*lines, f"{summary} -> {self.folder.path}"])
 
 
-def plan_sweep(
-    encoders: Sequence[str | Path],
-    tasks: CommaList,
-    layers: CommaList,
-    pooling: CommaList | None,
-    protocol_name: str,
-    out: str | Path | None,
-    settings: Settings,
-) -> Sweep:
+def plan_sweep(entries: Sequence[Entry], protocol: Protocol, out: str | Path | None) -> Sweep:
     """Cheap checks come first, then the data, then the models."""
-    if not encoders:
+    if not entries:
         raise LayerprobeError("No encoder given. Name one, such as elmo or bert-base-uncased.")
-    protocol = get_protocol(protocol_name)
-    given = {"tasks": tasks, "layers": layers, "pooling": pooling}
-    arguments = {
-        option: items(value, option) for option, value in given.items() if value is not None
-    }
-    arguments["encoders"] = [str(encoder) for encoder in encoders]
-    if pooling is not None:
-        parse_poolings(arguments["pooling"], settings.pooling_options)
-    folder = RunFolder(
-        local_path(out or _default_folder(arguments["encoders"], protocol, settings))
-    )
-    loaded, failures = _load(arguments["tasks"], settings)
-    data = [(examples, Corpus.of_task(examples)) for examples in loaded]
+    settings = entries[0].settings
+    for entry in entries:
+        items(entry.layers, "layers")
+        if entry.pooling is not None:
+            parse_poolings(entry.pooling, entry.settings.pooling_options)
+    names = list(dict.fromkeys(str(entry.encoder) for entry in entries))
+    folder = RunFolder(local_path(out or _default_folder(names, protocol, settings)))
+    loaded, failures = _load([t.name for e in entries for t in select_tasks(e.tasks)], settings)
+    corpora = {examples.task.name: (examples, Corpus.of_task(examples)) for examples in loaded}
     studies: dict[str, Study] = {}
-    for name in encoders:
-        extractor = Extractor(settings.open_encoder(name), settings)
-        variants = parse_variants(
-            arguments["layers"],
-            arguments.get("pooling"),
-            extractor.anatomy,
-            settings.pooling_options,
-        )
-        check_protocol(variants, protocol)
-        units = []
-        for examples, corpus in data:
-            cells = {each: _cell(extractor, examples, each, protocol) for each in variants}
-            pending = [variant for variant, cell in cells.items() if not folder.result(cell)]
-            units.append(Unit(examples, corpus, cells, pending))
-        studies[extractor.encoder.label] = Study(extractor, units)
-        if len(encoders) > 1:
-            extractor.encoder.unload()
+    for entry in entries:
+        check_protocol(entry.variants, protocol)
+        study = studies.setdefault(entry.label, Study(entry.extractor, []))
+        for task in select_tasks(entry.tasks):
+            if task.name in corpora:
+                _add_cells(study, entry, *corpora[task.name], protocol, folder)
+        if len(entries) > 1:
+            entry.extractor.encoder.unload()
     keep = folder.earlier.get("keep") if settings.keep == "auto" else settings.keep
     if settings.keep == "auto" and any(study.needs for study in studies.values()):
         if keep is not None:
             notice(f"Keeping {keep}, as the last run in {folder.path} did.")
         needs = [(study.extractor, study.needs) for study in studies.values()]
         keep = choose_keep(keep or "auto", needs)
-    return Sweep(list(studies.values()), protocol, settings, keep, folder, arguments, failures)
+    return Sweep(list(studies.values()), protocol, settings, keep, folder, entries, failures)
+
+
+def _add_cells(
+    study: Study,
+    entry: Entry,
+    examples: Examples,
+    corpus: Corpus,
+    protocol: Protocol,
+    folder: RunFolder,
+) -> None:
+    unit = next((unit for unit in study.units if unit.examples is examples), None)
+    if unit is None:
+        study.units.append(unit := Unit(examples, corpus, {}, []))
+    for variant in entry.variants:
+        if variant not in unit.cells:
+            unit.cells[variant] = cell = _cell(entry, unit, variant, protocol)
+            if not folder.result(cell):
+                unit.pending.append(variant)
 
 
 def _load(tasks: CommaList, settings: Settings) -> tuple[list[Examples], dict[str, str]]:
@@ -165,12 +164,12 @@ def _default_folder(encoders: Sequence[str], protocol: Protocol, settings: Setti
     return Path("runs", "_".join(pieces))
 
 
-def _cell(extractor: Extractor, examples: Examples, variant: Variant, protocol: Protocol) -> Cell:
-    settings = extractor.settings
+def _cell(entry: Entry, unit: Unit, variant: Variant, protocol: Protocol) -> Cell:
+    extractor, settings, examples = entry.extractor, entry.settings, unit.examples
     key = digest(
         {
             "version": _SCORING_VERSION,
-            "store": extractor.key,
+            "store": [extractor.key, extractor.part(unit.corpus).key],
             "data": [examples.task.name, examples.key],
             "variant": [
                 variant.choice.combination,
@@ -183,7 +182,7 @@ def _cell(extractor: Extractor, examples: Examples, variant: Variant, protocol: 
     )
     return Cell(
         key=key,
-        encoder=extractor.encoder.label + settings.label_suffix,
+        encoder=entry.label,
         layers=variant.choice.label,
         pooling=variant.pooling.label,
         task=examples.task.name,

@@ -4,18 +4,33 @@ from dataclasses import asdict
 
 from layerprobe.core import provenance
 from layerprobe.core.devices import choose_devices, describe
+from layerprobe.core.lists import items
+from layerprobe.sweep.entries import Entry
 from layerprobe.sweep.plan import Sweep
 
 
-def run_info(sweep: Sweep) -> dict[str, object]:
-    """Options, hashes, versions and hardware."""
-    settings = asdict(sweep.settings)
+def _options(entry: Entry) -> dict[str, object]:
+    settings = asdict(entry.settings)
     for name in ("weights", "data", "cache", "word_counts"):
         settings[name] = settings[name] and str(settings[name])
     settings["options"] = {key: str(value) for key, value in (settings["options"] or {}).items()}
+    grid = {"tasks": entry.tasks, "layers": entry.layers, "pooling": entry.pooling}
+    lists = {name: None if each is None else items(each, name) for name, each in grid.items()}
+    return {"name": str(entry.encoder), **lists, **settings}
+
+
+def run_info(sweep: Sweep) -> dict[str, object]:
+    """Options, hashes, versions and hardware. An option that all encoders share stands once."""
+    options = [_options(entry) for entry in sweep.entries]
+    shared = {
+        key: value
+        for key, value in options[0].items()
+        if key != "name" and all(each[key] == value for each in options)
+    }
+    own = [{key: each[key] for key in each if key not in shared} for each in options]
     return {
         "written": provenance.now(),
-        "options": {**sweep.arguments, **settings},
+        "options": {"encoders": own, **shared},
         "keep": sweep.keep,
         "protocol": {**asdict(sweep.protocol), "comparable": sweep.protocol.comparable},
         "failures": sweep.failures,
@@ -28,10 +43,11 @@ def run_info(sweep: Sweep) -> dict[str, object]:
                 "limit": unit.examples.limit,
                 "citation": unit.examples.task.citation,
             }
-            for unit in sweep.studies[0].units
+            for study in sweep.studies
+            for unit in study.units
         },
         "encoders": {
-            study.extractor.encoder.label: {
+            study.extractor.encoder.label + study.extractor.settings.label_suffix: {
                 "store": str(study.extractor.path),
                 "key": study.extractor.key,
                 "identity": study.extractor.identity,

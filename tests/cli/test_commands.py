@@ -70,7 +70,7 @@ def test_a_dry_run_writes_nothing_and_gives_the_size(command, cli, tiny_bert, tm
         ("sweep elmoo", r"Did you mean 'elmo'\? Valid choices: elmo, elmo-5.5b"),
         ("sweep bert-base-uncsed", "Did you mean 'bert-base-uncased'"),
         ("sweep ./no/such/folder", "No such folder"),
-        ("sweep MODEL --layers 9", r"Did you mean '3'\? Valid choices: 0, 1, 2, 3"),
+        ("sweep MODEL --layers 9", r"Did you mean '3'\? Valid choices: 0, 1"),
         ("sweep MODEL --tasks Tens", "Did you mean 'Tense'"),
         ("sweep MODEL --pooling men", "Did you mean 'mean'"),
         ("sweep MODEL --protocol sentevl", "Did you mean 'senteval'"),

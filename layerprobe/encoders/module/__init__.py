@@ -1,0 +1,1 @@
+"""Any torch module, live or from another package."""

@@ -1,0 +1,147 @@
+"""A live torch module behind the encoder protocol."""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from functools import cached_property
+from importlib.metadata import EntryPoint
+from inspect import Parameter, signature
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer
+from torch import nn
+
+from layerprobe.core import plugins
+from layerprobe.core.anatomy import Anatomy
+from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.hashing import digest
+from layerprobe.core.ragged import Tokenized
+from layerprobe.encoders.base import Encoder
+from layerprobe.encoders.huggingface.tokens import SubwordTokenizer
+from layerprobe.encoders.module.network import ModuleNetwork
+from layerprobe.encoders.module.tokens import FunctionTokenizer
+from layerprobe.encoders.module.weights import frozen_copy, untrained_copy, weights_digest
+from layerprobe.encoders.request import EncoderRequest, LiveModule
+from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
+
+_CODE_VERSION = 1  # raise it when a change here alters stored values
+_DEFAULTS = {"max_length": "", **TWIN_DEFAULTS}
+_SAMPLE = "the old man said that it was not a good day to go"
+
+
+class Module(Encoder):
+    """Its layers are its submodules, under their own names."""
+
+    def __init__(
+        self,
+        live: LiveModule,
+        request: EncoderRequest,
+        devices: Sequence[torch.device],
+        precision: torch.dtype,
+    ) -> None:
+        settings = request.settings(_DEFAULTS)
+        if request.weights is not None:
+            raise LayerprobeError("A live module brings its own weights. Leave `weights` out.")
+        length = settings["max_length"]
+        if length and not (length.isascii() and length.isdecimal() and int(length) > 0):
+            raise LayerprobeError(f"max_length is '{length}'. Give a number of tokens, like 128.")
+        self._name, self._devices, self._precision = request.name, devices, precision
+        self._tokenize = _tokenizer(live, int(length) if length else None)
+        seed = twin_seed(settings)
+        self._module = live.module if seed is None else untrained_copy(live.module, seed)
+        self._keys: dict[str, str] = {}
+        self.identity: Mapping[str, object] = {
+            "family": "module",
+            "code_version": _CODE_VERSION,
+            "weights_sha256": weights_digest(self._module),
+            "sample_outputs": self.networks[0].fingerprint,
+            "max_length": length,
+        }
+        self.label = f"{request.label(_DEFAULTS, '')}@id={digest(self.identity)[:8]}"
+
+    @property
+    def anatomy(self) -> Anatomy:
+        """Found by running a sample."""
+        return self.networks[0].anatomy
+
+    @cached_property
+    def networks(self) -> Sequence[ModuleNetwork]:
+        """A copy on each device."""
+        sample = self._tokenize([_SAMPLE]).tokens.ids
+        if not len(sample):
+            raise LayerprobeError(f"The tokeniser gives no id for '{_SAMPLE}'. Check it.")
+        return [
+            ModuleNetwork(
+                self._name, frozen_copy(self._module).to(device, self._precision), device, sample
+            )
+            for device in self._devices
+        ]
+
+    def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
+        """The text goes in unchanged either way."""
+        return self._tokenize(texts)
+
+    def text_key(self, rows: Sequence[str], rows_digest: str) -> str:
+        """A live tokeniser has no files to hash, so what it gives for the text stands in."""
+        if rows_digest not in self._keys:
+            text = self._tokenize(list(dict.fromkeys(rows)))
+            arrays = (text.tokens.ids, text.tokens.lengths, text.special)
+            self._keys[rows_digest] = digest([each.tolist() for each in arrays])
+        return self._keys[rows_digest]
+
+
+def _tokenizer(live: LiveModule, limit: int | None) -> Callable[[Sequence[str]], Tokenized]:
+    tokenizer = live.tokenizer
+    if isinstance(tokenizer, Tokenizer):
+        from transformers import PreTrainedTokenizerFast
+
+        tokenizer = PreTrainedTokenizerFast(tokenizer_object=tokenizer)
+    if hasattr(tokenizer, "model_max_length"):
+        from layerprobe.encoders.huggingface.loading import length_limit
+
+        if limit is None and hasattr(live.module, "config"):
+            limit = length_limit(live.module, tokenizer)[0]
+        return SubwordTokenizer(deepcopy(tokenizer), limit)
+    if not callable(tokenizer):
+        raise LayerprobeError(
+            "A live module needs tokenizer=: a Hugging Face tokeniser, or a function from a "
+            "string to a list of ids."
+        )
+    return FunctionTokenizer(tokenizer, limit)
+
+
+def from_plugin(
+    entry: EntryPoint,
+    request: EncoderRequest,
+    devices: Sequence[torch.device],
+    precision: torch.dtype,
+) -> Encoder:
+    """The entry point is a function that gives a module and its tokeniser.
+
+    Its keyword arguments are the encoder's options, and get their values as strings.
+    """
+    factory = plugins.load(entry)
+    parameters = signature(factory).parameters
+    defaults = {
+        name: "" if each.default in (Parameter.empty, None) else str(each.default)
+        for name, each in parameters.items()
+    }
+    request.settings({**defaults, **_DEFAULTS})
+    theirs: dict[str, Any] = {k: v for k, v in request.options.items() if k in parameters}
+    ours = {key: value for key, value in request.options.items() if key not in theirs}
+    name = replace(request, weights=None, options=theirs).label(defaults, "")
+    if request.weights is not None:
+        theirs["weights"] = request.weights
+    try:
+        module, tokenizer = factory(**theirs)
+        if not isinstance(module, nn.Module):
+            raise TypeError("it must return a torch module and a tokeniser")
+    except Exception as error:  # another package's code may raise anything
+        raise LayerprobeError(
+            f"Encoder {request.name}, from {plugins.origin(entry)}, failed: {first_line(error)}. "
+            "Check its options, or tell its authors."
+        ) from error
+    return Module(
+        LiveModule(module, tokenizer), EncoderRequest(name, None, ours), devices, precision
+    )

@@ -1,0 +1,144 @@
+"""A module on one device, with a tap on each submodule that gives a vector per token or text."""
+
+import hashlib
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from layerprobe.core.anatomy import SENTENCE, Anatomy
+from layerprobe.core.cuda import upload
+from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.ragged import Ints, Tokenized
+from layerprobe.encoders.base import Batch, Forward, Padding, Tap, outlets
+
+_CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
+_SHAPES = ((3, 7), (2, 5))  # of the samples: sentences and tokens
+
+
+def _tensor(output: Any) -> Tensor | None:
+    """The first tensor of a result."""
+    while isinstance(output, tuple | list | Mapping) and len(output):
+        output = next(iter(output.values() if isinstance(output, Mapping) else output))
+    return output if isinstance(output, Tensor) and output.is_floating_point() else None
+
+
+def _order(values: Sequence[Tensor]) -> list[int] | None:
+    """The dimensions for sentences, tokens if there are any, and width, from both samples."""
+    sizes = list(zip(*(each.shape for each in values), strict=False))
+    wanted = list(zip(*_SHAPES, strict=True))[: len(sizes) - 1]
+    steady = [i for i, (first, second) in enumerate(sizes) if first == second]
+    if len(sizes) in (2, 3) and len(steady) == 1 and all(each in sizes for each in wanted):
+        return [*map(sizes.index, wanted), *steady]
+    return None
+
+
+def _stack(module: nn.Module, prefix: str = "") -> Iterator[str]:
+    """Its children, with each list of blocks opened up."""
+    for name, child in module.named_children():
+        if isinstance(child, _CONTAINERS):
+            yield from (f"{prefix}{name}.{block}" for block, _ in child.named_children())
+        elif any(isinstance(each, nn.ModuleList) for each in child.children()):
+            yield from _stack(child, f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+class ModuleNetwork:
+    """Nothing is known of how the module masks, so a batch holds sentences of one length only."""
+
+    padding: Padding = "leaks"
+    cpu_batch_tokens = 2048
+
+    def __init__(self, name: str, module: nn.Module, device: torch.device, sample: Ints) -> None:
+        self.device, self._name, self._module = device, name, module
+        self._takes_mask = "attention_mask" in inspect.signature(module.forward).parameters
+        self._parts = {
+            path: part for path, part in module.named_modules() if re.fullmatch(r"[\w.-]+", path)
+        }
+        self._parts.setdefault("output", module)
+        ids = [np.resize(sample, shape) for shape in _SHAPES]
+        traces = [self._trace(each) for each in ids]
+        self._orders = {
+            layer: order
+            for layer in traces[0]
+            if layer in traces[1] and (order := _order([each[layer] for each in traces]))
+        }
+        if not self._orders:
+            raise LayerprobeError(
+                f"No submodule of {name} gives a vector for each token or sentence. Its forward "
+                "must take a (sentences, tokens) tensor of ids, and call its submodules once each."
+            )
+        values = {layer: traces[0][layer].permute(order) for layer, order in self._orders.items()}
+        self._check_independence(values, self._trace(ids[0][1:2]))
+        main = set(_stack(module))
+        self.anatomy = Anatomy(
+            {layer: each.shape[-1] for layer, each in values.items()},
+            {layer: SENTENCE for layer, each in values.items() if each.ndim == 2},
+            stack=[layer for layer, each in values.items() if layer in main and each.ndim == 3],
+        )
+        self.taps: Mapping[str, Tap] = outlets(values)
+        rounded = (each.half().cpu().numpy().tobytes() for each in values.values())
+        self.fingerprint = hashlib.sha256(b"".join(rounded)).hexdigest()
+        """Of what it does to the sample. It catches changes of code, which no weight shows."""
+
+    def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
+        """The ids are the module's own, so there is nothing to prepare."""
+        return self._forward
+
+    def _forward(self, batch: Batch) -> None:
+        def hand_on(layer: str, values: Tensor) -> None:
+            self.taps[layer].module(values.permute(self._orders[layer]))
+
+        self._run(batch.ids.reshape(len(batch.lengths), -1), list(batch.layers), hand_on)
+
+    def _run(self, ids: Ints, layers: list[str], see: Callable[[str, Tensor], None]) -> None:
+        def hook(layer: str, _: object, __: object, output: object) -> None:
+            if (values := _tensor(output)) is not None:
+                see(layer, values)
+
+        tensor = upload(ids.astype(np.int64), self.device)
+        mask = {"attention_mask": torch.ones_like(tensor)} if self._takes_mask else {}
+        with ExitStack() as hooks:
+            for layer in layers:
+                hooks.enter_context(self._parts[layer].register_forward_hook(partial(hook, layer)))
+            try:
+                self._module(tensor, **mask)
+            except torch.OutOfMemoryError:
+                raise
+            except (TypeError, ValueError, IndexError, RuntimeError, AssertionError) as error:
+                raise LayerprobeError(
+                    f"{self._name} failed on ids of shape {ids.shape} ({first_line(error)}). Its "
+                    "forward must take a (sentences, tokens) tensor of the tokeniser's ids. If "
+                    "the text is too long for it, set the option max_length."
+                ) from error
+
+    @torch.no_grad()
+    def _trace(self, ids: Ints) -> dict[str, Tensor]:
+        """What each submodule gives, in order, leaving out those that run more than once."""
+        seen: dict[str, list[Tensor]] = {}
+
+        def keep(layer: str, values: Tensor) -> None:
+            if not values.is_nested:
+                seen.setdefault(layer, []).append(values.to(torch.float32, copy=True))
+
+        self._run(ids, list(self._parts), keep)
+        return {layer: calls[0] for layer, calls in seen.items() if len(calls) == 1}
+
+    def _check_independence(self, batch: dict[str, Tensor], alone: dict[str, Tensor]) -> None:
+        exact = all(each.element_size() >= 4 for each in self._module.parameters())
+        for layer, values in batch.items():
+            if layer in alone and alone[layer].ndim == values.ndim:
+                gap = (alone[layer].permute(self._orders[layer])[0] - values[1]).norm()
+                if gap > (1e-3 if exact else 0.1) * values[1].norm() + 1e-6:
+                    raise LayerprobeError(
+                        f"In {self._name}, what '{layer}' gives for a sentence depends on the "
+                        "other sentences, or on chance. Give recurrent and attention layers "
+                        "batch_first=True, and switch dropout off in eval mode."
+                    )

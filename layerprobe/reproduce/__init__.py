@@ -1,0 +1,1 @@
+"""Published results: whole papers, and the known values of official weights."""

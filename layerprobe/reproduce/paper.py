@@ -1,0 +1,161 @@
+"""A paper's study file, and the user's changes to it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from layerprobe.core.errors import LayerprobeError, check_choice, first_line, unknown
+from layerprobe.core.files import local_path
+from layerprobe.datasets.catalogue import Task, select_tasks
+from layerprobe.encoders.request import parse_options
+from layerprobe.evaluation.protocols import Protocol, get_protocol
+from layerprobe.sweep.config import read_toml
+
+
+@dataclass(frozen=True)
+class System:
+    """An encoder, as the paper uses it."""
+
+    width: int = 0
+    download_gb: float = 0
+    prepared_gb: float = 0
+    files: Sequence[str] = ()
+    set: Mapping[str, object] = field(default_factory=dict)
+    weights: str | None = None
+    absent: str = ""
+    """Why it cannot run, if that is known before it is opened."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """One variant."""
+
+    title: str
+    encoder: str
+    layers: str
+    pooling: str = "mean"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Some rows on some tasks."""
+
+    name: str
+    title: str
+    protocol: str
+    tasks: str
+    rows: str = "systems"
+    figure: bool = False
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Something that moves the scores, and whether the paper states it."""
+
+    what: str
+    pin: str = ""
+    value: str = ""
+    stated: bool = False
+    why: str = ""
+
+
+@dataclass(frozen=True)
+class Paper:
+    """The fields up to `choices` are the study file's keys."""
+
+    title: str
+    folds: int
+    sts_aggregation: str
+    data_download_gb: float
+    encoders: Mapping[str, System]
+    rows: Mapping[str, Sequence[Row]]
+    tables: Sequence[Table]
+    choices: Sequence[Choice]
+    path: Path
+    only: str = "all"
+    changed: Sequence[str] = ()
+    """The pins that the command line changed."""
+
+    def tasks(self, table: Table) -> list[Task]:
+        """Those of a table's tasks that are to run."""
+        return [task for task in select_tasks(table.tasks) if task in select_tasks(self.only)]
+
+    def protocol(self, name: str) -> Protocol:
+        """With the study's folds. Other folds than its own make it another protocol."""
+        known = get_protocol(name)
+        label = known.name if known.kfold == self.folds else f"{known.name}-{self.folds}-folds"
+        return replace(known, name=label, kfold=self.folds)
+
+    def value(self, choice: Choice) -> str:
+        """What a choice is set to."""
+        encoder, colon, key = choice.pin.rpartition(":")
+        if not colon:
+            return str(getattr(self, key)) if key else choice.value
+        if key == "layers":
+            return next(r.layers for rs in self.rows.values() for r in rs if r.encoder == encoder)
+        return str(self.encoders[encoder].set[key])
+
+    def adjusted(self, weights: Sequence[str], options: Sequence[str], tasks: str) -> "Paper":
+        """With `--weights`, `--set` and `--tasks`."""
+        systems, changed = dict(self.encoders), parse_options(options)
+        for entry in sorted(weights, key=lambda entry: not local_path(entry).is_dir()):
+            if local_path(entry).is_dir():
+                systems = {n: _within(n, each, local_path(entry)) for n, each in systems.items()}
+                continue
+            name, equals, path = entry.partition("=")
+            if not equals:
+                raise LayerprobeError(f"--weights {entry} is no folder. Give one, or ENCODER=PATH.")
+            check_choice("encoder", name, systems)
+            systems[name] = replace(systems[name], weights=path, absent="")
+        for pin, value in changed.items():
+            name, _, key = pin.rpartition(":")
+            if name not in systems:
+                raise unknown("encoder", name, systems, "Write --set ENCODER:KEY=VALUE.")
+            systems[name] = replace(systems[name], set={**systems[name].set, key: value})
+        paper = replace(self, encoders=systems, only=tasks, changed=list(changed))
+        if not any(map(paper.tasks, paper.tables)):
+            raise LayerprobeError(f"The study has none of --tasks {tasks}. Leave the option out.")
+        return paper
+
+
+def _within(name: str, system: System, folder: Path) -> System:
+    """Only official names count in a shared folder, or one model could fill another's row."""
+    if (folder / name).exists():
+        return replace(system, weights=str(folder / name), absent="")
+    if any(any(folder.glob(pattern)) for pattern in system.files):
+        return replace(system, weights=str(folder), absent="")
+    wanted = " or ".join([f"{name}/", *system.files])
+    return system if system.weights else replace(system, absent=f"{folder} has no {wanted}.")
+
+
+def read_paper(name: str) -> Paper:
+    """A study that ships with layerprobe, or the file at `name`."""
+    shipped = {path.stem: path for path in Path(__file__).parent.glob("*.toml")}
+    path = shipped.get(name.lower(), local_path(name))
+    if not path.is_file():
+        raise unknown("study", name, shipped, "Or give the path of a study file.")
+    content = read_toml(path)
+    try:
+        content["encoders"] = {key: System(**each) for key, each in content["encoders"].items()}
+        for key, system in content["encoders"].items():
+            if system.weights:
+                weights = str(path.parent / local_path(system.weights))
+                content["encoders"][key] = replace(system, weights=weights)
+        content["rows"] = {key: [Row(**r) for r in rows] for key, rows in content["rows"].items()}
+        content["tables"] = [Table(**each) for each in content["tables"]]
+        content["choices"] = [Choice(**each) for each in content["choices"]]
+        paper = Paper(**content, path=path)
+        if not (isinstance(paper.folds, int) and paper.folds > 1):
+            raise TypeError("folds must be a whole number above 1")
+        check_choice("STS aggregation", paper.sts_aggregation, ("mean", "wmean", "all"))
+        for table in paper.tables:
+            paper.protocol(table.protocol)
+            for row in paper.rows[table.rows]:
+                check_choice("encoder", row.encoder, paper.encoders)
+        list(map(paper.value, paper.choices))
+    except (KeyError, TypeError, AttributeError, StopIteration, LayerprobeError) as error:
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+        raise LayerprobeError(
+            f"{path} is not a study file: {problem}. Start from a copy of {shipped['perone2018']}."
+        ) from error
+    return paper

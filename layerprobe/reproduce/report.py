@@ -1,0 +1,98 @@
+"""A paper's tables, figures and list of choices."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from layerprobe.core.files import replacing, slug
+from layerprobe.datasets.catalogue import Task
+from layerprobe.report.bars import draw_bars
+from layerprobe.report.markdown import markdown_table, plain
+from layerprobe.reproduce.paper import Paper, Row, Table
+from layerprobe.results.csvfile import write_csv
+from layerprobe.results.reading import Results
+from layerprobe.results.summary import footnotes, task_marks
+from layerprobe.sweep.entries import Entry
+
+_RETRIEVAL = [f"{way}_{name}" for way in ("i2t", "t2i") for name in ("r1", "r5", "r10", "medr")]
+
+
+def _metrics(paper: Paper, task: Task) -> list[str]:
+    special = {"sts": [f"pearson_{paper.sts_aggregation}"], "retrieval": _RETRIEVAL}
+    return special.get(task.scheme, [task.metric])
+
+
+def _scores(paper: Paper, table: Table, entries: Mapping[Row, Entry], run: Results) -> pd.DataFrame:
+    """Rows down and tasks across, under names that say what is not official."""
+    values = run.table.set_index(["encoder", "layers", "pooling", "task", "metric"])["value"]
+    marks, columns = task_marks(run.table), {}
+    for task in paper.tasks(table):
+        for metric in (metrics := _metrics(paper, task)):
+            name = metric if len(metrics) > 1 else task.name
+            columns[f"{name} {marks.get(task.name, '')}".strip()] = task.name, metric
+    rows = {}
+    for row in paper.rows[table.rows]:
+        if entry := entries.get(row):
+            variant = entry.label, entry.variants[0].choice.label, entry.variants[0].pooling.label
+            title = row.title + " (unofficial weights)" * (entry.settings.weights is not None)
+            rows[title] = [values.get((*variant, *each), np.nan) for each in columns.values()]
+        else:
+            rows[f"{row.title} (missing)"] = [np.nan] * len(columns)
+    return pd.DataFrame.from_dict(rows, orient="index", columns=list(columns))
+
+
+def _choices(paper: Paper) -> str:
+    rows = [
+        [each.what, paper.value(each), "changed by --set", ""]
+        if each.pin in paper.changed
+        else [
+            each.what,
+            paper.value(each),
+            "stated by the paper" if each.stated else "assumed",
+            each.why,
+        ]
+        for each in paper.choices
+    ]
+    return markdown_table(["Choice", "Value", "Source", "Why"], rows)
+
+
+def write_report(
+    paper: Paper,
+    entries: Mapping[Row, Entry],
+    missing: Mapping[str, str],
+    runs: Mapping[str, Results],
+    out: Path,
+) -> str:
+    """Write report.md, tables/ and figures/, and return the report's text."""
+    blocks = [f"# {plain(paper.title)}"]
+    for table in paper.tables:
+        name = slug(table.name)
+        csv, figure = out / "tables" / f"{name}.csv", out / "figures" / f"{name}.png"
+        for path in (csv, figure):  # they must never show an earlier command's scores
+            path.unlink(missing_ok=True)
+        if not paper.tasks(table) or table.protocol not in runs:
+            continue
+        run = runs[table.protocol]
+        scores, notes = _scores(paper, table, entries, run), footnotes(run.table, run.info)
+        cells = scores.astype(object).where(scores.notna(), None).reset_index().to_numpy().tolist()
+        write_csv(csv, ["system", *scores.columns], cells)
+        shown = [[row[0], *("-" if x is None else f"{x:.2f}" for x in row[1:])] for row in cells]
+        blocks += [f"## {plain(table.title)}", markdown_table(["System", *scores.columns], shown)]
+        if table.figure:
+            draw_bars(scores, table.title, notes, figure)
+            blocks.append(f"![{name}](figures/{figure.name})")
+    notes = [note for run in runs.values() for note in footnotes(run.table, run.info)]
+    if any(entry.settings.weights for entry in entries.values()):
+        notes.append("unofficial weights: local files, which `layerprobe check` can test.")
+    notes += [f"{name} is missing: {reason}" for name, reason in missing.items()]
+    blocks += ["## Choices", _choices(paper), "## Encoders"]
+    names = {entry.label: None for entry in entries.values()}
+    blocks.append("\n".join(f"- {plain(label)}" for label in names))
+    if notes:
+        blocks += ["## Notes", "\n".join(f"- {plain(note)}" for note in dict.fromkeys(notes))]
+    text = "\n\n".join(blocks)
+    with replacing(out / "report.md") as temporary:
+        temporary.write_text(text + "\n", encoding="utf-8")
+    return text

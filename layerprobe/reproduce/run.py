@@ -1,0 +1,74 @@
+"""Running a paper: one sweep for each protocol, one encoder at a time."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from layerprobe.core.console import notice
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.files import local_path, replacing
+from layerprobe.extraction.settings import Settings
+from layerprobe.reproduce.paper import Paper, Row
+from layerprobe.reproduce.report import write_report
+from layerprobe.results.reading import Results
+from layerprobe.store.root import parts_of
+from layerprobe.sweep.entries import Entry
+from layerprobe.sweep.local import run_studies
+from layerprobe.sweep.plan import Sweep, plan_sweep
+
+
+def output_folder(paper: Paper, settings: Settings, out: str | None) -> Path:
+    """`--out`, or one in ./runs."""
+    limit = f"_limit-{settings.limit}" if settings.limit else ""
+    return local_path(out or Path("runs", paper.path.stem + limit))
+
+
+def run_paper(paper: Paper, settings: Settings, out: Path) -> tuple[str, list[Sweep]]:
+    """Returns the report's text, and the sweeps with their failures."""
+    entries, missing = _open(paper, replace(settings, cache=settings.cache or out / "stores"))
+    sweeps = {}
+    for name in dict.fromkeys(table.protocol for table in paper.tables):
+        wanted = [
+            entries[row].on([task.name for task in paper.tasks(table)])
+            for table in paper.tables
+            if table.protocol == name and paper.tasks(table)
+            for row in paper.rows[table.rows]
+            if row in entries
+        ]
+        if wanted:
+            protocol = paper.protocol(name)
+            sweeps[name] = plan_sweep(wanted, protocol, out / protocol.name)
+    for store in dict.fromkeys(entry.extractor.path for entry in entries.values()):
+        for sweep in sweeps.values():
+            run_studies(sweep, [each for each in sweep.studies if each.extractor.path == store])
+        if settings.cache is None:  # all the stores together would outgrow an ordinary disk
+            for part in parts_of(store):
+                part.drop_arrays()
+    with replacing(out / "study.toml") as copy:
+        copy.write_bytes(paper.path.read_bytes())
+    results = {name: Results(sweep.folder.path) for name, sweep in sweeps.items()}
+    return write_report(paper, entries, missing, results, out), list(sweeps.values())
+
+
+def _open(paper: Paper, settings: Settings) -> tuple[dict[Row, Entry], dict[str, str]]:
+    """The rows that can run, and why each other encoder cannot."""
+    entries: dict[Row, Entry] = {}
+    missing = {name: system.absent for name, system in paper.encoders.items() if system.absent}
+    for row in (row for rows in paper.rows.values() for row in rows):
+        if row.encoder in missing:
+            continue
+        system = paper.encoders[row.encoder]
+        own = replace(settings, weights=system.weights, options=system.set)
+        entry = Entry(row.encoder, own, layers=row.layers, pooling=row.pooling)
+        try:
+            if len(entry.variants) != 1:
+                raise LayerprobeError(f"Row '{row.title}' must name one variant. Mend the study.")
+        except LayerprobeError as error:
+            missing[row.encoder] = str(error)
+            notice(f"Leaving {row.encoder} out. {error}")
+        else:
+            entries[row] = entry
+            entry.extractor.encoder.unload()
+    if not entries:
+        reasons = "".join(f"\n- {name}: {reason}" for name, reason in missing.items())
+        raise LayerprobeError(f"No system of the study can run.{reasons}")
+    return entries, missing

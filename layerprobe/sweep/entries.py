@@ -1,0 +1,42 @@
+"""What a sweep is asked to do, encoder by encoder."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from layerprobe.core.lists import CommaList
+from layerprobe.encoders.request import EncoderName
+from layerprobe.extraction.extractor import Extractor
+from layerprobe.extraction.settings import Settings
+from layerprobe.pooling.variants import Variant, parse_variants
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One encoder with its own options. Entries for the same encoder share its extraction."""
+
+    encoder: EncoderName
+    settings: Settings
+    tasks: CommaList = "starter"
+    layers: CommaList = "all"
+    pooling: CommaList | None = None
+
+    @cached_property
+    def extractor(self) -> Extractor:
+        """Opening it may download the weights."""
+        return Extractor(self.settings.open_encoder(self.encoder), self.settings)
+
+    @cached_property
+    def variants(self) -> list[Variant]:
+        options = self.settings.pooling_options
+        return parse_variants(self.layers, self.pooling, self.extractor.anatomy, options)
+
+    def on(self, tasks: CommaList) -> "Entry":
+        """The same on other tasks, without opening the encoder again."""
+        other = replace(self, tasks=tasks)
+        vars(other).update(extractor=self.extractor, variants=self.variants)
+        return other
+
+    @property
+    def label(self) -> str:
+        """The encoder's name in results."""
+        return self.extractor.encoder.label + self.settings.label_suffix

@@ -1,0 +1,185 @@
+import textwrap
+import zlib
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from transformers import AutoModel, AutoTokenizer
+
+import layerprobe
+from layerprobe import LayerprobeError
+
+TEXT = ["owls hunt at night", "", "mice hide", "foxes hunt", "owls hunt at night", "a b c d e f g"]
+
+
+def ids_of(text):
+    return [1, *(3 + zlib.crc32(word.encode()) % 97 for word in text.split()), 2]
+
+
+class Net(nn.Module):
+    def __init__(self, batch_first=True):
+        super().__init__()
+        torch.manual_seed(0)
+        self.Embed = nn.Embedding(100, 8)
+        self.blocks = nn.ModuleList(
+            nn.TransformerEncoderLayer(8, 2, 16, dropout=0.5, batch_first=batch_first) for _ in "ab"
+        )
+        self.conv, self.relu = nn.Conv1d(8, 6, 3, padding=1), nn.ReLU(inplace=True)
+        self.rnn, self.twice, self.bypassed = nn.GRU(6, 5), nn.Tanh(), nn.Tanh()
+        self.scale = 1.0
+
+    def forward(self, ids):
+        values = self.Embed(ids)
+        for block in self.blocks:
+            values = block(values)
+        values = self.relu(self.conv(values.mT)) * self.scale
+        values = self.rnn(values.permute(2, 0, 1))[0]
+        return self.bypassed.forward(self.twice(self.twice(values))).mean(0)
+
+
+def extract(module, **changes):
+    return layerprobe.extract(module, TEXT, **{"tokenizer": ids_of, "dtype": "float32", **changes})
+
+
+@torch.no_grad()
+def test_submodules_give_what_one_sentence_at_a_time_does():
+    net = Net()
+    store = extract(net, layers="embed,blocks.*,conv,rnn,output")
+    assert net.training and all(each.requires_grad for each in net.parameters())
+    net.eval()
+    for row, text in enumerate(TEXT):
+        ids = torch.tensor([ids_of(text)])
+        top = net.blocks[1](net.blocks[0](net.Embed(ids)))
+        conv = net.conv(top.mT)[0].T
+        for layer, values in {
+            "blocks.1": top[0],
+            "conv": conv,
+            "rnn": net.rnn(conv.relu())[0],
+        }.items():
+            np.testing.assert_allclose(store.sentence(row, layer).values, values, atol=1e-5)
+        np.testing.assert_allclose(store.pool("output")[row], net(ids)[0], atol=1e-5)
+    sentence = store.sentence(2, "Embed")
+    assert sentence.token_word.tolist() == [-1, 0, 1, -1]
+    assert sentence.special.tolist() == [True, False, False, True]
+
+
+@pytest.mark.parametrize("layer", ["twice", "bypassed"])
+def test_a_submodule_that_does_not_run_exactly_once_is_no_layer(layer):
+    with pytest.raises(LayerprobeError, match=f"Unknown layer '{layer}'"):
+        extract(Net(), layers=layer)
+
+
+def test_a_module_that_mixes_sentences_is_refused():
+    with pytest.raises(LayerprobeError, match=r"depends on the other sentences.*batch_first"):
+        extract(Net(batch_first=False))
+
+
+def test_other_weights_code_or_tokens_are_never_answered_from_the_store(computed):
+    net = Net()
+    first = extract(net).pool("rnn")
+    computed.clear()
+    extract(Net())
+    assert not computed
+    net.scale = 2.0
+    assert not np.allclose(extract(net).pool("rnn"), first)
+    net.scale = 1.0
+    net.Embed.weight.data[ids_of("mice")[1]] += 1
+    assert not np.allclose(extract(net).pool("rnn"), first)
+    other = extract(Net(), tokenizer=lambda text: ids_of(text.replace("mice", "rats")))
+    assert not np.allclose(other.pool("rnn"), first)
+
+
+def test_the_twin_is_seeded_and_leaves_the_module_and_the_generator_alone():
+    net = Net()
+    before, state = net.Embed.weight.clone(), torch.get_rng_state()
+    twins = [
+        extract(net, options={"random_init": True, "init_seed": seed}, cache=str(i)).pool("rnn")
+        for i, seed in enumerate([1, 1, 2])
+    ]
+    assert torch.equal(net.Embed.weight, before) and torch.equal(torch.get_rng_state(), state)
+    assert np.array_equal(twins[0], twins[1])
+    assert not np.allclose(twins[0], twins[2]) and not np.allclose(
+        twins[0], extract(net).pool("rnn")
+    )
+
+
+def test_a_live_transformer_scores_as_the_same_model_by_name(tiny_bert):
+    settings = {"tasks": "starter-length", "limit": 100, "protocol": "quick"}
+    model, tokenizer = (
+        AutoModel.from_pretrained(tiny_bert),
+        AutoTokenizer.from_pretrained(tiny_bert),
+    )
+    live = layerprobe.sweep(model, tokenizer=tokenizer, **settings).scores()
+    layers = ["embeddings", *(f"encoder.layer.{i}" for i in range(3))]
+    assert live.index.get_level_values("layers").tolist() == layers
+    np.testing.assert_allclose(live, layerprobe.sweep(tiny_bert, **settings).scores())
+
+
+def test_long_texts_are_cut_inside_their_frame(capsys):
+    store = extract(Net(), options={"max_length": 5})
+    assert store.sentence(5, "Embed").tokens == list(map(str, ids_of("a b c")))
+    assert "3 row(s) were truncated" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "message"),
+    [
+        (None, "needs tokenizer="),
+        (str.split, "function from any string to a list of ids"),
+        (lambda text: [500], "Net failed on ids of shape"),
+    ],
+)
+def test_a_wrong_tokeniser_is_explained(tokenizer, message):
+    with pytest.raises(LayerprobeError, match=message):
+        extract(Net(), tokenizer=tokenizer)
+
+
+@pytest.fixture
+def plugin(tmp_path, monkeypatch):
+    """Another package, installed with its entry points."""
+    info = tmp_path / "site/owl_tools-1.0.dist-info"
+    info.mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: owl-tools\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text(
+        "[layerprobe.encoders]\nowl = owl_tools:owl\n[layerprobe.poolings]\n"
+        "spread = owl_tools:spread\nflat = owl_tools:flat\ngone = owl_tools:gone\n"
+    )
+    source = """
+        import torch
+        def owl(width="2"):
+            table = torch.arange(128.0)[:, None].repeat(1, int(width))
+            return torch.nn.Sequential(torch.nn.Embedding.from_pretrained(table)), str.encode
+        def spread(tokens):
+            return (tokens.amax(1) - tokens.amin(1))[:, :1]
+        def flat(tokens):
+            return tokens.mean()
+    """
+    (tmp_path / "site/owl_tools.py").write_text(textwrap.dedent(source))
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    return info
+
+
+def test_entry_points_add_encoders_and_poolings(plugin, computed):
+    arguments = {"pooling": "spread+mean", "keep": "pooled"}
+    store = layerprobe.extract("owl@width=3", ["ac", ""], **arguments)
+    assert store.pool(0, "spread+mean").tolist() == [[2, 98, 98, 98], [0, 0, 0, 0]]
+    assert "owl@width=3@" in str(store)
+    computed.clear()
+    (plugin / "METADATA").write_text("Metadata-Version: 2.1\nName: owl-tools\nVersion: 2.0\n")
+    layerprobe.extract("owl@width=3", ["ac", ""], **arguments)
+    assert computed  # another version may pool otherwise
+
+
+@pytest.mark.parametrize(
+    ("encoder", "pooling", "message"),
+    [
+        ("owl@widht=3", "mean", "Did you mean 'width'"),
+        ("owl@width=x", "mean", "from owl-tools 1.0 owl_tools:owl, failed"),
+        ("owl", "flat", "one row for each sentence"),
+        ("owl", "gone", "Could not load 'gone'"),
+    ],
+)
+def test_a_plugins_faults_are_explained(plugin, encoder, pooling, message):
+    with pytest.raises(LayerprobeError, match=message):
+        layerprobe.extract(encoder, ["a"], pooling=pooling)
