@@ -85,7 +85,7 @@ def write_report(
             blocks.append(f"![{name}](figures/{figure.name})")
     notes = [note for run in runs.values() for note in footnotes(run.table, run.info)]
     if any(entry.settings.weights for entry in entries.values()):
-        notes.append("unofficial weights: local files, which `layerprobe check` can test.")
+        notes.append("unofficial weights: local files, which layerprobe check can test.")
     notes += [f"{name} is missing: {reason}" for name, reason in missing.items()]
     blocks += ["## Choices", _choices(paper), "## Encoders"]
     names = {entry.label: None for entry in entries.values()}

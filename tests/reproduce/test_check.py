@@ -33,7 +33,7 @@ def test_weights_that_give_the_recorded_values_pass(cli, shared, monkeypatch):
     """The fixture and its authors' outputs stand in for the official model."""
     folder = shared / "fixtures/skipthought"
     outputs = json.loads((folder / "expected.json").read_text())
-    vectors = np.array(outputs["expected"]["use_norm=True,use_eos=False"][:3])
+    vectors = np.array(outputs["expected"]["use_norm=1,use_eos=0"][:3])
     cosines = vectors[1:] @ vectors[0] / 2
     known = replace(
         KNOWN["skipthought"], sentences=outputs["sentences"][:3], expected={"": [cosines.max()]}
