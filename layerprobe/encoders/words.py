@@ -1,12 +1,12 @@
 """Tokenising for encoders whose tokens are words."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from layerprobe.core.ragged import Strings, Tokenized, gather_index
+from layerprobe.core.ragged import Strings, Tokenized, gather_index, offsets_of
 
 
 @cache
@@ -16,11 +16,23 @@ def _moses() -> Any:
     return MosesTokenizer(lang="en")
 
 
-def tokenize_words(texts: Sequence[str], pretokenized: bool) -> Tokenized:
-    """One token per word: split at whitespace, or by Moses as SentEval's own text was."""
-    words = Strings.of(
-        text.split() if pretokenized else _moses().tokenize(text, escape=False) for text in texts
-    )
+def split_moses(text: str) -> list[str]:
+    """As SentEval's own text was split."""
+    return list(_moses().tokenize(text, escape=False))
+
+
+def split_nltk(text: str) -> list[str]:
+    """NLTK's word tokeniser. Its sentence splitter is left out, since that needs a download."""
+    from nltk.tokenize import word_tokenize
+
+    return list(word_tokenize(text, preserve_line=True))
+
+
+def tokenize_words(
+    texts: Sequence[str], pretokenized: bool, split: Callable[[str], list[str]] = split_moses
+) -> Tokenized:
+    """One token per word: split at whitespace if `pretokenized`, or else by `split`."""
+    words = Strings.of(text.split() if pretokenized else split(text) for text in texts)
     return Tokenized(
         tokens=words,
         words=words,
@@ -28,3 +40,20 @@ def tokenize_words(texts: Sequence[str], pretokenized: bool) -> Tokenized:
         special=np.zeros(len(words.ids), bool),
         truncated=np.zeros(len(texts), bool),
     )
+
+
+def bounded(text: Tokenized, opening: str | None, closing: str | None) -> Tokenized:
+    """Put special tokens, where given, around each sentence of a text that has no subsets."""
+    tokens = text.tokens
+    numbers = {token: number for number, token in enumerate(tokens.vocabulary)}
+    lengths = tokens.lengths + bool(opening) + bool(closing)
+    offsets = offsets_of(lengths)
+    ids, token_word = np.empty(offsets[-1], np.int32), np.full(offsets[-1], -1, np.int32)
+    special = np.ones(offsets[-1], bool)
+    inner = gather_index(offsets[:-1] + bool(opening), tokens.lengths)
+    ids[inner], token_word[inner], special[inner] = tokens.ids, text.token_word, text.special
+    for token, places in ((opening, offsets[:-1]), (closing, offsets[1:] - 1)):
+        if token:
+            ids[places] = numbers.setdefault(token, len(numbers))
+    tokens = Strings(list(numbers), ids, lengths)
+    return Tokenized(tokens, text.words, token_word, special, text.truncated, unknown=text.unknown)

@@ -1,0 +1,26 @@
+"""Reading a pickle without letting it run code."""
+
+import pickle
+from typing import IO, Any
+
+_ALLOWED = {
+    "numpy": {"ndarray", "dtype"},
+    "numpy._core.multiarray": {"_reconstruct", "scalar"},
+    "numpy._core.numeric": {"_frombuffer"},
+    "collections": {"defaultdict", "OrderedDict"},
+    "builtins": {"list", "dict", "set"},
+    "_codecs": {"encode"},  # how protocol 2 spells bytes
+}
+
+
+class _DataOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        module = module.replace("numpy.core.", "numpy._core.").replace("__builtin__", "builtins")
+        if name not in _ALLOWED.get(module, ()):
+            raise pickle.UnpicklingError(f"it calls {module}.{name}, which is not plain data")
+        return super().find_class(module, name)
+
+
+def load_data(file: IO[bytes]) -> Any:
+    """Arrays and plain containers, from Python 2 or 3. All else raises UnpicklingError."""
+    return _DataOnly(file, encoding="latin-1").load()

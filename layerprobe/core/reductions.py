@@ -1,0 +1,42 @@
+"""Reducing each sentence's tokens to a row: what poolings and encoders' outputs share."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from layerprobe.core.ragged import Ints
+
+Reduction = Callable[[Tensor], Tensor]
+"""Maps sentences of one length, (sentences, length, width), to one row each."""
+
+
+def power_means(tokens: Tensor) -> Tensor:
+    """Mean, max, min and p = 3, as Rücklé et al. 2018 compute them.
+
+    They take the real part of the principal complex root, so a lone -2 gives +1, not -2.
+    """
+    values = tokens.float()
+    cubes = values.pow(3).mean(1)
+    roots = cubes.abs().pow(1 / 3) * torch.where(cubes < 0, 0.5, 1.0)
+    return torch.cat([values.mean(1), values.amax(1), values.amin(1), roots], 1)
+
+
+def pool(reduction: Reduction, tokens: Tensor, lengths: Ints, width: int) -> Tensor:
+    """(tokens, any width) -> (sentences, `width`) in float32. No tokens give zeros.
+
+    Neighbours of equal length form a dense block, so there is no padding to mask, and text that is
+    sorted by length takes only a few calls.
+    """
+    vectors = tokens.new_zeros(len(lengths), width, dtype=torch.float32)
+    bounds = np.flatnonzero(np.diff(lengths, prepend=-1, append=-1)).tolist()
+    token = 0
+    for start, stop in pairwise(bounds):
+        length = int(lengths[start])
+        if length:
+            block = tokens[token : token + (stop - start) * length]
+            vectors[start:stop] = reduction(block.unflatten(0, (stop - start, length)))
+            token += len(block)
+    return vectors

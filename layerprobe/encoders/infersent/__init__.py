@@ -1,0 +1,1 @@
+"""InferSent (Conneau et al. 2017)."""

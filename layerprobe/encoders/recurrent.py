@@ -1,0 +1,84 @@
+"""One-layer GRUs and LSTMs from a zero state, with `torch.nn`'s equations and weight layout.
+
+The loop is ours because cuDNN's rounds fp32 to TF32, and because on a CPU it can use packed
+weights, project each word once and step through a shared prefix once.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from layerprobe.core.cuda import upload
+from layerprobe.core.kernels import packed_linear
+from layerprobe.core.ragged import Ints
+from layerprobe.encoders.elmo.schedule import shared_prefixes
+
+_GRU_GATES = 3
+
+
+class Cell(NamedTuple):
+    """One direction's weights. Three gates make a GRU, and four an LSTM."""
+
+    weight_ih: Tensor
+    weight_hh: Tensor
+    bias_ih: Tensor
+    bias_hh: Tensor
+
+    @property
+    def size(self) -> int:
+        """The width of its state."""
+        return self.weight_hh.shape[1]
+
+
+def untrained(cells: Sequence[Cell], seed: int, stream: int = 0) -> list[Cell]:
+    """Cells of these shapes as `torch.nn` initialises them: uniform within 1 / sqrt(size)."""
+    mixed = np.random.SeedSequence([seed, stream]).generate_state(1)
+    generator = torch.Generator().manual_seed(int(mixed[0]))
+
+    def draw(like: Tensor, bound: float) -> Tensor:
+        return torch.empty(like.shape).uniform_(-bound, bound, generator=generator)
+
+    return [Cell(*(draw(part, cell.size**-0.5) for part in cell)) for cell in cells]
+
+
+class Recurrence:
+    """One direction on one device. States stay in float32, whatever the precision of products."""
+
+    def __init__(
+        self, cell: Cell, backward: bool, device: torch.device, precision: torch.dtype
+    ) -> None:
+        cell = Cell(*(part.to(device, precision) for part in cell))
+        self.backward, self._size = backward, cell.size
+        self._is_gru = len(cell.bias_hh) == _GRU_GATES * cell.size
+        self._from_word = packed_linear(cell.weight_ih, cell.bias_ih)
+        self._from_state = packed_linear(cell.weight_hh, cell.bias_hh)
+
+    def __call__(self, vectors: Tensor, ids: Ints, lengths: Ints) -> Tensor:
+        """(tokens, size) states in float32. `vectors` has a row for each id."""
+        device, size = vectors.device, self._size
+        hidden = memory = torch.zeros(1, size, device=device)
+        if not len(ids):
+            return hidden[:0]
+        distinct, ids = np.unique(ids, return_inverse=True)
+        inputs = self._from_word(vectors[upload(distinct, device)])
+        schedule = shared_prefixes(ids, lengths, 0, self.backward)
+        words = upload(schedule.words, device).split(schedule.sizes)
+        parents = upload(schedule.parents, device).split(schedule.sizes)
+        states = [hidden]  # the trie's root reads no word: it is the zero state
+        for word, parent in zip(words[1:], parents[1:], strict=True):
+            old = self._from_state(hidden.to(vectors.dtype)).index_select(0, parent).float()
+            new = inputs.index_select(0, word).float()
+            if self._is_gru:
+                reset, update = new[:, : 2 * size].add_(old[:, : 2 * size]).sigmoid_().chunk(2, 1)
+                candidate = new[:, 2 * size :].addcmul_(reset, old[:, 2 * size :]).tanh_()
+                hidden = torch.lerp(candidate, hidden.index_select(0, parent), update)
+            else:
+                admit, keep, candidate, show = new.add_(old).chunk(4, 1)
+                memory = memory.index_select(0, parent).mul_(keep.sigmoid_())
+                memory.addcmul_(admit.sigmoid_(), candidate.tanh_())
+                hidden = memory.tanh().mul_(show.sigmoid_())
+            states.append(hidden)
+        return torch.cat(states)[upload(schedule.token_nodes, device)]

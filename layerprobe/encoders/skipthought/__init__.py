@@ -1,0 +1,1 @@
+"""Skip-Thought (Kiros et al. 2015)."""

@@ -1,0 +1,111 @@
+"""Skip-Thought behind the encoder protocol."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+import torch
+
+from layerprobe.core.anatomy import SENTENCE, Anatomy
+from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.hashing import digest
+from layerprobe.core.ragged import Strings, Tokenized, counts_in
+from layerprobe.encoders.base import Encoder
+from layerprobe.encoders.recurrent import Cell, untrained
+from layerprobe.encoders.request import EncoderRequest, is_true
+from layerprobe.encoders.skipthought import files
+from layerprobe.encoders.skipthought.files import DICTIONARY, END, GRUS, TABLES, UNKNOWN
+from layerprobe.encoders.skipthought.network import Model, SkipThoughtNetwork
+from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
+from layerprobe.encoders.vectors.lexicon import Lexicon, twin_of
+from layerprobe.encoders.vectors.tables import READER_VERSION, checksum, converted
+from layerprobe.encoders.words import bounded, split_nltk, tokenize_words
+
+_CODE_VERSION = 1  # raise it when a change here alters stored values
+_SWITCHES = {"eos": "false", "normalize": "true", "retokenize": "false"}
+_DEFAULTS = {"model": "combine", **_SWITCHES, **TWIN_DEFAULTS}
+_MODELS = {"combine": ["uni", "bi"], "uni": ["uni"], "bi": ["bi"]}
+
+
+class SkipThought(Encoder):
+    """Layer 0 is the embeddings, 1 the GRUs' states, and `output` their last states."""
+
+    splitter = "nltk"
+
+    def __init__(
+        self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
+    ) -> None:
+        request = replace(request, name=request.name.lower())
+        settings = request.settings(_DEFAULTS)
+        check_choice("Skip-Thought model", settings["model"], _MODELS)
+        self._models, self._seed = _MODELS[settings["model"]], twin_seed(settings)
+        self._switches = {name: is_true(settings, name) for name in _SWITCHES}
+        self._devices, self._precision = devices, precision
+        self._folder = files.locate(self._models, request.weights)
+        names = [DICTIONARY, *(kind[model] for model in self._models for kind in (TABLES, GRUS))]
+        self._checksums = {name: checksum(self._folder / name) for name in names}
+        self.label = request.label(_DEFAULTS, digest(self._checksums))
+        self.identity: Mapping[str, object] = {
+            "family": "skipthought",
+            "code_version": [_CODE_VERSION, READER_VERSION],
+            "weights_sha256": self._checksums,
+            "model": settings["model"],
+            **self._switches,
+            "init_seed": self._seed,
+        }
+
+    @cached_property
+    def _cells(self) -> dict[str, list[Cell]]:
+        cells = {name: files.read_cells(self._folder / GRUS[name], name) for name in self._models}
+        if self._seed is None:
+            return cells
+        # Each model has a stream of its own, so that combine-skip is still uni-skip and bi-skip.
+        return {name: untrained(cells[name], self._seed, _number(name)) for name in cells}
+
+    @cached_property
+    def anatomy(self) -> Anatomy:
+        """The weights' shapes give the widths."""
+        models = self._cells.values()
+        inputs = sum(cells[0].weight_ih.shape[1] for cells in models)
+        states = sum(cell.size for cells in models for cell in cells)
+        return Anatomy({"0": inputs, "1": states, "output": states}, {"output": SENTENCE})
+
+    @cached_property
+    def _lexicons(self) -> dict[str, Lexicon]:
+        lexicons, dictionary = {}, self._folder / DICTIONARY
+        for model, cells in self._cells.items():
+            path, width = self._folder / TABLES[model], cells[0].weight_ih.shape[1]
+            key = [self._checksums[DICTIONARY], self._checksums[path.name], width]
+            table = converted(path, key, partial(files.read_table, path, dictionary, width))
+            lexicons[model] = Lexicon(table, twin_of(self._seed, _number(model)))
+            if self._switches["eos"] and not lexicons[model].knows([END]).all():
+                raise LayerprobeError(f"{dictionary} has no line '{END}'. Use --set eos=false.")
+        return lexicons
+
+    @cached_property
+    def networks(self) -> Sequence[SkipThoughtNetwork]:
+        """One for each device."""
+        models = [Model(self._lexicons[name], self._cells[name]) for name in self._models]
+        return [
+            SkipThoughtNetwork(models, self._switches["normalize"], device, self._precision)
+            for device in self._devices
+        ]
+
+    def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
+        """A word that the dictionary lacks has the token UNK."""
+        text = tokenize_words(texts, pretokenized and not self._switches["retokenize"], split_nltk)
+        words = text.words
+        known = self._lexicons[self._models[0]].knows(words.vocabulary)
+        types = Strings.of(
+            [[word if ok else UNKNOWN for word, ok in zip(words.vocabulary, known, strict=True)]]
+        )
+        text = replace(
+            text,
+            tokens=Strings(types.vocabulary, types.ids[words.ids], words.lengths),
+            unknown={"skipthought": counts_in(~known[words.ids], words.lengths)},
+        )
+        return bounded(text, None, END if self._switches["eos"] else None)
+
+
+def _number(model: str) -> int:
+    return list(GRUS).index(model)

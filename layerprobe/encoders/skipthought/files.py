@@ -1,0 +1,140 @@
+"""Finding, downloading and validating Skip-Thought's dictionary, tables and GRUs."""
+
+import pickle
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.lib import format as npy
+from numpy.lib.npyio import NpzFile
+
+from layerprobe.core.downloads import download_folder, fetch
+from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.pickles import load_data
+from layerprobe.core.textfile import lines_of, read_bytes
+from layerprobe.encoders.recurrent import Cell
+from layerprobe.encoders.vectors.readers import Block
+
+MIRRORS = (
+    "http://www.cs.toronto.edu/~rkiros/models",
+    "http://mirror.nubenum.de/www.cs.toronto.edu/~rkiros/models",
+)
+DICTIONARY, UNKNOWN, END = "dictionary.txt", "UNK", "<eos>"
+TABLES = {"uni": "utable.npy", "bi": "btable.npy"}
+GRUS = {"uni": "uni_skip.npz", "bi": "bi_skip.npz"}
+_PREFIXES = {"uni": ["encoder"], "bi": ["encoder", "encoder_r"]}
+_UNREADABLE = (
+    OSError,
+    EOFError,
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    pickle.UnpicklingError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+_BLOCK_ROWS = 4096
+
+
+def locate(models: Sequence[str], weights: Path | None) -> Path:
+    """The folder with the files of these models: that of `weights`, or else downloaded."""
+    checks: dict[str, Callable[[Path], object]] = {DICTIONARY: read_dictionary}
+    for model in models:
+        checks[GRUS[model]] = partial(read_cells, model=model)
+        checks[TABLES[model]] = _check_array
+    if weights is None:
+        folder = download_folder() / "skipthought"
+        manual = f"Get {', '.join(checks)} another way, and pass --weights FOLDER."
+        for name, check in checks.items():
+            fetch([f"{mirror}/{name}" for mirror in MIRRORS], folder / name, check, manual)
+        return folder
+    folder = weights.parent if weights.is_file() and weights.name in checks else weights
+    if missing := [name for name in checks if not (folder / name).is_file()]:
+        raise LayerprobeError(
+            f"--weights {weights} is not a folder with {', '.join(missing)}. Name one that holds "
+            "Skip-Thought's files under their official names; --set model=uni or bi needs fewer."
+        )
+    return folder
+
+
+def read_dictionary(path: Path) -> list[str]:
+    """The word of each table entry. Blank lines and repeats count, as they do for the authors."""
+    words = [line.strip() for line in lines_of(read_bytes(path), path)]
+    if UNKNOWN not in words:
+        raise LayerprobeError(
+            f"{path} has no line '{UNKNOWN}', which stands for unknown words. "
+            f"Use the {DICTIONARY} that came with the tables: one word on each line."
+        )
+    return words
+
+
+def _check_array(path: Path) -> None:
+    with path.open("rb") as file:
+        if file.read(len(npy.MAGIC_PREFIX)) != npy.MAGIC_PREFIX:
+            raise LayerprobeError(f"{path} is not a .npy file. Get it again.")
+
+
+def _read_array(path: Path) -> Any:
+    with path.open("rb") as file:
+        old = npy.read_magic(file) == (1, 0)
+        dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)[2]
+        return load_data(file) if dtype.hasobject else np.load(path, mmap_mode="r")
+
+
+def read_table(path: Path, dictionary: Path, width: int) -> Iterator[Block]:
+    """A pickled array of vectors, or a plain matrix, with the dictionary's words as its keys."""
+    words = read_dictionary(dictionary)
+    try:
+        entries = _read_array(path)
+        while len(words) > len(entries) and not words[-1]:
+            words.pop()
+        if len(words) != len(entries):
+            raise LayerprobeError(
+                f"{dictionary} has {len(words):,} lines, but {path} has {len(entries):,} vectors. "
+                "Each line names one vector, so use the two files unedited and from one model."
+            )
+        for start in range(0, len(words), _BLOCK_ROWS):
+            rows = [np.asarray(e, np.float32).ravel() for e in entries[start : start + _BLOCK_ROWS]]
+            for number, row in enumerate(rows, start + 1):
+                if len(row) != width or not np.isfinite(row).all():
+                    raise LayerprobeError(
+                        f"{path}: vector {number} ('{words[number - 1]}') is not the {width} "
+                        "finite numbers that the GRU takes. Use the files of one model."
+                    )
+            yield words[start : start + _BLOCK_ROWS], np.stack(rows)
+    except _UNREADABLE as error:
+        raise LayerprobeError(
+            f"{path} is truncated or not an array of vectors ({first_line(error)}). Get it again."
+        ) from error
+
+
+def read_cells(path: Path, model: str) -> list[Cell]:
+    """The forward GRU and, for bi-skip, the backward one, in torch's layout."""
+    try:
+        with path.open("rb") as file, NpzFile(file) as archive:
+            inputs, size = archive["encoder_Wx"].shape
+            return [_cell(archive, prefix, inputs, size) for prefix in _PREFIXES[model]]
+    except _UNREADABLE as error:
+        problem = error.args[0] if isinstance(error, KeyError) else first_line(error)
+        raise LayerprobeError(
+            f"{path} is truncated or not Skip-Thought's {GRUS[model]}: {problem}. Get it again."
+        ) from error
+
+
+def _cell(archive: Any, prefix: str, inputs: int, size: int) -> Cell:
+    def joined(name: str, *rows: int) -> torch.Tensor:
+        """The two gates' weights, then the candidate's."""
+        parts = []
+        for key, shape in {name: (*rows, 2 * size), f"{name}x": (*rows, size)}.items():
+            parts.append(archive[f"{prefix}_{key}"].astype(np.float32))
+            if parts[-1].shape != shape:
+                raise ValueError(f"{prefix}_{key} has shape {parts[-1].shape}, not {shape}")
+        return torch.from_numpy(np.concatenate(parts, -1).T)
+
+    return Cell(joined("W", inputs), joined("U", size), joined("b"), torch.zeros(3 * size))

@@ -1,0 +1,1 @@
+"""Static word vectors, and the power means built on them."""

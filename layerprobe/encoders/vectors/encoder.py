@@ -1,0 +1,84 @@
+"""GloVe, fastText and word2vec behind the encoder protocol."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+
+from layerprobe.core.anatomy import Anatomy
+from layerprobe.core.cuda import upload
+from layerprobe.core.ragged import Tokenized, counts_in
+from layerprobe.encoders.base import Encoder, Forward, Padding, Tap, outlets
+from layerprobe.encoders.request import EncoderRequest, is_true
+from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
+from layerprobe.encoders.vectors.formats import sniff
+from layerprobe.encoders.vectors.lexicon import Lexicon, twin_of
+from layerprobe.encoders.vectors.sources import locate, vectors_as_weights
+from layerprobe.encoders.vectors.tables import READER_VERSION, checksum, open_table
+from layerprobe.encoders.words import tokenize_words
+
+_CODE_VERSION = 1  # raise it when a change here alters stored values
+_DEFAULTS = {"vectors": "", "lowercase": "false", **TWIN_DEFAULTS}
+
+
+class _Lookup:
+    padding: Padding = "packed"
+    cpu_batch_tokens = 32768
+
+    def __init__(self, lexicon: Lexicon, device: torch.device, precision: torch.dtype) -> None:
+        self._lexicon, self.device, self._precision = lexicon, device, precision
+        self.taps: Mapping[str, Tap] = outlets(["0"])
+
+    def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
+        """Only this text's words leave the disk."""
+        vectors = self._lexicon.vectors(tokenized.tokens.vocabulary)
+        vectors = vectors.to(self.device, self._precision)
+        return lambda batch: self.taps["0"].module(vectors[upload(batch.ids, self.device)])
+
+
+class WordVectors(Encoder):
+    """One layer. A word without a vector has no token, as in SentEval's baseline."""
+
+    splitter = "moses"
+    lookup = True
+
+    def __init__(
+        self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
+    ) -> None:
+        request = vectors_as_weights(request)
+        settings = request.settings(_DEFAULTS)
+        self._lowercase, self._seed = is_true(settings, "lowercase"), twin_seed(settings)
+        self._name, self._devices, self._precision = request.name, devices, precision
+        self._path = locate(request.name, request.weights)
+        self._width = sniff(self._path).width
+        sha256 = checksum(self._path)
+        self.label = request.label(_DEFAULTS, sha256)
+        self.identity: Mapping[str, object] = {
+            "family": request.name,
+            "code_version": [_CODE_VERSION, READER_VERSION],
+            "weights_sha256": sha256,
+            "lowercase": self._lowercase,
+            "init_seed": self._seed,
+        }
+
+    @property
+    def anatomy(self) -> Anatomy:
+        """Layer 0 is the table."""
+        return Anatomy({"0": self._width})
+
+    @cached_property
+    def _lexicon(self) -> Lexicon:
+        return Lexicon(open_table(self._path), twin_of(self._seed), self._lowercase)
+
+    @cached_property
+    def networks(self) -> Sequence[_Lookup]:
+        """They share the table."""
+        return [_Lookup(self._lexicon, device, self._precision) for device in self._devices]
+
+    def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
+        """The words that have a vector."""
+        text = tokenize_words(texts, pretokenized)
+        known = self._lexicon.covers(text.words)
+        unknown = {self._name: counts_in(~known, text.words.lengths)}
+        return replace(text, unknown=unknown).only(known)

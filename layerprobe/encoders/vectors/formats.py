@@ -1,0 +1,73 @@
+"""Telling the formats of vector files apart, from their first bytes."""
+
+import io
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice, takewhile
+from pathlib import Path
+
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.encoders.vectors.streams import DAMAGE, HEAD_BYTES, damaged, lines, unpacked
+
+NUMBER = re.compile(rb"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+_HEADER = re.compile(rb"\s*(\d{1,12})[ \t]+([1-9]\d{0,5})\s*")
+_FASTTEXT_MODEL = (793712314).to_bytes(4, "little")
+_SAMPLE_LINES = 50
+
+
+@dataclass(frozen=True)
+class Format:
+    """How a file is laid out."""
+
+    width: int
+    count: int | None
+    """The number of vectors, if it has a header."""
+    binary: bool
+    head: bytes = field(repr=False)
+
+
+def _trailing_numbers(line: bytes) -> int:
+    return len(list(takewhile(NUMBER.fullmatch, reversed(line.split()[1:]))))
+
+
+def _head(path: Path) -> bytes:
+    head = b""
+    with unpacked(path) as (stream, _):
+        try:
+            while len(head) < HEAD_BYTES and (more := stream.read(4096)):
+                head += more
+        except DAMAGE as error:
+            if not head:  # otherwise the reader will reach the damage, and name the line
+                raise damaged(path, error) from error
+    return head
+
+
+def sniff(path: Path) -> Format:
+    """The format of text with or without a header, or of word2vec's binary file."""
+    head = _head(path)
+    if head.startswith(_FASTTEXT_MODEL):
+        raise LayerprobeError(
+            f"{path} is a fastText model, not a table of vectors. Use the .vec file that is "
+            "published with it, or write one with gensim: "
+            "load_facebook_vectors(MODEL).save_word2vec_format(FILE)."
+        )
+    sample: list[bytes] = []
+    with suppress(UnicodeError):  # the head may end within a character
+        sample.extend(islice(filter(bytes.strip, lines(io.BytesIO(head), head)), _SAMPLE_LINES))
+    if sample and (header := _HEADER.fullmatch(sample[0])):
+        count, width = map(int, header.groups())
+        values = head.partition(b"\n")[2].partition(b" ")[2][: 4 * width]
+        text = any(_trailing_numbers(line) >= min(width, 3) for line in sample[1:2])
+        return Format(width, count, not (text or re.fullmatch(rb"[\s -~]*", values)), head)
+    # A vote, since the first row may be the faulty one, or have a key that ends in a number.
+    widths = Counter(map(_trailing_numbers, sample)).most_common(1)
+    if not widths or not widths[0][0]:
+        start = sample[0].strip().decode(errors="replace") if sample else ""
+        problem = f"line 1 is {start!r:.60}" if sample else "it is empty"
+        raise LayerprobeError(
+            f"{path} is not a vector file: {problem}. Give word2vec's binary format, or text with "
+            "a word and its numbers on each line, separated by spaces: cat 0.25 -1.5"
+        )
+    return Format(widths[0][0], None, False, head)

@@ -1,0 +1,155 @@
+"""Concatenated power means of word vectors (Rücklé et al. 2018)."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from layerprobe.core.anatomy import SENTENCE, Anatomy
+from layerprobe.core.cuda import upload
+from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.hashing import digest
+from layerprobe.core.ragged import Tokenized, counts_in, gather_index, offsets_of
+from layerprobe.core.reductions import pool, power_means
+from layerprobe.encoders.base import Batch, Encoder, Forward, Padding, Tap, outlets
+from layerprobe.encoders.request import EncoderRequest
+from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
+from layerprobe.encoders.vectors.formats import sniff
+from layerprobe.encoders.vectors.lexicon import Lexicon, twin_of
+from layerprobe.encoders.vectors.sources import (
+    SOURCES,
+    locate,
+    only_vector_file,
+    vectors_as_weights,
+)
+from layerprobe.encoders.vectors.tables import READER_VERSION, checksum, open_table
+from layerprobe.encoders.words import tokenize_words
+
+_CODE_VERSION = 1  # raise it when a change here alters stored values
+_DEFAULTS = {"vectors": "", "lowercase": "tables", **TWIN_DEFAULTS}
+TABLES = {"glove": False, "googlenews": False, "attract-repel": True, "morph-fitted": True}
+"""The authors' tables in their order, and whether each is in lower case."""
+_MEANS = 4
+
+
+def _locate(weights: Path | None) -> dict[str, Path]:
+    """The four official tables by name, or one of the user's own."""
+    sources = {name: SOURCES[f"pmean-{name}"] for name in TABLES}
+    if weights is None:
+        return {name: source.download() for name, source in sources.items()}
+    if not weights.is_dir():
+        return {"vectors": locate("pmean-glove", weights)}
+    found = {name: path for name, source in sources.items() if (path := source.within(weights))}
+    missing = [source.target.name for name, source in sources.items() if name not in found]
+    if found and missing:
+        raise LayerprobeError(
+            f"{weights} lacks {', '.join(missing)}. Add them for p-mean's four tables, or name "
+            "one file as --weights to use that table alone."
+        )
+    return found or {"vectors": only_vector_file(weights, missing)}
+
+
+class _Tables:
+    padding: Padding = "packed"
+    cpu_batch_tokens = 16384
+
+    def __init__(
+        self, lexicons: Mapping[str, Lexicon], device: torch.device, precision: torch.dtype
+    ) -> None:
+        self._lexicons, self.device, self._precision = lexicons, device, precision
+        self.taps: Mapping[str, Tap] = outlets([*map(str, range(len(lexicons))), "output"])
+
+    def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
+        """Only this text's words leave the disk."""
+        words, device = tokenized.tokens.vocabulary, self.device
+        tables = [
+            (lexicon.vectors(words).to(device, self._precision), lexicon.knows(words))
+            for lexicon in self._lexicons.values()
+        ]
+
+        def forward(batch: Batch) -> None:
+            ids, blocks = upload(batch.ids, device), []
+            for layer, (vectors, _) in enumerate(tables):
+                if str(layer) in batch.layers:
+                    self.taps[str(layer)].module(vectors[ids])
+            for vectors, known in tables:
+                kept = known[batch.ids]
+                # Dropping words has upset the order by length, on which `pool` relies for speed.
+                lengths = counts_in(kept, batch.lengths)
+                order = np.argsort(lengths, kind="stable")
+                index = gather_index(offsets_of(lengths)[order], lengths[order])
+                tokens = vectors[upload(batch.ids[kept][index], device)]
+                means = pool(power_means, tokens, lengths[order], _MEANS * vectors.shape[1])
+                blocks.append(means[upload(np.argsort(order), device)])
+            self.taps["output"].module(torch.cat(blocks, 1))
+
+        return forward
+
+
+class PowerMeans(Encoder):
+    """Each table is a layer, on the words that it knows. `output` joins their power means."""
+
+    splitter = "moses"
+    lookup = True
+
+    def __init__(
+        self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
+    ) -> None:
+        request = vectors_as_weights(request)
+        settings = request.settings(_DEFAULTS)
+        case, self._seed = settings["lowercase"], twin_seed(settings)
+        check_choice("p-mean lowercase value", case, ("tables", "all", "none"))
+        self._devices, self._precision = devices, precision
+        self._paths = _locate(request.weights)
+        self._lowercase = {
+            name: TABLES.get(name, False) if case == "tables" else case == "all"
+            for name in self._paths
+        }
+        self._widths = [sniff(path).width for path in self._paths.values()]
+        checksums = [checksum(path) for path in self._paths.values()]
+        self.label = request.label(_DEFAULTS, digest(checksums))
+        self.identity: Mapping[str, object] = {
+            "family": "pmean",
+            "code_version": [_CODE_VERSION, READER_VERSION],
+            "weights_sha256": checksums,
+            "lowercase": list(self._lowercase.values()),
+            "init_seed": self._seed,
+        }
+
+    @property
+    def anatomy(self) -> Anatomy:
+        """Tables from 0, in the authors' order."""
+        widths = {str(layer): width for layer, width in enumerate(self._widths)}
+        axes = {layer: f"tokens-{name}" for layer, name in zip(widths, self._paths, strict=True)}
+        return Anatomy(
+            {**widths, "output": _MEANS * sum(self._widths)}, {**axes, "output": SENTENCE}, "pmean"
+        )
+
+    @cached_property
+    def _lexicons(self) -> dict[str, Lexicon]:
+        return {
+            name: Lexicon(
+                open_table(path, lenient=name in TABLES),
+                twin_of(self._seed, layer),
+                self._lowercase[name],
+            )
+            for layer, (name, path) in enumerate(self._paths.items())
+        }
+
+    @cached_property
+    def networks(self) -> Sequence[_Tables]:
+        """They share the tables."""
+        return [_Tables(self._lexicons, device, self._precision) for device in self._devices]
+
+    def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
+        """The words that any table knows, with a token index for each table."""
+        text = tokenize_words(texts, pretokenized)
+        known = {name: lexicon.covers(text.words) for name, lexicon in self._lexicons.items()}
+        return replace(
+            text,
+            subsets={f"tokens-{name}": kept for name, kept in known.items()},
+            unknown={name: counts_in(~kept, text.words.lengths) for name, kept in known.items()},
+        ).only(np.logical_or.reduce(list(known.values())))

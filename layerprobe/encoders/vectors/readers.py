@@ -1,0 +1,185 @@
+"""Reading a vector file in a stream, a block of rows at a time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerprobe.core.console import notice, progress
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.encoders.vectors.formats import NUMBER, Format, sniff
+from layerprobe.encoders.vectors.streams import DAMAGE, damaged, lines, unpacked
+
+Block = tuple[list[str], NDArray[np.float32]]
+"""Keys, and their vectors: (keys, width)."""
+_Row = tuple[int, bytes, bytes]
+"""Its line or record number, its key, and its values as the file has them."""
+
+BLOCK_VALUES = 1 << 20
+_MAX_KEY_BYTES = 1 << 16
+
+
+def read_blocks(path: Path, *, lenient: bool = False) -> Iterator[Block]:
+    """Every row, in order. `lenient` skips faulty lines of text, as p-mean's authors do."""
+    reader = _Reader(path, sniff(path), lenient)
+    size = path.stat().st_size
+    with (
+        unpacked(path) as (stream, file),
+        progress(f"Converting {path.name}", size / 1e6, "MB") as advance,
+    ):
+        done = 0
+        try:
+            for block in reader.blocks(stream):
+                yield block
+                before, done = done, size if file.closed else file.tell()
+                advance((done - before) / 1e6)
+        except DAMAGE as error:
+            raise damaged(reader.place(reader.position + 1), error) from error
+
+
+class _Reader:
+    """One pass over one file."""
+
+    def __init__(self, path: Path, layout: Format, lenient: bool) -> None:
+        self._path, self._format, self._lenient = path, layout, lenient
+        self._remarks: dict[str, list[int]] = {}  # each one's first place, and its count
+        self.position = 0
+        """The last line or record that was read whole."""
+
+    def place(self, position: int) -> str:
+        return f"{self._path}, {'record' if self._format.binary else 'line'} {position}"
+
+    def blocks(self, stream: IO[bytes]) -> Iterator[Block]:
+        binary, promised = self._format.binary, self._format.count
+        rows = self._records(stream) if binary else self._lines(stream)
+        parse = self._floats if binary else self._numbers
+        total = 0
+        while batch := list(islice(rows, max(1, BLOCK_VALUES // self._format.width))):
+            batch, vectors = parse(batch)
+            if not (finite := np.isfinite(vectors).all(1)).all():
+                raise LayerprobeError(
+                    f"{self.place(batch[finite.argmin()][0])}: a value is NaN, infinite or too "
+                    "large for float32. Mend or delete that row."
+                )
+            total += len(batch)
+            yield [self._decode(position, key) for position, key, _ in batch], vectors
+        if promised not in (None, total) and not self._lenient:
+            raise LayerprobeError(
+                f"{self.place(self.position)}: the file ends after {total:,} vectors, but its "
+                f"header says {promised:,}. If it is truncated, get it again. If you removed or "
+                "added rows, correct the header."
+            )
+        if not total:
+            raise LayerprobeError(f"{self._path} holds no vectors. Get it again.")
+        for remark, (first, count) in self._remarks.items():
+            more = f" and {count - 1:,} more" if count > 1 else ""
+            notice(f"{self.place(first)}{more}: {remark}.")
+
+    def _remark(self, remark: str, position: int) -> None:
+        self._remarks.setdefault(remark, [position, 0])[1] += 1
+
+    def _decode(self, position: int, key: bytes) -> str:
+        try:
+            return key.decode()
+        except UnicodeDecodeError:
+            self._remark("the key is not UTF-8; reading it as Windows-1252", position)
+            return key.decode("cp1252", "replace")
+
+    def _records(self, stream: IO[bytes]) -> Iterator[_Row]:
+        stream.readline()
+        size, data, start = 4 * self._format.width, b"", 0
+        while True:
+            space = data.find(b" ", start)
+            if 0 <= space < len(data) - size:
+                self.position += 1
+                key, start = data[start:space].lstrip(b"\r\n"), space + 1 + size
+                yield self.position, key, data[space + 1 : start]
+            elif len(data) - start < size + _MAX_KEY_BYTES and (more := stream.read(1 << 16)):
+                data, start = data[start:] + more, 0
+            elif data[start:].strip():
+                raise EOFError(f"the record is not a key and {self._format.width} binary values")
+            else:
+                return
+
+    def _floats(self, rows: list[_Row]) -> tuple[list[_Row], NDArray[np.float32]]:
+        return rows, np.frombuffer(b"".join(row[2] for row in rows), "<f4").reshape(len(rows), -1)
+
+    def _lines(self, stream: IO[bytes]) -> Iterator[_Row]:
+        header, width = self._format.count is not None, self._format.width
+        whole = b"\n"
+        for position, whole in enumerate(lines(stream, self._format.head), 1):
+            self.position = position
+            if not (line := whole.rstrip()):
+                continue
+            if header:
+                header = False
+                continue
+            key, _, values = line.partition(b" ")
+            plain = key and b"\t" not in line and b"\r" not in line
+            if plain and values.count(b" ") == width - 1:
+                yield position, key, values
+            else:
+                with self._forgiving(position):
+                    yield position, *self._split(line)
+        if not whole[-1:].isspace():
+            self._remark("no line end follows; check that the file is not truncated", self.position)
+
+    def _split(self, line: bytes) -> tuple[bytes, bytes]:
+        """The last `width` fields are the vector, and all before them is the key."""
+        width, position = self._format.width, self.position
+        fields = line.rsplit(None, width)
+        if len(fields) == width and line[:1].isspace():  # the key is itself a space
+            fields.insert(0, b"")
+        key, values = fields[0].strip(), fields[1:]
+        if len(values) < width or not NUMBER.fullmatch(values[0]):
+            self._check(position, line.split()[1:])
+        *others, last = key.split() or [b""]
+        if others and NUMBER.fullmatch(last):
+            # 'Apollo 11' among decimals is a key. 'cat 0.5' is a row with a value too many.
+            if not last.isdigit() or any(value.lstrip(b"-").isdigit() for value in values):
+                self._check(position, line.split()[1:])
+            self._remark("a whole number before the vector is read as part of the key", position)
+        return key, b" ".join(values)
+
+    def _check(self, position: int, fields: list[bytes]) -> None:
+        """Raise unless `fields` are a vector."""
+        width = self._format.width
+        wrong = [field for field in fields if not NUMBER.fullmatch(field)]
+        if wrong and len(fields) == width:
+            raise LayerprobeError(
+                f"{self.place(position)}: {wrong[0].decode(errors='replace')!r:.40} is not a "
+                f"number. A row is a key and {width} numbers such as -0.25. Mend or delete it."
+            )
+        if len(fields) != width:
+            source = "the other rows have" if self._format.count is None else "the header says"
+            raise LayerprobeError(
+                f"{self.place(position)} has {len(fields) - len(wrong)} numbers after its key, but "
+                f"{source} {width}. If the file is truncated, get it again. Otherwise mend or "
+                "delete that line."
+            )
+
+    def _numbers(self, rows: list[_Row]) -> tuple[list[_Row], NDArray[np.float32]]:
+        """The rows that are sound, and their vectors. Only a fault costs a second look."""
+        width = self._format.width
+        with suppress(ValueError):
+            vectors = np.loadtxt([row[2] for row in rows], np.float32, None, encoding="ascii")
+            return rows, vectors.reshape(len(rows), width)
+        sound = []
+        for row in rows:
+            with self._forgiving(row[0]):
+                self._check(row[0], row[2].split())
+                sound.append(row)
+        return sound, np.array([row[2].split() for row in sound], np.float32).reshape(-1, width)
+
+    @contextmanager
+    def _forgiving(self, position: int) -> Iterator[None]:
+        try:
+            yield
+        except LayerprobeError:
+            if not self._lenient:
+                raise
+            self._remark(f"skipped, as it is not a key and {self._format.width} numbers", position)

@@ -1,0 +1,106 @@
+"""Tables of word vectors: converted once, then mapped into memory."""
+
+import hashlib
+import zipfile
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerprobe.core.downloads import download_folder
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.files import read_json, replacing, slug, write_json
+from layerprobe.core.hashing import digest, file_sha256
+from layerprobe.encoders.vectors.readers import Block, read_blocks
+
+READER_VERSION = 1  # raise it when a file would convert to another table
+REMEMBER_FROM_BYTES = 1 << 24
+
+
+def checksum(path: Path) -> str:
+    """The file's SHA-256. That of a large one is remembered until its size or times change."""
+    try:
+        status = path.stat()
+        if status.st_size < REMEMBER_FROM_BYTES:
+            return file_sha256(path)
+        stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        note = download_folder() / "checksums" / f"{digest(str(path.resolve()))}.json"
+        known = read_json(note) or {}
+        if known.get("stamp") != stamp or "sha256" not in known:
+            known = {"stamp": stamp, "sha256": file_sha256(path)}
+            with suppress(OSError):  # a shared cache may be read-only
+                write_json(note, known)
+    except OSError as error:
+        raise LayerprobeError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    return str(known["sha256"])
+
+
+def _hashes(keys: Iterable[str]) -> NDArray[np.bytes_]:
+    """128 bits stand for each key: a dict of millions would take seconds to build each time."""
+    hashed = (hashlib.blake2b(key.encode(), digest_size=16).digest() for key in keys)
+    return np.frombuffer(b"".join(hashed), "S16")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Vectors in the file's order, and an index of their keys."""
+
+    vectors: NDArray[np.float32]
+    hashes: NDArray[np.bytes_]
+    """Sorted, with a repeated key's in the file's order."""
+    rows: NDArray[np.int64]
+    """The row of each hash."""
+
+    def find(self, words: Sequence[str], limit: int | None = None) -> NDArray[np.int64]:
+        """Each word's last row among the first `limit`, or -1."""
+        hashes, rows, wanted = self.hashes, self.rows, _hashes(words)
+        if limit is not None:
+            hashes, rows = hashes[rows < limit], rows[rows < limit]
+        places = np.searchsorted(hashes, wanted, "right") - 1
+        return np.where(hashes[places] == wanted, rows[places], -1)
+
+
+def open_table(path: Path, *, lenient: bool = False) -> Table:
+    """The table in a vector file."""
+    return converted(path, [checksum(path), lenient], lambda: read_blocks(path, lenient=lenient))
+
+
+def converted(path: Path, key: object, read: Callable[[], Iterable[Block]]) -> Table:
+    """The table that `key` identifies. If it is absent or damaged, `read` gives its rows."""
+    folder, name = download_folder() / "tables", digest([READER_VERSION, key])
+    for index in folder.glob(f"[!.]*-{name}.npz"):
+        with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            return _load(index)
+    index = folder / f"{slug(path.name)}-{name}.npz"
+    try:
+        _write(index, read())
+    except OSError as error:
+        raise LayerprobeError(
+            f"Cannot write the converted {path.name} to {folder}: {error.strerror}. Make room "
+            "there, or on Linux point XDG_CACHE_HOME at another disk."
+        ) from error
+    return _load(index)
+
+
+def _load(index: Path) -> Table:
+    with index.open("rb") as file, np.load(file) as arrays:
+        hashes, rows, width = arrays["hashes"], arrays["rows"], int(arrays["width"])
+    vectors: Any = np.memmap(index.with_suffix(".f32"), "<f4", "r", shape=(len(rows), width))
+    return Table(vectors, hashes, rows)
+
+
+def _write(index: Path, blocks: Iterable[Block]) -> None:
+    """The index comes last, so its presence means that the vectors are whole."""
+    pieces = []
+    with replacing(index.with_suffix(".f32")) as temporary, temporary.open("wb") as file:
+        for keys, vectors in blocks:
+            pieces.append(_hashes(keys))
+            file.write(vectors.astype("<f4", copy=False).tobytes())
+    hashes = np.concatenate(pieces)
+    rows = np.argsort(hashes, kind="stable")
+    with replacing(index) as temporary:
+        np.savez(temporary, hashes=hashes[rows], rows=rows, width=vectors.shape[1])
