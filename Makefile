@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 RUN ?= $(BIN)/python
 BENCH = PYTHONPATH=$(CURDIR):$$PYTHONPATH $(RUN)
 
-.PHONY: install demo test lint test-gpu bench bench-gpu
+.PHONY: install demo test lint test-gpu bench bench-gpu test-allennlp bench-allennlp
 
 install: $(INSTALLED)
 
@@ -18,7 +18,7 @@ demo: $(INSTALLED)
 	$(BIN)/layerprobe sweep sentence-transformers/all-MiniLM-L6-v2 --tasks starter --out runs/demo
 
 test: $(INSTALLED)
-	$(RUN) -m pytest -m 'not gpu'
+	$(RUN) -m pytest -m 'not gpu and not allennlp'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -43,3 +43,20 @@ bench-gpu: $(INSTALLED)
 	$(BENCH) benchmarks/elmo.py --device cuda
 	$(BENCH) benchmarks/probes.py --device cuda --repeats 1
 	$(BENCH) benchmarks/sweep.py --device cuda
+
+# AllenNLP pins old versions of torch and transformers, so it goes in without its dependencies.
+ALLENNLP_PIP := .venv-allennlp/bin/pip install --quiet --constraint constraints.txt \
+	--constraint constraints-allennlp.txt
+
+.venv-allennlp/.installed: pyproject.toml constraints.txt constraints-allennlp.txt
+	$(PYTHON) -m venv .venv-allennlp
+	$(ALLENNLP_PIP) --no-warn-conflicts --editable . hypothesis pytest \
+		base58 boto3 dill google-cloud-storage lmdb more-itertools spacy
+	$(ALLENNLP_PIP) --no-deps allennlp cached-path fairscale
+	touch $@
+
+test-allennlp: .venv-allennlp/.installed
+	.venv-allennlp/bin/python -m pytest -m allennlp tests/encoders/test_elmo_allennlp.py
+
+bench-allennlp: .venv-allennlp/.installed
+	PYTHONPATH=$(CURDIR) .venv-allennlp/bin/python benchmarks/elmo.py $(ARGS)
