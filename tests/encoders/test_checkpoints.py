@@ -105,6 +105,13 @@ def test_the_hubs_refusals_are_explained(reply, message, hub):
         ("max_length=129", "from 3 to 128"),
         ("trust_remote_code=perhaps", "true, false"),
         ("revision=v2", "no revisions"),
+        ("template=query: ", "must hold {text} exactly once"),
+        ("template={text} {text}", "must hold {text} exactly once"),
+        ("template=chat", "has no chat template"),
+        ("template=a b {text}@max_length=4", "from 5 to 128"),
+        pytest.param("template=" + "a " * 126 + "{text}", "none for the text", id="long-template"),
+        ("base=gpt2", "takes no base="),
+        ("init_seed=3", "random_init=true"),
     ],
 )
 def test_bad_options_are_refused(option, message, tiny_bert):

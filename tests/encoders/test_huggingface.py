@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoModel, AutoTokenizer, ByT5Tokenizer
+from transformers import AutoConfig, AutoModel, AutoTokenizer, ByT5Tokenizer
 
 import layerprobe
 from layerprobe.encoders.huggingface.tokens import words_at
@@ -167,5 +167,35 @@ def test_t5_works_with_default_options():
 
 def test_layers_are_listed_from_the_input_up(tmp_path, tokenizer, tiny_bert):
     llama = save_transformer(tmp_path / "llama", "llama", tokenizer, **TINY)
-    assert list(Settings().open_encoder(llama).anatomy.widths) == ["0", "1", "2", "3.prenorm", "3"]
-    assert Settings().open_encoder(tiny_bert).anatomy.widths == dict.fromkeys("0123", 32)
+    below = ["0", "1.attn", "1.mlp", "1", "2.attn", "2.mlp", "2", "3.attn", "3.mlp"]
+    assert list(Settings().open_encoder(llama).anatomy.widths) == [*below, "3.prenorm", "3"]
+    anatomy = Settings().open_encoder(tiny_bert).anatomy
+    assert anatomy.widths == dict.fromkeys([*below, "3"], 32)
+    assert anatomy.main_layers == list("0123")
+
+
+def twin(name, seed=0, **settings):
+    options = {"random_init": True, "init_seed": seed}
+    return layerprobe.extract(name, TEXT, options=options, dtype="float32", **settings)
+
+
+@pytest.mark.parametrize("kind", ["bert", "gpt2", "t5", "llama"])
+def test_the_twin_is_the_librarys_fresh_model_under_that_seed(kind, tmp_path, tokenizer):
+    folder = save_transformer(tmp_path / kind, kind, tokenizer, **KINDS[kind])
+    (folder / "model.safetensors").unlink()
+    state = torch.get_rng_state()
+    store = twin(folder, 7)
+    assert torch.equal(torch.get_rng_state(), state)
+    torch.manual_seed(7)
+    AutoModel.from_config(AutoConfig.from_pretrained(folder)).save_pretrained(folder)
+    for row, layers in enumerate(hidden_states(folder, TEXT)):
+        assert relative_error(store.sentence(row, 3).values, layers[3]) < 1e-4
+
+
+def test_each_twin_has_its_own_store_and_precision_only_rounds_it(tiny_bert):
+    stores = [twin(tiny_bert, 1), twin(tiny_bert, 2), twin(tiny_bert, 1, precision="bf16")]
+    stores.append(layerprobe.extract(tiny_bert, TEXT, dtype="float32"))
+    assert len({store.path for store in stores}) == 4
+    first, second, rounded, trained = (store.pool(3) for store in stores)
+    assert relative_error(rounded, first) < 0.05
+    assert min(relative_error(second, first), relative_error(trained, first)) > 0.5

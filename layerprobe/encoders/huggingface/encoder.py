@@ -2,30 +2,48 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import asdict, replace
+from functools import cached_property, partial
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from layerprobe.core.anatomy import Anatomy
+from layerprobe.core.anatomy import SENTENCE, Anatomy
 from layerprobe.core.console import notice
 from layerprobe.core.devices import free_memory
-from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.checkpoint import from_folder, from_hub
-from layerprobe.encoders.huggingface.tokens import SAMPLE, SubwordTokenizer
-from layerprobe.encoders.request import EncoderRequest
+from layerprobe.encoders.huggingface.sentence import OUTPUT
+from layerprobe.encoders.huggingface.sources import find_sources
+from layerprobe.encoders.huggingface.template import (
+    Template,
+    TemplateTokenizer,
+    overhead,
+    parse_template,
+    prompt_length,
+)
+from layerprobe.encoders.huggingface.tokens import SAMPLE, SubwordTokenizer, lower_case
+from layerprobe.encoders.request import EncoderRequest, is_true
+from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
 
 if TYPE_CHECKING:
     from layerprobe.encoders.huggingface.network import HuggingFaceNetwork
 
-_CODE_VERSION = 1  # raise it when a change here alters stored values
-_DEFAULTS = {"revision": "main", "max_length": "", "trust_remote_code": "false"}
+_CODE_VERSION = 2  # raise it when a change here alters stored values or the list of layers
+_DEFAULTS = {
+    "revision": "main",
+    "max_length": "",
+    "trust_remote_code": "false",
+    "template": "auto",
+    "base": "",
+    **TWIN_DEFAULTS,
+}
 _WEIGHTS_SHARE = 0.9  # of a card's free memory; batches need the rest
 
 
@@ -36,37 +54,59 @@ class HuggingFace(Encoder):
         self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
     ) -> None:
         settings = request.settings(_DEFAULTS)
-        trust = settings["trust_remote_code"].lower()
-        check_choice("trust_remote_code value", trust, ("true", "false"))
-        length = settings["max_length"]
+        self._trust, self._twin = is_true(settings, "trust_remote_code"), twin_seed(settings)
+        template, length = parse_template(settings["template"]), settings["max_length"]
         if length and not (length.isdecimal() and int(length) > 0):
             raise LayerprobeError(f"max_length is '{length}'. Give a number of tokens, like 128.")
         folder = request.weights or Path(request.name).expanduser()
         if request.weights or (request.name and folder.is_dir()):
             if settings["revision"] != _DEFAULTS["revision"]:
                 raise LayerprobeError(f"{folder} is a folder and has no revisions. Drop revision=.")
-            self._checkpoint = from_folder(folder)
+            files = from_folder(folder)
             if not (request.weights or folder.is_absolute() or request.name.startswith(".")):
                 request = replace(request, name=f"./{request.name}")  # not the hub's namesake
         else:
-            self._checkpoint = from_hub(request.name, settings["revision"])
+            files = from_hub(request.name, settings["revision"])
         self._max_length = int(length) if length else None
-        self._trust = trust == "true"
+        self._sources = find_sources(files, settings["base"])
+        self._sentence = self._sources.sentence
+        self._template = template or (self._sentence.template if self._sentence else Template())
         self._devices, self._precision = devices, precision
-        self.label = request.label(_DEFAULTS, self._checkpoint.fingerprint)
+        self.label = request.label(_DEFAULTS, self._sources.fingerprint)
+        drawn_by = [torch.__version__.split("+")[0], metadata.version("transformers")]
         self.identity: Mapping[str, object] = {
             "family": "huggingface",
             "code_version": _CODE_VERSION,
             "transformers_major": metadata.version("transformers").split(".")[0],
-            "checkpoint": self._checkpoint.fingerprint,
+            "checkpoint": self._sources.fingerprint,
             "max_length": self._max_length,
             "trust_remote_code": self._trust,
+            "template": asdict(self._template),
+            "random_init": None if self._twin is None else [self._twin, *drawn_by],
+            # Offline, one commit can be read with fewer of its files.
+            "sentence_model": self._sentence and self._sentence.summary,
         }
+        self._announce()
+
+    def _announce(self) -> None:
+        if self._sources.adapter and self._twin is not None:
+            notice(f"{self.label} is the twin of its base model, without the adapter.")
+        if sentence := self._sentence:
+            prompt = "none" if self._template == Template() else self._template
+            notice(
+                f"{self.label} is a sentence-transformers model: pooling {sentence.pooling}, "
+                f"prompt {prompt}, max_length {self._max_length or sentence.length or 'none'}"
+                f"{', lower-cased' * sentence.lower_case}."
+            )
+            if sentence.obstacle:
+                notice(f"It has no layer '{OUTPUT}': we cannot reproduce {sentence.obstacle}.")
 
     @property
     def anatomy(self) -> Anatomy:
         """Measured on a sample sentence."""
-        return Anatomy(self.networks[0].widths)
+        widths = self.networks[0].widths
+        axes = {OUTPUT: SENTENCE} if OUTPUT in widths else {}
+        return Anatomy(widths, axes, self._sentence.pooling if self._sentence else "mean")
 
     @property
     def networks(self) -> Sequence["HuggingFaceNetwork"]:
@@ -87,39 +127,65 @@ class HuggingFace(Encoder):
 
     @cached_property
     def _loaded(self) -> tuple[list["HuggingFaceNetwork"], SubwordTokenizer]:
+        if self._sources.adapter and self._twin is None and not find_spec("peft"):
+            raise LayerprobeError(
+                f"{self.label} is a LoRA adapter, which needs peft: pip install 'layerprobe[lora]'"
+            )
         # Importing transformers takes seconds, which a finished job should not pay.
         from layerprobe.encoders.huggingface import loading
+        from layerprobe.encoders.huggingface.head import Head
         from layerprobe.encoders.huggingface.network import HuggingFaceNetwork
 
-        model, missing = loading.load_model(self._checkpoint, self._precision, self._trust, None)
-        tokenizer = loading.load_tokenizer(self._checkpoint, self._trust)
-        limit = self._limit(*loading.length_limit(model, tokenizer), tokenizer)
+        load = partial(loading.load_model, self._sources, self._precision, self._trust, self._twin)
+        model, missing = load(None)
+        tokenizer = loading.load_tokenizer(self._sources.tokenizer, self._trust)
+        sentence, head = self._sentence, None
+        if sentence and sentence.lower_case and not lower_case(tokenizer):
+            notice(f"The tokeniser of {self.label} ignores do_lower_case, so case is kept.")
+        template = self._template.fill(tokenizer)
+        limit = self._limit(*loading.length_limit(model, tokenizer), overhead(tokenizer, template))
         sample = np.array(tokenizer(SAMPLE, verbose=False)["input_ids"][:limit])
+        if sentence and not sentence.obstacle:
+            head = Head(sentence, prompt_length(tokenizer, template), self._twin)
+
+        def network(model: Any, device: torch.device) -> HuggingFaceNetwork:
+            return HuggingFaceNetwork(self.label, model, device, sample, missing, deepcopy(head))
+
         size = sum(parameter.nbytes for parameter in model.parameters())
         cards = [device for device in self._devices if device.type == "cuda"]
         if any(size > _WEIGHTS_SHARE * free_memory(card) for card in cards):
             notice(f"{self.label} does not fit one card; spreading it with device_map.")
             del model
             budget = {card.index: int(_WEIGHTS_SHARE * free_memory(card)) for card in cards}
-            model, missing = loading.load_model(
-                self._checkpoint, self._precision, self._trust, budget
-            )
-            networks = [HuggingFaceNetwork(self.label, model, cards[0], sample, missing)]
+            model, missing = load(budget)
+            networks = [network(model, cards[0])]
         else:
             models = [model, *(deepcopy(model) for _ in self._devices[1:])]
             networks = [
-                HuggingFaceNetwork(self.label, copy.to(device), device, sample, missing)
+                network(copy.to(device), device)
                 for copy, device in zip(models, self._devices, strict=True)
             ]
-        return networks, SubwordTokenizer(tokenizer, limit)
+        if template == Template():
+            return networks, SubwordTokenizer(tokenizer, limit)
+        return networks, TemplateTokenizer(tokenizer, limit, template)
 
-    def _limit(self, default: int | None, most: int | None, tokenizer: Any) -> int | None:
-        if self._max_length is None:
-            return default
-        least = tokenizer.num_special_tokens_to_add() + 1
-        if not least <= self._max_length <= (most or self._max_length):
-            allowed = f"from {least} to {most}" if most else f"of {least} or more"
+    def _limit(self, default: int | None, most: int | None, fixed: int) -> int | None:
+        """`fixed` tokens of each sentence are special or the template's."""
+        if self._max_length is not None:
+            if not fixed < self._max_length <= (most or self._max_length):
+                allowed = f"from {fixed + 1} to {most}" if most else f"of {fixed + 1} or more"
+                raise LayerprobeError(
+                    f"max_length={self._max_length} does not suit {self.label}. "
+                    f"Use a value {allowed}."
+                )
+            return self._max_length
+        if self._sentence and (stated := self._sentence.length):
+            default = min(stated, most or stated)
+            if default < stated:
+                notice(f"{self.label} has positions for only {default} tokens, and is cut there.")
+        if default is not None and default <= fixed:
             raise LayerprobeError(
-                f"max_length={self._max_length} does not suit this model. Use a value {allowed}."
+                f"The template takes {fixed} of the {default} tokens that {self.label} reads, "
+                "which leaves none for the text. Shorten it, or raise max_length."
             )
-        return self._max_length
+        return default

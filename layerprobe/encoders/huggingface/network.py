@@ -13,8 +13,11 @@ from layerprobe.core.cuda import upload
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.kernels import pack_linears
 from layerprobe.core.ragged import Ints, Tokenized
-from layerprobe.encoders.base import Forward, Padding, Tap
+from layerprobe.encoders.base import Batch, Forward, Padding, Tap, outlets
 from layerprobe.encoders.huggingface.discovery import find_layers, trace
+from layerprobe.encoders.huggingface.head import Head
+from layerprobe.encoders.huggingface.sentence import OUTPUT
+from layerprobe.encoders.huggingface.sublayers import find_sublayers
 
 # cuDNN's attention compiles a kernel for each new shape, and sorted batches have many shapes.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -26,10 +29,16 @@ class HuggingFaceNetwork:
     cpu_batch_tokens = 2048
 
     def __init__(
-        self, name: str, model: Any, device: torch.device, sample: Ints, missing: Sequence[str]
+        self,
+        name: str,
+        model: Any,
+        device: torch.device,
+        sample: Ints,
+        missing: Sequence[str],
+        head: Head | None,
     ) -> None:
         """Study `model` on the token ids `sample`. `missing` weights have been set to NaN."""
-        self._model = model
+        self._model, self._head = model, head and head.to(device)
         self.device = device
         self.vocabulary_size = getattr(model.config.get_text_config(), "vocab_size", np.inf)
         pack_linears(model, Conv1D)
@@ -37,9 +46,10 @@ class HuggingFaceNetwork:
             "layerprobe needs a text model that takes input_ids and gives one vector per token "
             "from each of a list of blocks. Choose another model."
         )
+        ids = upload(sample[None].astype(np.int64), self.device)
         try:
             with sdpa_kernel(_ATTENTION):
-                seen = trace(model, upload(sample[None].astype(np.int64), self.device))
+                seen = trace(model, ids)
         except (TypeError, ValueError, AttributeError, IndexError) as error:
             raise LayerprobeError(
                 f"{name} does not run on text ({first_line(error)}). {unsupported}"
@@ -55,13 +65,24 @@ class HuggingFaceNetwork:
             )
         if found is None or seen.final.shape[:2] != (1, len(sample)):
             raise LayerprobeError(f"Could not find the layers of {name}. {unsupported}")
-        self.taps: Mapping[str, Tap] = {layer: tap for layer, (tap, _) in found[1].items()}
-        self.widths = {layer: width for layer, (_, width) in found[1].items()}
+        with sdpa_kernel(_ATTENTION):
+            inner = find_sublayers(model, ids, [tap.module for tap, _ in seen.stacks[found[0]][0]])
+        # Sorting is stable, so within a block the sub-layers come first.
+        layers = dict(sorted((inner | found[1]).items(), key=lambda x: int(x[0].split(".")[0])))
+        if head is not None:
+            layers[OUTPUT] = outlets([OUTPUT])[OUTPUT], head.width(seen.final.to(device))
+        self.taps: Mapping[str, Tap] = {layer: tap for layer, (tap, _) in layers.items()}
+        self.widths = {layer: width for layer, (_, width) in layers.items()}
         self.padding: Padding = "leaks" if self._padding_leaks(sample) else "masked"
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
         """The ids are the model's own, so there is nothing to prepare."""
-        return lambda batch: self._forward(batch.ids, batch.lengths)
+        return self._run
+
+    def _run(self, batch: Batch) -> None:
+        values = self._forward(batch.ids, batch.lengths)
+        if self._head is not None and OUTPUT in batch.layers:
+            self.taps[OUTPUT].module(self._head(values.to(self.device), batch.lengths))
 
     def _forward(self, ids: Ints, lengths: Ints, filler: int = 0) -> Tensor:
         real = np.arange(lengths.max()) < lengths[:, None]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, normalizers
 
 from layerprobe.core.ragged import Ints, Strings, Tokenized, offsets_of
 
@@ -18,7 +18,9 @@ SAMPLE = "The old owl, however, didn't hunt on Tuesday."
 _TEXTS_PER_CALL = 8192
 
 
-class _Piece(NamedTuple):
+class Piece(NamedTuple):
+    """Some sentences' share of a `Tokenized`."""
+
     ids: Ints
     lengths: Ints
     token_word: Ints
@@ -49,15 +51,14 @@ class SubwordTokenizer:
 
     def __call__(self, texts: Sequence[str]) -> Tokenized:
         """Words are what whitespace separates."""
-        encode = self._through_wrapper if self._backend is None else self._through_backend
         calls = (
             list(texts[i : i + _TEXTS_PER_CALL]) for i in range(0, len(texts), _TEXTS_PER_CALL)
         )
         # Rust lets go of the GIL, so it works on one piece while Python unpacks another.
         with ThreadPoolExecutor(1 if self._backend is None else 2) as threads:
-            encoded = threads.map(encode, calls)
+            encoded = threads.map(self._encode, calls)
             words, pieces = Strings.of(map(str.split, texts)), list(encoded)
-        whole = _Piece(*map(np.concatenate, zip(*pieces, strict=True)))
+        whole = Piece(*map(np.concatenate, zip(*pieces, strict=True)))
         return Tokenized(
             Strings(self._vocabulary, whole.ids, whole.lengths),
             words,
@@ -65,6 +66,9 @@ class SubwordTokenizer:
             whole.special,
             whole.truncated,
         )
+
+    def _encode(self, texts: list[str]) -> Piece:
+        return (self._through_wrapper if self._backend is None else self._through_backend)(texts)
 
     def _wrapped(self, texts: list[str]) -> Any:
         return self._tokenizer(
@@ -75,25 +79,25 @@ class SubwordTokenizer:
             return_special_tokens_mask=True,
         )
 
-    def _through_backend(self, texts: list[str]) -> _Piece:
+    def _through_backend(self, texts: list[str]) -> Piece:
         assert self._backend is not None
         encodings = self._backend.encode_batch(texts)
         lengths = np.fromiter(map(len, encodings), np.int64)
-        special = _flat(encoding.special_tokens_mask for encoding in encodings).astype(bool)
-        starts = _flat(map(itemgetter(0), encoding.offsets) for encoding in encodings)
+        special = flat(encoding.special_tokens_mask for encoding in encodings).astype(bool)
+        starts = flat(map(itemgetter(0), encoding.offsets) for encoding in encodings)
         token_word = np.where(special, -1, words_at(texts, starts, lengths)).astype(np.int32)
-        ids = _flat(encoding.ids for encoding in encodings)
-        return _Piece(ids, lengths, token_word, special, self._truncated(texts, lengths))
+        ids = flat(encoding.ids for encoding in encodings)
+        return Piece(ids, lengths, token_word, special, self._truncated(texts, lengths))
 
-    def _through_wrapper(self, texts: list[str]) -> _Piece:
+    def _through_wrapper(self, texts: list[str]) -> Piece:
         """Tokenisers written in Python give no offsets, so their tokens have no word."""
         batch = self._wrapped(texts)
         ids, lengths = (
-            _flat(batch["input_ids"]),
+            flat(batch["input_ids"]),
             np.fromiter(map(len, batch["input_ids"]), np.int64),
         )
-        special = _flat(batch["special_tokens_mask"]).astype(bool)
-        return _Piece(ids, lengths, np.full_like(ids, -1), special, self._truncated(texts, lengths))
+        special = flat(batch["special_tokens_mask"]).astype(bool)
+        return Piece(ids, lengths, np.full_like(ids, -1), special, self._truncated(texts, lengths))
 
     def _truncated(self, texts: list[str], lengths: Ints) -> NDArray[np.bool_]:
         cut: NDArray[np.bool_] = lengths == (self._limit or -1)
@@ -104,7 +108,21 @@ class SubwordTokenizer:
         return cut
 
 
-def _flat(lists: Iterable[Iterable[int]]) -> NDArray[np.int32]:
+def lower_case(tokenizer: Any) -> bool:
+    """Make it lower-case as sentence-transformers does, keeping offsets. False if it cannot."""
+    if not tokenizer.is_fast:
+        getattr(tokenizer, "basic_tokenizer", tokenizer).do_lower_case = True
+        return bool(tokenizer.tokenize(SAMPLE) == tokenizer.tokenize(SAMPLE.lower()))
+    backend = tokenizer.backend_tokenizer
+    if backend.normalizer is None:
+        backend.normalizer = normalizers.Lowercase()
+    elif b'"Lowercase"' not in backend.normalizer.__getstate__():
+        backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), backend.normalizer])
+    return True
+
+
+def flat(lists: Iterable[Iterable[int]]) -> NDArray[np.int32]:
+    """The numbers end to end."""
     return np.fromiter(chain.from_iterable(lists), np.int32)
 
 

@@ -1,0 +1,59 @@
+"""Putting a LoRA adapter into a bare model. Every weight lands, or belongs to a task head."""
+
+from typing import Any
+
+from peft import LoraConfig, inject_adapter_in_model, set_peft_model_state_dict
+from torch import Tensor, nn
+
+from layerprobe.core.console import notice
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.encoders.huggingface.checkpoint import Checkpoint
+from layerprobe.encoders.huggingface.reading import read_weights, seeded
+
+_PEFT_PREFIX = "base_model.model."
+
+
+class _Headless(nn.Module):
+    """Holds a model where a task's model would, since an adapter names modules by that path."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.add_module(model.base_model_prefix, model)
+        self.config, self.get_input_embeddings = model.config, model.get_input_embeddings
+
+
+def attach(adapter: Checkpoint, model: Any) -> dict[str, Tensor]:
+    """Change `model` in place. Returns the LoRA weights that the adapter calls for but lacks.
+
+    Nothing is merged: in half precision that would round small updates away.
+    """
+    saved = read_weights(adapter, "adapter_model.safetensors", "adapter_model.bin")
+    weights = {name.removeprefix(_PEFT_PREFIX): values for name, values in saved.items()}
+    tops, prefix = {name.split(".")[0] for name in weights}, model.base_model_prefix
+    nested = prefix in tops and prefix not in model._modules
+    # T5's language model has its head beside the encoder, with no prefix.
+    heads = tops - {prefix} if nested else tops & {"lm_head"}
+    weights = {name: values for name, values in weights.items() if name.split(".")[0] not in heads}
+    holder = _Headless(model) if nested else model
+
+    def misfit(detail: str) -> LayerprobeError:
+        return LayerprobeError(
+            f"The adapter {adapter.source} does not fit its base model: {detail}. Name the model "
+            "that it was trained on with --set base=NAME_OR_FOLDER, or merge it in peft "
+            "(merge_and_unload) and name the saved folder."
+        )
+
+    if not weights:
+        raise misfit("it has no weights outside a task head")
+    try:
+        with seeded(0):
+            inject_adapter_in_model(LoraConfig.from_pretrained(str(adapter.folder)), holder)
+        report: Any = set_peft_model_state_dict(holder, weights)
+    except (ValueError, KeyError, RuntimeError, AttributeError, TypeError) as error:
+        raise misfit(" ".join(str(error).split())[:300].rstrip(".")) from error
+    if stray := report.unexpected_keys:
+        raise misfit(f"{len(stray)} of its weights have no place, such as {stray[0]}")
+    if heads:
+        notice(f"{adapter.source}: no layer uses its task head ({', '.join(sorted(heads))}).")
+    tensors = holder.state_dict(keep_vars=True)
+    return {name: tensors[name] for name in report.missing_keys if ".lora_" in name}

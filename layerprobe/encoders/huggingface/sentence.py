@@ -1,0 +1,167 @@
+"""Reading a sentence-transformers model's settings, without that package."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.encoders.huggingface.checkpoint import Checkpoint
+from layerprobe.encoders.huggingface.template import Chat, Template
+
+OUTPUT = "output"
+NO_LIMIT = 1_000_000  # tokenisers without a limit claim an astronomical one
+
+# Each mode's flag in old files, in the order of concatenation, and our nearest pooling.
+_MODES = {
+    "cls": ("cls_token", "first"),
+    "max": ("max_tokens", "max"),
+    "mean": ("mean_tokens", "mean"),
+    "mean_sqrt_len_tokens": ("mean_sqrt_len_tokens", "mean"),
+    "weightedmean": ("weightedmean_tokens", "weighted-mean"),
+    "lasttoken": ("lasttoken", "last"),
+}
+_OLD_NAMES = ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+_STEPS = ("Dense", "LayerNorm", "Normalize", "Dropout")
+# Settings of the Transformer module that we apply, or that `encode` does not use.
+_UNDERSTOOD = {
+    *("max_seq_length", "do_lower_case", "transformer_task", "modality_config"),
+    *("module_output_name", "processing_kwargs", "unpad_inputs", "query_length", "document_length"),
+}
+
+
+class Step(NamedTuple):
+    """One entry of modules.json."""
+
+    kind: str
+    """The name of one of the library's own classes, or the whole path of any other."""
+    files: Checkpoint
+    config: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class SentenceModel:
+    """How `SentenceTransformer.encode` gets from text to a vector."""
+
+    steps: Sequence[Step]
+    """The transformer comes first."""
+    template: Template | Chat
+    length: int | None
+    lower_case: bool
+    modes: Sequence[str]
+    truncate_dim: int | None
+    obstacle: str | None
+    """What keeps us from reproducing it, if anything."""
+
+    @property
+    def pooling(self) -> str:
+        """Its modes, in our pooling language."""
+        return "+".join(dict.fromkeys(_MODES[m][1] for m in self.modes if m in _MODES)) or "mean"
+
+    @property
+    def summary(self) -> dict[str, object]:
+        """The settings that come from optional files, other than the prompt."""
+        names = ("length", "lower_case", "truncate_dim", "obstacle")
+        return {name: getattr(self, name) for name in names}
+
+
+def read_sentence_model(files: Checkpoint) -> SentenceModel | None:
+    """None if there is no modules.json."""
+    entries = files.read("modules.json", list)
+    try:
+        return _parse(files, [_step(files, entry) for entry in entries]) if entries else None
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise LayerprobeError(
+            f"The sentence-transformers settings in {files.folder} are malformed ({error!r}). "
+            "Check modules.json and the files that it names, or save the model again."
+        ) from error
+
+
+def activation(config: Mapping[str, Any]) -> type[nn.Module] | None:
+    """A Dense module's activation, if it is one of torch's."""
+    path = config.get("activation_function", "torch.nn.Tanh")
+    found = getattr(nn, path.rpartition(".")[2], None) if path.startswith("torch.nn.") else None
+    return found if isinstance(found, type) and issubclass(found, nn.Module) else None
+
+
+def _step(files: Checkpoint, entry: Mapping[str, str]) -> Step:
+    path, kind = PurePosixPath(entry["path"]), entry["type"]
+    if path.is_absolute() or ".." in path.parts:
+        raise ValueError(f"{path} lies outside the model")
+    files = files.within("/".join(path.parts))
+    if kind.startswith("sentence_transformers."):
+        kind = kind.rpartition(".")[2]
+    if kind in ("Pooling", "Dense", "LayerNorm"):
+        files.require("config.json")
+    return Step(kind, files, files.read("config.json") if kind in ("Pooling", *_STEPS) else {})
+
+
+def _parse(files: Checkpoint, steps: list[Step]) -> SentenceModel:
+    whole, first = files.read("config_sentence_transformers.json"), steps[0].files
+    names = (f"sentence_{name}_config.json" for name in _OLD_NAMES)
+    own: dict[str, Any] = next(filter(None, map(first.read, names)), {})
+    name = whole.get("default_prompt_name")
+    prompt = str(whole["prompts"][name] or "") if name else ""
+    template: Template | Chat = Template(prompt)
+    if "message" in (modalities := own.get("modality_config", {})):
+        options = own.get("processing_kwargs", {}).get("chat_template", {})
+        template = Chat(prompt, options, modalities["message"].get("format") == "structured")
+    length = own.get("max_seq_length")
+    if length is None:
+        limits = (
+            first.read("tokenizer_config.json").get("model_max_length"),
+            first.read("config.json").get("max_position_embeddings"),
+        )
+        length = min((limit for limit in limits if limit and limit > 0), default=NO_LIMIT)
+    modes = next((_modes(step.config) for step in steps if step.kind == "Pooling"), [])
+    return SentenceModel(
+        steps,
+        template,
+        int(length) if length < NO_LIMIT else None,
+        bool(own.get("do_lower_case")),
+        modes,
+        whole.get("truncate_dim"),
+        _transformer_obstacle(whole, own) or _step_obstacle(steps, modes),
+    )
+
+
+def _modes(config: Mapping[str, Any]) -> list[str]:
+    flagged = [mode for mode, (flag, _) in _MODES.items() if config.get(f"pooling_mode_{flag}")]
+    modes = config.get("pooling_mode") or flagged or "mean"
+    return [modes] if isinstance(modes, str) else list(modes)
+
+
+def _transformer_obstacle(whole: Mapping[str, Any], own: Mapping[str, Any]) -> str | None:
+    if whole.get("model_type", "SentenceTransformer") != "SentenceTransformer":
+        return f"a {whole['model_type']}"
+    modalities = own.get("modality_config", {})
+    call = modalities.get("message") or modalities.get("text") or {}
+    processing = own.get("processing_kwargs", {})
+    sizes = {"padding", "truncation", "max_length", "restore_suffix"}
+    unusual = {
+        "transformer_task": own.get("transformer_task") not in (None, "feature-extraction"),
+        "module_output_name": own.get("module_output_name") not in (None, "token_embeddings"),
+        "modality_config": call.get("method") not in (None, "forward")
+        or call.get("method_output_name", "last_hidden_state") != "last_hidden_state",
+        "processing_kwargs": processing.get("text")
+        or processing.get("common")
+        or sizes & set(processing.get("chat_template", {})),
+        **{key: value for key, value in own.items() if key not in _UNDERSTOOD},
+    }
+    return next((f"the transformer's setting {key}" for key, on in unusual.items() if on), None)
+
+
+def _step_obstacle(steps: Sequence[Step], modes: Sequence[str]) -> str | None:
+    for place, (kind, _, config) in enumerate(steps):
+        if kind not in (("Transformer",), ("Pooling",), _STEPS)[min(place, 2)]:
+            return f"module {place}, {kind}"
+        for key in ("module_input_name", "module_output_name"):
+            if config.get(key) not in (None, "sentence_embedding"):
+                return f"a {kind} module on {config[key]}"
+        if kind == "Dense" and activation(config) is None:
+            return f"the activation {config['activation_function']}"
+    if not modes:
+        return "a model without a Pooling module"
+    return next((f"the pooling mode {mode}" for mode in modes if mode not in _MODES), None)

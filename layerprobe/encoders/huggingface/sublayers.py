@@ -1,0 +1,106 @@
+"""Finding what attention and the feed-forward network add to a block's residual stream.
+
+Two modules qualify only if adding their outputs to the block's input, through any norm that follows
+a sum, rebuilds the block's output bit for bit.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from itertools import product
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from layerprobe.encoders.base import Tap, block_input
+
+_ATTENTION = re.compile("attn|attention", re.IGNORECASE)
+
+
+class _Call(NamedTuple):
+    module: nn.Module
+    number: int
+    """How many times the module had been called before."""
+    input: Tensor | None
+    output: Tensor | None
+
+
+def find_sublayers(
+    model: nn.Module, ids: Tensor, blocks: Sequence[nn.Module]
+) -> dict[str, tuple[Tap, int]]:
+    """The tap and width of `N.attn` and `N.mlp`, for each of `blocks` (in call order) with both."""
+    calls = _watch(model, ids, blocks)
+    totals = Counter(call.module for call in calls)
+    ends = [i for i, call in enumerate(calls) if call.module in blocks]
+    layers = {}
+    for depth, (start, end) in enumerate(zip([-1, *ends], ends, strict=False), 1):
+        for name, call in _split(calls[end], calls[start + 1 : end]).items():
+            assert call.output is not None
+            tap = Tap(call.module, "output", call.number, totals[call.module])
+            layers[f"{depth}.{name}"] = tap, call.output.shape[-1]
+    return layers
+
+
+def _watch(model: nn.Module, ids: Tensor, blocks: Sequence[nn.Module]) -> list[_Call]:
+    """Every call of a block or of a module within one, in the order in which they end."""
+    calls: list[_Call] = []
+    counts: Counter[nn.Module] = Counter()
+    inputs: list[Tensor | None] = []
+
+    def rows(value: object) -> Tensor | None:
+        """A copy as (tokens, width), since some blocks flatten the batch."""
+        if isinstance(value, Tensor) and value.shape[:-1] in (ids.shape, ids.shape[1:]):
+            return value.flatten(0, -2).to("cpu", copy=True)
+        return None
+
+    def before(_: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        inputs.append(rows(block_input(args, kwargs)))
+
+    def after(module: nn.Module, _: object, output: object) -> None:
+        first = output[0] if isinstance(output, tuple | list) and output else output
+        calls.append(_Call(module, counts[module], inputs.pop(), rows(first)))
+        counts[module] += 1
+
+    with ExitStack() as hooks, torch.no_grad():
+        for module in {module for block in blocks for module in block.modules()}:
+            hooks.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
+            hooks.enter_context(module.register_forward_hook(after))
+        model(input_ids=ids)
+    return calls
+
+
+def _split(block: _Call, inner: Sequence[_Call]) -> dict[str, _Call]:
+    stream, result = block.input, block.output
+    if stream is None or result is None:
+        return {}
+    attending = {
+        module
+        for name, parent in block.module.named_modules()
+        if name and _ATTENTION.search(name)
+        for module in parent.modules()
+    }
+    # Latest first: of modules that give the same values, the outermost is the surest to be called.
+    shaped = [
+        (call, call.output)
+        for call in reversed(inner)
+        if call.output is not None and call.output.shape == stream.shape
+    ]
+    onward = partial(_onward, [call for call, _ in shaped if not list(call.module.children())])
+    for (attn, first), (mlp, second) in product(shaped, shaped):
+        if attn.module in attending and mlp.module not in attending:
+            in_turn = (end for middle in onward(stream + first) for end in onward(middle + second))
+            side_by_side = first + second + stream
+            if any(torch.equal(result, end) for end in (side_by_side, *in_turn)):
+                return {"attn": attn, "mlp": mlp}
+    return {}
+
+
+def _onward(norms: Sequence[_Call], total: Tensor) -> Iterator[Tensor]:
+    """What the stream may be after a sum: the sum, or what a norm made of it."""
+    yield total
+    for call in norms:
+        if call.input is not None and call.output is not None and torch.equal(call.input, total):
+            yield call.output
