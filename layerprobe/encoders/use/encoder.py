@@ -1,0 +1,92 @@
+"""The Universal Sentence Encoder behind the encoder protocol."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+
+from layerprobe.core.anatomy import Anatomy
+from layerprobe.core.console import notice
+from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.ragged import Tokenized
+from layerprobe.encoders.base import Encoder
+from layerprobe.encoders.request import EncoderRequest
+from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
+from layerprobe.encoders.use.discovery import block_tensors, named_tensors, short_name
+from layerprobe.encoders.use.files import MODELS, fingerprint, locate
+from layerprobe.encoders.use.model import GraphError, Model, require_tensorflow
+from layerprobe.encoders.use.network import GraphNetwork
+
+_CODE_VERSION = 1  # raise it when a change here alters stored values
+
+
+class UniversalEncoder(Encoder):
+    """Layer k enters the graph's block k, and the last leaves them. `output` is the authors'."""
+
+    def __init__(
+        self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
+    ) -> None:
+        request = replace(request, name=request.name.lower())
+        newest = MODELS[request.name][1]
+        defaults = {"version": str(newest), "tensors": "auto", **TWIN_DEFAULTS}
+        settings = request.settings(defaults)
+        check_choice(f"{request.name} version", settings["version"], map(str, range(1, newest + 1)))
+        self._names = [name.strip() for name in settings["tensors"].split(",")]
+        if not all(self._names):
+            raise LayerprobeError(
+                f"tensors is '{settings['tensors']}'. Give auto, none, or a comma list of names."
+            )
+        self._seed = twin_seed(settings)
+        if precision != torch.float32:
+            raise LayerprobeError(
+                f"{request.name} runs its authors' graph, which is fp32 only. Drop --precision."
+            )
+        require_tensorflow(request.name)
+        self._folder = locate(request.name, settings["version"], request.weights)
+        checksum = fingerprint(self._folder)
+        self.label = request.label(defaults, checksum)
+        self.identity: Mapping[str, object] = {
+            "family": "use",
+            "code_version": _CODE_VERSION,
+            "saved_model": checksum,
+            "tensors": self._names,
+            "init_seed": self._seed,
+        }
+
+    @property
+    def anatomy(self) -> Anatomy:
+        """Measured on sample sentences."""
+        return self.networks[0].anatomy
+
+    @cached_property
+    def networks(self) -> Sequence[GraphNetwork]:
+        """One, on the CPU."""
+        if self._names not in (["auto"], ["none"]):
+            model = Model(self._folder, self._seed, inline=True)
+            return [GraphNetwork(self.label, model, named_tensors(model.wiring, self._names))]
+        problem = None
+        if self._names == ["auto"]:
+            try:
+                return [self._discover()]
+            except GraphError as error:
+                problem = str(error)
+        # The graph as it was saved is the surest, but the twin needs to see inside its functions.
+        model = Model(self._folder, self._seed, inline=self._seed is not None)
+        network = GraphNetwork(self.label, model, [])
+        if problem:
+            notice(f"{self.label} has only the layer output. {problem}")
+        return [network]
+
+    def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
+        """The text goes in unchanged either way."""
+        return self.networks[0].tokenize(texts)
+
+    def _discover(self) -> GraphNetwork:
+        model = Model(self._folder, self._seed, inline=True)
+        if not (tensors := block_tensors(model.wiring)):
+            raise GraphError("Its graph has no numbered blocks. --set tensors= names inner layers.")
+        network = GraphNetwork(self.label, model, tensors)
+        names = "".join(f"\n  {i}: {short_name(tensor)}" for i, tensor in enumerate(tensors))
+        notice(f"{self.label}: the layers are these tensors of its graph:{names}")
+        return network
