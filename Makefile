@@ -34,6 +34,7 @@ bench: $(INSTALLED)
 	$(BENCH) benchmarks/extraction.py
 	$(BENCH) benchmarks/elmo.py
 	$(BENCH) benchmarks/store.py
+	$(BENCH) benchmarks/scale.py
 	$(BENCH) benchmarks/probes.py
 	$(BENCH) benchmarks/sweep.py
 
