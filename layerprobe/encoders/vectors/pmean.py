@@ -29,10 +29,10 @@ from layerprobe.encoders.vectors.tables import READER_VERSION, checksum, open_ta
 from layerprobe.encoders.words import tokenize_words
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
-_DEFAULTS = {"vectors": "", "lowercase": "tables", **TWIN_DEFAULTS}
+_DEFAULTS = {"vectors": "", "lowercase": "tables", "cubic": "auto", **TWIN_DEFAULTS}
 TABLES = {"glove": False, "googlenews": False, "attract-repel": True, "morph-fitted": True}
 """The authors' tables in their order, and whether each is in lower case."""
-_MEANS = 4
+_MEANS = 4  # mean, max, min and p = 3
 
 
 def _locate(weights: Path | None) -> dict[str, Path]:
@@ -57,8 +57,13 @@ class _Tables:
     cpu_batch_tokens = 16384
 
     def __init__(
-        self, lexicons: Mapping[str, Lexicon], device: torch.device, precision: torch.dtype
+        self,
+        lexicons: Mapping[str, Lexicon],
+        means: int,
+        device: torch.device,
+        precision: torch.dtype,
     ) -> None:
+        self._means = means
         self._lexicons, self.device, self._precision = lexicons, device, precision
         self.taps: Mapping[str, Tap] = outlets([*map(str, range(len(lexicons))), "output"])
 
@@ -82,8 +87,9 @@ class _Tables:
                 order = np.argsort(lengths, kind="stable")
                 index = gather_index(offsets_of(lengths)[order], lengths[order])
                 tokens = vectors[upload(batch.ids[kept][index], device)]
-                means = pool(power_means, tokens, lengths[order], _MEANS * vectors.shape[1])
-                blocks.append(means[upload(np.argsort(order), device)])
+                width = vectors.shape[1]
+                means = pool(power_means, tokens, lengths[order], _MEANS * width)
+                blocks.append(means[upload(np.argsort(order), device), : self._means * width])
             self.taps["output"].module(torch.cat(blocks, 1))
 
         return forward
@@ -102,8 +108,13 @@ class PowerMeans(Encoder):
         settings = request.settings(_DEFAULTS)
         case, self._seed = settings["lowercase"], twin_seed(settings)
         check_choice("p-mean lowercase value", case, ("tables", "all", "none"))
+        cubic = settings["cubic"].lower()
+        check_choice("p-mean cubic value", cubic, ("auto", "true", "false"))
         self._devices, self._precision = devices, precision
         self._paths = _locate(request.weights)
+        # The published model is 3600 wide, which leaves each of its four tables three means.
+        published = cubic == "auto" and len(self._paths) == len(TABLES)
+        self._means = _MEANS - 1 if published or cubic == "false" else _MEANS
         self._lowercase = {
             name: TABLES.get(name, False) if case == "tables" else case == "all"
             for name in self._paths
@@ -116,6 +127,7 @@ class PowerMeans(Encoder):
             "code_version": [_CODE_VERSION, READER_VERSION],
             "weights_sha256": checksums,
             "lowercase": list(self._lowercase.values()),
+            "means": self._means,
             "init_seed": self._seed,
         }
 
@@ -124,9 +136,8 @@ class PowerMeans(Encoder):
         """Tables from 0, in the authors' order."""
         widths = {str(layer): width for layer, width in enumerate(self._widths)}
         axes = {layer: f"tokens-{name}" for layer, name in zip(widths, self._paths, strict=True)}
-        return Anatomy(
-            {**widths, "output": _MEANS * sum(self._widths)}, {**axes, "output": SENTENCE}, "pmean"
-        )
+        widths["output"], axes["output"] = self._means * sum(self._widths), SENTENCE
+        return Anatomy(widths, axes, "pmean")
 
     @cached_property
     def _lexicons(self) -> dict[str, Lexicon]:
@@ -142,7 +153,10 @@ class PowerMeans(Encoder):
     @cached_property
     def networks(self) -> Sequence[_Tables]:
         """They share the tables."""
-        return [_Tables(self._lexicons, device, self._precision) for device in self._devices]
+        return [
+            _Tables(self._lexicons, self._means, device, self._precision)
+            for device in self._devices
+        ]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
         """The words that any table knows, with a token index for each table."""
