@@ -64,7 +64,7 @@ class Bench:
         self.name, self.scratch = name, scratch
         self.device = choose_devices(arguments.device)[0]
         self.on_card = self.device.type == "cuda"
-        self._arguments = arguments
+        self._arguments, self._work = arguments, scratch / "work"
         self.facts: dict[str, Any] = {"hardware": describe(self.device), **provenance.versions()}
         self.timings: dict[str, dict[str, Any]] = {}
         self.ratios: dict[str, float] = {}
@@ -77,7 +77,7 @@ class Bench:
         self, name: str, work: Callable[[Path], Result], warm_up: Callable[[Path], object] | None
     ) -> Result:
         """Time `work`, which gets an empty folder each time, and return its last result."""
-        folder = self.scratch / "work"
+        folder = self._work
         runs: list[Callable[[Path], Any]] = [work] * self._arguments.repeats
         seconds = []
         for run in [warm_up, *runs] if warm_up else runs:
@@ -96,6 +96,12 @@ class Bench:
             self.timings[name]["peak_card_bytes"] = torch.cuda.max_memory_allocated()
         print(f"{name}: {self.timings[name]}", flush=True)
         return cast(Result, result)
+
+    def keep_work(self) -> Path:
+        """Leave the last timing's files in place until the next call, and return their folder."""
+        kept = self._work
+        self._work = self.scratch / ("other" if kept.name == "work" else "work")
+        return kept
 
     def compare(self, ours: str, peer: str) -> None:
         """Record how many times faster `ours` was."""

@@ -1,25 +1,55 @@
-"""Writing and reading one layer of BERT-base's size, against raw .npy and zarr's own writer."""
+"""Writing and reading one layer of BERT-base's size, against raw .npy and zarr's own writer.
 
+Other sizes of chunk and shard are timed too, for writing and for pooled reading.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import zarr
 from numpy.typing import NDArray
 from zarr.codecs import BloscCodec
 
 from benchmarks import harness
-from layerprobe.store.array import ShardedArray
+from layerprobe.pooling.poolings import POOLINGS
+from layerprobe.store.array import ReadBuffer, ShardedArray
 from layerprobe.store.layout import Layout
 from layerprobe.store.writer import ShardWriter
 
-WIDTH, BATCH, BLOCK = 768, 2048, 10_000
+WIDTH, BATCH, BLOCK, SENTENCE_TOKENS = 768, 2048, 10_000, 25
+SIZES = {"64 KiB chunks": (1 / 16, 32), "8 MiB chunks": (8, 32)}
+SIZES |= {"2 MiB shards": (1, 2), "256 MiB shards": (1, 256)}
+"""Chunk and shard, in MiB."""
+CODECS = {
+    "zarr": None,
+    "zarr, lz4": BloscCodec(cname="lz4", clevel=1, shuffle="shuffle"),
+    "zarr, zstd": BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"),
+}
+Read = Callable[[int, int], Any]
 
 
 def write_npy(values: NDArray[Any], out: Path) -> Path:
     np.save(out / "layer.npy", values)
     return out / "layer.npy"
+
+
+def npy_reader(path: Path, values: NDArray[Any]) -> Read:
+    """Straight into one buffer, as the store's reader does."""
+    header, buffer = path.stat().st_size - values.nbytes, ReadBuffer()
+
+    def read(start: int, stop: int) -> Any:
+        block = buffer.take(values[start:stop].nbytes)
+        with path.open("rb", buffering=0) as file:
+            file.seek(header + values[:start].nbytes)
+            file.readinto(block.data)
+        return block.view("f2").reshape(-1, WIDTH)
+
+    return read
 
 
 def write_store(values: NDArray[Any], layout: Layout, out: Path) -> ShardedArray:
@@ -40,46 +70,53 @@ def write_zarr(values: NDArray[Any], layout: Layout, codec: Any, out: Path) -> P
     return out
 
 
-def read_blocks(read: Any, rows: int, _: Path) -> Any:
+def zarr_reader(path: Path, _: object) -> Read:
+    array = zarr.open_array(path)
+    return lambda start, stop: array[start:stop]
+
+
+def read_blocks(read: Read, rows: int, pool: bool, _: Path) -> Any:
     """Every row, in blocks, as pooling reads them. Returns the last block."""
     for start in range(0, rows, BLOCK):
         block = read(start, min(start + BLOCK, rows))
+        if pool:
+            POOLINGS["mean"](torch.from_numpy(block).view(-1, SENTENCE_TOKENS, WIDTH))
     return block
 
 
 def main() -> None:
-    with harness.bench("store", harness.parser(__doc__).parse_args()) as bench:
-        rows = bench.size(400_000, 400_000)
+    parser = harness.parser(__doc__)
+    parser.set_defaults(repeats=5)
+    with harness.bench("store", parser.parse_args()) as bench:
+        rows = bench.size(400_000, 400_000) // SENTENCE_TOKENS * SENTENCE_TOKENS
         values = np.random.default_rng(0).standard_normal((rows, WIDTH), np.float32).astype("f2")
-        layout = Layout.plan("tokens", rows, WIDTH, "float16")
+        ours = Layout.plan("tokens", rows, WIDTH, "float16")
         bench.facts |= {"rows": rows, "bytes": values.nbytes}
 
-        def time_read(name: str, read: Any) -> None:
-            last = bench.time(f"read: {name}", partial(read_blocks, read, rows), None)
-            bench.agree(f"values that differ: {name}", np.sum(last != values[-len(last) :]), 0)
-
-        def from_npy(path: Path, start: int, stop: int) -> Any:
-            offset = path.stat().st_size - values[start:].nbytes
-            return np.fromfile(path, "f2", (stop - start) * WIDTH, offset=offset).reshape(-1, WIDTH)
-
-        def from_zarr(array: Any, start: int, stop: int) -> Any:
-            return array[start:stop]
-
-        bench.time("write: npy", partial(write_npy, values), None)
-        time_read("npy", partial(from_npy, write_npy(values, bench.scratch)))
-        bench.time("write: layerprobe", partial(write_store, values, layout), None)
-        time_read("layerprobe", write_store(values, layout, bench.scratch).read)
-        codecs = {"zarr": None, "zarr, blosc zstd": BloscCodec(clevel=1, shuffle="shuffle")}
-        for name, codec in codecs.items():
-            written = bench.time(f"write: {name}", partial(write_zarr, values, layout, codec), None)
-            size = sum(path.stat().st_size for path in written.rglob("0") if path.is_file())
+        def measure(name: str, write: Callable[[Path], Any], reader: Callable[..., Read]) -> None:
+            written = bench.time(f"write: {name}", write, None)
+            folder = bench.keep_work()
+            size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
             bench.facts[f"size: {name}"] = round(size / values.nbytes, 3)
-            time_read(
-                name, partial(from_zarr, zarr.open_array(written.rename(bench.scratch / name)))
-            )
-        for peer in ("npy", *codecs):
-            for step in ("write", "read"):
-                bench.compare(f"{step}: layerprobe", f"{step}: {peer}")
+            for step, pool in (("read", False), ("pool", True)):
+                work = partial(read_blocks, reader(written, values), rows, pool)
+                last = bench.time(f"{step}: {name}", work, None)
+            bench.agree(f"values that differ: {name}", np.sum(last != values[-len(last) :]), 0)
+            if name != "layerprobe":
+                for step in ("write", "read", "pool"):
+                    bench.compare(f"{step}: layerprobe", f"{step}: {name}")
+
+        def our_reader(array: ShardedArray, _: object) -> Read:
+            return partial(array.read, buffer=ReadBuffer())
+
+        measure("layerprobe", partial(write_store, values, ours), our_reader)
+        measure("npy", partial(write_npy, values), npy_reader)
+        for name, (chunk, shard) in SIZES.items():
+            chunk_rows = int(chunk * 2**20) // ours.row_bytes
+            other = replace(ours, chunk_rows=chunk_rows, shard_rows=chunk_rows * int(shard / chunk))
+            measure(name, partial(write_store, values, other), our_reader)
+        for name, codec in CODECS.items():
+            measure(name, partial(write_zarr, values, ours, codec), zarr_reader)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """Small file helpers: portable names, whole-or-nothing writes and folders."""
 
+import ctypes
 import json
 import re
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +31,21 @@ def free_disk(path: Path) -> int:
     """Bytes free where `path` is, or will be."""
     place = path.absolute()
     return shutil.disk_usage(next(each for each in (place, *place.parents) if each.exists())).free
+
+
+def reserve(descriptor: int, size: int) -> None:
+    """Set a file's blocks aside, which speeds up writing. Failure is harmless.
+
+    `os.posix_fallocate` would imitate this by writing zeros where a file system lacks it.
+    """
+    if sys.platform == "linux" and sys.maxsize > 2**32:
+        keep_size = 1
+        _libc().fallocate(descriptor, keep_size, ctypes.c_int64(0), ctypes.c_int64(size))
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
 
 
 @contextmanager

@@ -1,17 +1,24 @@
 """Private torch operators, kept in one place.
 
-On AMD processors torch's default matrix product runs at well under half of oneDNN's speed.
-`torch.backends.mkldnn.enabled = False` selects the plain path.
+On AMD processors torch's default matrix product runs at well under half of oneDNN's speed; on
+others the two may be level. `torch.backends.mkldnn.enabled = False` selects the plain path.
 """
 
 import platform
+import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
 
 from layerprobe.core.devices import CPU, free_memory
+from layerprobe.core.downloads import download_folder
+from layerprobe.core.files import read_json, write_json
+from layerprobe.core.hashing import digest
+
+Linear = Callable[[Tensor], Tensor]
 
 
 def _onednn_serves(tensor: Tensor) -> bool:
@@ -22,9 +29,44 @@ def _onednn_serves(tensor: Tensor) -> bool:
         and bool(torch.backends.mkldnn.enabled)
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     )
-    if usable and tensor.dtype == torch.bfloat16:
-        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    return usable and tensor.dtype == torch.float32
+    if tensor.dtype == torch.bfloat16:
+        usable = usable and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    return (
+        usable
+        and tensor.dtype in (torch.float32, torch.bfloat16)
+        and _onednn_is_faster(tensor.dtype)
+    )
+
+
+@cache
+def _onednn_is_faster(dtype: torch.dtype) -> bool:
+    """Measured once for each machine and remembered, so that all its runs round alike."""
+    machine = [platform.node(), torch.backends.cpu.get_cpu_capability(), torch.__version__]
+    record = download_folder() / "kernels" / f"{digest([*machine, str(dtype)])}.json"
+    seconds = read_json(record) or {}
+    if set(seconds) != {"onednn", "plain"}:
+        inputs, weight = (torch.full((rows, 768), 0.1, dtype=dtype) for rows in (512, 1536))
+        linears = {"onednn": _onednn(weight, None), "plain": _plain(weight, None)}
+        rounds = [{name: _time(each, inputs) for name, each in linears.items()} for _ in range(5)]
+        seconds = {name: min(each[name] for each in rounds) for name in linears}
+        with suppress(OSError):
+            write_json(record, seconds)
+    return bool(seconds["onednn"] < seconds["plain"])
+
+
+def _time(linear: Linear, inputs: Tensor) -> float:
+    start = time.perf_counter()
+    linear(inputs)
+    return time.perf_counter() - start
+
+
+def _plain(weight: Tensor, bias: Tensor | None) -> Linear:
+    return partial(nn.functional.linear, weight=weight, bias=bias)
+
+
+def _onednn(weight: Tensor, bias: Tensor | None) -> Linear:
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, 1024)
+    return partial(_onednn_linear, weight=packed, bias=None if bias is None else bias.detach())
 
 
 def _onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -32,13 +74,10 @@ def _onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tenso
     return result
 
 
-def packed_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+def packed_linear(weight: Tensor, bias: Tensor | None) -> Linear:
     """`x -> x @ weight.T + bias` for a fixed weight (out, in), laid out once for oneDNN."""
     weight = weight.detach().contiguous()
-    if not _onednn_serves(weight):
-        return partial(nn.functional.linear, weight=weight, bias=bias)
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight, 1024)
-    return partial(_onednn_linear, weight=packed, bias=None if bias is None else bias.detach())
+    return (_onednn if _onednn_serves(weight) else _plain)(weight, bias)
 
 
 def pack_linears(model: nn.Module, transposed: type[nn.Module]) -> None:

@@ -17,7 +17,7 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.scratch import room_for_vectors
 from layerprobe.pooling.pooler import TextPooler
 from layerprobe.pooling.variants import Ingredient, Variant
-from layerprobe.store.array import ShardedArray
+from layerprobe.store.array import ReadBuffer, ShardedArray
 from layerprobe.store.part import ArrayName, Part
 
 BLOCK_BYTES = 16 << 20
@@ -55,7 +55,7 @@ def read_vectors(
     }
     rows, offsets = part.index("rows"), part.index("tokens/offsets")
     by_sentence = np.argsort(rows, kind="stable")
-    sentences = rows[by_sentence]
+    sentences, buffer = rows[by_sentence], ReadBuffer()
 
     def fill(bounds: tuple[int, int]) -> None:
         start, stop = bounds
@@ -68,7 +68,7 @@ def read_vectors(
                 continue
             if each.layer not in tokens:
                 span = part.index(f"{axis}/offsets")[[start, stop]].tolist()
-                tokens = {each.layer: torch.from_numpy(array.read(*span))}
+                tokens = {each.layer: torch.from_numpy(array.read(span[0], span[1], buffer))}
             pooled[each] = poolers[each.pooler, axis].at(start, stop, CPU)(tokens[each.layer])
         targets = by_sentence[slice(*np.searchsorted(sentences, bounds))]
         for variant, output in zip(variants, outputs, strict=True):

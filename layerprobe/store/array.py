@@ -3,17 +3,34 @@
 Zarr reads a missing shard as zeros, so reads come through here and are checked against records.
 """
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from layerprobe.core.files import read_json, write_json
 from layerprobe.core.hashing import digest
 from layerprobe.store.layout import CRC_BYTES, Layout
 from layerprobe.store.records import DamagedStore, checksum, group_attributes
+
+_TWO_THREADS_BYTES = 4 << 20
+
+
+class ReadBuffer(threading.local):
+    """Each thread's memory for read after read. Fresh pages would cost as much as filling them."""
+
+    def __init__(self) -> None:
+        self._bytes = np.empty(0, np.uint8)
+
+    def take(self, size: int) -> NDArray[np.uint8]:
+        if size > len(self._bytes):
+            self._bytes = torch.empty(size, dtype=torch.uint8).numpy()  # on a cache line
+        return self._bytes[:size]
 
 
 class ShardedArray:
@@ -40,10 +57,10 @@ class ShardedArray:
         return cls(part, name, layout)
 
     def shard_path(self, shard: int) -> Path:
-        return self.path / "c" / str(shard) / "0"
+        return self.path / f"c/{shard}/0"
 
     def record_path(self, shard: int) -> Path:
-        return self.path / "records" / f"{shard}.json"
+        return self.path / f"records/{shard}.json"
 
     def commit(self, shard: int, checksums: list[int]) -> None:
         """Record a shard as present. Call this only after its file is closed."""
@@ -62,23 +79,31 @@ class ShardedArray:
                 found[shard] = error.summary
         return found
 
-    def read(self, start: int, stop: int) -> NDArray[Any]:
-        """Rows `start` to `stop`, checked."""
+    def read(self, start: int, stop: int, buffer: "ReadBuffer | None" = None) -> NDArray[Any]:
+        """Rows `start` to `stop`, checked. With `buffer`, they last until it is used again."""
         layout = self.layout
         first, last = start // layout.chunk_rows, -(-stop // layout.chunk_rows)
         if start == stop:
             last = first
-        chunks = np.empty((last - first, layout.chunk_bytes), np.uint8)
-        per_shard = layout.shard_rows // layout.chunk_rows
-        chunk = first
-        while chunk < last:
-            shard, place = divmod(chunk, per_shard)
-            count = min(last - chunk, per_shard - place)
-            into = chunks[chunk - first : chunk - first + count]
-            self._read_chunks(shard, place, into, self._checksums(shard))
-            chunk += count
+        room = (buffer or ReadBuffer()).take((last - first) * layout.chunk_bytes)
+        chunks, half = room.reshape(last - first, layout.chunk_bytes), (last - first) // 2
+        if room.nbytes < _TWO_THREADS_BYTES:
+            self._read_stretch(first, chunks)
+        else:  # checking costs about as much as copying, so a second core makes up for it
+            with ThreadPoolExecutor(1) as other:
+                ahead = other.submit(self._read_stretch, first + half, chunks[half:])
+                self._read_stretch(first, chunks[:half])
+                ahead.result()
         values = chunks.view(layout.dtype).reshape(-1, layout.width)
         return values[start - first * layout.chunk_rows :][: stop - start]
+
+    def _read_stretch(self, chunk: int, into: NDArray[np.uint8]) -> None:
+        per_shard = self.layout.shard_rows // self.layout.chunk_rows
+        while len(into):
+            shard, place = divmod(chunk, per_shard)
+            count = min(len(into), per_shard - place)
+            self._read_chunks(shard, place, into[:count], self._checksums(shard))
+            chunk, into = chunk + count, into[count:]
 
     def _checksums(self, shard: int) -> list[int]:
         path, record = self.shard_path(shard), read_json(self.record_path(shard)) or {}
@@ -95,12 +120,12 @@ class ShardedArray:
     def _read_chunks(
         self, shard: int, first: int, into: NDArray[Any], checksums: list[int]
     ) -> None:
-        with self.shard_path(shard).open("rb") as file:
-            file.seek(first * (self.layout.chunk_bytes + CRC_BYTES))
+        with self.shard_path(shard).open("rb", buffering=256) as file:
+            file.seek(first * self.layout.stride)
             for place, chunk in enumerate(into, first):
                 file.readinto(chunk)
-                trailer = int.from_bytes(file.read(CRC_BYTES), "little")
-                if not checksum(chunk) == trailer == checksums[place]:
+                trailer = self.layout.trailer(checksums[place])
+                if checksum(chunk) != checksums[place] or file.read(len(trailer)) != trailer:
                     raise DamagedStore(
                         self.shard_path(shard), f"fails its checksum (chunk {place})"
                     )

@@ -15,6 +15,7 @@ CHUNK_BYTES = 1 << 20
 # ones, to keep files few.
 MIN_SHARD_BYTES, MAX_SHARD_BYTES, SHARDS_PER_ARRAY = 16 << 20, 1 << 30, 16
 CRC_BYTES = 4
+_ALIGNMENT = 64  # the kernel copies a chunk half as fast again if it begins on a cache line
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,15 @@ class Layout:
         return self.chunk_rows * self.row_bytes
 
     @property
+    def stride(self) -> int:
+        """From one chunk to the next: its values, its checksum, and zeros that Zarr passes over."""
+        return -(-(self.chunk_bytes + CRC_BYTES) // _ALIGNMENT) * _ALIGNMENT
+
+    def trailer(self, checksum: int) -> bytes:
+        """What follows a chunk's values."""
+        return checksum.to_bytes(self.stride - self.chunk_bytes, "little")
+
+    @property
     def shards(self) -> int:
         return -(-self.rows // self.shard_rows)
 
@@ -67,14 +77,14 @@ class Layout:
     def shard_index(self, shard: int) -> bytes:
         """Zarr's table of each chunk's offset and size. All ones marks a chunk beyond the end."""
         index = np.full((self.shard_rows // self.chunk_rows, 2), 2**64 - 1, "<u8")
-        used, stride = self.chunks_in(shard), self.chunk_bytes + CRC_BYTES
-        index[:used, 0], index[:used, 1] = np.arange(used) * stride, stride
+        used, size = self.chunks_in(shard), self.chunk_bytes + CRC_BYTES
+        index[:used, 0], index[:used, 1] = np.arange(used) * self.stride, size
         return index.tobytes()
 
     def file_bytes(self, shard: int) -> int:
         """The size of a whole shard's file."""
         index_bytes = 16 * (self.shard_rows // self.chunk_rows) + CRC_BYTES
-        return self.chunks_in(shard) * (self.chunk_bytes + CRC_BYTES) + index_bytes
+        return self.chunks_in(shard) * self.stride + index_bytes
 
     def zarr_metadata(self) -> dict[str, Any]:
         """The array's zarr.json, as zarr writes it."""

@@ -11,8 +11,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from layerprobe.core.files import reserve
 from layerprobe.store.array import ShardedArray
-from layerprobe.store.layout import CRC_BYTES
 from layerprobe.store.records import checksum
 
 
@@ -60,7 +60,7 @@ class ShardWriter:
             self._file.write(piece)
             self._running = checksum(piece, self._running)
         if self._row == last or self._row % layout.chunk_rows == 0:
-            self._file.write(self._running.to_bytes(CRC_BYTES, "little"))
+            self._file.write(layout.trailer(self._running))
             self._checksums.append(self._running)
             self._running = 0
         if self._row == last:
@@ -75,4 +75,6 @@ class ShardWriter:
         path.parent.mkdir(parents=True, exist_ok=True)
         # Not truncated: a second run of the same plan writes the same bytes to the same places.
         flags = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
-        return os.fdopen(os.open(path, flags, 0o666), "wb")
+        descriptor = os.open(path, flags, 0o666)
+        reserve(descriptor, self.array.layout.file_bytes(shard))
+        return os.fdopen(descriptor, "wb")
