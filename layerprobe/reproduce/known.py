@@ -63,7 +63,7 @@ KNOWN = {
         ["the cat eats.", "the cat drinks."],
         lambda vectors: [float(np.linalg.norm(vectors[0])), cosine(*vectors)],
         {"": (3.53491, 0.816524)},
-        options={"vocabulary_size": "100000"},
+        options={"vocabulary_size": "100001"},  # their K = 100000 takes one word more
     ),
     "use-dan": Known(
         "the start of the model card's vector",
