@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from transformers import AutoConfig, AutoModel, AutoTokenizer, ByT5Tokenizer
 
 import layerprobe
+from layerprobe.encoders.base import Batch
 from layerprobe.encoders.huggingface.tokens import words_at
 from layerprobe.extraction.settings import Settings
 from tests.support.models import KINDS, TINY, save_transformer
@@ -57,7 +58,24 @@ def test_tiny_models_match_unbatched_hidden_states(kind, tmp_path, tokenizer, se
 
 def test_the_plain_cpu_path_matches_too(tiny_bert, monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    monkeypatch.setattr("layerprobe.encoders.huggingface.network.find_packing", lambda *_: None)
     assert_matches_transformers(tiny_bert, TEXT)
+
+
+@pytest.mark.parametrize("kind", ["bert", "roberta", "gpt2", "llama", "qwen3"])
+def test_a_cpu_computes_nothing_on_padding(kind, tmp_path, tokenizer, sentences):
+    folder = save_transformer(tmp_path / kind, kind, tokenizer, **KINDS[kind])
+    encoder, rows = Settings(device="cpu").open_encoder(folder), []
+    text, network = encoder.tokenize(sentences[:9], True), encoder.networks[0]
+    network.taps["2"].module.register_forward_hook(lambda _, given, __: rows.append(given[0].shape))
+    network.start([], text)(Batch(text.tokens.ids, text.tokens.lengths, slice(0, 9), ["2"]))
+    assert rows == [(1, len(text.tokens.ids), 32)]
+
+
+def test_a_window_that_is_longer_than_the_sample_still_applies(tmp_path, tokenizer):
+    settings = {**TINY, "num_key_value_heads": 2, "sliding_window": 40}
+    folder = save_transformer(tmp_path / "m", "mistral", tokenizer, **settings)
+    assert_matches_transformers(folder, [*TEXT, "a b c " * 35])
 
 
 def test_a_tokenizer_written_in_python_works(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.utils.rnn import pad_sequence
 from transformers.pytorch_utils import Conv1D
 
 from layerprobe.core.cuda import upload
@@ -16,6 +17,7 @@ from layerprobe.core.ragged import Ints, Tokenized
 from layerprobe.encoders.base import Batch, Forward, Padding, Tap, outlets
 from layerprobe.encoders.huggingface.discovery import find_layers, trace
 from layerprobe.encoders.huggingface.head import Head
+from layerprobe.encoders.huggingface.packing import find_packing
 from layerprobe.encoders.huggingface.sentence import OUTPUT
 from layerprobe.encoders.huggingface.sublayers import find_sublayers
 
@@ -24,7 +26,7 @@ _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBac
 
 
 class HuggingFaceNetwork:
-    """Pads on the right, where no position moves, and masks by length, never by token id."""
+    """Where it cannot pack, it pads on the right, so no position moves, and masks by length."""
 
     cpu_batch_tokens = 2048
 
@@ -73,15 +75,20 @@ class HuggingFaceNetwork:
             layers[OUTPUT] = outlets([OUTPUT])[OUTPUT], head.width(seen.final.to(device))
         self.taps: Mapping[str, Tap] = {layer: tap for layer, (tap, _) in layers.items()}
         self.widths = {layer: width for layer, (_, width) in layers.items()}
-        self.padding: Padding = "leaks" if self._padding_leaks(sample) else "masked"
+        self._packed = find_packing(model, sample) if device.type == "cpu" else None
+        self.padding: Padding = "packed"
+        if self._packed is None:
+            self.padding = "leaks" if self._padding_leaks(sample) else "masked"
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
         """The ids are the model's own, so there is nothing to prepare."""
         return self._run
 
     def _run(self, batch: Batch) -> None:
-        values = self._forward(batch.ids, batch.lengths)
+        values = (self._packed or self._forward)(batch.ids, batch.lengths)
         if self._head is not None and OUTPUT in batch.layers:
+            if self._packed:
+                values = pad_sequence(list(values[0].split(batch.lengths.tolist())), True)
             self.taps[OUTPUT].module(self._head(values.to(self.device), batch.lengths))
 
     def _forward(self, ids: Ints, lengths: Ints, filler: int = 0) -> Tensor:
