@@ -10,7 +10,7 @@ from layerprobe.core.anatomy import SENTENCE, Anatomy
 from layerprobe.core.console import notice
 from layerprobe.core.devices import CPU
 from layerprobe.core.ragged import Ints, Tokenized
-from layerprobe.encoders.base import Batch, Forward, Padding, outlets
+from layerprobe.encoders.base import Batch, Forward, Padding, Tap, outlets
 from layerprobe.encoders.use.discovery import short_name
 from layerprobe.encoders.use.model import GraphError, Model
 from layerprobe.encoders.use.tokens import GraphTokenizer
@@ -59,7 +59,7 @@ class GraphNetwork:
             {layer: arrays[0].shape[-1] for layer, arrays in alone.items()},
             {layer: SENTENCE for layer in alone if layer not in by_token},
         )
-        self.taps = outlets(self._tensors)
+        self.taps: Mapping[str, Tap] = outlets(self._tensors)
         # With tokens of its own, the graph gets sentences of one length, so it never pads.
         self.padding: Padding = "leaks" if by_token else "packed"
         lengths = rows[by_token[0] if by_token else OUTPUT]
@@ -109,7 +109,7 @@ class GraphNetwork:
 
     def _is_independent(self, alone: Mapping[str, Sequence[Any]], lengths: Ints) -> bool:
         """Whether sample sentences that may share a batch get the values that they got alone."""
-        groups = [np.flatnonzero(lengths == length) for length in np.unique(lengths)]
+        groups = [np.flatnonzero(lengths == length).tolist() for length in np.unique(lengths)]
         shared = [group for group in groups if len(group) > 1]
         for group in shared:
             found = self._model.run(list(self._tensors.values()), [_SAMPLE[i] for i in group])
