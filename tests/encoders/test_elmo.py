@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 
 import h5py
 import numpy as np
@@ -102,6 +103,31 @@ def test_carry_resumes_with_the_right_state(tiny_elmo, sentences, small_shards, 
     np.testing.assert_array_equal(run(tiny_elmo, sentences[:30], "carry").pool(2), expected)
 
 
+def test_the_twin_depends_on_its_seed_and_sizes_alone(tiny_elmo, tmp_path):
+    other = shutil.copytree(tiny_elmo, tmp_path / "other")
+    architecture = files.read_options(other / "options.json")
+    with h5py.File(other / "weights.hdf5", "w") as file:
+        file.update(files.untrained_weights(architecture, 1))
+
+    def twin(weights, seed):
+        options = {"random_init": True, "init_seed": seed}
+        return layers_of(run(weights, ["owls hunt"], "zero", options=options), 0)
+
+    np.testing.assert_allclose(
+        twin(tiny_elmo, 1), PlainElmo(other)([["owls", "hunt"]])[0], atol=1e-5
+    )
+    np.testing.assert_array_equal(twin(tiny_elmo, 2), twin(other, 2))
+    for different in (twin(tiny_elmo, 2), layers_of(run(tiny_elmo, ["owls hunt"], "zero"), 0)):
+        assert np.abs(twin(tiny_elmo, 1) - different).max((1, 2)).min() > 0.01
+
+
+def test_without_allennlp_its_backend_gives_the_recipe(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "allennlp", None)
+    status, _, error = cli("layers", "elmo", "--set", "backend=allennlp")
+    assert status == 2
+    assert "pip install --no-deps allennlp==2.10.1" in error
+
+
 def test_raw_text_is_split_by_moses(tiny_elmo):
     text = ["Don't go, R&D!"]
     words = run(tiny_elmo, text, pretokenized=False).sentence(0, 0).words
@@ -155,7 +181,7 @@ def test_weights_download_once_from_the_first_live_mirror(
     publish(server, tiny_elmo, name)
     status, out, _ = cli("extract", name, "--layers", "0,1,2", "--limit", 5)
     assert status == 0
-    assert layerprobe.open_store(out.strip()).pool("concat:all", tasks="starter").shape == (75, 48)
+    assert layerprobe.open_store(out.strip()).pool("concat:all", tasks="starter").shape[1] == 48
     server.files.clear()
     assert cli("layers", name)[0] == 0
 

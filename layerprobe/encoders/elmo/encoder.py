@@ -11,14 +11,27 @@ from layerprobe.core.console import notice
 from layerprobe.core.errors import check_choice
 from layerprobe.core.hashing import digest, file_sha256
 from layerprobe.core.ragged import Tokenized
-from layerprobe.encoders.base import Encoder
-from layerprobe.encoders.elmo.files import MODELS, locate, read_options, read_weights
+from layerprobe.encoders.base import Encoder, Network
+from layerprobe.encoders.elmo.allennlp import (
+    AllenNlpNetwork,
+    build_bilm,
+    check_fits,
+    require_allennlp,
+)
+from layerprobe.encoders.elmo.files import (
+    MODELS,
+    locate,
+    read_options,
+    read_weights,
+    untrained_weights,
+)
 from layerprobe.encoders.elmo.network import WARM_UP, ElmoNetwork
 from layerprobe.encoders.request import EncoderRequest
+from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
 from layerprobe.encoders.words import tokenize_words
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
-_DEFAULTS = {"state": "warm"}
+_DEFAULTS = {"state": "warm", "backend": "native", **TWIN_DEFAULTS}
 
 
 class Elmo(Encoder):
@@ -30,14 +43,21 @@ class Elmo(Encoder):
         self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
     ) -> None:
         request = replace(request, name=request.name.lower())
-        self._policy = request.settings(_DEFAULTS)["state"]
+        settings = request.settings(_DEFAULTS)
+        self._policy, self._seed = settings["state"], twin_seed(settings)
         check_choice("ELMo state", self._policy, ("warm", "zero", "carry"))
+        check_choice("ELMo backend", settings["backend"], ("native", "allennlp"))
+        self._allennlp = settings["backend"] == "allennlp"
+        if self._allennlp:
+            require_allennlp()
         options, self._weights = locate(request.name, request.weights)
         for other, stem in MODELS.items():
             if other != request.name and self._weights.name == f"elmo_{stem}_weights.hdf5":
                 notice(f"By its name, {self._weights} holds {other}, not {request.name}.")
         self._architecture = read_options(options)
         read_weights(self._weights, self._architecture, values=False)
+        if self._allennlp:
+            check_fits(self._architecture, options)
         self.stateful = self._policy == "carry"
         self._devices = devices[:1] if self.stateful else devices
         self._precision = precision
@@ -50,6 +70,8 @@ class Elmo(Encoder):
             "architecture": asdict(self._architecture),
             "state": self._policy,
             "warm_up": digest(WARM_UP) if self._policy == "warm" else None,
+            **({"backend": "allennlp"} if self._allennlp else {}),
+            **({} if self._seed is None else {"init_seed": self._seed}),
         }
 
     @property
@@ -59,9 +81,21 @@ class Elmo(Encoder):
         return Anatomy({str(layer): width for layer in range(self._architecture.layers + 1)})
 
     @cached_property
-    def networks(self) -> Sequence[ElmoNetwork]:
+    def networks(self) -> Sequence[Network]:
         """One biLM for each device."""
-        weights = read_weights(self._weights, self._architecture)
+        weights = (
+            read_weights(self._weights, self._architecture)
+            if self._seed is None
+            else untrained_weights(self._architecture, self._seed)
+        )
+        if self._allennlp:
+            return [
+                AllenNlpNetwork(
+                    build_bilm(self._architecture, weights).to(device, self._precision),
+                    self._policy,
+                )
+                for device in self._devices
+            ]
         return [
             ElmoNetwork(
                 self._architecture,

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
 
 import h5py
@@ -119,6 +120,18 @@ def read_weights(
             f"{path} is truncated or not an HDF5 file ({first_line(error)}). "
             "Delete it and download it again."
         ) from error
+    return weights
+
+
+def untrained_weights(architecture: Architecture, seed: int) -> dict[str, Tensor]:
+    """Biases are zero. Matrices are normal with variance 1 / inputs, and `char_embed` with 1."""
+    rng, weights = np.random.default_rng(seed), {}
+    for name, shape in architecture.shapes().items():
+        values = (
+            rng.standard_normal(shape, np.float32) if shape[1:] else np.zeros(shape, np.float32)
+        )
+        inputs = 1 if name == "char_embed" else prod(shape[:-1])
+        weights[name] = torch.from_numpy(values).div_(inputs**0.5)
     return weights
 
 
