@@ -181,7 +181,7 @@ def test_weights_download_once_from_the_first_live_mirror(
     publish(server, tiny_elmo, name)
     status, out, _ = cli("extract", name, "--layers", "0,1,2", "--limit", 5)
     assert status == 0
-    assert layerprobe.open_store(out.strip()).pool("concat:all", tasks="starter").shape[1] == 48
+    assert layerprobe.open_store(out.strip()).pool("concat:all", tasks="starter").shape == (131, 48)
     server.files.clear()
     assert cli("layers", name)[0] == 0
 
