@@ -120,6 +120,7 @@ def test_another_optimiser_and_dropout_train_as_plain_torch_does(run, reference,
 @pytest.mark.parametrize(
     ("batcher", "message"),
     [
+        (lambda _, batch: [[0.0] * (i + 1) for i in range(len(batch))], "not an array of numbers"),
         (lambda _, batch: np.ones((len(batch) - 1, 4)), r"shape \(127, 4\) for 128 sentences"),
         (lambda _, batch: np.ones(len(batch)), r"shape \(128,\) for 128 sentences"),
         (lambda _, batch: np.ones((len(batch), len(batch))), "one row of one width"),

@@ -1,6 +1,7 @@
 """Every line that only CUDA can run. Each helper that takes a tensor also serves other devices."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -30,6 +31,18 @@ def free_memory(device: torch.device) -> int:
 @cache
 def _side_stream(device: torch.device) -> "torch.cuda.Stream":
     return torch.cuda.Stream(device)
+
+
+@contextmanager
+def exact_cudnn() -> Iterator[None]:
+    """By default, cuDNN's convolutions and RNNs round float32 to TF32."""
+    backend: Any = torch.backends.cudnn
+    before = backend.conv.fp32_precision, backend.rnn.fp32_precision
+    backend.conv.fp32_precision = backend.rnn.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        backend.conv.fp32_precision, backend.rnn.fp32_precision = before
 
 
 def upload(array: NDArray[Any] | Tensor, device: torch.device) -> Tensor:

@@ -47,7 +47,7 @@ def _onednn_is_faster(dtype: torch.dtype) -> bool:
     if set(seconds) != {"onednn", "plain"}:
         inputs, weight = (torch.full((rows, 768), 0.1, dtype=dtype) for rows in (512, 1536))
         linears = {"onednn": _onednn(weight, None), "plain": _plain(weight, None)}
-        rounds = [{name: _time(each, inputs) for name, each in linears.items()} for _ in range(5)]
+        rounds = [{name: _time(each, inputs) for name, each in linears.items()} for _ in range(12)]
         seconds = {name: min(each[name] for each in rounds) for name in linears}
         with suppress(OSError):
             write_json(record, seconds)

@@ -28,6 +28,7 @@ class WordCounts:
 
     counts: dict[str, float]
     checksum: str
+    custom: bool = False
 
     @classmethod
     def read(cls, path: str | Path | None) -> "WordCounts":
@@ -35,18 +36,18 @@ class WordCounts:
         file = _download() if path is None else local_path(path)
         counts: Counter[str] = Counter()
         for number, line in enumerate(read_sentences(file), 1):
-            fields = line.strip(" \t").replace("\t", " ").rsplit(" ", 1)
-            if fields == [""]:
+            fields = [field for field in line.replace("\t", " ").split(" ") if field]
+            if not fields:
                 continue
             if len(fields) != 2 or not (fields[1].isascii() and fields[1].isdecimal()):
                 raise LayerprobeError(
                     f"{file}, line {number}: {line!r:.60} is not a word and its count. "
-                    "Write one word on each line, then a space or a tab, then a whole number."
+                    "On each line write only a word, a space or a tab, and a whole number."
                 )
-            counts[fields[0].rstrip(" ").lower()] += int(fields[1])
+            counts[fields[0].lower()] += int(fields[1])
         if not counts.total():
             raise LayerprobeError(f"{file} counts no word. Write lines such as 'the 5000'.")
-        return cls(dict(counts), digest(counts))
+        return cls(dict(counts), digest(counts), path is not None)
 
     def token_weights(self, text: Tokenized) -> NDArray[np.float32]:
         """a / (a + p) for each token's word. A word without a count, or no word, weighs 1."""

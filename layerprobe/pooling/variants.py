@@ -88,7 +88,9 @@ class Variant:
 
         transform = self._fit(blocks)
         for start in range(0, len(raw), size):
-            out[start : start + size] = transform(torch.from_numpy(raw[start : start + size]))
+            block = torch.from_numpy(raw[start : start + size])
+            # Rows without tokens stay zeros, or two of them would come to have a cosine of 1.
+            out[start : start + size] = transform(block) * block.any(1, keepdim=True)
 
     def _fit(self, blocks: Callable[[], Iterable[Tensor]]) -> Transform:
         layers, column = [], 0

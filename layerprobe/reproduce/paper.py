@@ -93,6 +93,11 @@ class Paper:
             return str(getattr(self, key)) if key else choice.value
         if key == "layers":
             return next(r.layers for rs in self.rows.values() for r in rs if r.encoder == encoder)
+        return self.option(choice.pin)
+
+    def option(self, pin: str) -> str:
+        """The value of `ENCODER:KEY`."""
+        encoder, _, key = pin.rpartition(":")
         return str(self.encoders[encoder].set[key])
 
     def adjusted(self, weights: Sequence[str], options: Sequence[str], tasks: str) -> "Paper":

@@ -36,7 +36,10 @@ def _scores(paper: Paper, table: Table, entries: Mapping[Row, Entry], run: Resul
     for row in paper.rows[table.rows]:
         if entry := entries.get(row):
             variant = entry.label, entry.variants[0].choice.label, entry.variants[0].pooling.label
-            title = row.title + " (unofficial weights)" * (entry.settings.weights is not None)
+            own = [pin for pin in paper.changed if pin.startswith(f"{row.encoder}:")]
+            remarks = [f"{pin.rpartition(':')[2]}={paper.option(pin)}" for pin in own]
+            remarks += ["unofficial weights"] * ("=unofficial-" in entry.label)
+            title = row.title + f" ({', '.join(remarks)})" * bool(remarks)
             rows[title] = [values.get((*variant, *each), np.nan) for each in columns.values()]
         else:
             rows[f"{row.title} (missing)"] = [np.nan] * len(columns)
@@ -55,6 +58,9 @@ def _choices(paper: Paper) -> str:
         ]
         for each in paper.choices
     ]
+    pinned = [each.pin for each in paper.choices]
+    others = [pin for pin in paper.changed if pin not in pinned]
+    rows += [[pin, paper.option(pin), "changed by --set", ""] for pin in others]
     return markdown_table(["Choice", "Value", "Source", "Why"], rows)
 
 
@@ -84,7 +90,7 @@ def write_report(
             draw_bars(scores, table.title, notes, figure)
             blocks.append(f"![{name}](figures/{figure.name})")
     notes = [note for run in runs.values() for note in footnotes(run.table, run.info)]
-    if any(entry.settings.weights for entry in entries.values()):
+    if any("=unofficial-" in entry.label for entry in entries.values()):
         notes.append("unofficial weights: local files, which layerprobe check can test.")
     notes += [f"{name} is missing: {reason}" for name, reason in missing.items()]
     blocks += ["## Choices", _choices(paper), "## Encoders"]

@@ -63,6 +63,8 @@ def _open(paper: Paper, settings: Settings) -> tuple[dict[Row, Entry], dict[str,
             if len(entry.variants) != 1:
                 raise LayerprobeError(f"Row '{row.title}' must name one variant. Mend the study.")
         except LayerprobeError as error:
+            if any(pin.startswith(f"{row.encoder}:") for pin in paper.changed):
+                raise  # it was asked for by name, and the fault may lie in its --set
             missing[row.encoder] = str(error)
             notice(f"Leaving {row.encoder} out. {error}")
         else:

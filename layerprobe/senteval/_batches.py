@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.ragged import Ints
 from layerprobe.core.scratch import room_for_vectors
 from layerprobe.datasets.examples import Examples
@@ -25,6 +25,16 @@ def _batches(examples: Examples, size: int) -> Iterator[Ints]:
                 yield examples.sides * rows[start : start + size] + side
 
 
+def _as_array(output: Any) -> NDArray[Any]:
+    if isinstance(output, list | tuple):
+        return np.array(
+            [_as_array(row) if isinstance(row, torch.Tensor) else row for row in output]
+        )
+    if isinstance(output, torch.Tensor):
+        output = output.detach().cpu().to(torch.promote_types(output.dtype, torch.float32))
+    return np.asarray(output)
+
+
 def encode(
     examples: Examples, batcher: Callable[[list[list[str]]], Any], size: int
 ) -> NDArray[Any]:
@@ -32,9 +42,13 @@ def encode(
     vectors = None
     for places in _batches(examples, size):
         output = batcher([examples.sentences[place].split() for place in places])
-        if isinstance(output, torch.Tensor):
-            output = output.detach().cpu().to(torch.promote_types(output.dtype, torch.float32))
-        found = np.asarray(output)
+        try:
+            found = _as_array(output)
+        except (ValueError, TypeError) as error:
+            raise LayerprobeError(
+                f"{examples.task.name}: the batcher's result is not an array of numbers "
+                f"({first_line(error)}). Return one row of one width for each sentence."
+            ) from error
         expected = (len(places), *(found.shape[-1:] if vectors is None else vectors.shape[1:]))
         if found.ndim != 2 or found.shape != expected or not found.size:
             raise LayerprobeError(

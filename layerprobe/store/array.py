@@ -120,7 +120,7 @@ class ShardedArray:
     def _read_chunks(
         self, shard: int, first: int, into: NDArray[Any], checksums: list[int]
     ) -> None:
-        with self.shard_path(shard).open("rb", buffering=256) as file:
+        with self.shard_path(shard).open("rb") as file:
             file.seek(first * self.layout.stride)
             for place, chunk in enumerate(into, first):
                 file.readinto(chunk)

@@ -13,12 +13,18 @@ from layerprobe.store.part import Part
 from layerprobe.sweep.plan import Study
 
 
-def emptied_rows(variant: Variant, part: Part) -> list[str]:
-    """A note on the rows whose only token /skip-first takes away, if there are any."""
-    if not any(pooler.skip_first for pooler in variant.pooling.poolers):
-        return []
-    count = int((np.diff(part.index("tokens/offsets"))[part.index("rows")] == 1).sum())
-    return [f"{count} row(s) have one token only, and so pool to zeros"] * bool(count)
+def pooling_notes(variant: Variant, part: Part) -> list[str]:
+    """Rows whose only token /skip-first takes away, and anything unusual about SIF's counts."""
+    notes = []
+    if any(pooler.skip_first for pooler in variant.pooling.poolers):
+        count = int((np.diff(part.index("tokens/offsets"))[part.index("rows")] == 1).sum())
+        notes += [f"{count} row(s) have one token only, and so pool to zeros"] * bool(count)
+    for counts in (pooler.counts for pooler in variant.pooling.poolers if pooler.counts):
+        known = np.array([word.lower() in counts.counts for word in part.index("words/vocabulary")])
+        share = known[part.index("words/ids")].mean() if len(known) else 1
+        notes += [f"SIF uses your word counts ({counts.checksum[:8]})"] * counts.custom
+        notes += [f"only {share:.0%} of the words have a count"] * bool(share < 0.5)
+    return notes
 
 
 def dominance_in(variant: Variant, part: Part, vectors: NDArray[np.float32]) -> dict[str, float]:

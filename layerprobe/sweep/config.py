@@ -43,7 +43,7 @@ def read_config(path: Path) -> dict[str, Any]:
         encoders.append(_checked(table, _ENCODER_KEYS, path, f", encoder {number}"))
         if "name" not in table:
             raise LayerprobeError(f'{path}, encoder {number} has no name. Add name = "elmo".')
-        if table["name"].startswith("."):
+        if table["name"].startswith(".") or (path.parent / table["name"] / "config.json").exists():
             encoders[-1]["name"] = str((path.parent / table["name"]).absolute())
     return {**options, "encoders": encoders}
 

@@ -20,7 +20,7 @@ from layerprobe.pooling.variants import Variant
 from layerprobe.report.heatmap import draw_heatmap
 from layerprobe.results.reading import Results
 from layerprobe.store.records import DamagedStore
-from layerprobe.sweep.cautions import dominance_in, emptied_rows, warn_of_dominance
+from layerprobe.sweep.cautions import dominance_in, pooling_notes, warn_of_dominance
 from layerprobe.sweep.plan import Study, Sweep, Unit
 from layerprobe.sweep.record import run_info
 
@@ -53,6 +53,12 @@ def run_studies(sweep: Sweep, studies: Sequence[Study]) -> None:
 def _run_study(sweep: Sweep, study: Study) -> None:
     extractor, extracted = study.extractor, False
     if study.needs:
+        try:
+            if sweep.job(study, study.needs).missing():
+                _ = extractor.encoder.networks
+        except LayerprobeError as error:  # or every task would load it again, in vain
+            sweep.failures[f"All tasks on {extractor.encoder.label}"] = str(error)
+            return
         with suppress(LayerprobeError):  # then task by task, below, to find whose fault it is
             sweep.job(study, study.needs).run(deep=False)
             extracted = True
@@ -119,7 +125,7 @@ def _probe(
         vectors, group, examples, sweep.protocol, sweep.settings.seed, device, folder.path
     ):
         variant = group[outcome.variant]
-        cell, notes = unit.cells[variant], outcome.notes + emptied_rows(variant, part)
+        cell, notes = unit.cells[variant], outcome.notes + pooling_notes(variant, part)
         if notes:
             notice(f"{cell.task}, layers {cell.layers}, {cell.pooling}: {'; '.join(notes)}.")
         found = dominance_in(variant, part, vectors[outcome.variant])

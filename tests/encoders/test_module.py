@@ -70,6 +70,17 @@ def test_a_submodule_that_does_not_run_exactly_once_is_no_layer(layer):
         extract(Net(), layers=layer)
 
 
+@pytest.mark.gpu
+def test_a_card_gives_the_values_of_the_cpu_in_full_float32():
+    net = Net()
+    net.conv, net.rnn = nn.Conv1d(8, 256, 3, padding=1), nn.GRU(256, 256)
+    cpu, card = (
+        extract(net, device=name, cache=name).pool("concat:all") for name in ("cpu", "cuda")
+    )
+    np.testing.assert_allclose(card, cpu, atol=1e-5)
+    assert net.Embed.weight.device.type == "cpu"
+
+
 def test_a_module_that_mixes_sentences_is_refused():
     with pytest.raises(LayerprobeError, match=r"depends on the other sentences.*batch_first"):
         extract(Net(batch_first=False))
@@ -88,6 +99,26 @@ def test_other_weights_code_or_tokens_are_never_answered_from_the_store(computed
     assert not np.allclose(extract(net).pool("rnn"), first)
     other = extract(Net(), tokenizer=lambda text: ids_of(text.replace("mice", "rats")))
     assert not np.allclose(other.pool("rnn"), first)
+
+
+def test_a_setting_that_only_long_texts_feel_makes_another_encoder():
+    short, long = Net(), Net()
+    short.window, long.window = 8, 64
+    short.left_over = short.Embed.weight * 2  # as a forward pass may leave behind
+    assert extract(short).path != extract(long).path
+
+
+def test_a_twin_that_would_equal_the_original_is_refused():
+    class Table(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("table", torch.randn(100, 4))
+
+        def forward(self, ids):
+            return self.table[ids]
+
+    with pytest.raises(LayerprobeError, match="parameters, not buffers"):
+        extract(Table(), options={"random_init": True})
 
 
 def test_the_twin_is_seeded_and_leaves_the_module_and_the_generator_alone():
@@ -127,6 +158,7 @@ def test_long_texts_are_cut_inside_their_frame(capsys):
     [
         (None, "needs tokenizer="),
         (str.split, "function from any string to a list of ids"),
+        (lambda text: (ids_of(text) + [0] * 16)[:16], "does not pad"),
         (lambda text: [500], "Net failed on ids of shape"),
     ],
 )

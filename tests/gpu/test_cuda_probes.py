@@ -60,3 +60,21 @@ def test_a_sweep_gives_the_scores_of_the_cpu(keep, tiny_bert):
     )
     assert card.info["hardware"] == [torch.cuda.get_device_name()]
     np.testing.assert_allclose(card.scores(), cpu.scores(), atol=0.5)
+
+
+def test_fitted_poolings_and_mixes_give_the_scores_of_the_cpu(tiny_bert, tmp_path):
+    (tmp_path / "counts").write_text("the 900\na 300\n")
+    settings = {
+        "tasks": "starter-length",
+        "limit": 640,
+        "layers": "mix:all",
+        "word_counts": "counts",
+    }
+    settings |= {"pooling": "sif,pmean/skip-first/standardize,weighted-mean/l2", "keep": "pooled"}
+    cpu, card = (
+        layerprobe.sweep(tiny_bert, device=name, cache=name, out=f"{name}-run", **settings).scores(
+            "devacc"
+        )
+        for name in ("cpu", "cuda")
+    )
+    np.testing.assert_allclose(card, cpu, atol=1)

@@ -84,8 +84,11 @@ def test_mistakes_are_explained(text, message):
 
 def test_word_counts_read_however_they_were_saved(tmp_path):
     path = tmp_path / "counts.txt"
-    path.write_text("the 5\r\n\r\nThe\t2 \r\nnew york  1\r\n", "utf-16", newline="")
-    assert WordCounts.read(path).counts == {"the": 7, "new york": 1}
+    path.write_text("the 5\r\n\r\nThe\t2 \r\nyork  1\r\n", "utf-16", newline="")
+    assert WordCounts.read(path).counts == {"the": 7, "york": 1}
+    path.write_text("1\tthe\t5\n")
+    with pytest.raises(LayerprobeError, match="line 1"):
+        WordCounts.read(path)
     path.write_text("the 5\ncat\n")
     with pytest.raises(LayerprobeError, match="line 2: 'cat' is not a word and its count"):
         WordCounts.read(path)

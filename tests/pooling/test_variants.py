@@ -58,3 +58,9 @@ def test_steps_act_on_each_layer_and_are_fitted_on_the_given_rows_alone(tmp_path
     found = np.empty((50, variant.width), np.float32)
     variant.finish(raw, training, found)
     np.testing.assert_allclose(found, np.mean(layers, 0), atol=1e-5)
+
+
+def test_a_row_without_tokens_stays_zeros():
+    raw, found = np.array([[1, 2, 3], [0, 0, 0], [2, 5, 1]], "f4"), np.empty((3, 3), "f4")
+    variants("0", "mean/standardize")[0].finish(raw, np.arange(3), found)
+    assert found.any(1).tolist() == [True, False, True]

@@ -68,7 +68,7 @@ def test_missing_systems_are_listed_and_the_rest_run(reproduce, shared, tmp_path
     )
     assert status == 0
     scores = table("probing").iloc[:, 0]
-    assert scores.dropna().index.tolist() == ["p-mean (unofficial weights)"]
+    assert scores.dropna().index.tolist() == ["p-mean (lowercase=tables, unofficial weights)"]
     assert sum(title.endswith("(missing)") for title in scores.index) == 10
     assert "elmo is missing: --weights nowhere does not exist" in report
     lines = [[cell.strip() for cell in line.split("|")[1:4]] for line in report.splitlines()]
@@ -108,6 +108,10 @@ def test_the_full_study_fits_in_200_gb_and_says_so_without_downloading(cli, tmp_
         ("perone2018 --set state=zero", "Write --set ENCODER:KEY=VALUE"),
         ("perone2018 --tasks starter", "has none of --tasks starter"),
         ("perone2018 --weights .", "No system of the study can run"),
+        (
+            "perone2018 --weights . --weights elmo=. --set elmo:stat=zero",
+            "Error: Unknown elmo option",
+        ),
         ("empty.toml", "it lacks 'encoders'"),
     ],
 )

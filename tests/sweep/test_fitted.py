@@ -77,6 +77,8 @@ def test_keep_changes_no_score_and_other_counts_are_other_cells(sweep, tmp_path)
     other = sweep(keep="pooled", cache="pooled", out="pooled-run", **settings)
     changed = other.table["predictions"] != pooled.table["predictions"]
     assert changed.tolist() == (other.table["pooling"] == "sif").tolist()
+    assert "your word counts" in other.table["note"][0]
+    assert "of the words have a count" in other.table["note"][0]
 
 
 def test_a_mix_saves_its_weights_and_is_an_average_where_nothing_is_trained(sweep, shared):

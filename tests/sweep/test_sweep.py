@@ -233,3 +233,11 @@ def test_tasks_with_the_same_text_share_a_part(sweep, shared, computed, tmp_path
     assert len(list(tmp_path.glob("cache/*/parts/*/rows"))) == 1
     assert len(computed) == len(set(computed))
     assert set(results.table["data"]) == {"official"}
+
+
+def test_an_encoder_that_cannot_load_fails_once_and_the_others_finish(sweep, tiny_bert, tmp_path):
+    (tmp_path / "short.txt").write_text("".join(f"w{i} 1 2 3\n" for i in range(5000)) + "b 1\n")
+    with pytest.raises(LayerprobeError, match="line 5001") as failure:
+        sweep(["glove@weights=short.txt", tiny_bert], tasks="starter", layers=0, keep="pooled")
+    assert str(failure.value).count("line 5001") == 1
+    assert layerprobe.load_results("run").scores().shape == (1, 5)

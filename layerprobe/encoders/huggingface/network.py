@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.rnn import pad_sequence
 from transformers.pytorch_utils import Conv1D
 
-from layerprobe.core.cuda import upload
+from layerprobe.core.cuda import exact_cudnn, upload
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.kernels import pack_linears
 from layerprobe.core.ragged import Ints, Tokenized
@@ -97,7 +97,7 @@ class HuggingFaceNetwork:
         padded[real] = ids
         # No mask is cheaper, and lets the fastest attention kernels run.
         mask = None if real.all() else upload(real.astype(np.int64), self.device)
-        with sdpa_kernel(_ATTENTION):
+        with sdpa_kernel(_ATTENTION), exact_cudnn():
             result = self._model(input_ids=upload(padded, self.device), attention_mask=mask)
         values: Tensor = result[0]
         return values

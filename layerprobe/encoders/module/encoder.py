@@ -21,7 +21,12 @@ from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.tokens import SubwordTokenizer
 from layerprobe.encoders.module.network import ModuleNetwork
 from layerprobe.encoders.module.tokens import FunctionTokenizer
-from layerprobe.encoders.module.weights import frozen_copy, untrained_copy, weights_digest
+from layerprobe.encoders.module.weights import (
+    frozen_copy,
+    structure,
+    untrained_copy,
+    weights_digest,
+)
 from layerprobe.encoders.request import EncoderRequest, LiveModule
 from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
 
@@ -55,6 +60,7 @@ class Module(Encoder):
             "family": "module",
             "code_version": _CODE_VERSION,
             "weights_sha256": weights_digest(self._module),
+            "structure": digest(structure(live.module)),
             "sample_outputs": self.networks[0].fingerprint,
             "max_length": length,
         }

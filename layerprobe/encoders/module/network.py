@@ -13,12 +13,13 @@ import torch
 from torch import Tensor, nn
 
 from layerprobe.core.anatomy import SENTENCE, Anatomy
-from layerprobe.core.cuda import upload
+from layerprobe.core.cuda import exact_cudnn, upload
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.ragged import Ints, Tokenized
 from layerprobe.encoders.base import Batch, Forward, Padding, Tap, outlets
 
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
+_FAILURES = (TypeError, ValueError, LookupError, RuntimeError, AssertionError, AttributeError)
 _SHAPES = ((3, 7), (2, 5))  # of the samples: sentences and tokens
 
 
@@ -105,14 +106,14 @@ class ModuleNetwork:
 
         tensor = upload(ids.astype(np.int64), self.device)
         mask = {"attention_mask": torch.ones_like(tensor)} if self._takes_mask else {}
-        with ExitStack() as hooks:
+        with ExitStack() as hooks, exact_cudnn():
             for layer in layers:
                 hooks.enter_context(self._parts[layer].register_forward_hook(partial(hook, layer)))
             try:
                 self._module(tensor, **mask)
             except torch.OutOfMemoryError:
                 raise
-            except (TypeError, ValueError, IndexError, RuntimeError, AssertionError) as error:
+            except _FAILURES as error:
                 raise LayerprobeError(
                     f"{self._name} failed on ids of shape {ids.shape} ({first_line(error)}). Its "
                     "forward must take a (sentences, tokens) tensor of the tokeniser's ids. If "

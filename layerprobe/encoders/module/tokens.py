@@ -23,6 +23,11 @@ class FunctionTokenizer:
         self._frame = self._try("") or []
         self._before = len(self._frame)
         if probe := self._try("the"):
+            if len(probe) == len(self._frame) and probe != self._frame:
+                raise LayerprobeError(
+                    f"The tokeniser gives {len(probe)} ids for an empty text and for a word alike, "
+                    "so its padding would be pooled. Pass one that does not pad."
+                )
             pairs = zip(self._frame, probe, strict=False)
             self._before = next((i for i, (a, b) in enumerate(pairs) if a != b), self._before)
 

@@ -1,10 +1,17 @@
 """Copies and digests of a module's weights. The caller's module is never changed."""
 
 import hashlib
+import inspect
+from contextlib import suppress
 from copy import deepcopy
+from enum import Enum
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+
+from layerprobe.core.console import notice
+from layerprobe.core.errors import LayerprobeError, first_line
 
 
 def weights_digest(module: nn.Module) -> str:
@@ -16,10 +23,54 @@ def weights_digest(module: nn.Module) -> str:
     return digest.hexdigest()
 
 
+def structure(module: nn.Module) -> list[str]:
+    """Each submodule's code and settings, as far as Python can tell them."""
+    lines, ignored = [], vars(nn.Module())
+    sources = {kind: _source(kind) for kind in set(map(type, module.modules()))}
+    for name, part in module.named_modules():
+        settings = {key: _setting(each) for key, each in vars(part).items() if key not in ignored}
+        lines.append(f"{name} {sources[type(part)]} {sorted(settings.items())}")
+    return lines
+
+
+def _source(code: Any) -> str:
+    with suppress(OSError, TypeError):
+        return hashlib.sha256(inspect.getsource(code).encode()).hexdigest()
+    return str(getattr(code, "__qualname__", ""))
+
+
+def _setting(value: Any, depth: int = 4) -> str:
+    """Never an address in memory, which would differ in each run."""
+    if value is None or isinstance(value, str | int | float | Enum | torch.dtype):
+        return repr(value)
+    if inspect.isroutine(value) or inspect.isclass(value):
+        return _source(getattr(value, "__func__", value))
+    if not depth or isinstance(value, Tensor | nn.Module):
+        return ""
+    if isinstance(value, list | tuple):
+        return repr([_setting(each, depth - 1) for each in value])
+    fields = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    return repr(sorted((str(key), _setting(each, depth - 1)) for key, each in fields.items()))
+
+
 def frozen_copy(module: nn.Module) -> nn.Module:
     """In eval mode. It shares the weights' memory until it moves to another device or type."""
-    shared = {id(each): nn.Parameter(each.detach(), False) for each in module.parameters()}
-    return deepcopy(module, shared).eval()
+    shared: dict[int, Any] = {
+        id(value): value.detach()  # what a forward pass left behind cannot be copied
+        for part in module.modules()
+        for value in vars(part).values()
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    shared |= {id(each): nn.Parameter(each.detach(), False) for each in module.parameters()}
+    try:
+        if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+            raise TypeError("TorchScript takes no hooks")
+        return deepcopy(module, shared).eval()
+    except (RuntimeError, TypeError) as error:
+        raise LayerprobeError(
+            f"Cannot work on a copy of {type(module).__name__}: {first_line(error)}. Pass a plain, "
+            "freshly loaded module."
+        ) from error
 
 
 def untrained_copy(module: nn.Module, seed: int) -> nn.Module:
@@ -39,4 +90,14 @@ def untrained_copy(module: nn.Module, seed: int) -> nn.Module:
                     parameter.normal_(0, 0.02)
                 else:
                     parameter.fill_(name.endswith(("weight", "gamma", "scale")))
+    tables = [
+        name for name, each in twin.named_buffers() if each.is_floating_point() and each.ndim > 1
+    ]
+    if weights_digest(twin) == weights_digest(module):
+        raise LayerprobeError(
+            f"random_init leaves {type(module).__name__} as it is. Keep its trained values in "
+            "parameters, not buffers; or if it is untrained already, use another init_seed."
+        )
+    if tables:
+        notice(f"The untrained twin keeps the buffers {', '.join(tables)}.")
     return twin
