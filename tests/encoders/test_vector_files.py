@@ -9,8 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gensim.models import KeyedVectors
-from gensim.test.utils import datapath
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -48,7 +46,16 @@ def assert_holds(path, table):
     np.testing.assert_array_equal(vectors, np.array(list(table.values()), np.float32))
 
 
+def datapath(name):
+    # gensim is imported on use, so that the CUDA tests can be collected without it.
+    from gensim.test import utils
+
+    return utils.datapath(name)
+
+
 def assert_agrees_with_gensim(path, **options):
+    from gensim.models import KeyedVectors
+
     theirs = KeyedVectors.load_word2vec_format(str(path), **options)
     assert_holds(Path(path), dict(zip(theirs.index_to_key, theirs.vectors, strict=True)))
 
