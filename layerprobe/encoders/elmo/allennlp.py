@@ -5,7 +5,6 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -18,6 +17,7 @@ import h5py
 import torch
 from torch import Tensor
 
+from layerprobe.core.cuda import exact_cudnn
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.ragged import Tokenized, offsets_of
 from layerprobe.encoders.base import Batch, Forward, Padding, Tap, outlets
@@ -95,17 +95,6 @@ def build_bilm(architecture: Architecture, weights: Mapping[str, Tensor]) -> Any
         return bilm(str(options), str(values)).eval()
 
 
-@contextmanager
-def _without_tf32() -> Iterator[None]:
-    """cuDNN's convolutions would round float32 to TF32 by default."""
-    cudnn = torch.backends.cudnn
-    enabled, cudnn.enabled = cudnn.enabled, False
-    try:
-        yield
-    finally:
-        cudnn.enabled = enabled
-
-
 class AllenNlpNetwork:
     """The biLM on one device. Its layers are its results, less the boundary tokens."""
 
@@ -156,6 +145,6 @@ class AllenNlpNetwork:
         lstm = self._bilm._elmo_lstm
         # Left alone, it would start each row where that row of the previous batch ended.
         lstm._states = state and tuple(part.repeat(1, len(sentences), 1) for part in state)
-        with _without_tf32():
+        with exact_cudnn():
             layers = torch.stack(self._bilm(ids.to(self.device))["activations"])
         return layers, tuple(part.to(layers.dtype) for part in lstm._states)
