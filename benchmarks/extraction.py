@@ -1,6 +1,5 @@
 """BERT-base, all 13 layers, against the plain transformers loop and sentence-transformers."""
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,12 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nn import functional
 from transformers import AutoModel, AutoTokenizer
 
-from benchmarks import harness
+from benchmarks import gemm, harness
 from layerprobe.core.devices import PRECISIONS
-from layerprobe.core.kernels import packed_linear
 from layerprobe.extraction.settings import Settings
 from tests.support.models import save_transformer, word_piece_tokenizer
 from tests.support.plain_transformer import relative_error
@@ -64,27 +61,6 @@ def sentence_transformer(folder: Path, bench: harness.Bench, precision: str) -> 
     return encode
 
 
-def useful_operations(lengths: list[int]) -> float:
-    """BERT-base's matrix products, attention included, for real tokens only."""
-    return float(sum(12 * (24 * 768**2 * length + 4 * 768 * length**2) for length in lengths))
-
-
-@torch.inference_mode()
-def best_gemm(device: torch.device, precision: str) -> float:
-    """The most operations per second that either kind of linear layer reaches on BERT's shapes."""
-    rows, rates = 65536 if device.type == "cuda" else 2048, []
-    for outputs, width in ((768, 768), (3072, 768), (768, 3072)):
-        inputs, weight = (
-            torch.randn(n, width).to(device, PRECISIONS[precision]) for n in (rows, outputs)
-        )
-        for linear in (packed_linear(weight, None), partial(functional.linear, weight=weight)):
-            for _ in range(8):
-                start = time.perf_counter()
-                linear(inputs)[0, 0].item()  # waits for a card
-                rates.append(2 * rows * weight.numel() / (time.perf_counter() - start))
-    return max(rates)
-
-
 def measure(bench: harness.Bench, folder: Path, text: list[str], precision: str, keep: str) -> None:
     case, few = f"{precision}, {keep}", text[: len(text) // 8]
     tokenizer: Any = AutoTokenizer.from_pretrained(folder)
@@ -104,10 +80,8 @@ def measure(bench: harness.Bench, folder: Path, text: list[str], precision: str,
     )
     bench.compare(ours, plain)
     del extract
-    rate = useful_operations(list(map(len, tokenizer(text)["input_ids"])))
-    rate, best = rate / bench.timings[ours]["seconds"], best_gemm(bench.device, precision)
-    bench.facts["GFLOP/s: useful, and the best GEMM's"] = [round(rate / 1e9), round(best / 1e9)]
-    bench.facts["share of the best GEMM"] = round(rate / best, 2)
+    operations = gemm.useful_operations(list(map(len, tokenizer(text)["input_ids"])))
+    gemm.compare(bench, ours, operations, PRECISIONS[precision])
 
     if precision == "fp32" and not bench.on_card and torch.cpu._is_avx512_bf16_supported():
         halved = replace(settings, precision="bf16")
