@@ -76,7 +76,10 @@ class Bench:
     def time(
         self, name: str, work: Callable[[Path], Result], warm_up: Callable[[Path], object] | None
     ) -> Result:
-        """Time `work`, which gets an empty folder each time, and return its last result."""
+        """Time `work`, which gets an empty folder each time, and return its last result.
+
+        Timing the same name again adds to its runs.
+        """
         folder = self._work
         runs: list[Callable[[Path], Any]] = [work] * self._arguments.repeats
         seconds = []
@@ -91,7 +94,8 @@ class Bench:
             if self.on_card:
                 torch.cuda.synchronize()
             seconds.append(round(time.perf_counter() - start, 4))
-        self.timings[name] = {"seconds": min(seconds[-len(runs) :]), "runs": seconds[-len(runs) :]}
+        seconds = self.timings.get(name, {}).get("runs", []) + seconds[-len(runs) :]
+        self.timings[name] = {"seconds": min(seconds), "runs": seconds}
         if self.on_card:
             self.timings[name]["peak_card_bytes"] = torch.cuda.max_memory_allocated()
         print(f"{name}: {self.timings[name]}", flush=True)

@@ -86,7 +86,7 @@ def read_blocks(read: Read, rows: int, pool: bool, _: Path) -> Any:
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.set_defaults(repeats=5)
+    parser.set_defaults(repeats=3)
     with harness.bench("store", parser.parse_args()) as bench:
         rows = bench.size(400_000, 400_000) // SENTENCE_TOKENS * SENTENCE_TOKENS
         values = np.random.default_rng(0).standard_normal((rows, WIDTH), np.float32).astype("f2")
@@ -109,8 +109,9 @@ def main() -> None:
         def our_reader(array: ShardedArray, _: object) -> Read:
             return partial(array.read, buffer=ReadBuffer())
 
-        measure("layerprobe", partial(write_store, values, ours), our_reader)
-        measure("npy", partial(write_npy, values), npy_reader)
+        for _ in range(3):  # in turns, since the page cache's speed drifts
+            measure("layerprobe", partial(write_store, values, ours), our_reader)
+            measure("npy", partial(write_npy, values), npy_reader)
         for name, (chunk, shard) in SIZES.items():
             chunk_rows = int(chunk * 2**20) // ours.row_bytes
             other = replace(ours, chunk_rows=chunk_rows, shard_rows=chunk_rows * int(shard / chunk))

@@ -18,7 +18,7 @@ from layerprobe.core.hashing import digest
 from layerprobe.store.layout import CRC_BYTES, Layout
 from layerprobe.store.records import DamagedStore, checksum, group_attributes
 
-_TWO_THREADS_BYTES = 4 << 20
+_CHUNKS_FOR_TWO = 4
 
 
 class ReadBuffer(threading.local):
@@ -26,6 +26,7 @@ class ReadBuffer(threading.local):
 
     def __init__(self) -> None:
         self._bytes = np.empty(0, np.uint8)
+        self.helper = ThreadPoolExecutor(1)  # its thread starts on first use
 
     def take(self, size: int) -> NDArray[np.uint8]:
         if size > len(self._bytes):
@@ -86,13 +87,15 @@ class ShardedArray:
         if start == stop:
             last = first
         room = (buffer or ReadBuffer()).take((last - first) * layout.chunk_bytes)
-        chunks, half = room.reshape(last - first, layout.chunk_bytes), (last - first) // 2
-        if room.nbytes < _TWO_THREADS_BYTES:
+        chunks = room.reshape(last - first, layout.chunk_bytes)
+        if buffer is None or len(chunks) < _CHUNKS_FOR_TWO:
             self._read_stretch(first, chunks)
-        else:  # checking costs about as much as copying, so a second core makes up for it
-            with ThreadPoolExecutor(1) as other:
-                ahead = other.submit(self._read_stretch, first + half, chunks[half:])
+        else:  # a second core copies while this one checks
+            half = len(chunks) // 2
+            ahead = buffer.helper.submit(self._read_stretch, first + half, chunks[half:])
+            try:
                 self._read_stretch(first, chunks[:half])
+            finally:
                 ahead.result()
         values = chunks.view(layout.dtype).reshape(-1, layout.width)
         return values[start - first * layout.chunk_rows :][: stop - start]

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import google_crc32c
 import numpy as np
+from fastcrc import crc32
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import read_json, write_json
@@ -23,8 +23,9 @@ class DamagedStore(LayerprobeError):
 
 
 def checksum(data: Any, running: int = 0) -> int:
-    """CRC-32C of a contiguous buffer, continuing from `running`."""
-    return int(google_crc32c.extend(running, np.frombuffer(data, np.uint8)))
+    """CRC-32C of a contiguous buffer, continuing from `running`. zarr's own is half as fast."""
+    view: Any = np.frombuffer(data, np.uint8).data
+    return int(crc32.iscsi(view, running))
 
 
 def group_attributes(path: Path) -> dict[str, Any] | None:

@@ -8,7 +8,7 @@ import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from layerprobe.store.array import ShardedArray
+from layerprobe.store.array import ReadBuffer, ShardedArray
 from layerprobe.store.layout import Layout
 from layerprobe.store.records import DamagedStore
 from layerprobe.store.writer import ShardWriter
@@ -36,7 +36,8 @@ def test_any_layout_reads_back_here_and_in_plain_zarr(layout, cuts, a, b):
     with tempfile.TemporaryDirectory() as folder:
         array, values = write(folder, layout, cuts)
         start, stop = sorted([min(a, layout.rows), min(b, layout.rows)])
-        np.testing.assert_array_equal(array.read(start, stop), values[start:stop])
+        for buffer in (None, ReadBuffer()):
+            np.testing.assert_array_equal(array.read(start, stop, buffer), values[start:stop])
         np.testing.assert_array_equal(zarr.open_array(array.path, mode="r")[...], values)
         assert ShardedArray.open(Path(folder), "a").damage(deep=True) == {}
 
