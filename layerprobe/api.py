@@ -9,6 +9,7 @@ from torch import nn
 from layerprobe.core.devices import exact_arithmetic
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.lists import CommaList, items
+from layerprobe.datasets.own.selection import Tasks, resolve_tasks
 from layerprobe.encoders.request import EncoderName, LiveModule
 from layerprobe.evaluation.protocols import get_protocol
 from layerprobe.extraction.activations import Store
@@ -33,7 +34,7 @@ def extract(
     encoder: str | Path | nn.Module,
     text: str | Path | Iterable[str] | None = None,
     *,
-    tasks: CommaList | None = None,
+    tasks: Tasks = None,
     layers: CommaList = "all",
     pooling: CommaList | None = None,
     pretokenized: bool = False,
@@ -46,7 +47,7 @@ def extract(
     Args:
         encoder: A built-in name such as "elmo", a Hugging Face name or folder, or a live module.
         text: A list of sentences, or the path of a file with one on each line.
-        tasks: Task names or groups, instead of `text`. With neither, the starter suite.
+        tasks: As for `sweep`, instead of `text`. With neither, the starter suite.
         layers: As for `--layers`. A live module's are its submodules' names, or globs of them.
         pooling: What to store under `keep="pooled"`. By default, the encoder's own pooling.
         pretokenized: Spaces already separate the words of `text`.
@@ -76,7 +77,7 @@ def open_store(path: str | Path) -> Store:
 def sweep(
     encoders: str | Path | nn.Module | Iterable[str | Path | nn.Module],
     *,
-    tasks: CommaList = "starter",
+    tasks: Tasks = "starter",
     layers: CommaList = "all",
     pooling: CommaList | None = None,
     protocol: str = "senteval",
@@ -88,7 +89,7 @@ def sweep(
 
     Args:
         encoders: One encoder or several, named as for `extract`.
-        tasks: Task names or groups.
+        tasks: Names, groups or paths; or a DataFrame, a dict of columns or a list of rows.
         layers: As for `--layers`.
         pooling: As for `--pooling`. By default, each encoder's own.
         protocol: How probes are trained and chosen.
@@ -102,7 +103,7 @@ def sweep(
         [encoders] if isinstance(encoders, str | Path | nn.Module) else encoders, tokenizer
     )
     chosen = Settings.from_keywords(settings)
-    tasks, layers = items(tasks, "tasks"), items(layers, "layers")  # an iterator is read only once
+    tasks, layers = resolve_tasks(tasks), items(layers, "layers")  # an iterator is read only once
     pooling = None if pooling is None else items(pooling, "pooling")
     entries = [Entry(name, chosen, tasks, layers, pooling) for name in names]
     with exact_arithmetic():

@@ -1,5 +1,6 @@
 """Commands about tasks and their data."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Argument, Option
@@ -9,17 +10,30 @@ from layerprobe.core.errors import LayerprobeError
 
 
 def tasks(
-    names: Annotated[str, Argument(help=shared.TASKS_HELP)] = "starter,all",
+    names: Annotated[
+        list[str] | None, Argument(help=f"{shared.TASKS_HELP} Or: build TREEBANK.")
+    ] = None,
     data: shared.Data = None,
+    out: Annotated[str | None, Option(help="For build: the folder to write.")] = None,
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds the splits of your own data.")] = 1111,
 ) -> None:
-    """List tasks with their size, metric, licence and citation, and whether each is present."""
-    from layerprobe.datasets.catalogue import select_tasks
-    from layerprobe.datasets.loading import data_folder, origin_of
+    """List tasks with their size, metric, licence and citation, and whether each is present.
+
+    `tasks build TREEBANK` makes probing tasks from a CoNLL-U file or folder.
+    """
+    if names and names[0] == "build":
+        _build(names[1:], out, seed)
+        return
+    from layerprobe.datasets.loading import data_folder, load_examples, origin_of
+    from layerprobe.datasets.own.selection import resolve_tasks
 
     root = data_folder(data)
     rows = [("task", "size", "metric", "present", "licence", "citation")]
-    for task in select_tasks(names):
-        origin = origin_of(task, root)
+    for task in resolve_tasks(names or "starter,all"):
+        if task.root:
+            examples = load_examples(task, seed=seed)
+            task = replace(examples.task, size=len(examples.labels))
+        origin = origin_of(task, root) if task.root is None else "own"
         present = f"yes, {origin}" if origin else "no"
         rows.append(
             (task.name, f"{task.size:,}", task.metric, present, task.licence, task.citation)
@@ -27,6 +41,20 @@ def tasks(
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _build(treebanks: list[str], out: str | None, seed: int) -> None:
+    from layerprobe.core.files import local_path
+    from layerprobe.datasets.own.building import build_tasks
+
+    if len(treebanks) != 1:
+        raise LayerprobeError("Name one treebank: layerprobe tasks build FOLDER_OR_FILE.conllu")
+    treebank = local_path(treebanks[0])
+    folder = local_path(out or f"{treebank.resolve().name.removesuffix('.conllu')}-tasks")
+    built, lines = zip(*build_tasks(treebank, folder, seed), strict=True)
+    if not any(built):
+        raise LayerprobeError("\n".join([f"{treebank} is too small for any task.", *lines]))
+    print("\n".join([*lines, f"Use them with --tasks {folder}"]))
 
 
 def download(

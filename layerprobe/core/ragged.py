@@ -69,6 +69,8 @@ class Tokenized:
     """Further token indexes, named `tokens-...`, for layers that drop some: (tokens,) kept."""
     unknown: Mapping[str, Ints] = field(default_factory=dict)
     """For each fixed vocabulary, by name: (sentences,) how many of the words it lacks."""
+    lost: Ints | None = None
+    """(sentences,) tokens that were cut off, where that is known."""
 
     def word_places(self) -> NDArray[np.int64]:
         """(tokens,) each token's place in `words.ids`; meaningless where it has no word."""
@@ -85,6 +87,7 @@ class Tokenized:
             self.truncated,
             {name: mask[kept] for name, mask in self.subsets.items()},
             self.unknown,
+            self.lost,
         )
 
     def reordered(self, order: Ints) -> "Tokenized":
@@ -99,4 +102,5 @@ class Tokenized:
             self.truncated[order],
             {name: kept[index] for name, kept in self.subsets.items()},
             {name: counts[order] for name, counts in self.unknown.items()},
+            None if self.lost is None else self.lost[order],
         )

@@ -2,7 +2,9 @@
 
 import codecs
 import re
+import tomllib
 from pathlib import Path
+from typing import Any
 
 from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
@@ -17,10 +19,11 @@ _MARKS = {
 }
 
 
-def read_bytes(path: Path) -> bytes:
-    """A user's file, or an error that says why not."""
+def read_bytes(path: Path, size: int = -1) -> bytes:
+    """A user's file or its first `size` bytes, or an error that says why not."""
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return file.read(size)
     except OSError as error:
         raise LayerprobeError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
@@ -69,3 +72,13 @@ def read_sentences(path: Path) -> list[str]:
     if not lines:
         raise LayerprobeError(f"{path} is empty. Put one sentence on each line.")
     return lines
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """A TOML file, however it was saved."""
+    try:
+        return tomllib.loads("\n".join(lines_of(read_bytes(path), path)))
+    except tomllib.TOMLDecodeError as error:
+        raise LayerprobeError(
+            f"{path} is not valid TOML: {error}. Text needs quotes, and a Windows path single ones."
+        ) from error

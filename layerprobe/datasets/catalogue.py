@@ -21,8 +21,8 @@ class Task:
     position: int
     """Its place in tables and figures."""
     description: str
-    format: Literal["starter", "probing", "classes", "table", "snli", "sts", "coco"]
-    scheme: Literal["split", "snli", "kfold", "nested", "regression", "cosine", "sts", "retrieval"]
+    format: Literal["starter", "probing", "classes", "table", "snli", "sts", "coco", "records", "conll"]
+    scheme: Literal["split", "snli", "kfold", "nested", "regression", "cosine", "sts", "retrieval", "regression-folds", "words", "distance", "depth"]
     metric: str
     """The one that summaries show."""
     size: int
@@ -47,6 +47,13 @@ class Task:
     generator: str = ""
     linear_only: bool = False
     """SentEval probes it without a hidden layer, whatever the protocol."""
+    macro_f1: bool = False
+    options: Mapping[str, str] = field(default_factory=dict)
+    """For the formats `records` and `conll`; see `datasets.own`."""
+    root: Path | None = None
+    """For a user's own task, the folder that its files are relative to."""
+    table: Any = field(default=None, compare=False)
+    """Rows in memory, in place of files."""
 
 
 @cache

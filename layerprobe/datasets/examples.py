@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +12,27 @@ from layerprobe.core.hashing import digest
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
 
-Origin = Literal["official", "unofficial", "synthetic"]
+Origin = Literal["official", "unofficial", "synthetic", "own"]
 CAPTIONS_PER_IMAGE = 5
+
+
+class Words(NamedTuple):
+    """Where each example lies, if examples are words."""
+
+    sentence: Ints
+    first: Ints
+    stop: Ints
+    """It covers the whitespace-separated pieces from `first` to `stop`."""
+    forms: NDArray[Any]
+    punctuation: NDArray[np.bool_]
+
+    def at(self, rows: Ints) -> "Words":
+        return Words(*(column[rows] for column in self))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
 class Examples:
-    """An example is a sentence, a pair or a caption."""
+    """An example is a sentence, a pair, a caption or a word."""
 
     task: Task
     origin: Origin
@@ -27,13 +41,27 @@ class Examples:
     classes: list[str]
     """In SentEval's numbering. Empty where the labels are not classes."""
     labels: NDArray[Any]
-    """Each example's class, score, or row of `images`."""
+    """Each example's class, score, head, depth, or row of `images`."""
     splits: NDArray[np.str_]
     """'train', 'dev' or 'test'; 'all' under nested validation; the subset in STS12 to STS16."""
     source_rows: Ints
     """Each example's place among those of the task's files, from 0; it differs in a subsample."""
     images: NDArray[np.float32] | None = None
     limit: int | None = None
+    groups: Ints | None = None
+    """Examples with the same number must stay in one fold."""
+    words: Words | None = None
+
+    @property
+    def vector_count(self) -> int:
+        """One for each sentence, or for each word."""
+        return self.sides * len(self.labels)
+
+    @property
+    def training_sentences(self) -> NDArray[np.bool_]:
+        if self.words is None:
+            return np.repeat(self.splits == "train", self.sides)
+        return np.isin(np.arange(len(self.sentences)), self.words.sentence[self.splits == "train"])
 
     @property
     def sides(self) -> int:
@@ -42,7 +70,8 @@ class Examples:
     @cached_property
     def key(self) -> str:
         """Changes with anything in the data that could change a score or a saved prediction."""
-        arrays = [array.tolist() for array in (self.labels, self.splits, self.source_rows)]
+        optional = [*(self.words or ()), *([] if self.groups is None else [self.groups])]
+        arrays = [each.tolist() for each in (self.labels, self.splits, self.source_rows, *optional)]
         images = [] if self.images is None else [hashlib.sha256(self.images.data).hexdigest()]
         return digest([self.sentences, self.classes, *arrays, *images])
 
@@ -52,7 +81,7 @@ class Examples:
         That is a stable sort by word count, side by side, and then by label.
         """
         rows = np.flatnonzero(self.splits == split)
-        if self.images is not None:
+        if self.images is not None or self.words is not None:
             return rows
         keys = [
             np.array([len(self.sentences[self.sides * row + side].split()) for row in rows])
@@ -75,6 +104,10 @@ class Examples:
                     rows[np.isin(self.labels[rows], images[: -(-limit // CAPTIONS_PER_IMAGE)])]
                 )
                 continue
+            if self.words is not None:  # whole sentences
+                sentences = self.words.sentence[rows]
+                kept.append(rows[np.isin(sentences, rng.permutation(np.unique(sentences))[:limit])])
+                continue
             rows = rng.permutation(rows)
             rows = rows[np.argsort(self.labels[rows], kind="stable")]
             size = min(limit, len(rows))
@@ -87,6 +120,10 @@ class Examples:
         if len(chosen) == len(self.labels):
             return self
         places = (self.sides * chosen[:, None] + np.arange(self.sides)).ravel()
+        words = self.words and self.words.at(chosen)
+        if words:
+            places, renumbered = np.unique(words.sentence, return_inverse=True)
+            words = words._replace(sentence=renumbered)
         return replace(
             self,
             sentences=[self.sentences[place] for place in places],
@@ -94,4 +131,6 @@ class Examples:
             splits=self.splits[chosen],
             source_rows=self.source_rows[chosen],
             limit=limit,
+            groups=None if self.groups is None else self.groups[chosen],
+            words=words,
         )

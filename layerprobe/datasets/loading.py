@@ -16,9 +16,12 @@ from layerprobe.datasets.coco import read_coco
 from layerprobe.datasets.downstream import READERS, Row
 from layerprobe.datasets.examples import CAPTIONS_PER_IMAGE, Examples, Origin
 from layerprobe.datasets.fetch import download_task, is_official
+from layerprobe.datasets.own.sentences import read_table_task
+from layerprobe.datasets.own.words import read_word_task
 from layerprobe.datasets.probing import SPLITS, parse_probing
 from layerprobe.datasets.starter import GENERATORS
 
+_OWN = {"records": read_table_task, "conll": read_word_task}
 _QUOTED = re.compile(r'"(?=.*"")([^"]|"")*"').fullmatch
 
 
@@ -38,17 +41,23 @@ def origin_of(task: Task, root: Path) -> Origin | None:
         return "synthetic"
     if not all((root / name).is_file() for name in task.files.values()):
         return None
+    if task.root:
+        return "own"
     return "official" if is_official(task, root) else "unofficial"
 
 
-def load_examples(task: Task, data: str | Path | None = None) -> Examples:
+def load_examples(task: Task, data: str | Path | None = None, seed: int = 1111) -> Examples:
     """Read a task. The user's own folder is never written to; without one, files are downloaded."""
-    root = data_folder(data)
-    if _users_folder(data) is None:
+    if task.format in _OWN:
+        return _OWN[task.format](task, seed)
+    root = task.root or data_folder(data)
+    if task.root is None and _users_folder(data) is None:
         download_task(task, root)
     origin = origin_of(task, root)
     if origin is None:
         absent = next(root / name for name in task.files.values() if not (root / name).is_file())
+        if task.root:
+            raise LayerprobeError(f"Task {task.name} needs {absent}. Mend the path in its [files].")
         raise LayerprobeError(
             f"Task {task.name} needs {absent}, which does not exist. Point --data at SentEval's "
             "data folder, the one that holds probing/ and downstream/, or run "
@@ -79,7 +88,7 @@ def load_examples(task: Task, data: str | Path | None = None) -> Examples:
         images,
     )
     _check_complete(examples, root)
-    if origin == "unofficial" and (quoted := next(filter(_QUOTED, examples.sentences), None)):
+    if origin in ("unofficial", "own") and (quoted := next(filter(_QUOTED, examples.sentences), None)):
         notice(
             f"{task.name}: {quoted:.60} looks quoted by a spreadsheet, but quotes are ordinary "
             "characters in SentEval's files. If so, save the file again without quoting."

@@ -53,6 +53,7 @@ class Batch(NamedTuple):
     ids: Ints
     """Their token ids, end to end."""
     lengths: Ints
+    """For a network with a `window` attribute, those of the windows."""
     rows: slice
     """Their place in the text."""
     layers: Collection[str]

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.folds import make_folds
 from layerprobe.evaluation.outcome import Outcome, in_groups
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.probes.features import Features
@@ -34,12 +35,20 @@ def _percent(share: float) -> float:
     return round(100 * share, 2)
 
 
+def _macro_f1(gold: Ints, predictions: NDArray[Any]) -> float:
+    from sklearn.metrics import f1_score
+
+    return _percent(float(f1_score(gold, predictions, average="macro")))
+
+
 def _test_metrics(examples: Examples, rows: Ints, predictions: NDArray[Any]) -> dict[str, float]:
     gold = examples.labels[rows]
     metrics = {"acc": _percent(int((predictions == gold).sum()) / len(gold))}
     if examples.task.f1:
         hits, claims = int((predictions & gold).sum()), int(predictions.sum() + gold.sum())
         metrics["f1"] = _percent(2 * hits / max(claims, 1))
+    if examples.task.macro_f1:
+        metrics["macro_f1"] = _macro_f1(gold, predictions)
     return metrics
 
 
@@ -77,7 +86,7 @@ def evaluate_nested(
     features: Features, examples: Examples, protocol: Protocol, seed: int
 ) -> Iterator[Outcome]:
     """Every example is tested once, in its outer fold."""
-    sets = _folds(examples, examples.rows("all"), protocol.kfold, _NESTED_FOLD_SEED)
+    sets = make_folds(examples, examples.rows("all"), protocol.kfold, _NESTED_FOLD_SEED)
     for variant, folds in _cross_validate(
         features, examples, protocol, seed, sets, _NESTED_FOLD_SEED
     ):
@@ -89,7 +98,7 @@ def evaluate_nested_refitting(
 ) -> Iterator[Outcome]:
     """The same, for features that are fitted anew on each outer fold's training examples."""
     folds: dict[int, list[_Tuned]] = {}
-    for rows in _folds(examples, examples.rows("all"), protocol.kfold, _NESTED_FOLD_SEED):
+    for rows in make_folds(examples, examples.rows("all"), protocol.kfold, _NESTED_FOLD_SEED):
         for variant, tuned in _cross_validate(
             features(rows[0]), examples, protocol, seed, [rows], _NESTED_FOLD_SEED
         ):
@@ -105,23 +114,11 @@ def _over_folds(variant: int, folds: Sequence[_Tuned], examples: Examples) -> Ou
         "devacc": float(round(np.mean([fold.devacc for fold in folds]), 2)),
     }
     rows, found = map(np.concatenate, zip(*(fold.test for fold in folds), strict=True))
+    if examples.task.macro_f1:  # over all folds at once, as one fold may lack a class
+        metrics["macro_f1"] = _macro_f1(examples.labels[rows], found)
     mixes = [fold.mix for fold in folds if fold.mix is not None]
     mix = np.mean(mixes, 0) if mixes else None
     return Outcome(variant, metrics, {"test": (rows, found)}, mix=mix)
-
-
-def _folds(examples: Examples, rows: Ints, count: int, seed: int) -> list[tuple[Ints, Ints]]:
-    from sklearn.model_selection import StratifiedKFold
-
-    labels = examples.labels[rows]
-    sizes = np.bincount(labels, minlength=len(examples.classes))
-    if sizes.min() < 2 or sizes.max() < count:
-        raise LayerprobeError(
-            f"Class '{examples.classes[sizes.argmin()]}' of {examples.task.name} has {sizes.min()} "
-            f"training example(s), too few for {count} folds. Use more data, or a larger --limit."
-        )
-    folds = StratifiedKFold(count, shuffle=True, random_state=seed).split(labels, labels)
-    return [(rows[kept], rows[held]) for kept, held in folds]
 
 
 def _cross_validate(
@@ -137,7 +134,7 @@ def _cross_validate(
         protocol.penalties(examples.task),
         Objective(examples.labels, len(examples.classes)),
     )
-    folds = [_folds(examples, train, protocol.kfold, fold_seed) for train, _ in sets]
+    folds = [make_folds(examples, train, protocol.kfold, fold_seed) for train, _ in sets]
     # A card trains all the variants at once. A CPU gains nothing by that, so it finishes each.
     count = len(features.vectors)
     size = count if features.device.type == "cuda" else 1

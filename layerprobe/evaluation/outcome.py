@@ -29,9 +29,9 @@ class Outcome:
     mix: NDArray[np.float64] | None = None
     """The winning probe's; under nested validation, the mean over the outer folds."""
 
-    def prediction_rows(self, examples: Examples) -> list[tuple[int, str, object, object]]:
-        """(source row, split, label, prediction), by source row."""
-        rows: list[tuple[int, str, object, object]] = []
+    def prediction_rows(self, examples: Examples) -> list[tuple[Any, ...]]:
+        """(source row, split, label, prediction), and for a word its sentence and form, by source row."""
+        rows: list[tuple[Any, ...]] = []
         for split, (which, predicted) in self.predictions.items():
             columns = [examples.labels[which], predicted]
             if examples.classes:
@@ -40,7 +40,9 @@ class Outcome:
                 examples.source_rows[which].tolist(),
                 (c.tolist() for c in columns),
             )
-            rows += zip(source, [split] * len(which), gold, found, strict=True)
+            words = examples.words
+            more = [words.sentence[which].tolist(), words.forms[which]] if words else []
+            rows += zip(source, [split] * len(which), gold, found, *more, strict=True)
         return sorted(rows, key=lambda row: row[0])
 
 

@@ -15,6 +15,8 @@ from layerprobe.evaluation.outcome import Outcome
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.retrieval import evaluate_retrieval
 from layerprobe.evaluation.similarity import evaluate_cosine, evaluate_regression, evaluate_sts
+from layerprobe.evaluation.tagging import evaluate_words
+from layerprobe.evaluation.trees import evaluate_trees
 from layerprobe.probes.features import Features
 
 SCHEMES: dict[str, Callable[[Features, Examples, Protocol, int], Iterator[Outcome]]] = {
@@ -26,6 +28,9 @@ SCHEMES: dict[str, Callable[[Features, Examples, Protocol, int], Iterator[Outcom
     "cosine": evaluate_cosine,
     "sts": evaluate_sts,
     "retrieval": evaluate_retrieval,
+    "words": evaluate_words,
+    "distance": evaluate_trees,
+    "depth": evaluate_trees,
 }
 _ROWS_AT_ONCE = 1 << 14
 
@@ -34,8 +39,9 @@ def check_finite(vectors: NDArray[Any], examples: Examples) -> None:
     """(sentences, width) must hold no NaN or infinity, which would silently score as chance."""
     for start in range(0, len(vectors), _ROWS_AT_ONCE):
         for row in np.flatnonzero(~np.isfinite(vectors[start : start + _ROWS_AT_ONCE]).all(1)):
+            texts = examples.sentences if examples.words is None else examples.words.forms
             raise LayerprobeError(
-                f"{examples.task.name}: the vector of {examples.sentences[start + row]!r:.80} "
+                f"{examples.task.name}: the vector of {texts[start + row]!r:.80} "
                 "holds NaN or infinite values. Check the encoder, and how it pools empty text."
             )
 

@@ -1,16 +1,19 @@
 """Tasks whose labels are scores: the trained regressor, and untrained cosine."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from layerprobe.core.ragged import Ints
+from layerprobe.evaluation.folds import make_folds
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.outcome import Outcome, in_groups
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import Lane, Objective
+from layerprobe.probes.training import GRADES, Lane, Objective
 
 CORRELATIONS = ("pearson", "spearman")
 Similarity = Callable[[NDArray[Any], NDArray[Any]], Any]
@@ -70,20 +73,49 @@ def evaluate_regression(
     """Predictions are compared with the raw gold scores, although they cannot fall below 1."""
     train, dev, test = (examples.rows(split) for split in ("train", "dev", "test"))
     penalties, gold = protocol.penalties(examples.task), examples.labels
+    low, step = 0.0, 1.0
+    if examples.task.format == "records":  # any scale, so the training range becomes 1 to 5
+        step = float(np.ptp(gold[train])) / (GRADES - 1) or 1
+        low = gold[train].min() - step
     lanes = [Lane(variant, train, dev, penalties) for variant in range(len(features.vectors))]
-    probes = protocol.fit(examples.task, features, Objective(gold, None), lanes, seed)
+    objective = Objective((gold - low) / step, None)
+    probes = protocol.fit(examples.task, features, objective, lanes, seed)
     for candidates in in_groups(probes, lambda probe: probe.lane, len(penalties)):
         best = max(candidates, key=lambda probe: (probe.dev_score, -probe.penalty))
-        found = best.predict(test)
-        metrics = {
-            **_correlations(found, gold[test]),
-            "mse": float(np.mean((found - gold[test]) ** 2)),
-            **_correlations(best.dev_predictions, gold[dev], "dev{}"),
-        }
-        predictions = {"dev": (dev, best.dev_predictions), "test": (test, found)}
-        yield Outcome(
-            best.lane, metrics, predictions, penalties[best.penalty], _notes(metrics), best.mix
-        )
+        found, tuned = low + step * best.predict(test), low + step * best.dev_predictions
+        metrics = _errors(found, gold[test]) | _correlations(tuned, gold[dev], "dev{}")
+        predictions = {"dev": (dev, tuned), "test": (test, found)}
+        penalty = penalties[best.penalty]
+        yield Outcome(best.lane, metrics, predictions, penalty, _notes(metrics), best.mix)
+
+
+def _errors(found: NDArray[Any], gold: NDArray[Any]) -> dict[str, float]:
+    return {**_correlations(found, gold), "mse": float(np.mean((found - gold) ** 2))}
+
+
+def evaluate_regression_folds(
+    features: Callable[[Ints], Features], examples: Examples, protocol: Protocol, seed: int
+) -> Iterator[Outcome]:
+    """Each fold is tested once, with the next as dev. Scores are over all the predictions."""
+    rows = np.arange(len(examples.labels))
+    folds = [held for _, held in make_folds(examples, rows, max(protocol.kfold, 3), seed)]
+    outcomes: dict[int, list[Outcome]] = {}
+    for test, dev in zip(folds, [*folds[1:], folds[0]], strict=True):
+        splits = np.full(len(rows), "train")
+        splits[test], splits[dev] = "test", "dev"
+        fold = replace(examples, splits=splits, task=replace(examples.task, scheme="regression"))
+        for outcome in evaluate_regression(features(fold.rows("train")), fold, protocol, seed):
+            outcomes.setdefault(outcome.variant, []).append(outcome)
+    for variant, each in outcomes.items():
+        joined = {split: np.empty(len(rows)) for split in ("dev", "test")}
+        for outcome in each:
+            for split, (held, found) in outcome.predictions.items():
+                joined[split][held] = found
+        gold, mixes = examples.labels, [one.mix for one in each if one.mix is not None]
+        metrics = _errors(joined["test"], gold) | _correlations(joined["dev"], gold, "dev{}")
+        predictions = {split: (rows, found) for split, found in joined.items()}
+        mix = np.mean(mixes, 0) if mixes else None
+        yield Outcome(variant, metrics, predictions, notes=_notes(metrics), mix=mix)
 
 
 def evaluate_cosine(features: Features, examples: Examples, *_: object) -> Iterator[Outcome]:

@@ -16,10 +16,12 @@ from layerprobe.evaluation.classification import evaluate_nested_refitting
 from layerprobe.evaluation.outcome import Outcome
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.schemes import SCHEMES, features_of
+from layerprobe.evaluation.similarity import evaluate_regression_folds
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.features import Features
 
-_WITHOUT_PROBE = ("cosine", "sts", "retrieval")
+_WITHOUT_PROBE = ("cosine", "sts", "retrieval", "distance", "depth")
+_IN_FOLDS = {"nested": evaluate_nested_refitting, "regression-folds": evaluate_regression_folds}
 
 
 def kind_of(variant: Variant) -> tuple[int, int, int, bool]:
@@ -49,9 +51,9 @@ def evaluate_variants(
     """`raw` is (variants, sentences, raw_width), for variants of one kind."""
     scheme, notes = examples.task.scheme, []
     if variants[0].mixed and scheme in _WITHOUT_PROBE:
-        notes.append("this task has no probe to train the mix, so the layers are averaged")
+        notes.append("this task has no probe that trains the mix, so the layers are averaged")
     training = np.flatnonzero(examples.splits == "train")
-    if variants[0].fitted and scheme != "nested" and not len(training):
+    if variants[0].fitted and scheme not in _IN_FOLDS and not len(training):
         notes.append("with no training text, the pooling is fitted on the scored sentences")
         training = np.arange(len(examples.splits))
 
@@ -68,8 +70,8 @@ def evaluate_variants(
             layers.mean(2, out=vectors)
         return features_of(vectors, examples, device, mixed)
 
-    if variants[0].fitted and scheme == "nested":
-        outcomes = evaluate_nested_refitting(features, examples, protocol, seed)
+    if scheme in _IN_FOLDS and (variants[0].fitted or scheme not in SCHEMES):
+        outcomes = _IN_FOLDS[scheme](features, examples, protocol, seed)
     else:
         outcomes = SCHEMES[scheme](features(training), examples, protocol, seed)
     for outcome in outcomes:

@@ -155,6 +155,7 @@ class Store:
 
         chosen = []
         for entry in items(tasks, "tasks"):
+            entry = entry if called(entry) else Path(entry).name  # a task's file, by its path
             for name in [entry] if called(entry) else task_names(entry) or [entry]:
                 found = called(name)
                 if not found:

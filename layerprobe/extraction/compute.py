@@ -13,6 +13,7 @@ from layerprobe.core.anatomy import SENTENCE, TOKENS, Anatomy
 from layerprobe.core.cuda import Download, upload
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.encoders.base import Batch, Network
+from layerprobe.encoders.long import window_lengths
 from layerprobe.extraction.corpus import Plan
 from layerprobe.extraction.hooks import run_tapped
 from layerprobe.pooling.pooler import Pooler, TextPooler
@@ -81,6 +82,7 @@ class Worker:
         device, text, anatomy = self._network.device, self._plan.tokenized, self._anatomy
         span = slice(self._plan.offsets[start], self._plan.offsets[stop])
         ids, lengths = text.tokens.ids[span], text.tokens.lengths[start:stop]
+        runs = window_lengths(lengths, getattr(self._network, "window", None))
         outputs: dict[ArrayName, Tensor] = {}
         ranges: dict[str, tuple[Tensor, Tensor]] = {}
 
@@ -89,10 +91,10 @@ class Worker:
             """Which of the rows that the network gives are the axis's; None if all are."""
             places = np.arange(len(ids))
             if self._network.padding != "packed":
-                places = np.flatnonzero(np.arange(lengths.max()) < lengths[:, None])
+                places = np.flatnonzero(np.arange(runs.max()) < runs[:, None])
             if axis != TOKENS:
                 return upload(places[text.subsets[axis][span]], device)
-            padded = self._network.padding != "packed" and lengths.min() < lengths.max()
+            padded = self._network.padding != "packed" and runs.min() < runs.max()
             return upload(places, device) if padded else None
 
         @cache
@@ -127,7 +129,7 @@ class Worker:
 
         taps = {name.layer: self._network.taps[name.layer] for name in wanted}
         if len(ids) or self._stateful:
-            batch = Batch(ids, lengths, slice(start, stop), taps)
+            batch = Batch(ids, runs, slice(start, stop), taps)
             run_tapped(lambda: self._forward(batch), taps, take)
         else:
             for layer in taps:

@@ -28,14 +28,21 @@ class Corpus:
     pretokenized: bool
     training: NDArray[np.bool_] | None = None
     """The rows of the training split, where there is one."""
+    by_word: bool = False
+    """Its examples are words, so its tokens must be kept."""
 
     @classmethod
     def of_task(cls, examples: Examples) -> "Corpus":
-        """SentEval's sentences are already split into words."""
+        """Sentences are already split into words, except in a user's table."""
         name = examples.task.name + (f"@limit={examples.limit}" if examples.limit else "")
-        training = np.repeat(examples.splits == "train", examples.sides)
+        training = examples.training_sentences
         return cls(
-            name, examples.origin, examples.sentences, True, training if training.any() else None
+            name,
+            examples.origin,
+            examples.sentences,
+            examples.task.format != "records",
+            training if training.any() else None,
+            examples.words is not None,
         )
 
     @classmethod
@@ -112,6 +119,8 @@ class Plan:
                 (counts_in(~text.special, text.tokens.lengths) == 0)[self.rows].sum()
             ),
             "truncated_rows": int(text.truncated[self.rows].sum()),
+            "tokens_read": int(text.tokens.lengths[self.rows].sum()),
+            "tokens_lost": 0 if text.lost is None else int(text.lost[self.rows].sum()),
             "words_without_tokens": int(bare_words[self.rows].sum()),
             "coverage": {
                 name: 1 - int(unknown[self.rows].sum()) / max(words, 1)

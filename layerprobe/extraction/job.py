@@ -9,7 +9,8 @@ from layerprobe.core.console import human_bytes, notice
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import free_disk
 from layerprobe.core.lists import CommaList
-from layerprobe.datasets.catalogue import Task, select_tasks
+from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.own.selection import Tasks, resolve_tasks
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.loading import load_examples
 from layerprobe.encoders.request import EncoderName
@@ -43,10 +44,11 @@ class Job:
     def missing(self, *, deep: bool = False) -> list[tuple[Corpus, Arrays]]:
         """The arrays to extract for each text that needs work. `deep` reads every stored byte."""
         work: list[tuple[Corpus, Arrays]] = []
-        by_part: dict[str, tuple[Corpus, list[Variant]]] = {}
+        by_part: dict[str, tuple[Corpus, list[Variant], list[Variant]]] = {}
         for corpus, variants in self.needs:  # tasks with the same text share a part
-            by_part.setdefault(self.extractor.part(corpus).key, (corpus, []))[1].extend(variants)
-        for corpus, variants in by_part.values():
+            shared = by_part.setdefault(self.extractor.part(corpus).key, (corpus, [], []))
+            shared[2 if corpus.by_word else 1].extend(variants)
+        for corpus, variants, by_word in by_part.values():
             part, arrays = self.extractor.part(corpus), sources(variants)
             names = [n for n in arrays if not n.pooling and not part.has(n, deep=deep)]
             if self.keep == "pooled":  # stored tokens spare any pooled array not yet begun
@@ -54,8 +56,10 @@ class Job:
                 own = [n for n in names if all(n.layer != other.layer for other in pooled)]
                 pooled = [n for n in pooled if ArrayName(n.layer) in names or part.array(n)]
                 names = own + [name for name in pooled if not part.has(name, deep=deep)]
+            layers = [n for n in sources(by_word) if not n.pooling]
+            names += [name for name in layers if not part.has(name, deep=deep)]
             if names or part.index_damage():
-                work.append((corpus, {name: arrays[name] for name in names}))
+                work.append((corpus, {name: arrays.get(name) for name in names}))
         return work
 
     def describe(self) -> str:
@@ -112,14 +116,14 @@ def keep_for(extractor: Extractor, chosen: str) -> str:
 
 def load_task(task: Task, settings: Settings) -> Examples:
     """A task's examples, after `--limit`."""
-    examples = load_examples(task, settings.data)
+    examples = load_examples(task, settings.data, settings.seed)
     return examples.subsample(settings.limit, settings.seed) if settings.limit else examples
 
 
 def plan_extraction(
     encoder: EncoderName,
     text: str | Path | Iterable[str] | None,
-    tasks: CommaList | None,
+    tasks: Tasks,
     layers: CommaList,
     pooling: CommaList | None,
     pretokenized: bool,
@@ -130,7 +134,7 @@ def plan_extraction(
     if pooling is not None:
         parse_poolings(pooling, settings.pooling_options)
     if text is None:
-        chosen = select_tasks("starter" if tasks is None else tasks)
+        chosen = resolve_tasks("starter" if tasks is None else tasks)
         corpora = [Corpus.of_task(load_task(task, settings)) for task in chosen]
     elif tasks is not None:
         raise LayerprobeError("Give --tasks or --text, not both. A second run can add the other.")

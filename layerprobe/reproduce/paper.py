@@ -9,7 +9,7 @@ from layerprobe.core.files import local_path
 from layerprobe.datasets.catalogue import Task, select_tasks
 from layerprobe.encoders.request import parse_options
 from layerprobe.evaluation.protocols import Protocol, get_protocol
-from layerprobe.sweep.config import read_toml
+from layerprobe.core.textfile import read_toml
 
 
 @dataclass(frozen=True)

@@ -54,9 +54,9 @@ class Results:
                 "task, as results.csv spells them."
             )
         is_class = self.info["tasks"][rows["task"].iloc[0]]["metric"] == "acc"
-        return pd.DataFrame(read_csv(self.path / files[0])).astype(
-            {"row": int} | dict.fromkeys(["label", "prediction"], str if is_class else float)
-        )
+        table = pd.DataFrame(read_csv(self.path / files[0]))
+        types = dict.fromkeys(table.columns.intersection(["row", "sentence"]), int)
+        return table.astype(types | dict.fromkeys(["label", "prediction"], str if is_class else float))
 
     def __str__(self) -> str:
         return (

@@ -15,7 +15,8 @@ COLUMNS = (
     *("encoder", "layers", "pooling", "task", "protocol", "metric", "value", "ci_low", "ci_high"),
     *("data", "limit", "comparable", "seed", "penalty", "note", "predictions"),
 )
-PREDICTION_COLUMNS = ("row", "split", "label", "prediction")
+PREDICTION_COLUMNS = ("row", "split", "label", "prediction", "sentence", "word")
+"""The last two are for tasks on words only."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Cell:
     task: str
     protocol: str
     data: str
-    """'official', 'unofficial' or 'synthetic'."""
+    """'official', 'unofficial', 'synthetic' or 'own'."""
     limit: int | None
     seed: int
     comparable: bool
@@ -82,12 +83,12 @@ class RunFolder:
         cell: Cell,
         metrics: Mapping[str, float],
         details: Mapping[str, object],
-        predictions: Iterable[Iterable[object]],
+        predictions: Sequence[Sequence[object]],
     ) -> None:
         """Write the predictions, and then the record that makes the cell count as finished."""
         variant = slug(f"layers-{cell.layers}-{cell.pooling}")
         name = f"predictions/{slug(cell.task)}/{variant}-{cell.key}.csv"
-        write_csv(self.path / name, PREDICTION_COLUMNS, predictions)
+        write_csv(self.path / name, PREDICTION_COLUMNS[: len(predictions[0])], predictions)
         defined = {key: None if math.isnan(value) else value for key, value in metrics.items()}
         record = {**vars(cell), **details, "metrics": defined, "predictions": name}
         write_json(self.path / "cells" / f"{cell.key}.json", record)

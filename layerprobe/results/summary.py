@@ -16,7 +16,7 @@ def task_marks(table: pd.DataFrame) -> dict[str, str]:
     """What has to be said beside each task's name, such as '(synthetic)'."""
     marks = {}
     for task, data, limit in table[["task", "data", "limit"]].drop_duplicates().to_numpy():
-        words = [data] * (data != "official") + ["subsample"] * bool(pd.notna(limit))
+        words = [data] * (data not in ("official", "own")) + ["subsample"] * bool(pd.notna(limit))
         marks[task] = f"({', '.join(words)})" if words else ""
     return marks
 

@@ -51,6 +51,9 @@ class Part:
         """What to tell the user about rows that did not go through as they stand."""
         summary = self.summary()
         found = [f"{summary[key]} {text}" for key, text in _ODDITIES.items() if summary.get(key)]
+        if lost := summary.get("tokens_lost"):
+            share = lost / (lost + summary["tokens_read"])
+            found.append(f"{share:.2%} of the tokens are lost to truncation; see --set long=")
         shares = [f"{name} {share:.2%}" for name, share in summary.get("coverage", {}).items()]
         return found + [f"vocabulary coverage: {', '.join(shares)} of the words"] * bool(shares)
 

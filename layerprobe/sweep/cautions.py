@@ -27,10 +27,10 @@ def pooling_notes(variant: Variant, part: Part) -> list[str]:
     return notes
 
 
-def dominance_in(variant: Variant, part: Part, vectors: NDArray[np.float32]) -> dict[str, float]:
+def dominance_in(variant: Variant, part: Part, vectors: NDArray[np.float32], by_word: bool) -> dict[str, float]:
     """What dominates a variant's vectors of this text."""
     drops = any(pooler.drop_special for pooler in variant.pooling.poolers)
-    unseen = drops and bool(part.index("tokens/special")[:1].any())
+    unseen = by_word or (drops and bool(part.index("tokens/special")[:1].any()))
     return dominance(variant, lambda layer: 0 if unseen else part.first_ratio(layer), vectors)
 
 

@@ -1,13 +1,14 @@
 """Study files: a sweep's options in TOML, for all encoders or for one."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from layerprobe.core.errors import LayerprobeError, check_choice
-from layerprobe.core.textfile import lines_of, read_bytes
+from layerprobe.core.textfile import read_toml
+from layerprobe.core.lists import items
+from layerprobe.datasets.catalogue import task_names
 from layerprobe.extraction.settings import Settings
 from layerprobe.sweep.entries import Entry
 
@@ -22,16 +23,6 @@ _TYPES: dict[str, Any] = {
 }
 _TOP_KEYS = ("encoders", *_GRID, "protocol", "out", "set", *_SETTINGS)
 _ENCODER_KEYS = ("name", *_GRID, "set", "weights", "precision", "special_tokens")
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    """A TOML file, however it was saved."""
-    try:
-        return tomllib.loads("\n".join(lines_of(read_bytes(path), path)))
-    except tomllib.TOMLDecodeError as error:
-        raise LayerprobeError(
-            f"{path} is not valid TOML: {error}. Text needs quotes, and a Windows path single ones."
-        ) from error
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -61,6 +52,12 @@ def _checked(
             kinds = {int: "a whole number", dict: "a table", list: "a list"}
             expected = kinds.get(_TYPES.get(key, str), "text in quotes")
             raise LayerprobeError(f"{path}{where}: {key} is {value!r:.40}. Make it {expected}.")
+        if key == "tasks":
+            beside = {each: str(path.parent / each) for each in items(value, key)}
+            options[key] = [
+                place if not task_names(each) and Path(place.partition("@")[0]).exists() else each
+                for each, place in beside.items()
+            ]
         if key in _PATHS and "://" not in value:
             options[key] = str(path.parent / Path(value).expanduser())
     return options

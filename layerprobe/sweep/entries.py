@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from layerprobe.core.lists import CommaList
+from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.own.selection import Tasks, resolve_tasks
 from layerprobe.encoders.request import EncoderName
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.settings import Settings
@@ -16,7 +18,7 @@ class Entry:
 
     encoder: EncoderName
     settings: Settings
-    tasks: CommaList = "starter"
+    tasks: Tasks = "starter"
     layers: CommaList = "all"
     pooling: CommaList | None = None
 
@@ -30,7 +32,11 @@ class Entry:
         options = self.settings.pooling_options
         return parse_variants(self.layers, self.pooling, self.extractor.anatomy, options)
 
-    def on(self, tasks: CommaList) -> "Entry":
+    @cached_property
+    def chosen_tasks(self) -> list[Task]:
+        return resolve_tasks(self.tasks)
+
+    def on(self, tasks: Tasks) -> "Entry":
         """The same on other tasks, without opening the encoder again."""
         other = replace(self, tasks=tasks)
         vars(other).update(extractor=self.extractor, variants=self.variants)

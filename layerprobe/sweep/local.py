@@ -15,6 +15,7 @@ from layerprobe.core.scratch import VECTORS_SHARE, room_for_vectors
 from layerprobe.evaluation.variants import evaluate_variants, kind_of
 from layerprobe.extraction.job import sources
 from layerprobe.extraction.vectors import read_vectors
+from layerprobe.extraction.words import read_word_vectors
 from layerprobe.pooling.dominance import advice
 from layerprobe.pooling.variants import Variant
 from layerprobe.report.heatmap import draw_heatmap
@@ -93,23 +94,32 @@ def _groups(unit: Unit, device: torch.device) -> Iterator[list[Variant]]:
         variants = list(alike)
         room = VECTORS_SHARE * min(free_memory(device), free_memory(CPU))
         width = variants[0].raw_width + variants[0].width * variants[0].fitted
-        size = max(1, int(room // (4 * width * len(unit.corpus.rows))))
+        size = max(1, int(room // (4 * width * unit.examples.vector_count)))
         for start in range(0, len(variants), size):
             yield variants[start : start + size]
 
 
 def _vectors(
     sweep: Sweep, study: Study, unit: Unit, group: Sequence[Variant]
-) -> NDArray[np.float32]:
-    extractor, shape = study.extractor, (len(group), len(unit.corpus.rows), group[0].raw_width)
+) -> tuple[NDArray[np.float32], list[str]]:
+    """The group's raw vectors, and notes on them."""
+    extractor, shape = study.extractor, (len(group), unit.examples.vector_count, group[0].raw_width)
     vectors = room_for_vectors(shape, sweep.folder.path)
+
+    def read() -> list[str]:
+        part = extractor.part(unit.corpus)
+        if unit.examples.words is None:
+            read_vectors(part, group, list(vectors))
+            return []
+        bare = read_word_vectors(part, group, unit.examples, list(vectors))
+        return [f"{bare} word(s) have no token, and so a vector of zeros"] * bool(bare)
+
     try:
-        read_vectors(extractor.part(unit.corpus), group, list(vectors))
+        return vectors, read()
     except DamagedStore as error:
         notice(f"{error.summary}; extracting it again.")
         extractor.repair(unit.corpus, sources(unit.pending))
-        read_vectors(extractor.part(unit.corpus), group, list(vectors))
-    return vectors
+        return vectors, read()
 
 
 def _probe(
@@ -119,7 +129,8 @@ def _probe(
     group: Sequence[Variant],
     advance: Callable[[float], None],
 ) -> None:
-    vectors, device = _vectors(sweep, study, unit, group), probe_device(sweep.settings.device)
+    vectors, gaps = _vectors(sweep, study, unit, group)
+    device = probe_device(sweep.settings.device)
     part, examples, folder = study.extractor.part(unit.corpus), unit.examples, sweep.folder
     for outcome in evaluate_variants(
         vectors, group, examples, sweep.protocol, sweep.settings.seed, device, folder.path
@@ -128,8 +139,8 @@ def _probe(
         cell, notes = unit.cells[variant], outcome.notes + pooling_notes(variant, part)
         if notes:
             notice(f"{cell.task}, layers {cell.layers}, {cell.pooling}: {'; '.join(notes)}.")
-        found = dominance_in(variant, part, vectors[outcome.variant])
-        notes += [advice(*finding) for finding in found.items()]
+        found = dominance_in(variant, part, vectors[outcome.variant], unit.corpus.by_word)
+        notes += gaps + [advice(*finding) for finding in found.items()]
         details = {"penalty": outcome.penalty, "note": "; ".join(notes), "dominance": found}
         folder.save(cell, outcome.metrics, details, outcome.prediction_rows(examples))
         advance(1)

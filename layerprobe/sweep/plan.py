@@ -9,7 +9,9 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path, slug
 from layerprobe.core.hashing import digest
 from layerprobe.core.lists import CommaList, items
-from layerprobe.datasets.catalogue import select_tasks
+from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.own.selection import resolve_tasks
+from layerprobe.extraction.words import suits_words
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.variants import check_protocol
@@ -22,6 +24,8 @@ from layerprobe.pooling.variants import Variant
 from layerprobe.results.run import Cell, RunFolder
 from layerprobe.sweep.entries import Entry
 
+_FEW = 2000
+_SCORED_BY = ("format", "scheme", "pairs", "f1", "macro_f1", "linear_only")
 _SCORING_VERSION = 1  # raise it when a change to pooling, probes or evaluation alters scores
 
 
@@ -102,13 +106,19 @@ def plan_sweep(entries: Sequence[Entry], protocol: Protocol, out: str | Path | N
             parse_poolings(entry.pooling, entry.settings.pooling_options)
     names = list(dict.fromkeys(str(entry.encoder) for entry in entries))
     folder = RunFolder(local_path(out or _default_folder(names, protocol, settings)))
-    loaded, failures = _load([t.name for e in entries for t in select_tasks(e.tasks)], settings)
+    loaded, failures = _load([task for entry in entries for task in entry.chosen_tasks], settings)
     corpora = {examples.task.name: (examples, Corpus.of_task(examples)) for examples in loaded}
+    for examples in loaded:
+        if examples.origin == "own" and protocol.probe == "torch" and len(examples.labels) < _FEW:
+            notice(
+                f"Warning: {examples.task.name} is so small that protocol {protocol.name} may stop "
+                "before it has learned much. Compare with --protocol quick."
+            )
     studies: dict[str, Study] = {}
     for entry in entries:
         check_protocol(entry.variants, protocol)
         study = studies.setdefault(entry.label, Study(entry.extractor, []))
-        for task in select_tasks(entry.tasks):
+        for task in entry.chosen_tasks:
             if task.name in corpora:
                 _add_cells(study, entry, *corpora[task.name], protocol, folder)
         if len(entries) > 1:
@@ -133,17 +143,23 @@ def _add_cells(
     unit = next((unit for unit in study.units if unit.examples is examples), None)
     if unit is None:
         study.units.append(unit := Unit(examples, corpus, {}, []))
-    for variant in entry.variants:
+    variants = [each for each in entry.variants if examples.words is None or suits_words(each)]
+    if len(variants) < len(entry.variants):
+        reason = f"{examples.task.name} needs a vector per word, which sif, /skip-first and layers such as output do not give"
+        if not variants:
+            raise LayerprobeError(f"{reason}. Use other layers, with --pooling first, last or mean.")
+        notice(f"{reason}; leaving those variants out.")
+    for variant in variants:
         if variant not in unit.cells:
             unit.cells[variant] = cell = _cell(entry, unit, variant, protocol)
             if not folder.result(cell):
                 unit.pending.append(variant)
 
 
-def _load(tasks: CommaList, settings: Settings) -> tuple[list[Examples], dict[str, str]]:
+def _load(tasks: Sequence[Task], settings: Settings) -> tuple[list[Examples], dict[str, str]]:
     """The tasks that can be read, and why the others cannot. If none can, that is the error."""
     loaded, failures = [], {}
-    for task in select_tasks(tasks):
+    for task in resolve_tasks(tasks):
         try:
             loaded.append(load_task(task, settings))
         except LayerprobeError as error:
@@ -171,6 +187,7 @@ def _cell(entry: Entry, unit: Unit, variant: Variant, protocol: Protocol) -> Cel
             "version": _SCORING_VERSION,
             "store": [extractor.key, extractor.part(unit.corpus).key],
             "data": [examples.task.name, examples.key],
+            "task": [getattr(examples.task, name) for name in _SCORED_BY],
             "variant": [
                 variant.choice.combination,
                 [[each.layer, each.pooling] for each in variant.ingredients],

@@ -14,9 +14,9 @@ def _options(entry: Entry) -> dict[str, object]:
     for name in ("weights", "data", "cache", "word_counts"):
         settings[name] = settings[name] and str(settings[name])
     settings["options"] = {key: str(value) for key, value in (settings["options"] or {}).items()}
-    grid = {"tasks": entry.tasks, "layers": entry.layers, "pooling": entry.pooling}
+    grid = {"layers": entry.layers, "pooling": entry.pooling}
     lists = {name: None if each is None else items(each, name) for name, each in grid.items()}
-    return {"name": str(entry.encoder), **lists, **settings}
+    return {"name": str(entry.encoder), "tasks": [task.name for task in entry.chosen_tasks], **lists, **settings}
 
 
 def run_info(sweep: Sweep) -> dict[str, object]:

@@ -15,7 +15,7 @@ import torch
 from layerprobe.core.anatomy import SENTENCE, Anatomy
 from layerprobe.core.console import notice
 from layerprobe.core.devices import free_memory
-from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.checkpoint import from_folder, from_hub
@@ -29,6 +29,7 @@ from layerprobe.encoders.huggingface.template import (
     prompt_length,
 )
 from layerprobe.encoders.huggingface.tokens import SAMPLE, SubwordTokenizer, lower_case
+from layerprobe.encoders.long import POLICIES
 from layerprobe.encoders.request import EncoderRequest, is_true
 from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
 
@@ -39,6 +40,7 @@ _CODE_VERSION = 2  # raise it when a change here alters stored values or the lis
 _DEFAULTS = {
     "revision": "main",
     "max_length": "",
+    "long": "auto",
     "trust_remote_code": "false",
     "template": "auto",
     "base": "",
@@ -58,6 +60,8 @@ class HuggingFace(Encoder):
         template, length = parse_template(settings["template"]), settings["max_length"]
         if length and not (length.isdecimal() and int(length) > 0):
             raise LayerprobeError(f"max_length is '{length}'. Give a number of tokens, like 128.")
+        self._long = settings["long"]
+        check_choice("long value", self._long, ("auto", *POLICIES))
         folder = request.weights or Path(request.name).expanduser()
         if request.weights or (request.name and folder.is_dir()):
             if settings["revision"] != _DEFAULTS["revision"]:
@@ -80,6 +84,7 @@ class HuggingFace(Encoder):
             "transformers_major": metadata.version("transformers").split(".")[0],
             "checkpoint": self._sources.fingerprint,
             "max_length": self._max_length,
+            "long": self._long,
             "trust_remote_code": self._trust,
             "template": asdict(self._template),
             "random_init": None if self._twin is None else [self._twin, *drawn_by],
@@ -145,7 +150,7 @@ class HuggingFace(Encoder):
         template = self._template.fill(tokenizer)
         limit = self._limit(*loading.length_limit(model, tokenizer), overhead(tokenizer, template))
         sample = np.array(tokenizer(SAMPLE, verbose=False)["input_ids"][:limit])
-        if sentence and not sentence.obstacle:
+        if sentence and not sentence.obstacle and self._long != "windows":
             head = Head(sentence, prompt_length(tokenizer, template), self._twin)
 
         def network(model: Any, device: torch.device) -> HuggingFaceNetwork:
@@ -165,9 +170,12 @@ class HuggingFace(Encoder):
                 network(copy.to(device), device)
                 for copy, device in zip(models, self._devices, strict=True)
             ]
+        if self._long == "windows":
+            for each in networks:
+                each.use_windows(self.label, limit)
         if template == Template():
-            return networks, SubwordTokenizer(tokenizer, limit)
-        return networks, TemplateTokenizer(tokenizer, limit, template)
+            return networks, SubwordTokenizer(tokenizer, limit, self._long)
+        return networks, TemplateTokenizer(tokenizer, limit, self._long, template)
 
     def _limit(self, default: int | None, most: int | None, fixed: int) -> int | None:
         """`fixed` tokens of each sentence are special or the template's."""

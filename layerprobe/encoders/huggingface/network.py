@@ -29,6 +29,7 @@ class HuggingFaceNetwork:
     """Where it cannot pack, it pads on the right, so no position moves, and masks by length."""
 
     cpu_batch_tokens = 2048
+    window: int | None = None
 
     def __init__(
         self,
@@ -79,6 +80,12 @@ class HuggingFaceNetwork:
         self.padding: Padding = "packed"
         if self._packed is None:
             self.padding = "leaks" if self._padding_leaks(sample) else "masked"
+
+    def use_windows(self, name: str, size: int | None) -> None:
+        """From now on, a longer sentence is several rows of `size` tokens and a shorter last."""
+        if self.padding == "leaks":
+            raise LayerprobeError(f"{name} cannot be padded, as windows are. Use long=head or tail.")
+        self.window = size
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
         """The ids are the model's own, so there is nothing to prepare."""

@@ -121,8 +121,8 @@ def _ids(tokenizer: Any, text: str, special: bool) -> list[int]:
 class TemplateTokenizer(SubwordTokenizer):
     """Tokenises template and text as one string. Only the text has words, and only it is cut."""
 
-    def __init__(self, tokenizer: Any, limit: int | None, template: Template) -> None:
-        super().__init__(tokenizer, limit)
+    def __init__(self, tokenizer: Any, limit: int | None, long: str, template: Template) -> None:
+        super().__init__(tokenizer, limit, long)
         self._template = template
 
     def _encode(self, texts: list[str]) -> Piece:
@@ -148,9 +148,7 @@ class TemplateTokenizer(SubwordTokenizer):
             word[own] = words_at(texts, starts.clip(0, sizes), lengths)[own]
         else:
             self._disown_by_ids(ids, lengths, own)
-        kept = self._within_limit(lengths, own)
-        left = counts_in(kept, lengths)
-        return Piece(ids[kept], left, word[kept], ~own[kept], left < lengths)
+        return Piece(ids, lengths, word, ~own)
 
     def _disown_by_ids(self, ids: Ints, lengths: Ints, own: NDArray[np.bool_]) -> None:
         """Without offsets, the template's tokens are those at each end that it gives alone too."""
@@ -165,12 +163,3 @@ class TemplateTokenizer(SubwordTokenizer):
                     if ids[place] != number:
                         break
                     own[place] = False
-
-    def _within_limit(self, lengths: Ints, own: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        kept, offsets = np.ones(len(own), bool), offsets_of(lengths)
-        limit = self._limit or int(lengths.max())
-        for row in np.flatnonzero(lengths > limit):
-            places = offsets[row] + np.flatnonzero(own[offsets[row] : offsets[row + 1]])
-            doomed = places if self._tokenizer.truncation_side == "left" else places[::-1]
-            kept[doomed[: lengths[row] - limit]] = False
-        return kept

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer, normalizers
 
 from layerprobe.core.ragged import Ints, Strings, Tokenized, offsets_of
+from layerprobe.encoders.long import within_limit
 
 SAMPLE = "The old owl, however, didn't hunt on Tuesday."
 _TEXTS_PER_CALL = 8192
@@ -25,15 +26,15 @@ class Piece(NamedTuple):
     lengths: Ints
     token_word: Ints
     special: NDArray[np.bool_]
-    truncated: NDArray[np.bool_]
 
 
 class SubwordTokenizer:
-    """Gives the ids of `tokenizer(text, truncation=True, max_length=limit)`."""
+    """By default, gives the ids of `tokenizer(text, truncation=True, max_length=limit)`."""
 
-    def __init__(self, tokenizer: Any, limit: int | None) -> None:
-        self._tokenizer = tokenizer
-        self._limit = limit
+    def __init__(self, tokenizer: Any, limit: int | None, long: str = "auto") -> None:
+        self._tokenizer, self._limit = tokenizer, limit
+        usual = "tail" if tokenizer.truncation_side == "left" else "head"
+        self._long = usual if long == "auto" else long
         self._wrapper_lock = Lock()  # each call of the wrapper changes its settings
         self._backend = None
         if tokenizer.is_fast:
@@ -59,13 +60,14 @@ class SubwordTokenizer:
             encoded = threads.map(self._encode, calls)
             words, pieces = Strings.of(map(str.split, texts)), list(encoded)
         whole = Piece(*map(np.concatenate, zip(*pieces, strict=True)))
-        return Tokenized(
+        tokenized = Tokenized(
             Strings(self._vocabulary, whole.ids, whole.lengths),
             words,
             whole.token_word,
             whole.special,
-            whole.truncated,
+            np.zeros(len(texts), bool),
         )
+        return within_limit(tokenized, self._limit, self._long)
 
     def _encode(self, texts: list[str]) -> Piece:
         return (self._through_wrapper if self._backend is None else self._through_backend)(texts)
@@ -74,8 +76,8 @@ class SubwordTokenizer:
         return self._tokenizer(
             texts,
             padding=False,
-            truncation=self._limit is not None,
-            max_length=self._limit,
+            truncation=False,
+            verbose=False,
             return_special_tokens_mask=True,
         )
 
@@ -87,7 +89,7 @@ class SubwordTokenizer:
         starts = flat(map(itemgetter(0), encoding.offsets) for encoding in encodings)
         token_word = np.where(special, -1, words_at(texts, starts, lengths)).astype(np.int32)
         ids = flat(encoding.ids for encoding in encodings)
-        return Piece(ids, lengths, token_word, special, self._truncated(texts, lengths))
+        return Piece(ids, lengths, token_word, special)
 
     def _through_wrapper(self, texts: list[str]) -> Piece:
         """Tokenisers written in Python give no offsets, so their tokens have no word."""
@@ -97,15 +99,7 @@ class SubwordTokenizer:
             np.fromiter(map(len, batch["input_ids"]), np.int64),
         )
         special = flat(batch["special_tokens_mask"]).astype(bool)
-        return Piece(ids, lengths, np.full_like(ids, -1), special, self._truncated(texts, lengths))
-
-    def _truncated(self, texts: list[str], lengths: Ints) -> NDArray[np.bool_]:
-        cut: NDArray[np.bool_] = lengths == (self._limit or -1)
-        for row in np.flatnonzero(cut):
-            with self._wrapper_lock:
-                whole = self._tokenizer(texts[row], verbose=False)["input_ids"]
-            cut[row] = len(whole) > lengths[row]
-        return cut
+        return Piece(ids, lengths, np.full_like(ids, -1), special)
 
 
 def lower_case(tokenizer: Any) -> bool:

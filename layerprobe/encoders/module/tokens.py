@@ -9,6 +9,7 @@ import numpy as np
 
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.ragged import Strings, Tokenized
+from layerprobe.encoders.long import within_limit
 
 
 class FunctionTokenizer:
@@ -54,7 +55,7 @@ class FunctionTokenizer:
 
     def __call__(self, texts: Sequence[str]) -> Tokenized:
         opening, closing = self._frame[: self._before], self._frame[self._before :]
-        ids, token_word, special, lengths, cut = [], [], [], [], []
+        ids, token_word, special, lengths = [], [], [], []
         for text in texts:
             own, before, after = self._ids(text), [], []
             if own == [*opening, *self._inside(own), *closing]:
@@ -63,18 +64,16 @@ class FunctionTokenizer:
             places = [place for place, piece in enumerate(pieces) for _ in piece]
             if own != [each for piece in pieces for each in piece]:
                 places = [-1] * len(own)
-            room = len(own) if self._limit is None else max(self._limit - len(before + after), 0)
-            cut.append(len(own) > room)
-            own = own[:room]
             ids += [*before, *own, *after]
-            token_word += [*[-1] * len(before), *places[:room], *[-1] * len(after)]
+            token_word += [*[-1] * len(before), *places, *[-1] * len(after)]
             special += [*[True] * len(before), *[False] * len(own), *[True] * len(after)]
             lengths.append(len(before + own + after))
         names = [str(number) for number in range(max(ids, default=0) + 1)]
-        return Tokenized(
+        tokenized = Tokenized(
             Strings(names, np.array(ids, np.int32), np.array(lengths, np.int64)),
             Strings.of(map(str.split, texts)),
             np.array(token_word, np.int32),
             np.array(special, bool),
-            np.array(cut, bool),
+            np.zeros(len(texts), bool),
         )
+        return within_limit(tokenized, self._limit, "head")

@@ -1,0 +1,84 @@
+"""From a table's cells to text, classes and scores."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from numbers import Number
+
+import numpy as np
+import pandas as pd
+
+from layerprobe.core.errors import LayerprobeError, check_choice
+
+Place = Callable[[int], str]
+"""From an example's index to its file and line."""
+
+_WHOLE = re.compile(r"([+-]?[0-9]+)[.,]0{1,2}")
+_NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?")
+_GROUPED = r"[+-]?[1-9][0-9]{0,2}(%s[0-9]{3})+"
+
+
+def cell_text(cell: object) -> str:
+    """Empty for a missing value. The strings NA, null and None are not missing."""
+    if isinstance(cell, str):
+        return cell.replace("\r\n", "\n").strip()
+    if cell is None or cell is pd.NA or cell is pd.NaT or (isinstance(cell, Number) and cell != cell):
+        return ""
+    if isinstance(cell, bytes):
+        return cell_text(cell.decode(errors="surrogateescape"))
+    if isinstance(cell, list | tuple | dict | np.ndarray):
+        raise ValueError(f"a cell holds several values, {cell!r:.40}")
+    return str(cell)
+
+
+def class_name(text: str) -> str:
+    """A whole number is one class, whether it was saved as 1 or as 1.0."""
+    whole = _WHOLE.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def look_like_scores(labels: Sequence[str]) -> bool:
+    """Numbers, not all of them whole."""
+    distinct = {class_name(label) for label in set(labels)}
+    return all(map(_NUMBER.fullmatch, distinct)) and not all(
+        label.lstrip("+-").isdecimal() for label in distinct
+    )
+
+
+def read_scores(cells: Sequence[str], decimal: str, place: Place) -> list[float]:
+    """`decimal` is point, comma or auto. The other mark may group thousands."""
+    check_choice("decimal value", decimal, ("auto", "point", "comma"))
+    cells = [re.sub(r"[ \u00a0\u202f]", "", cell).replace("\u2212", "-") for cell in cells]
+    if decimal == "auto":
+        decimal = _decimal_mark(cells, place)
+    mark, other = (",", ".") if decimal == "comma" else (".", ",")
+    grouped = re.compile(_GROUPED % re.escape(other) + rf"({re.escape(mark)}[0-9]*)?")
+    scores = []
+    for index, cell in enumerate(cells):
+        plain = cell.replace(other, "") if grouped.fullmatch(cell) else cell
+        valid = _NUMBER.fullmatch(plain) and other not in plain
+        if not (valid and math.isfinite(score := float(plain.replace(mark, ".")))):
+            raise LayerprobeError(
+                f"{place(index)}: the score '{cell[:30]}' is not a number with a decimal {decimal}. "
+                "Mend it; or if these are classes, add @kind=classes to the file's name."
+            )
+        scores.append(score)
+    return scores
+
+
+def _decimal_mark(cells: Sequence[str], place: Place) -> str:
+    """The first cell that can be read in one way only settles it."""
+    either, doubtful = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"), None
+    for index, cell in enumerate(cells):
+        marks = re.findall("[.,]", cell)
+        if either.fullmatch(cell):
+            doubtful = index if doubtful is None and "," in cell else doubtful
+        elif marks:
+            last_is_decimal = len(marks) == 1 or marks[0] != marks[-1]
+            return "comma" if (marks[-1] == ",") == last_is_decimal else "point"
+    if doubtful is not None:
+        raise LayerprobeError(
+            f"{place(doubtful)}: the comma in '{cells[doubtful]}' may mark decimals or thousands. "
+            "Add @decimal=comma or @decimal=point to the file's name."
+        )
+    return "point"

@@ -1,0 +1,98 @@
+"""A treebank or a tagged file as a task whose examples are words."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from layerprobe.core.console import notice
+from layerprobe.core.errors import LayerprobeError, check_choice, unknown
+from layerprobe.core.ragged import offsets_of
+from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.examples import Examples, Words
+from layerprobe.datasets.own.conll import Sentence, Word, files_by_split, read_conll
+from layerprobe.datasets.own.sentences import number_classes
+from layerprobe.datasets.own.splitting import numbered, sizes_of, with_dev_and_test
+
+_TAGS: dict[str, Callable[[Word], str]] = {
+    **dict.fromkeys(["upos", "pos", "tag"], lambda word: word.tag),
+    "xpos": lambda word: word.xpos,
+    "deprel": lambda word: word.relation.partition(":")[0],
+}
+_TREES = {"distance": "uuas", "depth": "root_acc"}
+"""The structural probes, and their main metrics."""
+
+
+def read_word_task(task: Task, seed: int) -> Examples:
+    """Sentences are split whole. Prints what it understood."""
+    for key in task.options:
+        check_choice("CoNLL option", key, ("target", "name", "format"))
+    assert task.root is not None
+    found = [
+        (split if role == "all" else role, sentence)
+        for role, name in task.files.items()
+        for split, paths in files_by_split(task.root / name).items()
+        for path in paths
+        for sentence in read_conll(path)
+    ]
+    sentences = [sentence for _, sentence in found]
+    text = [" ".join(" ".join(word.form for word in each.words).split()) for each in sentences]
+    given, strata = np.array([split for split, _ in found]), np.zeros(len(text), int)
+    splits, how = with_dev_and_test(given, strata, numbered(text), seed)
+
+    words = [word for sentence in sentences for word in sentence.words]
+    sentence_of = np.repeat(np.arange(len(text)), [len(each.words) for each in sentences])
+    target = task.options.get("target", "tag").lower()
+    if target in _TREES:
+        rows, classes, depths = np.arange(len(words)), [], [each.depths() for each in sentences]
+        labels: Any = np.concatenate(depths) if target == "depth" else [word.head for word in words]
+    else:
+        tags = _tags(words, task.options.get("target", "tag"))
+        rows = np.flatnonzero([tag != "_" for tag in tags])
+        if not len(rows):
+            raise LayerprobeError(f"No word of {task.name} has a {target}. Choose another @target=.")
+        start = f"{sentences[0].path}, line {words[0].line}"
+        classes, labels = number_classes([tags[i] for i in rows], lambda _: start, "Check @target=.")
+    word_splits = splits[sentence_of[rows]]
+    if len(set(word_splits.tolist())) < 3:
+        raise LayerprobeError(
+            f"{task.name} has too few labelled words to split ({sizes_of(word_splits)}). It needs "
+            "more sentences, with a blank line after each."
+        )
+    kind = f"{len(classes):,} classes" if classes else f"tree {target}"
+    notice(f"{task.name}: {len(text):,} sentences, {kind}; {how}; words: {sizes_of(word_splits)}.")
+    scheme: Any = target if target in _TREES else "words"
+    return Examples(
+        replace(task, scheme=scheme, metric=_TREES.get(target, "acc"), size=len(rows), macro_f1=True),
+        "own",
+        text,
+        classes,
+        np.asarray(labels),
+        word_splits,
+        rows,
+        words=_places(sentences, words, sentence_of).at(rows),
+    )
+
+
+def _tags(words: Sequence[Word], target: str) -> list[str]:
+    if target.lower() in _TAGS:
+        return list(map(_TAGS[target.lower()], words))
+    pairs = {pair for each in {word.features for word in words} for pair in each.split("|")}
+    features = sorted({pair.partition("=")[0] for pair in pairs} - {"_"})
+    if target.lower() not in map(str.lower, features):
+        raise unknown("target", target, [*_TAGS, *_TREES, *features])
+    return [word.feature(target) for word in words]
+
+
+def _places(sentences: Sequence[Sentence], words: Sequence[Word], sentence_of: Any) -> Words:
+    """A word that contains spaces covers several of the pieces that whitespace separates."""
+    edges = offsets_of([len(word.form.split()) for word in words])
+    start = edges[offsets_of([len(each.words) for each in sentences])][sentence_of]
+    return Words(
+        sentence_of,
+        edges[:-1] - start,
+        edges[1:] - start,
+        np.array([word.form for word in words], object),
+        np.array([word.tag == "PUNCT" for word in words]),
+    )

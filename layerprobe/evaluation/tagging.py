@@ -1,0 +1,59 @@
+"""Tasks with a class for each word."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from layerprobe.core.ragged import Ints
+from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.classification import evaluate_split
+from layerprobe.evaluation.outcome import Outcome
+from layerprobe.evaluation.protocols import Protocol
+from layerprobe.probes.features import Features
+
+_SPAN_TAGS = ("B-", "I-", "E-", "S-", "L-", "U-")
+
+
+def most_frequent_tag(examples: Examples) -> float:
+    """Test accuracy of each form's commonest training tag, or for a new form the commonest of all."""
+    assert examples.words is not None
+    forms, (train, test) = examples.words.forms, map(examples.rows, ("train", "test"))
+    counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
+    for form, label in zip(forms[train], examples.labels[train].tolist(), strict=True):
+        counts[form][label] += 1
+    best = {form: tags.most_common(1)[0][0] for form, tags in counts.items()}
+    usual = np.bincount(examples.labels[train]).argmax()
+    return round(100 * float(np.mean([best.get(form, usual) for form in forms[test]] == examples.labels[test])), 2)
+
+
+def entity_spans(tags: Sequence[str], sentences: Ints) -> set[tuple[int, int, str]]:
+    """(first, last, type). As in the CoNLL evaluation, a stray I- begins an entity."""
+    spans: list[tuple[int, int, str]] = []
+    for i, tag in enumerate(tags):
+        if tag != "O":
+            is_open = i and sentences[i] == sentences[i - 1] and tags[i - 1][0] in "BI"
+            if is_open and tag[0] in "IEL" and tags[i - 1][2:] == tag[2:]:
+                spans[-1] = spans[-1][0], i, tag[2:]
+            else:
+                spans.append((i, i, tag[2:]))
+    return set(spans)
+
+
+def evaluate_words(
+    features: Features, examples: Examples, protocol: Protocol, seed: int
+) -> Iterator[Outcome]:
+    """The protocol's probe on a fixed split, with a baseline, and for entities the F1 of spans."""
+    assert examples.words is not None
+    baseline, names = most_frequent_tag(examples), np.array(examples.classes)
+    entities = all(name == "O" or name.startswith(_SPAN_TAGS) for name in examples.classes)
+    for outcome in evaluate_split(features, examples, protocol, seed):
+        metrics, (rows, found) = {**outcome.metrics, "baseline_acc": baseline}, outcome.predictions["test"]
+        if entities:
+            gold, guessed = (
+                entity_spans(names[each].tolist(), examples.words.sentence[rows])
+                for each in (examples.labels[rows], found)
+            )
+            metrics["span_f1"] = round(200 * len(gold & guessed) / max(len(gold) + len(guessed), 1), 2)
+        yield replace(outcome, metrics=metrics)
