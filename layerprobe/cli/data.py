@@ -15,7 +15,9 @@ def tasks(
     ] = None,
     data: shared.Data = None,
     out: Annotated[str | None, Option(help="For build: the folder to write.")] = None,
-    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds the splits of your own data.")] = 1111,
+    seed: Annotated[
+        int, Option(min=0, max=2**32 - 1, help="Seeds the splits of your own data.")
+    ] = 1111,
 ) -> None:
     """List tasks with their size, metric, licence and citation, and whether each is present.
 

@@ -9,7 +9,9 @@ ENCODER_HELP = (
     "word2vec, pmean, skipthought, infersent, infersent2, use-dan or use-transformer. "
     "NAME@KEY=VALUE gives it options of its own."
 )
-TASKS_HELP = "Comma list of tasks, groups or your own files: probing, all, MR, my.csv, TREEBANK@target=upos."
+TASKS_HELP = (
+    "Comma list of tasks, groups or your own files: probing, all, MR, my.csv, TREEBANK@target=upos."
+)
 
 Encoder = Annotated[str, Argument(help=ENCODER_HELP)]
 StorePath = Annotated[str, Argument(help="A store's folder.")]

@@ -56,6 +56,7 @@ def progress(description: str, total: float | None, unit: str) -> Iterator[Calla
         TimeRemainingColumn(elapsed_when_finished=True),
         console=console,
         refresh_per_second=2,
+        speed_estimate_period=3600,  # a cell can take longer than the default half minute
         redirect_stdout=False,
     )
     task = bar.add_task(description, total=total, unit=unit)

@@ -21,8 +21,23 @@ class Task:
     position: int
     """Its place in tables and figures."""
     description: str
-    format: Literal["starter", "probing", "classes", "table", "snli", "sts", "coco", "records", "conll"]
-    scheme: Literal["split", "snli", "kfold", "nested", "regression", "cosine", "sts", "retrieval", "regression-folds", "words", "distance", "depth"]
+    format: Literal[
+        "starter", "probing", "classes", "table", "snli", "sts", "coco", "records", "conll"
+    ]
+    scheme: Literal[
+        "split",
+        "snli",
+        "kfold",
+        "nested",
+        "regression",
+        "cosine",
+        "sts",
+        "retrieval",
+        "regression-folds",
+        "words",
+        "distance",
+        "depth",
+    ]
     metric: str
     """The one that summaries show."""
     size: int

@@ -88,7 +88,9 @@ def load_examples(task: Task, data: str | Path | None = None, seed: int = 1111) 
         images,
     )
     _check_complete(examples, root)
-    if origin in ("unofficial", "own") and (quoted := next(filter(_QUOTED, examples.sentences), None)):
+    if origin in ("unofficial", "own") and (
+        quoted := next(filter(_QUOTED, examples.sentences), None)
+    ):
         notice(
             f"{task.name}: {quoted:.60} looks quoted by a spreadsheet, but quotes are ordinary "
             "characters in SentEval's files. If so, save the file again without quoting."

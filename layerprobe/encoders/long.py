@@ -21,13 +21,19 @@ def within_limit(text: Tokenized, limit: int | None, policy: str) -> Tokenized:
     for row in np.flatnonzero(lengths > limit):
         places = np.arange(offsets[row], offsets[row + 1])
         own = np.flatnonzero(~text.special[places])
-        before, body, after = np.split(places, [own[0], own[-1] + 1] if len(own) else [0, len(places)])
+        before, body, after = np.split(
+            places, [own[0], own[-1] + 1] if len(own) else [0, len(places)]
+        )
         room = max(limit - len(before) - len(after), 1)
         windows = np.split(body, range(room, len(body), room))
         kept = {"head": windows[:1], "tail": [body[-room:]], "windows": windows}[policy]
         framed = np.concatenate([part for each in kept for part in (before, each, after)])
         pieces += [np.arange(done, offsets[row]), framed]
-        lengths[row], lost[row], done = len(framed), len(body) - sum(map(len, kept)), offsets[row + 1]
+        lengths[row], lost[row], done = (
+            len(framed),
+            len(body) - sum(map(len, kept)),
+            offsets[row + 1],
+        )
     index = np.concatenate([*pieces, np.arange(done, offsets[-1])])
     return replace(
         text,

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.folds import make_folds

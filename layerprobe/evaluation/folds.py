@@ -28,7 +28,7 @@ def make_folds(examples: Examples, rows: Ints, count: int, seed: int) -> list[tu
             folds = list(kind(count, shuffle=True, random_state=seed).split(labels, labels, groups))
     if not folds or not all(len(held) for _, held in folds):
         raise LayerprobeError(
-            f"{examples.task.name} has {distinct} distinct texts or groups to train on, too few for "
+            f"{examples.task.name} has {distinct} distinct texts or groups here, too few for "
             f"{count} folds. Use more data, or --protocol quick, which has 3 folds."
         )
     return [(rows[kept], rows[held]) for kept, held in folds]

@@ -30,7 +30,7 @@ class Outcome:
     """The winning probe's; under nested validation, the mean over the outer folds."""
 
     def prediction_rows(self, examples: Examples) -> list[tuple[Any, ...]]:
-        """(source row, split, label, prediction), and for a word its sentence and form, by source row."""
+        """By source row: that row, split, label, prediction, and a word's sentence and form."""
         rows: list[tuple[Any, ...]] = []
         for split, (which, predicted) in self.predictions.items():
             columns = [examples.labels[which], predicted]

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerprobe.core.ragged import Ints
-from layerprobe.evaluation.folds import make_folds
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.folds import make_folds
 from layerprobe.evaluation.outcome import Outcome, in_groups
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.probes.features import Features

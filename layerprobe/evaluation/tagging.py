@@ -17,7 +17,7 @@ _SPAN_TAGS = ("B-", "I-", "E-", "S-", "L-", "U-")
 
 
 def most_frequent_tag(examples: Examples) -> float:
-    """Test accuracy of each form's commonest training tag, or for a new form the commonest of all."""
+    """Test accuracy of each form's commonest training tag, or else the commonest of all."""
     assert examples.words is not None
     forms, (train, test) = examples.words.forms, map(examples.rows, ("train", "test"))
     counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
@@ -25,7 +25,11 @@ def most_frequent_tag(examples: Examples) -> float:
         counts[form][label] += 1
     best = {form: tags.most_common(1)[0][0] for form, tags in counts.items()}
     usual = np.bincount(examples.labels[train]).argmax()
-    return round(100 * float(np.mean([best.get(form, usual) for form in forms[test]] == examples.labels[test])), 2)
+    return round(
+        100
+        * float(np.mean([best.get(form, usual) for form in forms[test]] == examples.labels[test])),
+        2,
+    )
 
 
 def entity_spans(tags: Sequence[str], sentences: Ints) -> set[tuple[int, int, str]]:
@@ -49,11 +53,16 @@ def evaluate_words(
     baseline, names = most_frequent_tag(examples), np.array(examples.classes)
     entities = all(name == "O" or name.startswith(_SPAN_TAGS) for name in examples.classes)
     for outcome in evaluate_split(features, examples, protocol, seed):
-        metrics, (rows, found) = {**outcome.metrics, "baseline_acc": baseline}, outcome.predictions["test"]
+        metrics, (rows, found) = (
+            {**outcome.metrics, "baseline_acc": baseline},
+            outcome.predictions["test"],
+        )
         if entities:
             gold, guessed = (
                 entity_spans(names[each].tolist(), examples.words.sentence[rows])
                 for each in (examples.labels[rows], found)
             )
-            metrics["span_f1"] = round(200 * len(gold & guessed) / max(len(gold) + len(guessed), 1), 2)
+            metrics["span_f1"] = round(
+                200 * len(gold & guessed) / max(len(gold) + len(guessed), 1), 2
+            )
         yield replace(outcome, metrics=metrics)

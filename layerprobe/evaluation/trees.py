@@ -70,7 +70,10 @@ def _score(
     assert examples.words is not None
     hits, total, predictions = 0, 0, []
     for tree, values in zip(trees, found, strict=True):
-        gold, words = examples.labels[tree.rows], np.flatnonzero(~examples.words.punctuation[tree.rows])
+        gold, words = (
+            examples.labels[tree.rows],
+            np.flatnonzero(~examples.words.punctuation[tree.rows]),
+        )
         if values.ndim == 1:
             predictions.append(values)
             hits += bool(len(words) and gold[words[values[words].argmin()]] == 0)
@@ -80,12 +83,16 @@ def _score(
         heads = spanning_heads(values, words[np.argsort(gold[words] != 0, kind="stable")])
         predictions.append(heads)
         linked = words[np.isin(gold[words] - 1, words)]
-        hits += int(((heads[linked] == gold[linked]) | (heads[gold[linked] - 1] == linked + 1)).sum())
+        hits += int(
+            ((heads[linked] == gold[linked]) | (heads[gold[linked] - 1] == linked + 1)).sum()
+        )
         total += len(linked)
     return 100 * hits / total if total else np.nan, predictions
 
 
-def evaluate_trees(features: Features, examples: Examples, _: object, seed: int) -> Iterator[Outcome]:
+def evaluate_trees(
+    features: Features, examples: Examples, _: object, seed: int
+) -> Iterator[Outcome]:
     """It is the same under every protocol."""
     trees = {split: _trees(examples, split) for split in ("train", "dev", "test")}
     for variant in range(len(features.vectors)):

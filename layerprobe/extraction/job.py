@@ -10,9 +10,9 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import free_disk
 from layerprobe.core.lists import CommaList
 from layerprobe.datasets.catalogue import Task
-from layerprobe.datasets.own.selection import Tasks, resolve_tasks
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.loading import load_examples
+from layerprobe.datasets.own.selection import Tasks, resolve_tasks
 from layerprobe.encoders.request import EncoderName
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
@@ -47,7 +47,7 @@ class Job:
         by_part: dict[str, tuple[Corpus, list[Variant], list[Variant]]] = {}
         for corpus, variants in self.needs:  # tasks with the same text share a part
             shared = by_part.setdefault(self.extractor.part(corpus).key, (corpus, [], []))
-            shared[2 if corpus.by_word else 1].extend(variants)
+            (shared[2] if corpus.by_word else shared[1]).extend(variants)
         for corpus, variants, by_word in by_part.values():
             part, arrays = self.extractor.part(corpus), sources(variants)
             names = [n for n in arrays if not n.pooling and not part.has(n, deep=deep)]

@@ -20,7 +20,9 @@ BLOCK_WORDS = 8192
 
 def suits_words(variant: Variant) -> bool:
     """Sentence layers, SIF and /skip-first mean nothing for a single word."""
-    return all(each.pooler and not (each.pooler.skip_first or each.is_sif) for each in variant.ingredients)
+    return all(
+        each.pooler and not (each.pooler.skip_first or each.is_sif) for each in variant.ingredients
+    )
 
 
 def _tokens_of(part: Part, axis: str, examples: Examples) -> tuple[Ints, Ints, Ints]:
@@ -40,14 +42,22 @@ def _tokens_of(part: Part, axis: str, examples: Examples) -> tuple[Ints, Ints, I
 
 
 def read_word_vectors(
-    part: Part, variants: Sequence[Variant], examples: Examples, outputs: Sequence[NDArray[np.float32]]
+    part: Part,
+    variants: Sequence[Variant],
+    examples: Examples,
+    outputs: Sequence[NDArray[np.float32]],
 ) -> int:
     """Fill each variant's (words, raw_width) output. Returns how many words have no token."""
     layers = {each.layer for variant in variants for each in variant.ingredients}
     arrays = {layer: array for layer in layers if (array := part.array(ArrayName(layer)))}
-    spans = {axis: _tokens_of(part, axis, examples) for axis in {a.layout.axis for a in arrays.values()}}
+    spans = {
+        axis: _tokens_of(part, axis, examples) for axis in {a.layout.axis for a in arrays.values()}
+    }
     assert examples.words is not None
-    order, buffer = np.argsort(part.index("rows")[examples.words.sentence], kind="stable"), ReadBuffer()
+    order, buffer = (
+        np.argsort(part.index("rows")[examples.words.sentence], kind="stable"),
+        ReadBuffer(),
+    )
     for start, stop in pairwise([*range(0, len(order), BLOCK_WORDS), len(order)]):
         block, pooled = order[start:stop], {}
         for each in dict.fromkeys(each for variant in variants for each in variant.ingredients):

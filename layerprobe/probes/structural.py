@@ -31,7 +31,9 @@ class StructuralProbe:
     def __init__(self, features: Features, variant: int, seed: int) -> None:
         self._features, self._variant, self._rng = features, variant, np.random.RandomState(seed)
         shape = (features.width, min(RANK, features.width))
-        start = torch.empty(shape).uniform_(-0.05, 0.05, generator=torch.Generator().manual_seed(seed))
+        start = torch.empty(shape).uniform_(
+            -0.05, 0.05, generator=torch.Generator().manual_seed(seed)
+        )
         self._map = start.to(features.device).requires_grad_()
 
     def _outputs(self, trees: Sequence[Tree]) -> Tensor:

@@ -58,7 +58,9 @@ def _draw_panel(
     layers = [label.replace(":", ":\n") for label in grid.index.get_level_values("layers")]
     axes.set_xticks(range(len(layers)), layers, fontsize=9)
     axes.set_yticks(
-        range(grid.shape[1]), [f"{task} {marks[task]}".strip() for task in grid.columns], parse_math=False
+        range(grid.shape[1]),
+        [f"{task} {marks[task]}".strip() for task in grid.columns],
+        parse_math=False,
     )
     axes.set_xlabel("layer")
     axes.tick_params(length=0)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from layerprobe.core.errors import LayerprobeError, check_choice, first_line, unknown
 from layerprobe.core.files import local_path
+from layerprobe.core.textfile import read_toml
 from layerprobe.datasets.catalogue import Task, select_tasks
 from layerprobe.encoders.request import parse_options
 from layerprobe.evaluation.protocols import Protocol, get_protocol
-from layerprobe.core.textfile import read_toml
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,9 @@ class Results:
         is_class = self.info["tasks"][rows["task"].iloc[0]]["metric"] == "acc"
         table = pd.DataFrame(read_csv(self.path / files[0]))
         types = dict.fromkeys(table.columns.intersection(["row", "sentence"]), int)
-        return table.astype(types | dict.fromkeys(["label", "prediction"], str if is_class else float))
+        return table.astype(
+            types | dict.fromkeys(["label", "prediction"], str if is_class else float)
+        )
 
     def __str__(self) -> str:
         return (

@@ -1,7 +1,7 @@
 """Writing a run folder. A cell is one variant of one encoder on one task."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any

@@ -27,7 +27,9 @@ def pooling_notes(variant: Variant, part: Part) -> list[str]:
     return notes
 
 
-def dominance_in(variant: Variant, part: Part, vectors: NDArray[np.float32], by_word: bool) -> dict[str, float]:
+def dominance_in(
+    variant: Variant, part: Part, vectors: NDArray[np.float32], by_word: bool
+) -> dict[str, float]:
     """What dominates a variant's vectors of this text."""
     drops = any(pooler.drop_special for pooler in variant.pooling.poolers)
     unseen = by_word or (drops and bool(part.index("tokens/special")[:1].any()))

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from layerprobe.core.errors import LayerprobeError, check_choice
-from layerprobe.core.textfile import read_toml
 from layerprobe.core.lists import items
+from layerprobe.core.textfile import read_toml
 from layerprobe.datasets.catalogue import task_names
 from layerprobe.extraction.settings import Settings
 from layerprobe.sweep.entries import Entry

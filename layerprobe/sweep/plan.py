@@ -8,17 +8,17 @@ from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path, slug
 from layerprobe.core.hashing import digest
-from layerprobe.core.lists import CommaList, items
+from layerprobe.core.lists import items
 from layerprobe.datasets.catalogue import Task
-from layerprobe.datasets.own.selection import resolve_tasks
-from layerprobe.extraction.words import suits_words
 from layerprobe.datasets.examples import Examples
+from layerprobe.datasets.own.selection import resolve_tasks
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.variants import check_protocol
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.job import Job, Needs, choose_keep, keep_for, load_task
 from layerprobe.extraction.settings import Settings
+from layerprobe.extraction.words import suits_words
 from layerprobe.pooling.language import parse_poolings
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.run import Cell, RunFolder
@@ -145,9 +145,14 @@ def _add_cells(
         study.units.append(unit := Unit(examples, corpus, {}, []))
     variants = [each for each in entry.variants if examples.words is None or suits_words(each)]
     if len(variants) < len(entry.variants):
-        reason = f"{examples.task.name} needs a vector per word, which sif, /skip-first and layers such as output do not give"
+        reason = (
+            f"{examples.task.name} needs a vector per word, which sif, /skip-first and layers "
+            "such as output do not give"
+        )
         if not variants:
-            raise LayerprobeError(f"{reason}. Use other layers, with --pooling first, last or mean.")
+            raise LayerprobeError(
+                f"{reason}. Use other layers, with --pooling first, last or mean."
+            )
         notice(f"{reason}; leaving those variants out.")
     for variant in variants:
         if variant not in unit.cells:

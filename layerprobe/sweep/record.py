@@ -16,7 +16,12 @@ def _options(entry: Entry) -> dict[str, object]:
     settings["options"] = {key: str(value) for key, value in (settings["options"] or {}).items()}
     grid = {"layers": entry.layers, "pooling": entry.pooling}
     lists = {name: None if each is None else items(each, name) for name, each in grid.items()}
-    return {"name": str(entry.encoder), "tasks": [task.name for task in entry.chosen_tasks], **lists, **settings}
+    return {
+        "name": str(entry.encoder),
+        "tasks": [task.name for task in entry.chosen_tasks],
+        **lists,
+        **settings,
+    }
 
 
 def run_info(sweep: Sweep) -> dict[str, object]:

@@ -11,12 +11,17 @@ TEXT = ["a b c d e f g h i j k", "a b", "", "a b c d e f g h"]
 @pytest.mark.parametrize("packed", [True, False])
 @pytest.mark.parametrize("template", ["", "x {text}"])
 @pytest.mark.parametrize("long", ["head", "tail", "windows"])
-def test_each_policy_gives_what_its_pieces_give_alone(long, template, packed, tiny_bert, monkeypatch, capsys):
+def test_each_policy_gives_what_its_pieces_give_alone(
+    long, template, packed, tiny_bert, monkeypatch, capsys
+):
     if not packed:
         monkeypatch.setattr("layerprobe.encoders.huggingface.network.find_packing", lambda *_: None)
     options = {"max_length": 6, "long": long, "template": template}
     store = layerprobe.extract(tiny_bert, TEXT, layers=3, options=options, dtype="float32")
-    model, tokenizer = AutoModel.from_pretrained(tiny_bert), AutoTokenizer.from_pretrained(tiny_bert)
+    model, tokenizer = (
+        AutoModel.from_pretrained(tiny_bert),
+        AutoTokenizer.from_pretrained(tiny_bert),
+    )
     room, lost, read = 3 if template else 4, 0, 0
     for row, text in enumerate(TEXT):
         words = text.split()

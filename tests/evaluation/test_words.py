@@ -1,4 +1,3 @@
-
 import numpy as np
 import pytest
 import torch
@@ -21,12 +20,17 @@ from tests.support.own_data import save_treebank
 @given(st.integers(1, 12), st.integers(0, 99))
 def test_distances_and_spanning_trees_match_scipy(size, seed):
     rng = np.random.default_rng(seed)
-    heads, graph = np.array([0, *(rng.integers(i) + 1 for i in range(1, size))]), np.zeros((size, size))
+    heads, graph = (
+        np.array([0, *(rng.integers(i) + 1 for i in range(1, size))]),
+        np.zeros((size, size)),
+    )
     graph[np.arange(1, size), heads[1:] - 1] = 1
     np.testing.assert_array_equal(tree_distances(heads), shortest_path(graph, directed=False))
     weights = np.triu(rng.random((size, size)), 1)
     found = spanning_heads(weights + weights.T, np.arange(size))
-    edges = {frozenset(pair) for pair in zip(*minimum_spanning_tree(weights).nonzero(), strict=True)}
+    edges = {
+        frozenset(pair) for pair in zip(*minimum_spanning_tree(weights).nonzero(), strict=True)
+    }
     assert {frozenset([word, head - 1]) for word, head in enumerate(found) if head} == edges
 
 
@@ -34,17 +38,24 @@ def test_spearman_is_averaged_by_word_then_by_length():
     rng = np.random.default_rng(0)
     trees = [Tree(np.arange(n), tree_distances(np.arange(n))) for n in (4, 5, 5, 7)]
     found = [rng.random(tree.gold.shape) for tree in trees]
-    each = [np.mean([spearmanr(*pair)[0] for pair in zip(t.gold, f, strict=True)]) for t, f in zip(trees, found, strict=True)]
+    each = [
+        np.mean([spearmanr(*pair)[0] for pair in zip(t.gold, f, strict=True)])
+        for t, f in zip(trees, found, strict=True)
+    ]
     assert mean_spearman(trees, found) == pytest.approx(100 * (np.mean(each[1:3]) + each[3]) / 2)
 
 
 def test_the_batched_loss_is_the_papers():
     vectors = torch.randn(1, 9, 6, generator=torch.Generator().manual_seed(0))
     probe = StructuralProbe(Features(vectors), 0, 1)
-    trees = [Tree(rows, tree_distances(np.arange(len(rows)))) for rows in np.split(np.arange(9), [3])]
+    trees = [
+        Tree(rows, tree_distances(np.arange(len(rows)))) for rows in np.split(np.arange(9), [3])
+    ]
     mapped, expected = (vectors[0] @ probe._map).detach().numpy(), 0
     for rows, gold in trees:
-        expected += np.abs(((mapped[rows, None] - mapped[rows]) ** 2).sum(2) - gold).sum() / len(rows) ** 2
+        expected += (
+            np.abs(((mapped[rows, None] - mapped[rows]) ** 2).sum(2) - gold).sum() / len(rows) ** 2
+        )
     assert probe._loss(trees).item() == pytest.approx(expected, rel=1e-5)
 
 
@@ -53,7 +64,9 @@ def test_the_batched_loss_is_the_papers():
 def test_a_planted_tree_is_found_and_noise_has_none(target, metric, device, tmp_path):
     """Each word's vector marks the edges above it, so squared distances are path lengths."""
     folder = save_treebank(tmp_path / "ud", {"train": 200, "dev": 20, "test": 40})
-    heads, examples = (load_examples(resolve_tasks(f"{folder}@target={t}")[0]) for t in ("distance", target))
+    heads, examples = (
+        load_examples(resolve_tasks(f"{folder}@target={t}")[0]) for t in ("distance", target)
+    )
     rng = np.random.default_rng(0)
     vectors = rng.normal(0, 0.02, (2, len(heads.labels), 24)).astype(np.float32)
     for row, place in enumerate(heads.words.first):
@@ -68,12 +81,24 @@ def test_a_planted_tree_is_found_and_noise_has_none(target, metric, device, tmp_
 
 def test_entities_are_whole_spans_within_a_sentence():
     tags = ["B-A", "I-A", "B-A", "I-B", "O", "I-A", "I-A", "S-A", "B-B", "E-B"]
-    expected = {(0, 1, "A"), (2, 2, "A"), (3, 3, "B"), (5, 5, "A"), (6, 6, "A"), (7, 7, "A"), (8, 9, "B")}
+    expected = {
+        (0, 1, "A"),
+        (2, 2, "A"),
+        (3, 3, "B"),
+        (5, 5, "A"),
+        (6, 6, "A"),
+        (7, 7, "A"),
+        (8, 9, "B"),
+    }
     assert entity_spans(tags, np.array([0] * 6 + [1] * 4)) == expected
 
 
 def test_the_baseline_knows_only_the_training_words(tmp_path):
-    files = {"train": "a X\na X\na Y\nb Y\nc Y\n", "dev": "a X\n", "test": "a X\na Y\nb Y\nnew Y\nnew X\n"}
+    files = {
+        "train": "a X\na X\na Y\nb Y\nc Y\n",
+        "dev": "a X\n",
+        "test": "a X\na Y\nb Y\nnew Y\nnew X\n",
+    }
     (tmp_path / "tags").mkdir()
     for split, text in files.items():
         (tmp_path / f"tags/{split}.txt").write_text(text)

@@ -2,11 +2,13 @@
 
 import numpy as np
 
-NOUNS = [a + b for a in ("ba", "ko", "mi", "su", "te", "lo") for b in ("lan", "rek", "tin", "mop", "vul")]
+NOUNS = [
+    a + b for a in ("ba", "ko", "mi", "su", "te", "lo") for b in ("lan", "rek", "tin", "mop", "vul")
+]
 
 
 def reviews(count=120):
-    """(text, label, author) with commas, quotes, accents and labels that look like missing values."""
+    """(text, label, author) with commas, quotes, accents and labels that look missing."""
     rng, labels = np.random.RandomState(0), ["NA", "None", "null"]
     cues = ['the café, "so" good', "a cold; wet day", "it was late"]
     return [

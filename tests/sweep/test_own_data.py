@@ -21,7 +21,9 @@ REVIEWS = pd.DataFrame(reviews(), columns=["text", "label", "author"])
 @pytest.fixture
 def sweep(tiny_bert):
     def run(tasks, encoder=tiny_bert, **changes):
-        return layerprobe.sweep(encoder, tasks=tasks, **{"layers": 1, "protocol": "quick"} | changes)
+        return layerprobe.sweep(
+            encoder, tasks=tasks, **{"layers": 1, "protocol": "quick"} | changes
+        )
 
     return run
 
@@ -65,13 +67,20 @@ def test_word_vectors_are_their_sub_words_joined(keep, sweep, tiny_bert, tmp_pat
     (tmp_path / "t.conllu").write_text(text + text[:-1].split("\n\n")[3] + "\n")  # one repeats
     seen, original = [], local.evaluate_variants
     monkeypatch.setattr("layerprobe.extraction.words.BLOCK_WORDS", 50)
-    monkeypatch.setattr(local, "evaluate_variants", lambda *given: seen.append(given) or original(*given))
+    monkeypatch.setattr(
+        local, "evaluate_variants", lambda *given: seen.append(given) or original(*given)
+    )
     results = sweep("t.conllu", pooling="first,last,mean", dtype="float32", keep=keep)
     vectors, _, examples = seen[0][:3]
-    model, tokenizer = AutoModel.from_pretrained(tiny_bert), AutoTokenizer.from_pretrained(tiny_bert)
+    model, tokenizer = (
+        AutoModel.from_pretrained(tiny_bert),
+        AutoTokenizer.from_pretrained(tiny_bert),
+    )
     for sentence in range(len(examples.sentences)):
         rows = np.flatnonzero(examples.words.sentence == sentence)
-        batch = tokenizer(list(examples.words.forms[rows]), is_split_into_words=True, return_tensors="pt")
+        batch = tokenizer(
+            list(examples.words.forms[rows]), is_split_into_words=True, return_tensors="pt"
+        )
         with torch.no_grad():
             states = model(**batch, output_hidden_states=True).hidden_states[1][0].numpy()
         for word, row in enumerate(rows):
@@ -87,7 +96,11 @@ def test_word_and_sentence_tasks_share_one_extraction(sweep, tmp_path, computed,
     results = sweep(f"{folder}@target=upos+Tense", pooling="mean,mean/skip-first")
     assert len(computed) == len(set(computed)) and results.scores().shape == (1, 2)
     assert "leaving those variants out" in capsys.readouterr().err
-    text = [" ".join(re.findall(r"^\d+\t(.*?)\t", block, re.M)) for seed, count in enumerate((60, 20)) for block in treebank(count, seed).split("\n\n")[:-1]]
+    text = [
+        " ".join(re.findall(r"^\d+\t(.*?)\t", block, re.M))
+        for seed, count in enumerate((60, 20))
+        for block in treebank(count, seed).split("\n\n")[:-1]
+    ]
     computed.clear()
     sweep({"text": text, "label": [len(each) % 2 for each in text]})
     assert not computed
@@ -103,10 +116,14 @@ def test_the_commands_of_each_how_to_run(page, cli, tiny_bert, tmp_path):
         (tmp_path / "reviews.toml").write_text(task)
     save_treebank(tmp_path / "UD_English-EWT", {"dev": 30, "test": 10})
     save_treebank(tmp_path / "UD_French-ParTUT", {"train": 200})
-    (tmp_path / "entities.conll").write_text("".join(f"w{i} B-A\nx I-A\ny O\n\n" for i in range(40)))
+    (tmp_path / "entities.conll").write_text(
+        "".join(f"w{i} B-A\nx I-A\ny O\n\n" for i in range(40))
+    )
     commands = "".join(re.findall(r"```sh\n(.*?)```", text, re.S)).splitlines()
     assert commands
     for command in commands:
-        arguments = [tiny_bert if each.startswith("bert-") else each for each in shlex.split(command)]
+        arguments = [
+            tiny_bert if each.startswith("bert-") else each for each in shlex.split(command)
+        ]
         status, output, errors = cli(*arguments[1:], *["--layers", "1"] * ("sweep" in arguments))
         assert status == 0 and output, errors

@@ -35,24 +35,35 @@ class Item(NamedTuple):
 def _length_bins(sentences: Sequence[Sentence]) -> list[str]:
     lengths = np.array([len(each.tokens) for each in sentences])
     lows = np.unique(np.quantile(lengths, np.arange(_LENGTH_BINS) / _LENGTH_BINS, method="lower"))
-    names = [f"{low}-{high - 1}" for low, high in zip(lows, [*lows[1:], lengths.max() + 1], strict=True)]
+    names = [
+        f"{low}-{high - 1}" for low, high in zip(lows, [*lows[1:], lengths.max() + 1], strict=True)
+    ]
     return [f"{names[i]} words" for i in np.searchsorted(lows, lengths, "right") - 1]
 
 
 def _length(sentences: Sequence[Sentence], _: RandomState) -> list[Item]:
-    return [Item(name, each.tokens) for name, each in zip(_length_bins(sentences), sentences, strict=True)]
+    return [
+        Item(name, each.tokens)
+        for name, each in zip(_length_bins(sentences), sentences, strict=True)
+    ]
 
 
 def _word_content(sentences: Sequence[Sentence], _: RandomState) -> list[Item]:
     """The rarest content words that are frequent enough. A sentence has exactly one of them."""
-    content = {w.form for s in sentences for w in s.words if w.tag in ("NOUN", "VERB", "ADJ", "ADV")}
+    content = {
+        w.form for s in sentences for w in s.words if w.tag in ("NOUN", "VERB", "ADJ", "ADV")
+    }
     counts = Counter(token for each in sentences for token in set(each.tokens) if token in content)
     frequent = sorted((n, token) for token, n in counts.items() if n >= 1.5 * _LEAST_PER_CLASS)
     # More targets would leave too few sentences with only one of them.
     within = np.cumsum([n for n, _ in frequent]) <= len(sentences) / 2
     targets = {token for _, token in frequent[: min(_MOST_WORDS, int(within.sum()))]}
     found = [[token for token in each.tokens if token in targets] for each in sentences]
-    return [Item(own[0], each.tokens) for own, each in zip(found, sentences, strict=True) if len(own) == 1]
+    return [
+        Item(own[0], each.tokens)
+        for own, each in zip(found, sentences, strict=True)
+        if len(own) == 1
+    ]
 
 
 def _depth(sentences: Sequence[Sentence], rng: RandomState) -> list[Item]:
@@ -67,7 +78,14 @@ def _depth(sentences: Sequence[Sentence], rng: RandomState) -> list[Item]:
         for start in range(len(depths) - size + 1):
             window = depths[start : start + size]
             counts = {b: min(len(cells.get((d, b), [])) for d in window) for b in sorted(set(bins))}
-            windows.append([Item(str(d), s.tokens) for d in window for b, n in counts.items() for s in cells.get((d, b), [])[:n]])
+            windows.append(
+                [
+                    Item(str(d), s.tokens)
+                    for d in window
+                    for b, n in counts.items()
+                    for s in cells.get((d, b), [])[:n]
+                ]
+            )
         if size == 2 or len(max(windows, key=len, default=[])) >= 2 * size * _LEAST_PER_CLASS:
             best = max(windows, key=len, default=[])
     return best
@@ -110,7 +128,9 @@ def _number(relation: str, sentences: Sequence[Sentence], _: RandomState) -> lis
         ]
         joined = {word.head for word in each.words if word.relation.startswith("conj")}
         if len(found) == 1 and found[0][1].tag == "NOUN" and found[0][0] not in joined:
-            items.append(Item(found[0][1].feature("Number"), each.tokens, found[0][1].form.casefold()))
+            items.append(
+                Item(found[0][1].feature("Number"), each.tokens, found[0][1].form.casefold())
+            )
     return items
 
 
@@ -144,10 +164,14 @@ def _balanced(items: Sequence[Item], seed: int) -> list[tuple[str, Item]]:
     for split, by_class in cells.items():
         size = min(map(len, by_class.values()))
         if size < _LEAST[split]:
-            raise LayerprobeError(f"too few different target words to keep splits apart; found {seen}")
+            raise LayerprobeError(
+                f"too few different target words to keep splits apart; found {seen}"
+            )
         rows += [(split, item) for alike in by_class.values() for item in alike[:size]]
     if len(rows) < _LEAST_IN_ALL:
-        raise LayerprobeError(f"balancing leaves {len(rows)} sentences, under {_LEAST_IN_ALL}; found {seen}")
+        raise LayerprobeError(
+            f"balancing leaves {len(rows)} sentences, under {_LEAST_IN_ALL}; found {seen}"
+        )
     return rows
 
 
@@ -157,7 +181,9 @@ def build_tasks(treebank: Path, out: Path, seed: int) -> Iterator[tuple[bool, st
     distinct = {tuple(each.tokens): each for path in paths for each in read_conll(path)}
     sentences = [each for each in distinct.values() if len(each.tokens) >= _LEAST_TOKENS]
     if not sentences:
-        raise LayerprobeError(f"{treebank} has no sentence of {_LEAST_TOKENS} words. Name a treebank.")
+        raise LayerprobeError(
+            f"{treebank} has no sentence of {_LEAST_TOKENS} words. Name a treebank."
+        )
     for each in sentences:
         each.depths()
     prefix = treebank.resolve().name.removesuffix(".conllu").removeprefix("UD_")
@@ -165,7 +191,9 @@ def build_tasks(treebank: Path, out: Path, seed: int) -> Iterator[tuple[bool, st
     for declaration, data in files.values():
         ours = declaration.is_file() and declaration.read_bytes().startswith(_MARK.encode())
         if not ours and (declaration.exists() or data.exists()):
-            raise LayerprobeError(f"{data} or its .toml exists, and is not ours. Choose another --out.")
+            raise LayerprobeError(
+                f"{data} or its .toml exists, and is not ours. Choose another --out."
+            )
     for kind, (declaration, data) in files.items():
         try:
             rows = _balanced(BUILDERS[kind](sentences, RandomState(seed)), seed)
@@ -175,12 +203,18 @@ def build_tasks(treebank: Path, out: Path, seed: int) -> Iterator[tuple[bool, st
             yield False, f"{kind}: skipped, because {reason}."
             continue
         name = json.dumps(data.name, ensure_ascii=False)
+        linear = "linear_only = true\n" * (kind == "word-content")
         contents = {
-            declaration: f'{_MARK}\nformat = "probing"\nlinear_only = {str(kind == "word-content").lower()}\n\n[files]\nall = {name}\n',
-            data: "".join(f"{split}\t{item.label}\t{' '.join(item.tokens)}\n" for split, item in rows),
+            declaration: f'{_MARK}\nformat = "probing"\n{linear}\n[files]\nall = {name}\n',
+            data: "".join(
+                f"{split}\t{item.label}\t{' '.join(item.tokens)}\n" for split, item in rows
+            ),
         }
         for path, text in contents.items():
             with replacing(path) as temporary:
                 temporary.write_text(text, "utf-8", newline="\n")
         sizes, classes = Counter(split for split, _ in rows), len({item.label for _, item in rows})
-        yield True, f"{kind}: {classes} classes; train {sizes['tr']}, dev {sizes['va']}, test {sizes['te']}."
+        yield (
+            True,
+            f"{kind}: {classes} classes; " + "train {tr}, dev {va}, test {te}.".format(**sizes),
+        )

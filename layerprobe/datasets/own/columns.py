@@ -6,7 +6,16 @@ from collections.abc import Mapping, Sequence
 from layerprobe.core.errors import LayerprobeError, nearest
 
 USUAL = {
-    "text": ("text", "sentence", "sentence1", "text1", "sentencea", "texta", "premise", "question1"),
+    "text": (
+        "text",
+        "sentence",
+        "sentence1",
+        "text1",
+        "sentencea",
+        "texta",
+        "premise",
+        "question1",
+    ),
     "text2": ("sentence2", "text2", "sentenceb", "textb", "hypothesis", "question2"),
     "label": ("label", "labels", "class", "category", "goldlabel", "target"),
     "score": ("score", "similarity", "relatedness", "similarityscore", "relatednessscore"),
@@ -41,7 +50,9 @@ def is_header(row: Sequence[object], options: Mapping[str, str]) -> bool:
     return bool(found["text"] and (found["label"] or found["score"]))
 
 
-def choose_columns(header: Sequence[object], options: Mapping[str, str], where: str) -> dict[str, int]:
+def choose_columns(
+    header: Sequence[object], options: Mapping[str, str], where: str
+) -> dict[str, int]:
     """Each role's column, for the roles that the table has."""
     found, names = candidates(header, options), [str(name) for name in header if name is not None]
     listing = f"Its columns are {', '.join(repr(name[:30]) for name in names[:30]) or 'none'}."
@@ -59,12 +70,12 @@ def choose_columns(header: Sequence[object], options: Mapping[str, str], where: 
     if not is_header(header, options):
         raise LayerprobeError(
             f"{where} has no column that is named like a {'label' if found['text'] else 'text'}. "
-            f"{listing} Name them text and label (or score), or write FILE@text=COLUMN@label=COLUMN. "
+            f"{listing} Name them text and label, or write FILE@text=COLUMN@label=COLUMN. "
             "Without a header, add @header=none and count the columns from 1."
         )
     if found["label"] and found["score"]:
         raise LayerprobeError(
-            f"{where} has both a label and a score. Choose with FILE@label={header[found['label'][0]]} "
-            f"or FILE@score={header[found['score'][0]]}."
+            f"{where} has both a label and a score. Choose with "
+            f"FILE@label={header[found['label'][0]]} or FILE@score={header[found['score'][0]]}."
         )
     return {role: places[0] for role, places in found.items() if places}

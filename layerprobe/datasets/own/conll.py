@@ -8,8 +8,23 @@ from typing import NamedTuple
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.datasets.own.tables import short_lines
 
-_SPLIT_NAMES = {"train": "train", "dev": "dev|development|val|valid|validation|testa", "test": "test|testb"}
-_SUFFIXES = (".conllu", ".conll", ".iob", ".iob2", ".bio", ".txt", ".tsv", ".train", ".testa", ".testb")
+_SPLIT_NAMES = {
+    "train": "train",
+    "dev": "dev|development|val|valid|validation|testa",
+    "test": "test|testb",
+}
+_SUFFIXES = (
+    ".conllu",
+    ".conll",
+    ".iob",
+    ".iob2",
+    ".bio",
+    ".txt",
+    ".tsv",
+    ".train",
+    ".testa",
+    ".testb",
+)
 
 
 class Word(NamedTuple):
@@ -59,13 +74,19 @@ def files_by_split(path: Path) -> dict[str, list[Path]]:
     """A file is 'all'. In a folder, each file's name tells its split."""
     if not path.is_dir():
         return {"all": [path]}
-    files = sorted(each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES and each.name[0] != ".")
+    files = sorted(
+        each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES and each.name[0] != "."
+    )
     # A treebank's folder has each split as plain text too.
     files = [each for each in files if each.suffix.lower() == ".conllu"] or files
     found = {
         split: matching
         for split, names in _SPLIT_NAMES.items()
-        if (matching := [f for f in files if re.search(rf"(^|[^a-z])({names})([^a-z]|$)", f.name.lower())])
+        if (
+            matching := [
+                f for f in files if re.search(rf"(^|[^a-z])({names})([^a-z]|$)", f.name.lower())
+            ]
+        )
     }
     listed = [each for paths in found.values() for each in paths]
     if not found or len(set(listed)) < len(listed):
@@ -80,7 +101,9 @@ def read_conll(path: Path) -> list[Sentence]:
     """Empty nodes are left out. The first word's line tells the format."""
     lines = short_lines(path)
     first = next((line for line in lines if line.strip() and not line.startswith("#")), "")
-    universal = path.suffix.lower() == ".conllu" or bool(re.match(r"1(-[0-9]+)?(\t[^\t]*){9}", first))
+    universal = path.suffix.lower() == ".conllu" or bool(
+        re.match(r"1(-[0-9]+)?(\t[^\t]*){9}", first)
+    )
     read = _universal if universal else _tagged
     sentences = [each for block in _blocks(lines) if (each := read(block, path)).words]
     if not sentences:
@@ -119,7 +142,9 @@ def _universal(block: list[tuple[int, str]], path: Path) -> Sentence:
                 problem = f"the head '{fields[6][:20]}' is not a number"
             else:
                 head = -1 if fields[6] == "_" else int(fields[6])
-                words.append(Word(number, fields[1], fields[3], fields[4], fields[5], head, fields[7]))
+                words.append(
+                    Word(number, fields[1], fields[3], fields[4], fields[5], head, fields[7])
+                )
                 tokens += [fields[1]] * (len(words) > covered)
         if problem:
             raise LayerprobeError(f"{path}, line {number} is not CoNLL-U: {problem}. Mend it.")
@@ -127,7 +152,7 @@ def _universal(block: list[tuple[int, str]], path: Path) -> Sentence:
 
 
 def _tagged(block: list[tuple[int, str]], path: Path) -> Sentence:
-    words = []
+    words: list[Word] = []
     for number, line in block:
         fields = [each.strip() for each in line.split("\t")] if "\t" in line else line.split()
         # '#' is a word as well, so only these forms count as comments.
@@ -136,7 +161,8 @@ def _tagged(block: list[tuple[int, str]], path: Path) -> Sentence:
             continue
         if len(fields) < 2 or not fields[0]:
             raise LayerprobeError(
-                f"{path}, line {number}: expected a word and then its tag, found {line!r:.40}. Mend it."
+                f"{path}, line {number}: expected a word and then its tag, found {line!r:.40}. "
+                "Mend that line."
             )
         words.append(Word(number, fields[0], fields[-1]))
     return Sentence(path, words, [word.form for word in words])

@@ -10,7 +10,12 @@ from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.downstream import Layout
 
 _NOT_KEYS = ("root", "table", "generator", "sources", "checksums")
-_METRICS = {"regression": "pearson", "cosine": "spearman", "sts": "spearman_all", "retrieval": "i2t_r1"}
+_METRICS = {
+    "regression": "pearson",
+    "cosine": "spearman",
+    "sts": "spearman_all",
+    "retrieval": "i2t_r1",
+}
 _SPLITS = {"train", "dev", "test"}
 _SCHEMES = {
     "probing": ("split",),
@@ -36,12 +41,14 @@ def read_declaration(path: Path) -> Task:
     try:
         blank = own_task(path.stem, "records")
         for key, value in content.items():
-            check_choice("key", key, [each.name for each in fields(Task) if each.name not in _NOT_KEYS])
+            check_choice(
+                "key", key, [each.name for each in fields(Task) if each.name not in _NOT_KEYS]
+            )
             kind = {tuple: list}.get(type(getattr(blank, key)), type(getattr(blank, key)))
             if not isinstance(value, kind):
                 raise TypeError(f"{key} must be of type {kind.__name__}")
             if kind is str and (choices := get_args(get_type_hints(Task)[key])):
-                check_choice(key, value, [each for each in choices if each != "starter"])
+                check_choice(key, str(value), [each for each in choices if each != "starter"])
         options = {key: str(value) for key, value in content.get("options", {}).items()}
         task = replace(blank, **{**content, "options": options, "root": path.resolve().parent})
         return _completed(task, content)

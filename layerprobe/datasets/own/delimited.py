@@ -26,19 +26,27 @@ def read_delimited(lines: Sequence[str], options: Mapping[str, str], where: str)
         if quotes != "auto" or name != "tab" or not any('"' in line for line in lines):
             return _parse(lines, start, name, quotes != "no", where)
         # Spreadsheets quote cells between tabs, but most scripts do not.
-        readings, errors = [], []
+        readings: list[Numbered] = []
+        errors = []
         for quoted in (True, False):
             try:
-                readings.append(_parse(lines, start, name, quoted, where, exact=not quoted and bool(readings)))
+                readings.append(
+                    _parse(lines, start, name, quoted, where, exact=not quoted and bool(readings))
+                )
             except LayerprobeError as error:
                 errors.append(error)
     if not readings:
         raise errors[0]
     if len(readings[0]) != len(readings[-1]):
-        line = next(a[0] for a, b in zip([*readings[1][1:]], [*readings[0][1:], (0,)], strict=False) if a[0] != b[0])
+        line = next(
+            a[0]
+            for a, b in zip([*readings[1][1:]], [*readings[0][1:], (0,)], strict=False)
+            if a[0] != b[0]
+        )
         raise LayerprobeError(
-            f"{where}, line {line}: this is either a row, or part of a quoted cell that begins above "
-            "it. Add @quotes=no to the file's name if quotes are ordinary characters, or @quotes=yes."
+            f"{where}, line {line}: this is either a row, or part of a quoted cell that begins "
+            "above it. Add @quotes=no to the file's name if quotes are ordinary characters, or "
+            "else @quotes=yes."
         )
     return readings[0]
 
@@ -114,6 +122,6 @@ def _parse(
     except csv.Error as error:
         raise LayerprobeError(
             f"{where}, line {number}: a quoted cell is not closed properly ({error}). Double each "
-            "quote within a cell, or add @quotes=no to the file's name if they are ordinary characters."
+            "quote within a cell, or add @quotes=no to the file's name if they enclose nothing."
         ) from error
     return rows

@@ -35,7 +35,9 @@ class Records:
         """An example's file and line."""
         return "{} {}".format(*self._lines[index])
 
-    def add(self, rows: Numbered, where: str, unit: str, split: str, options: Mapping[str, str]) -> None:
+    def add(
+        self, rows: Numbered, where: str, unit: str, split: str, options: Mapping[str, str]
+    ) -> None:
         """Take one table's rows. `split` is 'all', or the one that the whole table belongs to."""
         header = rows[0][1] if rows else []
         chosen = choose_columns(header, options, where)
@@ -45,7 +47,10 @@ class Records:
             raise LayerprobeError(f"{where} has other columns than the task's first file. Mend it.")
         self.names = {role: str(header[column]).strip() for role, column in chosen.items()}
         columns = [self.columns.setdefault(role, []) for role in chosen]
-        answer, prefix = list(chosen).index("label" if "label" in chosen else "score"), f"{where}, {unit}"
+        answer, prefix = (
+            list(chosen).index("label" if "label" in chosen else "score"),
+            f"{where}, {unit}",
+        )
         skipped = []
         for number, row in rows[1:]:
             try:
@@ -67,7 +72,9 @@ class Records:
             others = f" (nor have {len(skipped) - 1:,} more)" * (len(skipped) > 1)
             text = f"{prefix} {skipped[0]} has no {list(chosen)[answer]}{others}"
             if options.get("unlabelled") != "skip":
-                raise LayerprobeError(f"{text}. Fill it in, or leave such rows out with FILE@unlabelled=skip.")
+                raise LayerprobeError(
+                    f"{text}. Fill it in, or leave such rows out with FILE@unlabelled=skip."
+                )
             notice(f"{text}; leaving such rows out.")
         if "split" not in chosen:
             own = self.columns.setdefault("split", [])

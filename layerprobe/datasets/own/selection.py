@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from layerprobe.core.errors import LayerprobeError, check_choice
@@ -14,7 +13,7 @@ from layerprobe.datasets.catalogue import Task, select_tasks, task_names
 from layerprobe.datasets.own.declaration import own_task, read_declaration
 
 Tasks = Any
-"""Names and paths as a comma list or a sequence; a DataFrame, a dict of columns or a list of rows."""
+"""Names and paths in a comma list or a sequence; a DataFrame, a dict of columns or rows."""
 
 WORD_SUFFIXES = (".conllu", ".conll", ".iob", ".iob2", ".bio")
 
@@ -72,14 +71,19 @@ def _named(entry: str) -> list[Task]:
         if task_names(place):
             raise LayerprobeError(f"Task {place} takes no options. They are for your own files.")
         if path.suffix or len(path.parts) > 1:
-            raise LayerprobeError(f"--tasks {place}: there is no such file or folder. Check the path.")
+            raise LayerprobeError(
+                f"--tasks {place}: there is no such file or folder. Check the path."
+            )
         return select_tasks(place)
     options = dict(pair.split("=", 1) for pair in pairs)
     declared = sorted(path.glob("*.toml")) if path.is_dir() else [path] * (path.suffix == ".toml")
     if declared:
         for key in options:
             check_choice("task file option", key, ["name"])
-        return [replace(task, name=options.get("name", task.name)) for task in map(read_declaration, declared)]
+        return [
+            replace(task, name=options.get("name", task.name))
+            for task in map(read_declaration, declared)
+        ]
     words = path.is_dir() or path.suffix.lower() in WORD_SUFFIXES
     form = options.pop("format", "conll" if words else "records")
     check_choice("format", form, ("records", "conll"))

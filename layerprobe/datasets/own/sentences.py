@@ -61,9 +61,14 @@ def read_table_task(task: Task, seed: int) -> Examples:
         how += f": {sizes_of(splits)}"
         _check_splits(task, classes, labels, splits, records.place)
         _warn_of_leaks(task, splits, texts, groups, records)
-    kind = f"{len(classes):,} classes" if classes else f"scores from {labels.min():g} to {labels.max():g}"
+    kind = (
+        f"{len(classes):,} classes"
+        if classes
+        else f"scores from {labels.min():g} to {labels.max():g}"
+    )
     columns = ", ".join(f"{role} from '{name}'" for role, name in records.names.items())
-    notice(f"{task.name}: {len(labels):,} {'pairs' if sides[1:] else 'texts'}, {kind}; {columns}; {how}.")
+    noun = "pairs" if sides[1:] else "texts"
+    notice(f"{task.name}: {len(labels):,} {noun}, {kind}; {columns}; {how}.")
     _warn_of_classes(task, classes, labels)
     pairs: Any = (task.pairs or ("directed" if classes else "symmetric")) if sides[1:] else ""
     metric = "acc" if classes else "pearson"
@@ -132,7 +137,7 @@ def _warn_of_leaks(
         if leaked.any():
             notice(
                 f"Warning: {leaked.sum():,} test example(s) of {task.name} share their {what} with "
-                f"train, which flatters the scores. The first: {records.place(int(leaked.argmax()))}."
+                f"train, which flatters the scores. First: {records.place(int(leaked.argmax()))}."
             )
 
 
@@ -147,4 +152,6 @@ def _warn_of_classes(task: Task, classes: list[str], labels: NDArray[Any]) -> No
         )
     spellings = Counter(name.casefold() for name in classes)
     if alike := [name for name in classes if spellings[name.casefold()] > 1]:
-        notice(f"Warning: {task.name} has classes that differ only in case: {', '.join(alike[:6])}.")
+        notice(
+            f"Warning: {task.name} has classes that differ only in case: {', '.join(alike[:6])}."
+        )

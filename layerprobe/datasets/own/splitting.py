@@ -49,12 +49,17 @@ def with_dev_and_test(
     if len(present) == 3:
         return splits, "its own splits"
     if len(present) == 1:
-        return deal(strata, groups, {"train": 0.8, "dev": 0.1, "test": 0.1}, seed), f"a split made with seed {seed}"
+        return deal(
+            strata, groups, {"train": 0.8, "dev": 0.1, "test": 0.1}, seed
+        ), f"a split made with seed {seed}"
     source, held = [name for name in ("train", "dev", "test") if name in present]
     splits[splits == held] = "test"
     rows = np.flatnonzero(splits == source)
     splits[rows] = deal(strata[rows], groups[rows], {"train": 0.9, "dev": 0.1}, seed)
-    return splits, f"trained on its {source} data less a tenth for dev, and tested on its {held} data"
+    return (
+        splits,
+        f"trained on its {source} data less a tenth for dev, and tested on its {held} data",
+    )
 
 
 def sizes_of(splits: NDArray[np.str_]) -> str:

@@ -35,7 +35,9 @@ def read_file(path: Path, options: Mapping[str, str]) -> tuple[Numbered, str]:
     if start == b"PAR1":
         return _parquet(path, options), "row"
     if start == _OLD_EXCEL:
-        raise LayerprobeError(f"{path} is an old or encrypted Excel file. Save it as plain .xlsx or CSV.")
+        raise LayerprobeError(
+            f"{path} is an old or encrypted Excel file. Save it as plain .xlsx or CSV."
+        )
     if start == b"PK\x03\x04":
         rows, unit = _workbook(path, options), "row"
     else:
@@ -127,7 +129,14 @@ def _workbook(path: Path, options: Mapping[str, str]) -> Numbered:
                 check_choice("sheet", options["sheet"], sheets)
                 sheets = {options["sheet"]: sheets[options["sheet"]]}
             starts = {
-                name: next((i for i, row in enumerate(islice(rows(sheet), TITLE_ROWS)) if is_header(row[1], options)), None)
+                name: next(
+                    (
+                        i
+                        for i, row in enumerate(islice(rows(sheet), TITLE_ROWS))
+                        if is_header(row[1], options)
+                    ),
+                    None,
+                )
                 for name, sheet in sheets.items()
             }
             headless = options.get("header") == "none"

@@ -22,7 +22,12 @@ def cell_text(cell: object) -> str:
     """Empty for a missing value. The strings NA, null and None are not missing."""
     if isinstance(cell, str):
         return cell.replace("\r\n", "\n").strip()
-    if cell is None or cell is pd.NA or cell is pd.NaT or (isinstance(cell, Number) and cell != cell):
+    if (
+        cell is None
+        or cell is pd.NA
+        or cell is pd.NaT
+        or (isinstance(cell, Number) and cell != cell)
+    ):
         return ""
     if isinstance(cell, bytes):
         return cell_text(cell.decode(errors="surrogateescape"))
@@ -59,7 +64,7 @@ def read_scores(cells: Sequence[str], decimal: str, place: Place) -> list[float]
         valid = _NUMBER.fullmatch(plain) and other not in plain
         if not (valid and math.isfinite(score := float(plain.replace(mark, ".")))):
             raise LayerprobeError(
-                f"{place(index)}: the score '{cell[:30]}' is not a number with a decimal {decimal}. "
+                f"{place(index)}: the score '{cell[:30]}' is not a number (decimal {decimal}). "
                 "Mend it; or if these are classes, add @kind=classes to the file's name."
             )
         scores.append(score)

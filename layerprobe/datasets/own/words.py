@@ -44,16 +44,21 @@ def read_word_task(task: Task, seed: int) -> Examples:
     words = [word for sentence in sentences for word in sentence.words]
     sentence_of = np.repeat(np.arange(len(text)), [len(each.words) for each in sentences])
     target = task.options.get("target", "tag").lower()
+    classes: list[str] = []
     if target in _TREES:
-        rows, classes, depths = np.arange(len(words)), [], [each.depths() for each in sentences]
+        rows, depths = np.arange(len(words)), [each.depths() for each in sentences]
         labels: Any = np.concatenate(depths) if target == "depth" else [word.head for word in words]
     else:
         tags = _tags(words, task.options.get("target", "tag"))
         rows = np.flatnonzero([tag != "_" for tag in tags])
         if not len(rows):
-            raise LayerprobeError(f"No word of {task.name} has a {target}. Choose another @target=.")
+            raise LayerprobeError(
+                f"No word of {task.name} has a {target}. Choose another @target=."
+            )
         start = f"{sentences[0].path}, line {words[0].line}"
-        classes, labels = number_classes([tags[i] for i in rows], lambda _: start, "Check @target=.")
+        classes, labels = number_classes(
+            [tags[i] for i in rows], lambda _: start, "Check @target=."
+        )
     word_splits = splits[sentence_of[rows]]
     if len(set(word_splits.tolist())) < 3:
         raise LayerprobeError(
@@ -64,7 +69,9 @@ def read_word_task(task: Task, seed: int) -> Examples:
     notice(f"{task.name}: {len(text):,} sentences, {kind}; {how}; words: {sizes_of(word_splits)}.")
     scheme: Any = target if target in _TREES else "words"
     return Examples(
-        replace(task, scheme=scheme, metric=_TREES.get(target, "acc"), size=len(rows), macro_f1=True),
+        replace(
+            task, scheme=scheme, metric=_TREES.get(target, "acc"), size=len(rows), macro_f1=True
+        ),
         "own",
         text,
         classes,

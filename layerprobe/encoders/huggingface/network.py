@@ -84,7 +84,9 @@ class HuggingFaceNetwork:
     def use_windows(self, name: str, size: int | None) -> None:
         """From now on, a longer sentence is several rows of `size` tokens and a shorter last."""
         if self.padding == "leaks":
-            raise LayerprobeError(f"{name} cannot be padded, as windows are. Use long=head or tail.")
+            raise LayerprobeError(
+                f"{name} cannot be padded, as windows are. Use long=head or tail."
+            )
         self.window = size
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:

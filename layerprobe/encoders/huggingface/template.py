@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError, first_line
-from layerprobe.core.ragged import Ints, counts_in, offsets_of
+from layerprobe.core.ragged import Ints, offsets_of
 from layerprobe.encoders.huggingface.tokens import SAMPLE, Piece, SubwordTokenizer, flat, words_at
 
 _PLACE = "{text}"

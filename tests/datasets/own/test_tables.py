@@ -106,13 +106,20 @@ def test_numbers_are_classes_if_whole_and_else_scores():
     texts = [f"t{i}" for i in range(6)]
     assert load({"text": texts, "label": [1, 1.0, "1", 2, 2, "2,0"]}).classes == ["1", "2"]
     assert load({"text": texts, "label": [1, 1.5, 1, 2, 2, 2]}).task.metric == "pearson"
-    assert load({"sentence1": texts, "sentence2": texts, "score": range(6)}).task.pairs == "symmetric"
+    assert (
+        load({"sentence1": texts, "sentence2": texts, "score": range(6)}).task.pairs == "symmetric"
+    )
 
 
 def test_options_name_the_columns(tmp_path, capsys):
-    (tmp_path / "t.csv").write_text(as_csv([["Review Body", "stars", "label"], *([*r, "x"] for r in ROWS)]))
+    (tmp_path / "t.csv").write_text(
+        as_csv([["Review Body", "stars", "label"], *([*r, "x"] for r in ROWS)])
+    )
     assert content(load("t.csv@text=review body@label=stars")) == ROWS
-    assert "30 texts, 3 classes; text from 'Review Body', label from 'stars'" in capsys.readouterr().err
+    assert (
+        "30 texts, 3 classes; text from 'Review Body', label from 'stars'"
+        in capsys.readouterr().err
+    )
     (tmp_path / "t.csv").write_text(as_csv(ROWS[5:], delimiter="\t"))
     assert content(load("t.csv@header=none@text=1@label=2")) == ROWS[5:]
 

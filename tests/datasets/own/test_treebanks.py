@@ -17,7 +17,9 @@ def load(name):
     return load_examples(resolve_tasks(name)[0])
 
 
-@pytest.mark.parametrize("name", ["UD_English-EWT/en_ewt-ud-dev", "UD_French-ParTUT/fr_partut-ud-test"])
+@pytest.mark.parametrize(
+    "name", ["UD_English-EWT/en_ewt-ud-dev", "UD_French-ParTUT/fr_partut-ud-test"]
+)
 def test_real_treebanks_read_as_the_conllu_library_reads_them(name, shared):
     import conllu
 
@@ -28,7 +30,9 @@ def test_real_treebanks_read_as_the_conllu_library_reads_them(name, shared):
             for t in theirs
             if isinstance(t["id"], int)
         ]
-        assert [(w.form, w.tag, w.head, w.relation, w.feature("number")) for w in ours.words] == expected
+        assert [
+            (w.form, w.tag, w.head, w.relation, w.feature("number")) for w in ours.words
+        ] == expected
 
 
 def line(place, form, head="_"):
@@ -36,7 +40,13 @@ def line(place, form, head="_"):
 
 
 def test_multi_word_tokens_and_empty_nodes(tmp_path):
-    text = line("1-2", "du") + line(1, "de", 3) + line(2, "le", 3) + line("2.1", "est") + line(3, "vin", 0)
+    text = (
+        line("1-2", "du")
+        + line(1, "de", 3)
+        + line(2, "le", 3)
+        + line("2.1", "est")
+        + line(3, "vin", 0)
+    )
     (tmp_path / "t.conllu").write_text(text, "utf-16", newline="\r\n")
     (sentence,) = read_conll(tmp_path / "t.conllu")
     assert [word.form for word in sentence.words] == ["de", "le", "vin"]
@@ -44,12 +54,20 @@ def test_multi_word_tokens_and_empty_nodes(tmp_path):
 
 
 def test_a_file_of_tags(tmp_path):
-    (tmp_path / "t.iob").write_text("-DOCSTART- -X- O\n\n# id = 1\n# O\nNew York\tB-LOC\n \nNA NN O\n")
-    found = [[(word.form, word.tag) for word in each.words] for each in read_conll(tmp_path / "t.iob")]
+    (tmp_path / "t.iob").write_text(
+        "-DOCSTART- -X- O\n\n# id = 1\n# O\nNew York\tB-LOC\n \nNA NN O\n"
+    )
+    found = [
+        [(word.form, word.tag) for word in each.words] for each in read_conll(tmp_path / "t.iob")
+    ]
     assert found == [[("#", "O"), ("New York", "B-LOC")], [("NA", "O")]]
 
 
-@given(st.lists(st.sampled_from([line(1, "a", 0), line(2, "b", 1), line(2, "b", 2), "\n", "#\n", "x\n"])))
+@given(
+    st.lists(
+        st.sampled_from([line(1, "a", 0), line(2, "b", 1), line(2, "b", 2), "\n", "#\n", "x\n"])
+    )
+)
 def test_any_lines_are_refused_or_give_trees(tmp_path_factory, lines):
     path = tmp_path_factory.getbasetemp() / "any.conllu"
     path.write_text("".join(lines))
