@@ -17,8 +17,6 @@ from layerprobe.evaluation.protocols import Protocol
 from layerprobe.probes.features import Features
 from layerprobe.probes.training import Lane, Objective
 
-_NESTED_FOLD_SEED = 1111  # SentEval ignores its seed for these folds
-
 
 class _Tuned(NamedTuple):
     """The result of cross-validating on one training set, and then testing."""
@@ -28,6 +26,11 @@ class _Tuned(NamedTuple):
     dev: tuple[Ints, NDArray[Any]]
     test: tuple[Ints, NDArray[Any]]
     mix: NDArray[np.float64] | None
+
+
+def _fold_seed(examples: Examples, seed: int) -> int:
+    """SentEval ignores its seed for nested folds. A user's table has no such habit to follow."""
+    return seed if examples.task.format == "records" else 1111
 
 
 def _percent(share: float) -> float:
@@ -85,9 +88,9 @@ def evaluate_nested(
     features: Features, examples: Examples, protocol: Protocol, seed: int
 ) -> Iterator[Outcome]:
     """Every example is tested once, in its outer fold."""
-    sets = make_folds(examples, examples.rows("all"), protocol.kfold, _NESTED_FOLD_SEED)
+    sets = make_folds(examples, examples.rows("all"), protocol.kfold, _fold_seed(examples, seed))
     for variant, folds in _cross_validate(
-        features, examples, protocol, seed, sets, _NESTED_FOLD_SEED
+        features, examples, protocol, seed, sets, _fold_seed(examples, seed)
     ):
         yield _over_folds(variant, folds, examples)
 
@@ -97,9 +100,11 @@ def evaluate_nested_refitting(
 ) -> Iterator[Outcome]:
     """The same, for features that are fitted anew on each outer fold's training examples."""
     folds: dict[int, list[_Tuned]] = {}
-    for rows in make_folds(examples, examples.rows("all"), protocol.kfold, _NESTED_FOLD_SEED):
+    for rows in make_folds(
+        examples, examples.rows("all"), protocol.kfold, _fold_seed(examples, seed)
+    ):
         for variant, tuned in _cross_validate(
-            features(rows[0]), examples, protocol, seed, [rows], _NESTED_FOLD_SEED
+            features(rows[0]), examples, protocol, seed, [rows], _fold_seed(examples, seed)
         ):
             folds.setdefault(variant, []).extend(tuned)
     for variant, tuned in folds.items():

@@ -22,13 +22,13 @@ def make_folds(examples: Examples, rows: Ints, count: int, seed: int) -> list[tu
             f"training example(s), too few for {count} folds. Use more data, or a larger --limit."
         )
     folds = []
-    if (distinct := len(rows if groups is None else np.unique(groups))) >= count:
+    if len(rows if groups is None else np.unique(groups)) >= count:
         kind = StratifiedKFold if groups is None else StratifiedGroupKFold
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # of rare classes
             folds = list(kind(count, shuffle=True, random_state=seed).split(labels, labels, groups))
     if not folds or not all(len(held) for _, held in folds):
         raise LayerprobeError(
-            f"{examples.task.name} has {distinct} distinct texts or groups here, too few for "
-            f"{count} folds. Use more data, or --protocol quick, which has 3 folds."
+            f"{examples.task.name} has too few distinct texts or groups for {count} folds within "
+            f"{count}. Use more data, fewer folds (--protocol quick has 3), or a split column."
         )
     return [(rows[kept], rows[held]) for kept, held in folds]

@@ -107,9 +107,14 @@ def test_gpt2s_first_token_gets_a_warning_that_names_the_step(keep, sweep, capsy
     pooling = "mean,mean/skip-first,mean/standardize"
     for _ in range(2):  # saved cells warn too
         results = sweep(
-            "gpt2", layers="0,6", pooling=pooling, limit=30, protocol="quick", keep=keep
+            "openai-community/gpt2",
+            layers="0,6",
+            pooling=pooling,
+            limit=30,
+            protocol="quick",
+            keep=keep,
         )
-        warning = "layer(s) 6 of gpt2, under mean pooling, the first token's norm"
+        warning = "layer(s) 6 of openai-community/gpt2, under mean pooling, the first token's norm"
         assert warning in capsys.readouterr().err
     notes = results.table.set_index(["layers", "pooling"])["note"].to_dict()
     assert "/skip-first" in notes["6", "mean"] and "/standardize" in notes["6", "mean"]

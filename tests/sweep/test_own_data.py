@@ -38,6 +38,7 @@ def test_files_and_frames_score_alike_and_macro_f1_follows_from_the_predictions(
     expected = 100 * f1_score(saved["label"], saved["prediction"], average="macro")
     assert results.scores("macro_f1")["t.csv"].iloc[0] == pytest.approx(expected, abs=0.01)
     assert set(results.table["data"]) == {"own"} and not results.table["comparable"].any()
+    assert not saved.equals(sweep("t.csv", seed=2).predictions())  # other folds
 
 
 @pytest.mark.parametrize("protocol", ["quick", "senteval-fast"])

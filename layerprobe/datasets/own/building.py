@@ -12,7 +12,8 @@ from numpy.random import RandomState
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import replacing
-from layerprobe.datasets.own.conll import Sentence, files_by_split, read_conll
+from layerprobe.datasets.own.conll import Sentence, read_conll
+from layerprobe.datasets.own.folders import files_by_split
 from layerprobe.datasets.own.splitting import deal, numbered
 
 _LEAST = {"tr": 10, "va": 2, "te": 2}

@@ -1,30 +1,15 @@
 """CoNLL-U treebanks, and CoNLL files with a word and a tag on each line."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.datasets.own.tables import short_lines
 
-_SPLIT_NAMES = {
-    "train": "train",
-    "dev": "dev|development|val|valid|validation|testa",
-    "test": "test|testb",
-}
-_SUFFIXES = (
-    ".conllu",
-    ".conll",
-    ".iob",
-    ".iob2",
-    ".bio",
-    ".txt",
-    ".tsv",
-    ".train",
-    ".testa",
-    ".testb",
-)
+_HEADER = re.compile(r"(words?|tokens?|form)\s.*\b(tags?|labels?|ner|u?pos)", re.IGNORECASE)
 
 
 class Word(NamedTuple):
@@ -64,49 +49,23 @@ class Sentence(NamedTuple):
             if head or heads.count(0) != 1:
                 raise LayerprobeError(
                     f"{self.path}, line {self.words[0].line}: this sentence's heads do not form "
-                    "one tree. Mend its HEAD column, or remove it."
+                    "one tree. Trees need CoNLL-U with its HEAD column filled in."
                 )
             depths.append(depth)
         return depths
 
 
-def files_by_split(path: Path) -> dict[str, list[Path]]:
-    """A file is 'all'. In a folder, each file's name tells its split."""
-    if not path.is_dir():
-        return {"all": [path]}
-    files = sorted(
-        each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES and each.name[0] != "."
-    )
-    # A treebank's folder has each split as plain text too.
-    files = [each for each in files if each.suffix.lower() == ".conllu"] or files
-    found = {
-        split: matching
-        for split, names in _SPLIT_NAMES.items()
-        if (
-            matching := [
-                f for f in files if re.search(rf"(^|[^a-z])({names})([^a-z]|$)", f.name.lower())
-            ]
-        )
-    }
-    listed = [each for paths in found.values() for each in paths]
-    if not found or len(set(listed)) < len(listed):
-        raise LayerprobeError(
-            f"{path} must hold task files (.toml), or CoNLL files that each have one of train, dev "
-            "and test in their name. Rename them, or name a single file."
-        )
-    return found
-
-
-def read_conll(path: Path) -> list[Sentence]:
+def read_conll(path: Path, options: Mapping[str, str] | None = None) -> list[Sentence]:
     """Empty nodes are left out. The first word's line tells the format."""
     lines = short_lines(path)
     first = next((line for line in lines if line.strip() and not line.startswith("#")), "")
-    universal = path.suffix.lower() == ".conllu" or bool(
-        re.match(r"1(-[0-9]+)?(\t[^\t]*){9}", first)
-    )
-    read = _universal if universal else _tagged
-    sentences = [each for block in _blocks(lines) if (each := read(block, path)).words]
-    if not sentences:
+    if path.suffix.lower() == ".conllu" or re.match(r"1(-[0-9]+)?(\t[^\t]*){9}", first):
+        if {"word", "tag"} & set(options or ()):
+            raise LayerprobeError(f"{path} is CoNLL-U, so choose with @target=, not by column.")
+        found = [_universal(block, path) for block in _blocks(lines)]
+    else:
+        found = list(_tagged(lines, path, options or {}))
+    if not (sentences := [each for each in found if each.words]):
         raise LayerprobeError(f"{path} has no sentence. Put one word on each line.")
     return sentences
 
@@ -151,18 +110,37 @@ def _universal(block: list[tuple[int, str]], path: Path) -> Sentence:
     return Sentence(path, words, tokens)
 
 
-def _tagged(block: list[tuple[int, str]], path: Path) -> Sentence:
-    words: list[Word] = []
-    for number, line in block:
-        fields = [each.strip() for each in line.split("\t")] if "\t" in line else line.split()
-        # '#' is a word as well, so only these forms count as comments.
-        comment = not words and re.match(r"# *[\w.]+ *= ", line) and "\t" not in line
-        if comment or fields[0] == "-DOCSTART-":
-            continue
-        if len(fields) < 2 or not fields[0]:
+def _fields(line: str) -> list[str]:
+    return [each.strip() for each in line.strip().split("\t")] if "\t" in line else line.split()
+
+
+def _tagged(lines: Sequence[str], path: Path, options: Mapping[str, str]) -> Iterator[Sentence]:
+    counts = Counter(len(_fields(line)) for line in lines if line.strip() and line[0] != "#")
+    width = max([2, *(count for count, _ in counts.most_common(1))])
+    word, tag = options.get("word", "1"), options.get("tag", str(width))
+    for column in (word, tag):
+        check_choice("column", column, map(str, range(1, width + 1)))
+    for block in _blocks(lines):
+        words: list[Word] = []
+        for number, line in block:
+            fields = _fields(line)
+            # '#' can be a word too, so a comment must also look unlike the other lines.
+            comment = not words and line[0] == "#" and (len(fields) != width or "=" in line)
+            if comment or fields[0] == "-DOCSTART-" or (number == 1 and _HEADER.fullmatch(line)):
+                continue
+            if len(fields) != width or not (fields[int(word) - 1] and fields[int(tag) - 1]):
+                raise LayerprobeError(
+                    f"{path}, line {number}: expected {width} fields with a word and its tag, "
+                    f"found {line!r:.40}. Mend that line."
+                )
+            words.append(Word(number, fields[int(word) - 1], fields[int(tag) - 1]))
+        forms = [each.form for each in words]
+        counting = len(forms) > 2 and forms in (
+            [str(i + k) for i in range(len(forms))] for k in (0, 1)
+        )
+        if counting and width > 2 and "word" not in options:
             raise LayerprobeError(
-                f"{path}, line {number}: expected a word and then its tag, found {line!r:.40}. "
-                "Mend that line."
+                f"{path}, line {words[0].line}: the first column counts the words. Name the "
+                f"columns of word and tag, from 1: {path.name}@word=2@tag=3."
             )
-        words.append(Word(number, fields[0], fields[-1]))
-    return Sentence(path, words, [word.form for word in words])
+        yield Sentence(path, words, forms)

@@ -65,6 +65,8 @@ def _completed(task: Task, given: dict[str, Any]) -> Task:
     if task.format not in _SCHEMES:
         if roles != {"all"} and not roles <= _SPLITS:
             raise TypeError("[files] must have all, or else train, dev and test")
+        if fixed := {"scheme", "metric", "classes", "layout", "encoding", "f1"} & set(given):
+            raise TypeError(f"format {task.format} takes {', '.join(sorted(fixed))} from the data")
         return task
     scheme: Any = given.get("scheme", _SCHEMES[task.format][0])
     check_choice(f"scheme for format {task.format}", scheme, _SCHEMES[task.format])

@@ -51,7 +51,7 @@ class Records:
             list(chosen).index("label" if "label" in chosen else "score"),
             f"{where}, {unit}",
         )
-        skipped = []
+        skipped, sides = [], 1 + ("text2" in chosen)
         for number, row in rows[1:]:
             try:
                 cells = [cell_text(row[i]) if i < len(row) else "" for i in chosen.values()]
@@ -60,17 +60,17 @@ class Records:
             except ValueError as error:
                 problem = "it is not valid Unicode" if isinstance(error, UnicodeError) else error
                 raise LayerprobeError(f"{prefix} {number}: {problem}. Mend that row.") from error
-            if cells[answer]:
+            if cells[answer] and all(cells[:sides]):
                 for column, cell in zip(columns, cells, strict=True):
                     column.append(cell)
                 self._lines.append((prefix, number))
                 self.source_rows.append(self._seen)
             elif any(cells):
-                skipped.append(number)
+                skipped.append((number, "text" if cells[answer] else list(chosen)[answer]))
             self._seen += any(cells)
         if skipped:
-            others = f" (nor have {len(skipped) - 1:,} more)" * (len(skipped) > 1)
-            text = f"{prefix} {skipped[0]} has no {list(chosen)[answer]}{others}"
+            others = f" ({len(skipped) - 1:,} more rows have gaps)" * (len(skipped) > 1)
+            text = f"{prefix} {skipped[0][0]} has no {skipped[0][1]}{others}"
             if options.get("unlabelled") != "skip":
                 raise LayerprobeError(
                     f"{text}. Fill it in, or leave such rows out with FILE@unlabelled=skip."

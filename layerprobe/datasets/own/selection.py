@@ -11,11 +11,10 @@ from layerprobe.core.files import local_path
 from layerprobe.core.lists import items
 from layerprobe.datasets.catalogue import Task, select_tasks, task_names
 from layerprobe.datasets.own.declaration import own_task, read_declaration
+from layerprobe.datasets.own.folders import WORD_SUFFIXES, files_by_split, holds_table
 
 Tasks = Any
 """Names and paths in a comma list or a sequence; a DataFrame, a dict of columns or rows."""
-
-WORD_SUFFIXES = (".conllu", ".conll", ".iob", ".iob2", ".bio")
 
 
 def resolve_tasks(tasks: Tasks) -> list[Task]:
@@ -84,15 +83,27 @@ def _named(entry: str) -> list[Task]:
             replace(task, name=options.get("name", task.name))
             for task in map(read_declaration, declared)
         ]
-    words = path.is_dir() or path.suffix.lower() in WORD_SUFFIXES
-    form = options.pop("format", "conll" if words else "records")
-    check_choice("format", form, ("records", "conll"))
     given, path = options.pop("name", ""), path.resolve()
+    found = files_by_split(path)
+    first = next(iter(found.values()))[0]
+    table = (
+        holds_table(first, options) if path.is_dir() else path.suffix.lower() not in WORD_SUFFIXES
+    )
+    check_choice(
+        "format",
+        form := options.pop("format", "records" if table else "conll"),
+        ("records", "conll"),
+    )
+    files = {"all": path.name}
+    if path.is_dir() and form == "records":
+        if any(len(paths) > 1 for paths in found.values()):
+            raise LayerprobeError(f"{path} has several tables for one split. Keep one of each.")
+        files = {split: f"{path.name}/{paths[0].name}" for split, paths in found.items()}
     tasks = []
     targets = options["target"].split("+") if "target" in options else [None]
     for target in targets:
         own = options | ({"target": target} if target else {})
         name = "@".join([path.name, *(f"{key}={own[key]}" for key in sorted(own))])
         task = own_task(given + f"-{target}" * (len(targets) > 1) if given else name, form)
-        tasks.append(replace(task, root=path.parent, files={"all": path.name}, options=own))
+        tasks.append(replace(task, root=path.parent, files=files, options=own))
     return tasks

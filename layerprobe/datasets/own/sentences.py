@@ -1,5 +1,6 @@
 """A table of sentences or pairs as a task: its kind, its splits, and what may be wrong with it."""
 
+import unicodedata
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -39,14 +40,21 @@ def read_table_task(task: Task, seed: int) -> Examples:
     records = read_records(task)
     classes, labels = _answers(task, records)
     sides = [records.columns[role] for role in ("text", "text2") if role in records.columns]
-    texts = numbered(
-        tuple(sorted(" ".join(text.casefold().split()) for text in row))
-        for row in zip(*sides, strict=True)
-    )
+    keys = numbered(
+        " ".join(unicodedata.normalize("NFC", text).casefold().split())
+        for side in sides
+        for text in side
+    ).reshape(len(sides), -1)
+    texts = numbered((keys.min(0) * keys.size + keys.max(0)).tolist())
     groups = texts
     if "group" in records.columns:  # a row without a group is in one of its own
         own = [name or index for index, name in enumerate(records.columns["group"])]
         groups = linked(texts, numbered(own))
+        if blank := [each for each in own if isinstance(each, int)]:
+            notice(
+                f"Warning: {len(blank):,} row(s) have no group, and may land on any side. First: "
+                f"{records.place(blank[0])}. A merged cell gives its group to its first row only."
+            )
     splits = np.array(records.splits())
     given = len(set(splits.tolist())) > 1
     if classes and not given:
@@ -60,7 +68,7 @@ def read_table_task(task: Task, seed: int) -> Examples:
         splits, how = with_dev_and_test(splits, strata, groups, seed)
         how += f": {sizes_of(splits)}"
         _check_splits(task, classes, labels, splits, records.place)
-        _warn_of_leaks(task, splits, texts, groups, records)
+        _warn_of_leaks(task, splits, keys, texts, groups, records)
     kind = (
         f"{len(classes):,} classes"
         if classes
@@ -86,8 +94,12 @@ def read_table_task(task: Task, seed: int) -> Examples:
 
 def _answers(task: Task, records: Records) -> tuple[list[str], NDArray[Any]]:
     cells = records.columns.get("label") or records.columns["score"]
-    guess = "scores" if "score" in records.columns or look_like_scores(cells) else "classes"
-    check_choice("kind", kind := task.options.get("kind", guess), ("classes", "scores"))
+    kind = task.options.get("kind") or (
+        "scores"
+        if "score" in records.columns or look_like_scores(cells, records.place)
+        else "classes"
+    )
+    check_choice("kind", kind, ("classes", "scores"))
     if kind == "classes":
         advice = "Check the label column; for numbers, add @kind=scores to the file's name."
         return number_classes(list(map(class_name, cells)), records.place, advice)
@@ -128,16 +140,22 @@ def _check_splits(
 
 
 def _warn_of_leaks(
-    task: Task, splits: NDArray[np.str_], texts: Ints, groups: Ints, records: Records
+    task: Task, splits: NDArray[np.str_], keys: Ints, texts: Ints, groups: Ints, records: Records
 ) -> None:
     repeated, related = (
         (splits == "test") & np.isin(keys, keys[splits == "train"]) for keys in (texts, groups)
     )
-    for leaked, what in ((repeated, "text"), (related & ~repeated, "group")):
+    halves = (splits == "test") & np.isin(keys, keys[:, splits == "train"]).any(0)
+    kinds = {
+        "their text": repeated,
+        "their group": related & ~repeated,
+        "one text": halves & ~repeated,
+    }
+    for what, leaked in kinds.items():
         if leaked.any():
             notice(
-                f"Warning: {leaked.sum():,} test example(s) of {task.name} share their {what} with "
-                f"train, which flatters the scores. First: {records.place(int(leaked.argmax()))}."
+                f"Warning: {leaked.sum():,} test example(s) of {task.name} share {what} with "
+                f"train, which may flatter scores. First: {records.place(int(leaked.argmax()))}."
             )
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from numbers import Number
 
@@ -15,6 +16,7 @@ Place = Callable[[int], str]
 
 _WHOLE = re.compile(r"([+-]?[0-9]+)[.,]0{1,2}")
 _NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?")
+_EXPONENT = re.compile(r"[+-]?[0-9](\.[0-9]+)?[eE][+-][0-9]{2}")
 _GROUPED = r"[+-]?[1-9][0-9]{0,2}(%s[0-9]{3})+"
 
 
@@ -37,17 +39,25 @@ def cell_text(cell: object) -> str:
 
 
 def class_name(text: str) -> str:
-    """A whole number is one class, whether it was saved as 1 or as 1.0."""
+    """One name however it was saved: 1 or 1.0, and an accent joined to its letter or not."""
     whole = _WHOLE.fullmatch(text)
-    return whole[1] if whole else text
+    if "e" in text.lower() and _EXPONENT.fullmatch(text) and float(text).is_integer():
+        return str(int(float(text)))
+    return whole[1] if whole else unicodedata.normalize("NFC", text)
 
 
-def look_like_scores(labels: Sequence[str]) -> bool:
-    """Numbers, not all of them whole."""
-    distinct = {class_name(label) for label in set(labels)}
-    return all(map(_NUMBER.fullmatch, distinct)) and not all(
-        label.lstrip("+-").isdecimal() for label in distinct
-    )
+def look_like_scores(labels: Sequence[str], place: Place) -> bool:
+    """Numbers, not all of them whole. A few other values among such numbers settle nothing."""
+    distinct = set(map(class_name, set(labels)))
+    others = {label for label in distinct if not _NUMBER.fullmatch(label)}
+    fractions = any(not label.lstrip("+-").isdecimal() for label in distinct - others)
+    if fractions and 0 < 2 * len(others) < len(distinct):
+        index = next(i for i, label in enumerate(labels) if class_name(label) in others)
+        raise LayerprobeError(
+            f"{place(index)}: the label '{labels[index][:30]}' is no number, but most others look "
+            "like scores. Mend it, or add @kind=classes to the file's name."
+        )
+    return fractions and not others
 
 
 def read_scores(cells: Sequence[str], decimal: str, place: Place) -> list[float]:

@@ -11,7 +11,8 @@ from layerprobe.core.errors import LayerprobeError, check_choice, unknown
 from layerprobe.core.ragged import offsets_of
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples, Words
-from layerprobe.datasets.own.conll import Sentence, Word, files_by_split, read_conll
+from layerprobe.datasets.own.conll import Sentence, Word, read_conll
+from layerprobe.datasets.own.folders import files_by_split
 from layerprobe.datasets.own.sentences import number_classes
 from layerprobe.datasets.own.splitting import numbered, sizes_of, with_dev_and_test
 
@@ -27,19 +28,22 @@ _TREES = {"distance": "uuas", "depth": "root_acc"}
 def read_word_task(task: Task, seed: int) -> Examples:
     """Sentences are split whole. Prints what it understood."""
     for key in task.options:
-        check_choice("CoNLL option", key, ("target", "name", "format"))
+        check_choice("CoNLL option", key, ("target", "word", "tag", "name", "format"))
     assert task.root is not None
     found = [
         (split if role == "all" else role, sentence)
         for role, name in task.files.items()
         for split, paths in files_by_split(task.root / name).items()
         for path in paths
-        for sentence in read_conll(path)
+        for sentence in read_conll(path, task.options)
     ]
     sentences = [sentence for _, sentence in found]
     text = [" ".join(" ".join(word.form for word in each.words).split()) for each in sentences]
     given, strata = np.array([split for split, _ in found]), np.zeros(len(text), int)
-    splits, how = with_dev_and_test(given, strata, numbered(text), seed)
+    groups = numbered(text)
+    splits, how = with_dev_and_test(given, strata, groups, seed)
+    if shared := int(np.isin(groups[splits == "test"], groups[splits == "train"]).sum()):
+        notice(f"Warning: {shared:,} test sentence(s) of {task.name} are in train too.")
 
     words = [word for sentence in sentences for word in sentence.words]
     sentence_of = np.repeat(np.arange(len(text)), [len(each.words) for each in sentences])

@@ -104,7 +104,7 @@ def test_decimal_marks(cells, decimal, expected):
 
 def test_numbers_are_classes_if_whole_and_else_scores():
     texts = [f"t{i}" for i in range(6)]
-    assert load({"text": texts, "label": [1, 1.0, "1", 2, 2, "2,0"]}).classes == ["1", "2"]
+    assert load({"text": texts, "label": [1, 1.0, "1", 2, "2E+00", "2,0"]}).classes == ["1", "2"]
     assert load({"text": texts, "label": [1, 1.5, 1, 2, 2, 2]}).task.metric == "pearson"
     assert (
         load({"sentence1": texts, "sentence2": texts, "score": range(6)}).task.pairs == "symmetric"
@@ -131,6 +131,8 @@ GOOD = "text,label\n" + "".join(f"t{i},{'ab'[i % 2]}\n" for i in range(8))
     ("text", "options", "message"),
     [
         (GOOD + "u,\n", "", r"line 10 has no label.*@unlabelled=skip"),
+        (GOOD + ",a\n", "", "line 10 has no text"),
+        ("text,label\na,1\nb,1.5\nc,2\nd,NA\n", "", "line 5: the label 'NA' is no number"),
         (GOOD + "u,c\n", "", r"line 10: class 'c' has 1 distinct text"),
         (GOOD + "one, two,a\n", "", r"line 10: found 3 cells.*holds a comma"),
         (GOOD + '"open,a\nv,b\n', "", r"line 10: a quoted cell is not closed.*@quotes=no"),
@@ -166,6 +168,23 @@ def test_skipped_rows_are_reported_and_keep_their_numbers(tmp_path, capsys):
     assert "line 2 has no label" in capsys.readouterr().err
 
 
+def test_a_folder_of_tables_is_not_taken_for_tagged_words(tmp_path):
+    (tmp_path / "glue").mkdir()
+    for name in ("training", "dev", "test"):
+        (tmp_path / f"glue/{name}.tsv").write_text(
+            GOOD.replace(",", "\t").replace("\nt", f"\n{name}")
+        )
+    examples = load("glue")
+    assert examples.words is None
+    assert examples.splits.tolist() == ["train"] * 8 + ["dev"] * 8 + ["test"] * 8
+
+
+def test_an_accent_is_one_class_and_one_text_however_it_is_encoded():
+    rows = [(f"{e}{i}", e if i % 2 else "x") for i in range(6) for e in ("\u00e9", "e\u0301")]
+    examples = load(rows)
+    assert examples.classes == ["x", "\u00e9"] and len(set(examples.groups)) == 6
+
+
 def test_two_files_of_one_name_are_not_merged(tmp_path):
     for folder in "ab":
         (tmp_path / folder).mkdir()
@@ -182,6 +201,7 @@ def test_two_files_of_one_name_are_not_merged(tmp_path):
         ('fromat = "probing"', "Did you mean 'format'"),
         ('format = "csv"', "Valid choices: probing"),
         ("name = 3", "name must be of type str"),
+        ('scheme = "cosine"\nfiles.all = "a"', "takes scheme from the data"),
         ("", r"needs \[files\]"),
         ('format = "table"\nfiles.train = "a"', "lacks dev, test"),
         ('format = "probing"\nfiles.all = "gone.txt"', "Mend the path"),

@@ -55,12 +55,23 @@ def test_multi_word_tokens_and_empty_nodes(tmp_path):
 
 def test_a_file_of_tags(tmp_path):
     (tmp_path / "t.iob").write_text(
-        "-DOCSTART- -X- O\n\n# id = 1\n# O\nNew York\tB-LOC\n \nNA NN O\n"
+        "-DOCSTART- -X- O\n\n# id 1\tdomain=en\n# by a script\n# O\nNew York\tB-LOC\n \nNA O\n"
     )
     found = [
         [(word.form, word.tag) for word in each.words] for each in read_conll(tmp_path / "t.iob")
     ]
     assert found == [[("#", "O"), ("New York", "B-LOC")], [("NA", "O")]]
+
+
+def test_columns_that_do_not_line_up_are_refused(tmp_path):
+    path = tmp_path / "t.iob2"
+    path.write_text("1\ta\tO\t-\n2\tb\tB-X\t-\n3\tc\tO\t-\n")
+    with pytest.raises(LayerprobeError, match="@word=2@tag=3"):
+        read_conll(path)
+    assert read_conll(path, {"word": "2", "tag": "3"})[0].words[1][1:3] == ("b", "B-X")
+    path.write_text("word\tpos\ttag\na\tDET\tO\nb\tVERB\t\n")
+    with pytest.raises(LayerprobeError, match="line 3: expected 3 fields"):
+        read_conll(path)
 
 
 @given(
