@@ -3,7 +3,6 @@ import io
 import json
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -52,6 +51,8 @@ def test_saved_variants_give_the_clean_table(delimiter, encoding, messy, tmp_pat
 
 
 def test_every_format_gives_the_same_examples(tmp_path):
+    import openpyxl  # here, so that the CUDA tests can be collected without it
+
     frame, book = pd.DataFrame(ROWS, columns=HEADER), openpyxl.Workbook()
     frame.assign(image=[[1]] * 30).to_parquet("t.parquet")
     records = frame.to_dict("records")
