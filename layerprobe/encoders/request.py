@@ -37,6 +37,14 @@ def parse_options(pairs: Iterable[str]) -> dict[str, str]:
     return options
 
 
+def max_length(settings: Mapping[str, str]) -> int | None:
+    """Read the option max_length."""
+    length = settings["max_length"]
+    if length and not (length.isascii() and length.isdecimal() and int(length) > 0):
+        raise LayerprobeError(f"max_length is '{length}'. Give a number of tokens, like 128.")
+    return int(length) if length else None
+
+
 def is_true(settings: Mapping[str, str], key: str) -> bool:
     """Read an option that is true or false."""
     check_choice(f"{key} value", settings[key].lower(), ("true", "false"))

@@ -1,161 +1,36 @@
-"""SentEval's probing tasks, made from a treebank in any language."""
+"""Splitting, balancing and writing the probing tasks of a treebank in any language."""
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
 from numpy.random import RandomState
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import replacing
-from layerprobe.datasets.own.conll import Sentence, read_conll
+from layerprobe.datasets.own.builders import BUILDERS, LEAST_PER_CLASS, Item
+from layerprobe.datasets.own.conll import read_conll
 from layerprobe.datasets.own.folders import files_by_split
 from layerprobe.datasets.own.splitting import deal, numbered
 
 _LEAST = {"tr": 10, "va": 2, "te": 2}
 """Examples of each class in each split."""
-_LEAST_PER_CLASS, _LEAST_IN_ALL = 20, 100
+_LEAST_IN_ALL, _LEAST_TOKENS = 100, 4
 _SHARES = {"tr": 0.7, "va": 0.15, "te": 0.15}
-_LEAST_TOKENS, _LENGTH_BINS, _MOST_WORDS = 4, 6, 1000
 _MARK = "# Written by layerprobe tasks build."
-
-
-class Item(NamedTuple):
-    """A candidate example."""
-
-    label: str
-    tokens: Sequence[str]
-    target: str = ""
-    """A word that must not be a target in two splits."""
-
-
-def _length_bins(sentences: Sequence[Sentence]) -> list[str]:
-    lengths = np.array([len(each.tokens) for each in sentences])
-    lows = np.unique(np.quantile(lengths, np.arange(_LENGTH_BINS) / _LENGTH_BINS, method="lower"))
-    names = [
-        f"{low}-{high - 1}" for low, high in zip(lows, [*lows[1:], lengths.max() + 1], strict=True)
-    ]
-    return [f"{names[i]} words" for i in np.searchsorted(lows, lengths, "right") - 1]
-
-
-def _length(sentences: Sequence[Sentence], _: RandomState) -> list[Item]:
-    return [
-        Item(name, each.tokens)
-        for name, each in zip(_length_bins(sentences), sentences, strict=True)
-    ]
-
-
-def _word_content(sentences: Sequence[Sentence], _: RandomState) -> list[Item]:
-    """The rarest content words that are frequent enough. A sentence has exactly one of them."""
-    content = {
-        w.form for s in sentences for w in s.words if w.tag in ("NOUN", "VERB", "ADJ", "ADV")
-    }
-    counts = Counter(token for each in sentences for token in set(each.tokens) if token in content)
-    frequent = sorted((n, token) for token, n in counts.items() if n >= 1.5 * _LEAST_PER_CLASS)
-    # More targets would leave too few sentences with only one of them.
-    within = np.cumsum([n for n, _ in frequent]) <= len(sentences) / 2
-    targets = {token for _, token in frequent[: min(_MOST_WORDS, int(within.sum()))]}
-    found = [[token for token in each.tokens if token in targets] for each in sentences]
-    return [
-        Item(own[0], each.tokens)
-        for own, each in zip(found, sentences, strict=True)
-        if len(own) == 1
-    ]
-
-
-def _depth(sentences: Sequence[Sentence], rng: RandomState) -> list[Item]:
-    """As many neighbouring depths as the data allows, with the same lengths in each."""
-    cells: dict[tuple[int, str], list[Sentence]] = {}
-    bins = _length_bins(sentences)
-    for i in rng.permutation(len(sentences)):
-        cells.setdefault((max(sentences[i].depths()), bins[i]), []).append(sentences[i])
-    depths, best = sorted({depth for depth, _ in cells}), []
-    for size in range(2, 9):
-        windows = []
-        for start in range(len(depths) - size + 1):
-            window = depths[start : start + size]
-            counts = {b: min(len(cells.get((d, b), [])) for d in window) for b in sorted(set(bins))}
-            windows.append(
-                [
-                    Item(str(d), s.tokens)
-                    for d in window
-                    for b, n in counts.items()
-                    for s in cells.get((d, b), [])[:n]
-                ]
-            )
-        if size == 2 or len(max(windows, key=len, default=[])) >= 2 * size * _LEAST_PER_CLASS:
-            best = max(windows, key=len, default=[])
-    return best
-
-
-def _bigram_shift(sentences: Sequence[Sentence], rng: RandomState) -> list[Item]:
-    """Neither the first word nor punctuation moves."""
-    items: list[Item] = []
-    for i in rng.permutation(len(sentences)):
-        tokens = list(sentences[i].tokens)
-        marks = {word.form for word in sentences[i].words if word.tag == "PUNCT"}
-        places = [k for k in range(1, len(tokens) - 1) if len({*tokens[k : k + 2]} - marks) == 2]
-        if places:
-            k, inverted = places[rng.randint(len(places))], len(items) % 2
-            if inverted:
-                tokens[k : k + 2] = tokens[k + 1], tokens[k]
-            items.append(Item("inverted" if inverted else "original", tokens))
-    return items
-
-
-def _tense(sentences: Sequence[Sentence], _: RandomState) -> list[Item]:
-    """Of a main verb that is finite itself."""
-    return [
-        Item(word.feature("Tense"), each.tokens, word.form.casefold())
-        for each in sentences
-        for word in each.words
-        if (word.head, word.tag) == (0, "VERB") and word.feature("VerbForm") in ("Fin", "_")
-    ]
-
-
-def _number(relation: str, sentences: Sequence[Sentence], _: RandomState) -> list[Item]:
-    """Of the main clause's only subject or object, if that is a noun without a conjunct."""
-    items = []
-    for each in sentences:
-        root = each.depths().index(0) + 1
-        found = [
-            (place, word)
-            for place, word in enumerate(each.words, 1)
-            if word.head == root and word.relation.partition(":")[0] == relation
-        ]
-        joined = {word.head for word in each.words if word.relation.startswith("conj")}
-        if len(found) == 1 and found[0][1].tag == "NOUN" and found[0][0] not in joined:
-            items.append(
-                Item(found[0][1].feature("Number"), each.tokens, found[0][1].form.casefold())
-            )
-    return items
-
-
-BUILDERS: dict[str, Callable[[Sequence[Sentence], RandomState], list[Item]]] = {
-    "length": _length,
-    "word-content": _word_content,
-    "tree-depth": _depth,
-    "bigram-shift": _bigram_shift,
-    "tense": _tense,
-    "subj-number": partial(_number, "nsubj"),
-    "obj-number": partial(_number, "obj"),
-}
 
 
 def _balanced(items: Sequence[Item], seed: int) -> list[tuple[str, Item]]:
     """Split, and cut each split's classes to one size. Rare classes are left out."""
     counts = Counter(item.label for item in items if item.label != "_")
     # Keeping a class that is far rarer than the second would throw most of the data away.
-    floor = max(_LEAST_PER_CLASS, sorted([0, 0, *counts.values()])[-2] // 4)
+    floor = max(LEAST_PER_CLASS, sorted([0, 0, *counts.values()])[-2] // 4)
     items = [item for item in items if counts[item.label] >= floor]
     classes = sorted({item.label for item in items})
     seen = ", ".join(f"{name} {n}" for name, n in counts.most_common(4)) or "none"
     if len(classes) < 2:
-        raise LayerprobeError(f"it needs two classes of {_LEAST_PER_CLASS} sentences; found {seen}")
+        raise LayerprobeError(f"it needs two classes of {LEAST_PER_CLASS} sentences; found {seen}")
     groups = numbered(item.target or i for i, item in enumerate(items))
     splits = deal(numbered(item.label for item in items), groups, _SHARES, seed)
     cells: dict[str, dict[str, list[Item]]] = {s: {name: [] for name in classes} for s in _SHARES}

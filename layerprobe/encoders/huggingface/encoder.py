@@ -30,7 +30,7 @@ from layerprobe.encoders.huggingface.template import (
 )
 from layerprobe.encoders.huggingface.tokens import SAMPLE, SubwordTokenizer, lower_case
 from layerprobe.encoders.long import POLICIES
-from layerprobe.encoders.request import EncoderRequest, is_true
+from layerprobe.encoders.request import EncoderRequest, is_true, max_length
 from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
 
 if TYPE_CHECKING:
@@ -57,9 +57,7 @@ class HuggingFace(Encoder):
     ) -> None:
         settings = request.settings(_DEFAULTS)
         self._trust, self._twin = is_true(settings, "trust_remote_code"), twin_seed(settings)
-        template, length = parse_template(settings["template"]), settings["max_length"]
-        if length and not (length.isdecimal() and int(length) > 0):
-            raise LayerprobeError(f"max_length is '{length}'. Give a number of tokens, like 128.")
+        template, self._max_length = parse_template(settings["template"]), max_length(settings)
         self._long = settings["long"]
         check_choice("long value", self._long, ("auto", *POLICIES))
         folder = request.weights or Path(request.name).expanduser()
@@ -71,7 +69,6 @@ class HuggingFace(Encoder):
                 request = replace(request, name=f"./{request.name}")  # not the hub's namesake
         else:
             files = from_hub(request.name, settings["revision"])
-        self._max_length = int(length) if length else None
         self._sources = find_sources(files, settings["base"])
         self._sentence = self._sources.sentence
         self._template = template or (self._sentence.template if self._sentence else Template())
@@ -175,7 +172,7 @@ class HuggingFace(Encoder):
                 each.use_windows(self.label, limit)
         if template == Template():
             return networks, SubwordTokenizer(tokenizer, limit, self._long)
-        return networks, TemplateTokenizer(tokenizer, limit, self._long, template)
+        return networks, TemplateTokenizer(tokenizer, limit, template, self._long)
 
     def _limit(self, default: int | None, most: int | None, fixed: int) -> int | None:
         """`fixed` tokens of each sentence are special or the template's."""

@@ -121,7 +121,9 @@ def _ids(tokenizer: Any, text: str, special: bool) -> list[int]:
 class TemplateTokenizer(SubwordTokenizer):
     """Tokenises template and text as one string. Only the text has words, and only it is cut."""
 
-    def __init__(self, tokenizer: Any, limit: int | None, long: str, template: Template) -> None:
+    def __init__(
+        self, tokenizer: Any, limit: int | None, template: Template, long: str = "auto"
+    ) -> None:
         super().__init__(tokenizer, limit, long)
         self._template = template
 

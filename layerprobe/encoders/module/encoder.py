@@ -27,7 +27,7 @@ from layerprobe.encoders.module.weights import (
     untrained_copy,
     weights_digest,
 )
-from layerprobe.encoders.request import EncoderRequest, LiveModule
+from layerprobe.encoders.request import EncoderRequest, LiveModule, max_length
 from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
@@ -48,11 +48,9 @@ class Module(Encoder):
         settings = request.settings(_DEFAULTS)
         if request.weights is not None:
             raise LayerprobeError("A live module brings its own weights. Leave `weights` out.")
-        length = settings["max_length"]
-        if length and not (length.isascii() and length.isdecimal() and int(length) > 0):
-            raise LayerprobeError(f"max_length is '{length}'. Give a number of tokens, like 128.")
+        length = max_length(settings)
         self._name, self._devices, self._precision = request.name, devices, precision
-        self._tokenize = _tokenizer(live, int(length) if length else None)
+        self._tokenize = _tokenizer(live, length)
         seed = twin_seed(settings)
         self._module = live.module if seed is None else untrained_copy(live.module, seed)
         self._keys: dict[str, str] = {}
