@@ -1,9 +1,12 @@
-"""A whole sweep of BERT-base: 13 layers, 2 poolings and 3 starter tasks.
+"""A whole sweep of BERT-base: 13 layers, 2 poolings and 3 tasks.
 
 The peer is a script that caches pooled hidden states and trains one probe at a time. Both sides
-load the model inside the timing.
+load the model inside the timing. The ratio depends on the tasks: cross-validation trains many more
+probes on the same text. With SentEval's data at hand one of the three has it, as 6 of its 20
+classification and probing tasks do. Offline, all three are starter tasks with one split.
 """
 
+import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,13 +19,14 @@ from benchmarks import harness
 from layerprobe import api
 from layerprobe.datasets.catalogue import select_tasks
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.folds import make_folds
 from layerprobe.evaluation.protocols import PROTOCOLS
 from layerprobe.extraction.job import load_task
 from layerprobe.extraction.settings import Settings
 from tests.support.models import save_transformer, word_piece_tokenizer
 from tests.support.plain_probe import Split, plain_fit
 
-TASKS = "starter-length,starter-bigram-shift,starter-tense"
+REAL, OFFLINE = "TREC,BigramShift,Tense", "starter-length,starter-bigram-shift,starter-tense"
 Scores = dict[tuple[str, str, str], float]
 
 
@@ -44,13 +48,22 @@ def pooled_states(model: Any, tokenizer: Any, text: list[str]) -> dict[str, torc
 def plain_score(features: torch.Tensor, examples: Examples) -> float:
     """Test accuracy with the penalty that is best on dev."""
     protocol, labels = PROTOCOLS["senteval"], torch.as_tensor(examples.labels).to(features.device)
-    split = Split(examples.rows("train"), examples.rows("dev"))
-    fits = [
-        plain_fit(features, labels, len(examples.classes), split, penalty, protocol.training, 1111)
-        for penalty in protocol.penalties(examples.task)
-    ]
+    train, penalties = examples.rows("train"), protocol.penalties(examples.task)
+
+    def fit(split: Split, penalty: float) -> tuple[int, torch.nn.Module]:
+        classes = len(examples.classes)
+        return plain_fit(features, labels, classes, split, penalty, protocol.training, 1111)
+
+    if examples.task.scheme == "kfold":
+        folds = [Split(*fold) for fold in make_folds(examples, train, protocol.kfold, 1111)]
+        means = [np.mean([fit(f, each)[0] / len(f.dev) for f in folds]) for each in penalties]
+        best = penalties[np.round(100 * np.array(means), 2).argmax()]
+        model = fit(Split(train, train[:0]), best)[1]
+    else:
+        fits = [fit(Split(train, examples.rows("dev")), penalty) for penalty in penalties]
+        model = max(fits, key=lambda each: each[0])[1]
     test = torch.as_tensor(np.flatnonzero(examples.splits == "test"))
-    guesses = max(fits, key=lambda fit: fit[0])[1](features[test]).argmax(1)
+    guesses = model(features[test]).argmax(1)
     return 100 * float((guesses == labels[test]).double().mean())
 
 
@@ -65,11 +78,14 @@ def plain_sweep(folder: Path, tasks: list[Examples], device: torch.device, out: 
     return scores
 
 
-def our_sweep(folder: Path, limit: int, device: torch.device, out: Path) -> Scores:
+def our_sweep(
+    folder: Path, tasks: str, data: Path | None, limit: int, device: torch.device, out: Path
+) -> Scores:
     settings: dict[str, Any] = {"limit": limit, "device": str(device), "dtype": "float32"}
     table = api.sweep(
         folder,
-        tasks=TASKS,
+        tasks=tasks,
+        data=data,
         pooling="mean,max",
         out=out / "run",
         cache=out,
@@ -83,12 +99,18 @@ def our_sweep(folder: Path, limit: int, device: torch.device, out: Path) -> Scor
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.set_defaults(repeats=1)
-    with harness.bench("sweep", parser.parse_args()) as bench:
+    shared = os.environ.get("LAYERPROBE_TEST_DATA")
+    parser.add_argument("--tasks", default=REAL if shared else OFFLINE, help="split or k-fold ones")
+    arguments, data = parser.parse_args(), Path(shared, "data/senteval") if shared else None
+    with harness.bench("sweep", arguments) as bench:
+        bench.facts["tasks"] = names = arguments.tasks
         bench.facts["rows in each split, at most"] = limit = bench.size(1000, 256)
-        tasks = [load_task(task, Settings(limit=limit)) for task in select_tasks(TASKS)]
+        tasks = [load_task(task, Settings(data=data, limit=limit)) for task in select_tasks(names)]
         tokenizer = word_piece_tokenizer(text for task in tasks for text in task.sentences)
         folder = save_transformer(bench.scratch / "bert-base", "bert", tokenizer)
-        ours, warm_up = (partial(our_sweep, folder, rows, bench.device) for rows in (limit, 32))
+        ours, warm_up = (
+            partial(our_sweep, folder, names, data, rows, bench.device) for rows in (limit, 100)
+        )
         found = bench.time("layerprobe", ours, warm_up)
         # The sweep above has warmed the process and the device for the peer too.
         expected = bench.time(

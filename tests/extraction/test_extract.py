@@ -189,14 +189,14 @@ def test_an_interrupted_run_resumes(error, tiny_bert, sentences, computed, monke
 
 def test_a_batch_that_runs_out_of_memory_is_halved(tiny_bert, sentences, monkeypatch):
     expected = layerprobe.extract(tiny_bert, sentences, dtype="float32", out="roomy").pool(3)
-    forward = HuggingFaceNetwork._forward
+    run = HuggingFaceNetwork._run
 
-    def cramped(self, ids, lengths, *filler):
-        if len(ids) > 100 and not filler:
+    def cramped(self, batch):
+        if len(batch.ids) > 100:
             raise torch.OutOfMemoryError
-        return forward(self, ids, lengths, *filler)
+        return run(self, batch)
 
-    monkeypatch.setattr(HuggingFaceNetwork, "_forward", cramped)
+    monkeypatch.setattr(HuggingFaceNetwork, "_run", cramped)
     found = layerprobe.extract(tiny_bert, sentences, dtype="float32", out="tight").pool(3)
     assert relative_error(found, expected) < 1e-5
     with pytest.raises(LayerprobeError, match="out of memory on 112 tokens"):

@@ -15,7 +15,7 @@ from layerprobe.probes.training import Fitted, Lane, Objective, Training
 
 
 class Split(NamedTuple):
-    """Rows to train on, and rows to stop on."""
+    """Rows to train on, and rows to stop on. With none of those, 5% are held out."""
 
     train: Ints
     dev: Ints
@@ -33,6 +33,9 @@ def plain_fit(
     """The most correct dev rows, and the model that got them. `features` is (rows, width)."""
     np.random.seed(seed)
     torch.manual_seed(seed)
+    if not len(split.dev):
+        held, rest = np.split(np.random.permutation(split.train), [len(split.train) // 20])
+        split = Split(rest, held)
     width, hidden = features.shape[1], training.hidden
     model: nn.Module = (
         nn.Sequential(nn.Linear(width, hidden), nn.Sigmoid(), nn.Linear(hidden, classes))
