@@ -28,9 +28,15 @@ class _Tuned(NamedTuple):
     mix: NDArray[np.float64] | None
 
 
-def _fold_seed(examples: Examples, seed: int) -> int:
-    """SentEval ignores its seed for nested folds. A user's table has no such habit to follow."""
-    return seed if examples.task.format == "records" else 1111
+def _outer_folds(
+    examples: Examples, protocol: Protocol, seed: int
+) -> tuple[list[tuple[Ints, Ints]], int]:
+    """Nested validation's outer folds, and the seed that the inner ones share with them.
+
+    SentEval ignores its seed for these. A user's table has no such habit to follow.
+    """
+    fold_seed = seed if examples.task.format == "records" else 1111
+    return make_folds(examples, examples.rows("all"), protocol.kfold, fold_seed), fold_seed
 
 
 def _percent(share: float) -> float:
@@ -88,10 +94,8 @@ def evaluate_nested(
     features: Features, examples: Examples, protocol: Protocol, seed: int
 ) -> Iterator[Outcome]:
     """Every example is tested once, in its outer fold."""
-    sets = make_folds(examples, examples.rows("all"), protocol.kfold, _fold_seed(examples, seed))
-    for variant, folds in _cross_validate(
-        features, examples, protocol, seed, sets, _fold_seed(examples, seed)
-    ):
+    sets, fold_seed = _outer_folds(examples, protocol, seed)
+    for variant, folds in _cross_validate(features, examples, protocol, seed, sets, fold_seed):
         yield _over_folds(variant, folds, examples)
 
 
@@ -100,11 +104,10 @@ def evaluate_nested_refitting(
 ) -> Iterator[Outcome]:
     """The same, for features that are fitted anew on each outer fold's training examples."""
     folds: dict[int, list[_Tuned]] = {}
-    for rows in make_folds(
-        examples, examples.rows("all"), protocol.kfold, _fold_seed(examples, seed)
-    ):
+    sets, fold_seed = _outer_folds(examples, protocol, seed)
+    for rows in sets:
         for variant, tuned in _cross_validate(
-            features(rows[0]), examples, protocol, seed, [rows], _fold_seed(examples, seed)
+            features(rows[0]), examples, protocol, seed, [rows], fold_seed
         ):
             folds.setdefault(variant, []).extend(tuned)
     for variant, tuned in folds.items():

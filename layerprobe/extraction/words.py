@@ -48,27 +48,26 @@ def read_word_vectors(
     outputs: Sequence[NDArray[np.float32]],
 ) -> int:
     """Fill each variant's (words, raw_width) output. Returns how many words have no token."""
-    layers = {each.layer for variant in variants for each in variant.ingredients}
+    wanted = dict.fromkeys(each for variant in variants for each in variant.ingredients)
+    layers = {each.layer for each in wanted}
     arrays = {layer: array for layer in layers if (array := part.array(ArrayName(layer)))}
-    spans = {
-        axis: _tokens_of(part, axis, examples) for axis in {a.layout.axis for a in arrays.values()}
-    }
+    axes = {array.layout.axis for array in arrays.values()}
+    spans = {axis: _tokens_of(part, axis, examples) for axis in axes}
     assert examples.words is not None
-    order, buffer = (
-        np.argsort(part.index("rows")[examples.words.sentence], kind="stable"),
-        ReadBuffer(),
-    )
+    order = np.argsort(part.index("rows")[examples.words.sentence], kind="stable")
+    buffer = ReadBuffer()
     for start, stop in pairwise([*range(0, len(order), BLOCK_WORDS), len(order)]):
         block, pooled = order[start:stop], {}
-        for each in dict.fromkeys(each for variant in variants for each in variant.ingredients):
-            array = arrays[each.layer]
+        for layer, array in arrays.items():
             tied, first, counts = spans[array.layout.axis]
             by_count = np.argsort(counts[block], kind="stable")  # `pool` is quick on sorted lengths
             lengths = counts[block][by_count]
             index = tied[gather_index(first[block][by_count], lengths)]
             low, high = (int(index.min()), int(index.max()) + 1) if len(index) else (0, 0)
             tokens = torch.from_numpy(array.read(low, high, buffer)[index - low])
-            pooled[each] = _joined(each, tokens, lengths)[np.argsort(by_count)]
+            for each in wanted:
+                if each.layer == layer:
+                    pooled[each] = _joined(each, tokens, lengths)[np.argsort(by_count)]
         for variant, output in zip(variants, outputs, strict=True):
             output[block] = variant.assemble(pooled).numpy()
     return max(int((counts == 0).sum()) for _, _, counts in spans.values())
