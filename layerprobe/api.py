@@ -15,7 +15,7 @@ from layerprobe.evaluation.protocols import get_protocol
 from layerprobe.extraction.activations import Store
 from layerprobe.extraction.job import plan_extraction
 from layerprobe.extraction.settings import Settings
-from layerprobe.results.reading import Results
+from layerprobe.report.results import Results
 from layerprobe.sweep.entries import Entry
 from layerprobe.sweep.local import run_sweep
 from layerprobe.sweep.plan import plan_sweep

@@ -36,6 +36,13 @@ def sweep(
             help="senteval, senteval-fast, senteval-mlp, perone, perone-logreg, sklearn, quick."
         ),
     ] = "senteval",
+    controls: Annotated[
+        str | None,
+        Option(help="Comma list, or all: majority, random, untrained, shuffled, selectivity, mdl."),
+    ] = None,
+    seeds: Annotated[
+        int, Option(help="Train each probe with this many seeds, for the spread.")
+    ] = 1,
     out: Annotated[str | None, Option(help="The run's folder. Default: one in ./runs.")] = None,
     weights: shared.Weights = None,
     options: shared.Set = None,
@@ -49,6 +56,9 @@ def sweep(
     dtype: shared.Dtype = "float16",
     seed: shared.Seed = 1111,
     limit: shared.Limit = None,
+    memory: shared.Memory = None,
+    workers: shared.Workers = None,
+    scheduler: shared.Scheduler = None,
     dry_run: shared.DryRun = False,
 ) -> None:
     """Score every layer and pooling on every task."""
@@ -70,7 +80,7 @@ def sweep(
         return
     results = run_sweep(plan)
     print(results, flush=True)
-    print(f"Saved results.csv, layers.png and predictions in {results.path}", file=sys.stderr)
+    print(f"Saved report.html, results.csv and predictions in {results.path}", file=sys.stderr)
     plan.raise_failures()
 
 
@@ -96,6 +106,9 @@ def extract(
     dtype: shared.Dtype = "float16",
     seed: shared.Seed = 1111,
     limit: shared.Limit = None,
+    memory: shared.Memory = None,
+    workers: shared.Workers = None,
+    scheduler: shared.Scheduler = None,
     dry_run: shared.DryRun = False,
 ) -> None:
     """Store an encoder's activations, and print the store's path."""

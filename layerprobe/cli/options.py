@@ -42,7 +42,8 @@ Data = Annotated[
     Option(help="SentEval's data folder (or LAYERPROBE_DATA). Without it, tasks are downloaded."),
 ]
 Cache = Annotated[
-    str | None, Option(help="Where stores live (or LAYERPROBE_CACHE). Default ./cache.")
+    str | None,
+    Option(help="Where stores live, path or URL (or LAYERPROBE_CACHE). Default ./cache."),
 ]
 Keep = Annotated[
     str,
@@ -56,4 +57,11 @@ Seed = Annotated[int, Option(help="Seeds the probes and --limit.")]
 Limit = Annotated[
     int | None, Option(help="For a first look: at most this many rows of each split, stratified.")
 ]
-DryRun = Annotated[bool, Option("--dry-run", help="Print the plan and its size on disk, and stop.")]
+Memory = Annotated[
+    str | None, Option(help="Cap on memory, such as 8GB; for each worker, if there are workers.")
+]
+Workers = Annotated[int | None, Option(help="Share the work among this many local Dask workers.")]
+Scheduler = Annotated[str | None, Option(help="The address of a Dask cluster to run on.")]
+DryRun = Annotated[
+    bool, Option("--dry-run", help="Print the plan, with tokens, disk, memory and time, and stop.")
+]

@@ -1,6 +1,5 @@
 """An encoder together with its store."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,12 +11,12 @@ from layerprobe.core.anatomy import SENTENCE, Anatomy
 from layerprobe.core.console import notice
 from layerprobe.core.devices import describe
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.files import local_path, slug
 from layerprobe.core.hashing import digest
 from layerprobe.encoders.base import Encoder
 from layerprobe.extraction.corpus import Corpus, Plan, make_plan
 from layerprobe.extraction.pipeline import Arrays, fill_part
 from layerprobe.extraction.settings import Settings
+from layerprobe.store.cache import store_place
 from layerprobe.store.index import write_index
 from layerprobe.store.part import Part
 from layerprobe.store.root import Header, create_store, find_header, part_at
@@ -36,7 +35,7 @@ class Extractor:
             "dtype": settings.dtype,
         }
         self.key = digest(self.identity)
-        self.path = self._cached_path() if out is None else local_path(out)
+        self.path = store_place(settings.cache, out, encoder.label, self.key)
         self._header = find_header(self.path)
         if self._header is not None and self._header.key != self.key:
             theirs = self._header.identity
@@ -45,12 +44,6 @@ class Extractor:
                 f"{self.path} holds {self._header.encoder}, extracted with another "
                 f"{', '.join(differ)}. Use the same encoder and options, or another --out."
             )
-
-    def _cached_path(self) -> Path:
-        cache = local_path(self.settings.cache or os.environ.get("LAYERPROBE_CACHE") or "cache")
-        under_any_name = sorted(cache.glob(f"*-{self.key}.zarr"))
-        name = slug(Path(self.encoder.label.split("@")[0]).name, 32)
-        return under_any_name[0] if under_any_name else cache / f"{name}-{self.key}.zarr"
 
     @property
     def anatomy(self) -> Anatomy:

@@ -31,10 +31,13 @@ class Settings:
     dtype: str = "float16"
     seed: int = 1111
     limit: int | None = None
+    memory: str | int | None = None
+    workers: int | None = None
+    scheduler: str | None = None
 
     def __post_init__(self) -> None:
         # NumPy's and torch's own types are welcome too.
-        for name in ("seed", "limit"):
+        for name in ("seed", "limit", "workers"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, operator.index(getattr(self, name)))
         object.__setattr__(self, "device", str(self.device))
@@ -48,6 +51,12 @@ class Settings:
             raise LayerprobeError(f"--seed is {self.seed}. Use a number from 0 to {2**32 - 1}.")
         if self.limit is not None and self.limit < 1:
             raise LayerprobeError(f"--limit is {self.limit}. Use 1 or more, or leave it out.")
+        if self.workers is not None and self.workers < 1:
+            raise LayerprobeError(f"--workers is {self.workers}. Use 1 or more, or leave it out.")
+        if self.workers and self.scheduler:
+            raise LayerprobeError(
+                "Give --workers, which starts a cluster, or --scheduler, which joins one; not both."
+            )
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Settings":

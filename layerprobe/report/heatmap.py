@@ -9,14 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from layerprobe.core.files import replacing
-from layerprobe.results.reading import Results
+from layerprobe.results.reading import Run
 from layerprobe.results.summary import footnotes, task_marks
 
 # A task whose scores span less than this many points is not stretched over all the colours.
 _LEAST_SPAN = 10
 
 
-def draw_heatmap(results: Results, path: Path) -> None:
+def draw_heatmap(results: Run, path: Path) -> None:
     """One panel for each encoder and pooling, with tasks down and layers across."""
     scores, marks = results.scores(), task_marks(results.table)
     for task in marks:

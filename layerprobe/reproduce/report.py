@@ -12,7 +12,7 @@ from layerprobe.report.bars import draw_bars
 from layerprobe.report.markdown import markdown_table, plain
 from layerprobe.reproduce.paper import Paper, Row, Table
 from layerprobe.results.csvfile import write_csv
-from layerprobe.results.reading import Results
+from layerprobe.results.reading import Run
 from layerprobe.results.summary import footnotes, task_marks
 from layerprobe.sweep.entries import Entry
 
@@ -24,7 +24,7 @@ def _metrics(paper: Paper, task: Task) -> list[str]:
     return special.get(task.scheme, [task.metric])
 
 
-def _scores(paper: Paper, table: Table, entries: Mapping[Row, Entry], run: Results) -> pd.DataFrame:
+def _scores(paper: Paper, table: Table, entries: Mapping[Row, Entry], run: Run) -> pd.DataFrame:
     """Rows down and tasks across, under names that say what is not official."""
     values = run.table.set_index(["encoder", "layers", "pooling", "task", "metric"])["value"]
     marks, columns = task_marks(run.table), {}
@@ -68,7 +68,7 @@ def write_report(
     paper: Paper,
     entries: Mapping[Row, Entry],
     missing: Mapping[str, str],
-    runs: Mapping[str, Results],
+    runs: Mapping[str, Run],
     out: Path,
 ) -> str:
     """Write report.md, tables/ and figures/, and return the report's text."""

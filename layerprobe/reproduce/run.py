@@ -9,7 +9,7 @@ from layerprobe.core.files import local_path, replacing
 from layerprobe.extraction.settings import Settings
 from layerprobe.reproduce.paper import Paper, Row
 from layerprobe.reproduce.report import write_report
-from layerprobe.results.reading import Results
+from layerprobe.results.reading import Run
 from layerprobe.store.root import parts_of
 from layerprobe.sweep.entries import Entry
 from layerprobe.sweep.local import run_studies
@@ -45,7 +45,7 @@ def run_paper(paper: Paper, settings: Settings, out: Path) -> tuple[str, list[Sw
                 part.drop_arrays()
     with replacing(out / "study.toml") as copy:
         copy.write_bytes(paper.path.read_bytes())
-    results = {name: Results(sweep.folder.path) for name, sweep in sweeps.items()}
+    results = {name: Run(sweep.folder.path) for name, sweep in sweeps.items()}
     return write_report(paper, entries, missing, results, out), list(sweeps.values())
 
 

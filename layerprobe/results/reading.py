@@ -1,4 +1,4 @@
-"""A run, as users load it."""
+"""Reading a run folder."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ _NUMERIC = ("value", "ci_low", "ci_high", "limit", "seed", "penalty")
 _VARIANT = ["encoder", "layers", "pooling"]
 
 
-class Results:
+class Run:
     """A sweep's scores. `table` is results.csv and `info` is run.json. Print it for a summary."""
 
     def __init__(self, path: str | Path) -> None:
@@ -68,4 +68,4 @@ class Results:
         )
 
     def __repr__(self) -> str:
-        return f"Results({str(self.path)!r})"
+        return f"{type(self).__name__}({str(self.path)!r})"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import read_json, slug, write_json
@@ -36,6 +36,15 @@ class Cell:
     seed: int
     comparable: bool
     """With published scores: the official data, whole, under a published protocol."""
+
+
+class Finished(NamedTuple):
+    """All that is saved of a cell. It is small, and can be pickled."""
+
+    cell: Cell
+    metrics: Mapping[str, float]
+    details: Mapping[str, object]
+    predictions: Sequence[Sequence[object]]
 
 
 def read_info(path: Path) -> dict[str, Any] | None:
@@ -78,14 +87,9 @@ class RunFolder:
         saved = read_json(self.path / "cells" / f"{cell.key}.json")
         return saved if saved and (self.path / saved["predictions"]).is_file() else None
 
-    def save(
-        self,
-        cell: Cell,
-        metrics: Mapping[str, float],
-        details: Mapping[str, object],
-        predictions: Sequence[Sequence[object]],
-    ) -> None:
+    def save(self, finished: Finished) -> None:
         """Write the predictions, and then the record that makes the cell count as finished."""
+        cell, metrics, details, predictions = finished
         variant = slug(f"layers-{cell.layers}-{cell.pooling}")
         name = f"predictions/{slug(cell.task)}/{variant}-{cell.key}.csv"
         write_csv(self.path / name, PREDICTION_COLUMNS[: len(predictions[0])], predictions)

@@ -12,12 +12,12 @@ from layerprobe.datasets.catalogue import task_names
 from layerprobe.extraction.settings import Settings
 from layerprobe.sweep.entries import Entry
 
-_GRID = ("tasks", "layers", "pooling")
+_GRID = ("tasks", "layers", "pooling", "controls", "seeds")
 _PATHS = ("weights", "data", "cache", "word_counts", "out")
 _SETTINGS = [field.name for field in fields(Settings) if field.name != "options"]
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(_GRID, (str, int, list)),
-    **dict.fromkeys(["seed", "limit"], int),
+    **dict.fromkeys(["seed", "seeds", "limit", "workers"], int),
     "set": dict,
     "encoders": list,
 }

@@ -21,6 +21,8 @@ class Entry:
     tasks: Tasks = "starter"
     layers: CommaList = "all"
     pooling: CommaList | None = None
+    controls: CommaList | None = None
+    seeds: int = 1
 
     @cached_property
     def extractor(self) -> Extractor:

@@ -44,8 +44,13 @@ class Unit:
 class Study:
     """One encoder's share of a sweep."""
 
-    extractor: Extractor
+    entry: Entry
+    """The first that names this encoder. Its `encoder` and `settings` open it again elsewhere."""
     units: list[Unit]
+
+    @property
+    def extractor(self) -> Extractor:
+        return self.entry.extractor
 
     @property
     def needs(self) -> Needs:
@@ -117,7 +122,7 @@ def plan_sweep(entries: Sequence[Entry], protocol: Protocol, out: str | Path | N
     studies: dict[str, Study] = {}
     for entry in entries:
         check_protocol(entry.variants, protocol)
-        study = studies.setdefault(entry.label, Study(entry.extractor, []))
+        study = studies.setdefault(entry.label, Study(entry, []))
         for task in entry.chosen_tasks:
             if task.name in corpora:
                 _add_cells(study, entry, *corpora[task.name], protocol, folder)

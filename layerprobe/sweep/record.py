@@ -53,6 +53,7 @@ def run_info(sweep: Sweep) -> dict[str, object]:
         },
         "encoders": {
             study.extractor.encoder.label + study.extractor.settings.label_suffix: {
+                "options": _options(study.entry),
                 "store": str(study.extractor.path),
                 "key": study.extractor.key,
                 "identity": study.extractor.identity,

@@ -1,0 +1,81 @@
+"""Scoring a group of cells from the store. Nothing here writes to the run folder."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from layerprobe.core.console import notice
+from layerprobe.core.devices import CPU, free_memory
+from layerprobe.core.scratch import VECTORS_SHARE, room_for_vectors
+from layerprobe.evaluation.protocols import Protocol
+from layerprobe.evaluation.variants import evaluate_variants, kind_of
+from layerprobe.extraction.extractor import Extractor
+from layerprobe.extraction.job import sources
+from layerprobe.extraction.vectors import read_vectors
+from layerprobe.extraction.words import read_word_vectors
+from layerprobe.pooling.dominance import advice
+from layerprobe.pooling.variants import Variant
+from layerprobe.results.run import Finished
+from layerprobe.store.records import DamagedStore
+from layerprobe.sweep.cautions import dominance_in, pooling_notes
+from layerprobe.sweep.plan import Unit
+
+
+def groups(unit: Unit, device: torch.device) -> Iterator[list[Variant]]:
+    """Unfinished variants of one kind, as many as fit in memory together."""
+    for _, alike in groupby(sorted(unit.pending, key=kind_of), kind_of):
+        variants = list(alike)
+        room = VECTORS_SHARE * min(free_memory(device), free_memory(CPU))
+        width = variants[0].raw_width + variants[0].width * variants[0].fitted
+        size = max(1, int(room // (4 * width * unit.examples.vector_count)))
+        for start in range(0, len(variants), size):
+            yield variants[start : start + size]
+
+
+def _vectors(
+    extractor: Extractor, unit: Unit, group: Sequence[Variant], scratch: Path
+) -> tuple[NDArray[np.float32], list[str]]:
+    """The group's raw vectors, and notes on them."""
+    shape = len(group), unit.examples.vector_count, group[0].raw_width
+    vectors = room_for_vectors(shape, scratch)
+
+    def read() -> list[str]:
+        part = extractor.part(unit.corpus)
+        if unit.examples.words is None:
+            read_vectors(part, group, list(vectors))
+            return []
+        bare = read_word_vectors(part, group, unit.examples, list(vectors))
+        return [f"{bare} word(s) have no token, and so a vector of zeros"] * bool(bare)
+
+    try:
+        return vectors, read()
+    except DamagedStore as error:
+        notice(f"{error.summary}; extracting it again.")
+        extractor.repair(unit.corpus, sources(unit.pending))
+        return vectors, read()
+
+
+def score_group(
+    extractor: Extractor,
+    unit: Unit,
+    group: Sequence[Variant],
+    protocol: Protocol,
+    device: torch.device,
+    scratch: Path,
+) -> Iterator[Finished]:
+    """Yield each cell as it finishes. Vectors that do not fit in memory go to `scratch`."""
+    vectors, gaps = _vectors(extractor, unit, group, scratch)
+    part, examples, seed = extractor.part(unit.corpus), unit.examples, extractor.settings.seed
+    for outcome in evaluate_variants(vectors, group, examples, protocol, seed, device, scratch):
+        variant = group[outcome.variant]
+        cell, notes = unit.cells[variant], outcome.notes + pooling_notes(variant, part)
+        if notes:
+            notice(f"{cell.task}, layers {cell.layers}, {cell.pooling}: {'; '.join(notes)}.")
+        found = dominance_in(variant, part, vectors[outcome.variant], unit.corpus.by_word)
+        notes += gaps + [advice(*finding) for finding in found.items()]
+        details = {"penalty": outcome.penalty, "note": "; ".join(notes), "dominance": found}
+        yield Finished(cell, outcome.metrics, details, outcome.prediction_rows(examples))
