@@ -81,6 +81,8 @@ def sweep(
     layers: CommaList = "all",
     pooling: CommaList | None = None,
     protocol: str = "senteval",
+    controls: CommaList | None = None,
+    seeds: int = 1,
     tokenizer: Any = None,
     out: str | Path | None = None,
     **settings: Any,
@@ -93,6 +95,8 @@ def sweep(
         layers: As for `--layers`.
         pooling: As for `--pooling`. By default, each encoder's own.
         protocol: How probes are trained and chosen.
+        controls: As for `--controls`, such as "majority,untrained" or "all".
+        seeds: How many seeds train each probe, from `seed` upwards.
         tokenizer: For live modules, as in `extract`.
         out: The run's folder. By default it goes in ./runs.
         **settings: As for `extract`.
@@ -105,7 +109,8 @@ def sweep(
     chosen = Settings.from_keywords(settings)
     tasks, layers = resolve_tasks(tasks), items(layers, "layers")  # an iterator is read only once
     pooling = None if pooling is None else items(pooling, "pooling")
-    entries = [Entry(name, chosen, tasks, layers, pooling) for name in names]
+    controls = items(controls, "controls") if controls else None
+    entries = [Entry(name, chosen, tasks, layers, pooling, controls, seeds) for name in names]
     with exact_arithmetic():
         plan = plan_sweep(entries, get_protocol(protocol), out)
         results = run_sweep(plan)

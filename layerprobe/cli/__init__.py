@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from layerprobe.cli import data, encoding, papers, stores
+from layerprobe.cli import cache, data, encoding, papers, reports, shipping, stores
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.version import __version__
 
@@ -17,6 +17,9 @@ app = typer.Typer(
 )
 for _command in (
     encoding.sweep,
+    reports.report,
+    shipping.recommend,
+    shipping.export,
     encoding.extract,
     encoding.layers,
     encoding.check,
@@ -28,6 +31,7 @@ for _command in (
     stores.verify,
 ):
     app.command()(_command)
+app.add_typer(cache.app, name="cache")
 
 
 def _print_version(asked: bool) -> None:

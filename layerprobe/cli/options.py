@@ -43,7 +43,7 @@ Data = Annotated[
 ]
 Cache = Annotated[
     str | None,
-    Option(help="Where stores live, path or URL (or LAYERPROBE_CACHE). Default ./cache."),
+    Option(help="Path or URL of the stores (or LAYERPROBE_CACHE). Default ./cache."),
 ]
 Keep = Annotated[
     str,

@@ -37,6 +37,8 @@ class Task:
         "words",
         "distance",
         "depth",
+        "majority",
+        "online",
     ]
     metric: str
     """The one that summaries show."""

@@ -75,6 +75,14 @@ class Examples:
         images = [] if self.images is None else [hashlib.sha256(self.images.data).hexdigest()]
         return digest([self.sentences, self.classes, *arrays, *images])
 
+    def scored_texts(self) -> dict[int, str]:
+        """Those outside the training split, by source row or, for words, by sentence."""
+        rows = np.flatnonzero(self.splits != "train")
+        if self.words is not None:
+            return {i: self.sentences[i] for i in np.unique(self.words.sentence[rows]).tolist()}
+        sides = (self.sentences[self.sides * row : self.sides * (row + 1)] for row in rows)
+        return dict(zip(self.source_rows[rows].tolist(), map("\n".join, sides), strict=True))
+
     def rows(self, split: str) -> Ints:
         """A split's examples in SentEval's order, which fixes its folds and minibatches.
 

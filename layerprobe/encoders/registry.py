@@ -15,6 +15,7 @@ from layerprobe.encoders.request import EncoderName, EncoderRequest, LiveModule
 ENCODERS = {
     **dict.fromkeys(["elmo", "elmo-5.5b", "elmo-medium", "elmo-small"], "elmo.encoder:Elmo"),
     **dict.fromkeys(["glove", "fasttext", "word2vec"], "vectors.encoder:WordVectors"),
+    "random-vectors": "vectors.random:RandomVectors",
     "pmean": "vectors.pmean:PowerMeans",
     "skipthought": "skipthought.encoder:SkipThought",
     **dict.fromkeys(["infersent", "infersent2"], "infersent.encoder:InferSent"),

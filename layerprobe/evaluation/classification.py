@@ -49,7 +49,8 @@ def _macro_f1(gold: Ints, predictions: NDArray[Any]) -> float:
     return _percent(float(f1_score(gold, predictions, average="macro")))
 
 
-def _test_metrics(examples: Examples, rows: Ints, predictions: NDArray[Any]) -> dict[str, float]:
+def test_metrics(examples: Examples, rows: Ints, predictions: NDArray[Any]) -> dict[str, float]:
+    """Accuracy, and whichever F1 the task asks for."""
     gold = examples.labels[rows]
     metrics = {"acc": _percent(int((predictions == gold).sum()) / len(gold))}
     if examples.task.f1:
@@ -74,7 +75,7 @@ def evaluate_split(
     for candidates in in_groups(probes, lambda probe: probe.lane, len(penalties)):
         best = max(candidates, key=lambda probe: (_percent(probe.dev_score), -probe.penalty))
         found = best.predict(test)
-        metrics = {**_test_metrics(examples, test, found), "devacc": _percent(best.dev_score)}
+        metrics = {**test_metrics(examples, test, found), "devacc": _percent(best.dev_score)}
         predictions = {"dev": (dev, best.dev_predictions), "test": (test, found)}
         yield Outcome(best.lane, metrics, predictions, penalties[best.penalty], mix=best.mix)
 
@@ -85,7 +86,7 @@ def evaluate_kfold(
     """The dev predictions are the winning penalty's, each from the fold that left it out."""
     sets = [(examples.rows("train"), examples.rows("test"))]
     for variant, (tuned,) in _cross_validate(features, examples, protocol, seed, sets, seed):
-        metrics = {**_test_metrics(examples, *tuned.test), "devacc": tuned.devacc}
+        metrics = {**test_metrics(examples, *tuned.test), "devacc": tuned.devacc}
         predictions = {"dev": tuned.dev, "test": tuned.test}
         yield Outcome(variant, metrics, predictions, tuned.penalty, mix=tuned.mix)
 
@@ -115,7 +116,7 @@ def evaluate_nested_refitting(
 
 
 def _over_folds(variant: int, folds: Sequence[_Tuned], examples: Examples) -> Outcome:
-    accuracies = [_test_metrics(examples, *fold.test)["acc"] for fold in folds]
+    accuracies = [test_metrics(examples, *fold.test)["acc"] for fold in folds]
     metrics = {
         "acc": float(round(np.mean(accuracies), 2)),
         "devacc": float(round(np.mean([fold.devacc for fold in folds]), 2)),
@@ -125,7 +126,24 @@ def _over_folds(variant: int, folds: Sequence[_Tuned], examples: Examples) -> Ou
         metrics["macro_f1"] = _macro_f1(examples.labels[rows], found)
     mixes = [fold.mix for fold in folds if fold.mix is not None]
     mix = np.mean(mixes, 0) if mixes else None
-    return Outcome(variant, metrics, {"test": (rows, found)}, mix=mix)
+    fold = np.repeat(np.arange(len(folds)), [len(each.test[0]) for each in folds])
+    voted, correct = _inner_votes(folds, examples)
+    extra = {
+        "fold": {"dev": fold, "test": fold},
+        "correct": {"dev": correct[rows], "test": 1.0 * (found == examples.labels[rows])},
+    }
+    predictions = {"dev": (rows, voted[rows]), "test": (rows, found)}
+    dev = [{"devacc": each.devacc} for each in folds]
+    return Outcome(variant, metrics, predictions, mix=mix, extra=extra, folds=dev)
+
+
+def _inner_votes(folds: Sequence[_Tuned], examples: Examples) -> tuple[Ints, NDArray[np.float64]]:
+    """An example is dev data in every outer fold but its own: its usual class, and share right."""
+    from scipy.stats import mode
+
+    rows, found = map(np.concatenate, zip(*(fold.dev for fold in folds), strict=True))
+    votes = found[np.argsort(rows, kind="stable")].reshape(len(examples.labels), -1)
+    return mode(votes, 1).mode, (votes == examples.labels[:, None]).mean(1).round(4)
 
 
 def _cross_validate(

@@ -1,7 +1,7 @@
 """What every validation scheme gives."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -28,22 +28,32 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
     mix: NDArray[np.float64] | None = None
     """The winning probe's; under nested validation, the mean over the outer folds."""
+    extra: Mapping[str, Mapping[str, NDArray[Any]]] = field(default_factory=dict)
+    """Further columns of the predictions, each by split."""
+    folds: Sequence[Mapping[str, float]] = ()
+    """Under cross-validation, each outer fold's dev scores."""
 
-    def prediction_rows(self, examples: Examples) -> list[tuple[Any, ...]]:
-        """By source row: that row, split, label, prediction, and a word's sentence and form."""
-        rows: list[tuple[Any, ...]] = []
-        for split, (which, predicted) in self.predictions.items():
-            columns = [examples.labels[which], predicted]
-            if examples.classes:
-                columns = [np.array(examples.classes)[column] for column in columns]
-            source, (gold, found) = (
-                examples.source_rows[which].tolist(),
-                (c.tolist() for c in columns),
-            )
-            words = examples.words
-            more = [words.sentence[which].tolist(), words.forms[which]] if words else []
-            rows += zip(source, [split] * len(which), gold, found, *more, strict=True)
-        return sorted(rows, key=lambda row: row[0])
+    def columns(self, examples: Examples) -> dict[str, NDArray[Any]]:
+        """The predictions as they are saved: by source row, with classes under their names."""
+        which, found = map(np.concatenate, zip(*self.predictions.values(), strict=True))
+        sizes = [len(rows) for rows, _ in self.predictions.values()]
+        columns = {
+            "row": examples.source_rows[which],
+            "split": np.repeat(list(self.predictions), sizes),
+            "label": examples.labels[which],
+            "prediction": found if found.dtype.kind != "f" else found.astype(float),
+        }
+        if examples.words:
+            columns |= {"sentence": examples.words.sentence[which]}
+            columns |= {"word": examples.words.forms[which]}
+        if examples.groups is not None:
+            columns["group"] = examples.groups[which]
+        for name, by_split in self.extra.items():
+            columns[name] = np.concatenate([by_split[split] for split in self.predictions])
+        for name in {"label", "prediction", "baseline"} & set(columns) if examples.classes else ():
+            columns[name] = np.array(examples.classes, object)[columns[name]]
+        order = np.argsort(columns["row"], kind="stable")
+        return {name: column[order] for name, column in columns.items()}
 
 
 def in_groups(

@@ -11,6 +11,7 @@ from layerprobe.core.devices import CPU
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.classification import evaluate_kfold, evaluate_nested, evaluate_split
+from layerprobe.evaluation.online import evaluate_online
 from layerprobe.evaluation.outcome import Outcome
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.retrieval import evaluate_retrieval
@@ -31,6 +32,7 @@ SCHEMES: dict[str, Callable[[Features, Examples, Protocol, int], Iterator[Outcom
     "words": evaluate_words,
     "distance": evaluate_trees,
     "depth": evaluate_trees,
+    "online": evaluate_online,
 }
 _ROWS_AT_ONCE = 1 << 14
 

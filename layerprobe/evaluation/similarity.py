@@ -100,6 +100,7 @@ def evaluate_regression_folds(
     rows = np.arange(len(examples.labels))
     folds = [held for _, held in make_folds(examples, rows, max(protocol.kfold, 3), seed)]
     outcomes: dict[int, list[Outcome]] = {}
+    fold_of = np.repeat(np.arange(len(folds)), [*map(len, folds)])[np.concatenate(folds).argsort()]
     for test, dev in zip(folds, [*folds[1:], folds[0]], strict=True):
         splits = np.full(len(rows), "train")
         splits[test], splits[dev] = "test", "dev"
@@ -115,7 +116,9 @@ def evaluate_regression_folds(
         metrics = _errors(joined["test"], gold) | _correlations(joined["dev"], gold, "dev{}")
         predictions = {split: (rows, found) for split, found in joined.items()}
         mix = np.mean(mixes, 0) if mixes else None
-        yield Outcome(variant, metrics, predictions, notes=_notes(metrics), mix=mix)
+        outcome = Outcome(variant, metrics, predictions, notes=_notes(metrics), mix=mix)
+        extra = {"fold": dict.fromkeys(predictions, fold_of)}
+        yield replace(outcome, extra=extra, folds=[one.metrics for one in each])
 
 
 def evaluate_cosine(features: Features, examples: Examples, *_: object) -> Iterator[Outcome]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
-from layerprobe.evaluation.classification import evaluate_split
+from layerprobe.evaluation.classification import evaluate_split, test_metrics
 from layerprobe.evaluation.outcome import Outcome
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.probes.features import Features
@@ -16,20 +16,16 @@ from layerprobe.probes.features import Features
 _SPAN_TAGS = ("B-", "I-", "E-", "S-", "L-", "U-")
 
 
-def most_frequent_tag(examples: Examples) -> float:
-    """Test accuracy of each form's commonest training tag, or else the commonest of all."""
+def most_frequent_tag(examples: Examples) -> Ints:
+    """For each word, its form's commonest training tag, or else the commonest of all."""
     assert examples.words is not None
-    forms, (train, test) = examples.words.forms, map(examples.rows, ("train", "test"))
+    forms, train = examples.words.forms, examples.rows("train")
     counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
     for form, label in zip(forms[train], examples.labels[train].tolist(), strict=True):
         counts[form][label] += 1
     best = {form: tags.most_common(1)[0][0] for form, tags in counts.items()}
     usual = np.bincount(examples.labels[train]).argmax()
-    return round(
-        100
-        * float(np.mean([best.get(form, usual) for form in forms[test]] == examples.labels[test])),
-        2,
-    )
+    return np.array([best.get(form, usual) for form in forms])
 
 
 def entity_spans(tags: Sequence[str], sentences: Ints) -> set[tuple[int, int, str]]:
@@ -53,10 +49,9 @@ def evaluate_words(
     baseline, names = most_frequent_tag(examples), np.array(examples.classes)
     entities = all(name == "O" or name.startswith(_SPAN_TAGS) for name in examples.classes)
     for outcome in evaluate_split(features, examples, protocol, seed):
-        metrics, (rows, found) = (
-            {**outcome.metrics, "baseline_acc": baseline},
-            outcome.predictions["test"],
-        )
+        rows, found = outcome.predictions["test"]
+        usual = test_metrics(examples, rows, baseline[rows])["acc"]
+        metrics = {**outcome.metrics, "baseline_acc": usual}
         if entities:
             gold, guessed = (
                 entity_spans(names[each].tolist(), examples.words.sentence[rows])
@@ -65,4 +60,5 @@ def evaluate_words(
             metrics["span_f1"] = round(
                 200 * len(gold & guessed) / max(len(gold) + len(guessed), 1), 2
             )
-        yield replace(outcome, metrics=metrics)
+        guesses = {split: baseline[each] for split, (each, _) in outcome.predictions.items()}
+        yield replace(outcome, metrics=metrics, extra={"baseline": guesses})

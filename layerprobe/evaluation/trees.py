@@ -1,7 +1,6 @@
 """Scoring the structural probes, as Hewitt and Manning (2019) do."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -42,17 +41,21 @@ def spanning_heads(distances: NDArray[Any], words: Ints) -> Ints:
     return heads
 
 
-def mean_spearman(trees: Sequence[Tree], found: Sequence[NDArray[Any]]) -> float:
-    """Averaged within each sentence length, then over lengths 5 to 50. Constant rows count as 0."""
+def sentence_spearman(tree: Tree, values: NDArray[Any]) -> float:
+    """One sentence's, if its length counts. Constant rows count as 0."""
     from scipy.stats import rankdata
 
-    by_length = defaultdict(list)
-    for tree, values in zip(trees, found, strict=True):
-        if (length := len(tree.rows)) in _SCORED_LENGTHS:
-            x, y = rankdata([tree.gold, values], axis=-1) - (length + 1) / 2
-            spread = np.sqrt((x * x).sum(-1) * (y * y).sum(-1))
-            by_length[length].append(np.mean((x * y).sum(-1) / np.maximum(spread, 1e-9)))
-    return 100 * float(np.mean([np.mean(each) for each in by_length.values()] or np.nan))
+    if (length := len(tree.rows)) not in _SCORED_LENGTHS:
+        return np.nan
+    x, y = rankdata([tree.gold, values], axis=-1) - (length + 1) / 2
+    spread = np.sqrt((x * x).sum(-1) * (y * y).sum(-1))
+    return 100 * float(np.mean((x * y).sum(-1) / np.maximum(spread, 1e-9)))
+
+
+def mean_by_length(lengths: Ints, scores: NDArray[np.float64]) -> float:
+    """Sentences are averaged within each length, and then the lengths."""
+    counted = np.unique(lengths[~np.isnan(scores)])
+    return float(np.mean([scores[lengths == length].mean() for length in counted] or np.nan))
 
 
 def _trees(examples: Examples, split: str) -> list[Tree]:
@@ -63,44 +66,48 @@ def _trees(examples: Examples, split: str) -> list[Tree]:
     return [Tree(each, gold(examples.labels[each])) for each in sentences]
 
 
-def _score(
-    examples: Examples, trees: Sequence[Tree], found: Sequence[NDArray[Any]]
-) -> tuple[float, list[NDArray[Any]]]:
-    """UUAS and the predicted heads, or root accuracy and the depths. Punctuation is left out."""
+def _read(
+    examples: Examples, tree: Tree, values: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Each word's predicted head or depth, and whether it is right: 1, 0, or NaN if not counted.
+
+    An edge counts at its dependent, and the root at the sentence's first word; no punctuation.
+    """
     assert examples.words is not None
-    hits, total, predictions = 0, 0, []
-    for tree, values in zip(trees, found, strict=True):
-        gold, words = (
-            examples.labels[tree.rows],
-            np.flatnonzero(~examples.words.punctuation[tree.rows]),
-        )
-        if values.ndim == 1:
-            predictions.append(values)
-            hits += bool(len(words) and gold[words[values[words].argmin()]] == 0)
-            total += bool(len(words))
-            continue
-        # Edges are undirected, so starting from the gold root only makes the heads readable.
-        heads = spanning_heads(values, words[np.argsort(gold[words] != 0, kind="stable")])
-        predictions.append(heads)
-        linked = words[np.isin(gold[words] - 1, words)]
-        hits += int(
-            ((heads[linked] == gold[linked]) | (heads[gold[linked] - 1] == linked + 1)).sum()
-        )
-        total += len(linked)
-    return 100 * hits / total if total else np.nan, predictions
+    gold, correct = examples.labels[tree.rows], np.full(len(tree.rows), np.nan)
+    words = np.flatnonzero(~examples.words.punctuation[tree.rows])
+    if values.ndim == 1:
+        if len(words):
+            correct[0] = gold[words[values[words].argmin()]] == 0
+        return values, correct
+    # Edges are undirected, so starting from the gold root only makes the heads readable.
+    heads = spanning_heads(values, words[np.argsort(gold[words] != 0, kind="stable")])
+    linked = words[np.isin(gold[words] - 1, words)]
+    correct[linked] = (heads[linked] == gold[linked]) | (heads[gold[linked] - 1] == linked + 1)
+    return heads, correct
 
 
 def evaluate_trees(
     features: Features, examples: Examples, _: object, seed: int
 ) -> Iterator[Outcome]:
-    """It is the same under every protocol."""
+    """UUAS or root accuracy, and Spearman's rho. It is the same under every protocol."""
     trees = {split: _trees(examples, split) for split in ("train", "dev", "test")}
     for variant in range(len(features.vectors)):
         probe, metrics, predictions = StructuralProbe(features, variant, seed), {}, {}
         probe.fit(trees["train"], trees["dev"])
+        extra: dict[str, dict[str, NDArray[Any]]] = {"correct": {}, "spearman": {}}
         for split, prefix in (("test", ""), ("dev", "dev")):
-            found = probe.predict(trees[split])
-            metrics[prefix + examples.task.metric], guesses = _score(examples, trees[split], found)
-            metrics[f"{prefix}spearman"] = mean_spearman(trees[split], found)
-            predictions[split] = examples.rows(split), np.concatenate(guesses)
-        yield Outcome(variant, metrics, predictions)
+            pairs = list(zip(trees[split], probe.predict(trees[split]), strict=True))
+            read = [_read(examples, *pair) for pair in pairs]
+            guesses, correct = map(np.concatenate, zip(*read, strict=True))
+            counted, rhos = (
+                correct[~np.isnan(correct)],
+                np.array([sentence_spearman(*p) for p in pairs]),
+            )
+            lengths = np.array([len(tree.rows) for tree in trees[split]])
+            share = float(counted.mean()) if len(counted) else np.nan
+            metrics[prefix + examples.task.metric] = 100 * share
+            metrics[f"{prefix}spearman"] = mean_by_length(lengths, rhos)
+            predictions[split] = examples.rows(split), guesses
+            extra["correct"][split], extra["spearman"][split] = correct, rhos.repeat(lengths)
+        yield Outcome(variant, metrics, predictions, extra=extra)

@@ -3,13 +3,14 @@
 Shapes: L lanes, K penalties, B examples of a minibatch, D features, H hidden units, C outputs.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from layerprobe.core.cuda import graphed, upload
 from layerprobe.core.kernels import adam_step
@@ -49,6 +50,19 @@ def _inputs(
     return parameters[:-2], mix.features, mix
 
 
+def _logits(
+    parameters: Sequence[Tensor],
+    features: Features,
+    objective: Objective,
+    variants: Tensor,
+    rows: Tensor,
+) -> Iterator[Tensor]:
+    taken = len(variants) * features.width * (features.mixed or 1)
+    per_row = max(parameters[1].numel(), objective.outputs * parameters[1][..., 0].numel(), taken)
+    for piece in rows.split(max(1, _SCORING_VALUES // per_row), 1):
+        yield _forward(*_inputs(parameters, features, variants, piece)[:2])[0]
+
+
 def predict(
     parameters: Sequence[Tensor],
     features: Features,
@@ -57,11 +71,23 @@ def predict(
     rows: Tensor,
 ) -> NDArray[Any]:
     """(L, K, examples) for the (L, examples) `rows` of each lane's variant."""
-    taken = len(variants) * features.width * (features.mixed or 1)
-    per_row = max(parameters[1].numel(), objective.outputs * parameters[1][..., 0].numel(), taken)
-    pieces = rows.split(max(1, _SCORING_VALUES // per_row), 1)
-    logits = (_forward(*_inputs(parameters, features, variants, each)[:2])[0] for each in pieces)
+    logits = _logits(parameters, features, objective, variants, rows)
     return np.concatenate([objective.decode(each) for each in logits], 2)
+
+
+def surprisal(
+    parameters: Sequence[Tensor], features: Features, objective: Objective, variant: int, rows: Ints
+) -> NDArray[np.float64]:
+    """The bits that each row's class costs under one probe."""
+    variants, index, gold = (
+        torch.as_tensor(np.array([each]), device=features.device)
+        for each in (variant, rows, objective.labels[rows])
+    )
+    grid, nats = [each[None, None] for each in parameters], []
+    for logits in _logits(grid, features, objective, variants, index):
+        own, gold = gold.tensor_split([logits.shape[3]], 1)
+        nats.append(functional.cross_entropy(logits[0], own.long(), reduction="none")[0])
+    return np.asarray(torch.cat(nats).cpu().double().numpy() / np.log(2))
 
 
 class Block:

@@ -14,7 +14,7 @@ from layerprobe.probes.features import Features
 from layerprobe.probes.training import draw_linear
 
 _SPACE, _MARGIN, _NEGATIVES, _BATCH = 1000, 0.2, 30, 128
-_MAX_PASSES, _TENACITY, _IMAGES_PER_BLOCK = 21, 3, 1000
+_MAX_PASSES, _TENACITY, IMAGES_PER_BLOCK = 21, 3, 1000
 
 
 class Ranks(NamedTuple):
@@ -119,8 +119,8 @@ class Ranker:
         """Rank the captions `rows` and their images against each other."""
         found = Ranks([], [])
         images, place = np.unique(self._owners[rows], return_inverse=True)
-        for first in range(0, len(images), _IMAGES_PER_BLOCK):
-            block = images[first : first + _IMAGES_PER_BLOCK]
+        for first in range(0, len(images), IMAGES_PER_BLOCK):
+            block = images[first : first + IMAGES_PER_BLOCK]
             inside = (place >= first) & (place < first + len(block))
             scores = self._embed_images(block) @ self._embed_captions(rows[inside]).T
             table, owner = scores.cpu().numpy(), place[inside] - first

@@ -1,22 +1,27 @@
 """Writing a run folder. A cell is one variant of one encoder on one task."""
 
 import math
-from collections.abc import Mapping, Sequence
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.files import read_json, slug, write_json
+from layerprobe.core.files import read_json, replacing, slug, write_json
 from layerprobe.results.csvfile import write_csv
+from layerprobe.results.rows import Saved, result_rows
 
 FORMAT, FORMAT_VERSION = "layerprobe-run", 1
 COLUMNS = (
     *("encoder", "layers", "pooling", "task", "protocol", "metric", "value", "ci_low", "ci_high"),
     *("data", "limit", "comparable", "seed", "penalty", "note", "predictions"),
 )
-PREDICTION_COLUMNS = ("row", "split", "label", "prediction", "sentence", "word")
-"""The last two are for tasks on words only."""
+_LONGEST_TEXT = 20_000  # characters; the csv module cannot read much longer fields back
 
 
 @dataclass(frozen=True)
@@ -30,12 +35,16 @@ class Cell:
     pooling: str
     task: str
     protocol: str
+    metric: str
+    """The task's main one."""
     data: str
     """'official', 'unofficial', 'synthetic' or 'own'."""
     limit: int | None
     seed: int
     comparable: bool
     """With published scores: the official data, whole, under a published protocol."""
+    role: str
+    """Empty for a result. Else 'seed' or a control, whose labels are of the result it tests."""
 
 
 class Finished(NamedTuple):
@@ -44,7 +53,8 @@ class Finished(NamedTuple):
     cell: Cell
     metrics: Mapping[str, float]
     details: Mapping[str, object]
-    predictions: Sequence[Sequence[object]]
+    predictions: pd.DataFrame
+    arrays: Mapping[str, NDArray[Any]]
 
 
 def read_info(path: Path) -> dict[str, Any] | None:
@@ -71,6 +81,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.earlier = read_info(path) or {}
+        self._texts: dict[str, Callable[[], Mapping[int, str]]] = {}
         foreign = not self.earlier and (path / "results.csv").exists() and not self.cell_count()
         if path.is_file() or foreign:
             raise LayerprobeError(
@@ -89,23 +100,66 @@ class RunFolder:
 
     def save(self, finished: Finished) -> None:
         """Write the predictions, and then the record that makes the cell count as finished."""
-        cell, metrics, details, predictions = finished
-        variant = slug(f"layers-{cell.layers}-{cell.pooling}")
+        cell, table = finished.cell, finished.predictions
+        variant = slug(
+            f"{cell.role}-layers-{cell.layers}-{cell.pooling}" if cell.layers else cell.role
+        )
         name = f"predictions/{slug(cell.task)}/{variant}-{cell.key}.csv"
-        write_csv(self.path / name, PREDICTION_COLUMNS[: len(predictions[0])], predictions)
-        defined = {key: None if math.isnan(value) else value for key, value in metrics.items()}
-        record = {**vars(cell), **details, "metrics": defined, "predictions": name}
+        rows = table.astype(object).where(table.notna(), None).to_numpy().tolist()
+        write_csv(self.path / name, list(table), rows)
+        with replacing(self._arrays_path(name)) as temporary:
+            np.savez(temporary, allow_pickle=False, **finished.arrays)
+        defined = {k: None if math.isnan(value) else value for k, value in finished.metrics.items()}
+        record = {**vars(cell), **finished.details, "metrics": defined, "predictions": name}
         write_json(self.path / "cells" / f"{cell.key}.json", record)
 
+    def _arrays_path(self, predictions: str) -> Path:
+        return self.path / "cells" / f"{Path(predictions).stem.rpartition('-')[2]}.npz"
+
+    def arrays(self, predictions: str, names: Sequence[str]) -> dict[str, NDArray[Any]]:
+        """Those of `names` that were saved beside a predictions file, and can still be read."""
+        try:
+            with self._arrays_path(predictions).open("rb") as file, np.load(file) as saved:
+                return {name: saved[name] for name in names if name in saved}
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+            return {}
+
+    def add_texts(self, data: str, texts: Callable[[], Mapping[int, str]]) -> None:
+        """Have the summary keep the texts of the data with this hash, for the report's examples."""
+        self._texts[data] = texts
+
+    def texts_path(self, data: str) -> Path:
+        return self.path / "texts" / f"{data}.csv"
+
+    def finished(self, cells: Sequence[Cell]) -> list[Saved]:
+        """The records of those that are."""
+        return [{**saved, **vars(cell)} for cell in cells if (saved := self.result(cell))]
+
+    def rows(self, finished: Sequence[Saved]) -> Iterator[list[Any]]:
+        """For results.csv."""
+
+        def draws(cell: Saved) -> NDArray[Any] | None:
+            saved = self.arrays(cell["predictions"], ["test"])
+            return saved["test"][2:] if saved else None  # after the step and the score itself
+
+        return ([row.get(name) for name in COLUMNS] for row in result_rows(finished, draws))
+
+    def planned(self) -> list[Cell]:
+        """The cells that the latest command asked for."""
+        return [
+            Cell(**cell) for cell in (read_json(self.path / "plan.json") or {}).get("cells", [])
+        ]
+
     def write_summary(self, cells: Sequence[Cell], info: Mapping[str, object]) -> None:
-        """Write run.json, and results.csv with those of `cells` that are finished."""
-        results = [(cell, saved) for cell in cells if (saved := self.result(cell))]
-        progress = {"cells": len(cells), "finished_cells": len(results)}
-        header = {"format": FORMAT, "format_version": FORMAT_VERSION}
-        write_json(self.path / "run.json", {**header, **progress, **info})
-        rows = (
-            {**saved, **vars(cell), "metric": metric, "value": value}
-            for cell, saved in results
-            for metric, value in saved["metrics"].items()
-        )
-        write_csv(self.path / "results.csv", COLUMNS, (map(row.get, COLUMNS) for row in rows))
+        """Write the plan, run.json, and results.csv with those of `cells` that are finished."""
+        finished = self.finished(cells)
+        header = {"format": FORMAT, "format_version": FORMAT_VERSION, "cells": len(cells)}
+        # Until results.csv is in place the run counts as unfinished, so readers go by the plan.
+        write_json(self.path / "run.json", {**header, "finished_cells": 0, **info})
+        write_json(self.path / "plan.json", {"cells": [vars(cell) for cell in cells]})
+        write_csv(self.path / "results.csv", COLUMNS, self.rows(finished))
+        write_json(self.path / "run.json", {**header, "finished_cells": len(finished), **info})
+        for data, texts in self._texts.items():
+            if not self.texts_path(data).is_file():
+                rows = ((row, text[:_LONGEST_TEXT]) for row, text in texts().items())
+                write_csv(self.texts_path(data), ("row", "text"), rows)

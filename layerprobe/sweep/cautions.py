@@ -39,7 +39,7 @@ def dominance_in(
 def warn_of_dominance(study: Study, folder: RunFolder) -> None:
     """One warning for each kind of finding and pooling, over all tasks. Saved cells count too."""
     found: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
-    for cell in (cell for unit in study.units for cell in unit.cells.values()):
+    for cell in (cell for unit in study.units if not unit.role for cell in unit.cells.values()):
         for kind, size in (folder.result(cell) or {}).get("dominance", {}).items():
             layers = found[kind, cell.pooling]
             layers[cell.layers] = max(size, layers.get(cell.layers, 0))

@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 
-from layerprobe.core.lists import CommaList
+from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.lists import CommaList, items
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.own.selection import Tasks, resolve_tasks
 from layerprobe.encoders.request import EncoderName
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.variants import Variant, parse_variants
+
+CONTROLS = ("majority", "random", "untrained", "shuffled", "selectivity", "mdl")
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,18 @@ class Entry:
     pooling: CommaList | None = None
     controls: CommaList | None = None
     seeds: int = 1
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.seeds, Integral) or self.seeds < 1:
+            raise LayerprobeError(f"--seeds is {self.seeds!r}. Give how many seeds to run, like 5.")
+        _ = self.chosen_controls
+
+    @cached_property
+    def chosen_controls(self) -> list[str]:
+        names = [] if self.controls is None else items(self.controls, "controls")
+        for name in names:
+            check_choice("control", name.lower(), [*CONTROLS, "all"])
+        return [each for each in CONTROLS if {each, "all"} & set(map(str.lower, names))]
 
     @cached_property
     def extractor(self) -> Extractor:

@@ -1,6 +1,6 @@
 """Checking a sweep's arguments and laying out its cells, before any long work."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -23,10 +23,12 @@ from layerprobe.pooling.language import parse_poolings
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.run import Cell, RunFolder
 from layerprobe.sweep.entries import Entry
+from layerprobe.sweep.trials import Trial, stand_ins, trials
 
 _FEW = 2000
-_SCORED_BY = ("format", "scheme", "pairs", "f1", "macro_f1", "linear_only")
-_SCORING_VERSION = 1  # raise it when a change to pooling, probes or evaluation alters scores
+_FOR_ALL = ("majority", "random")  # one cell serves every encoder and variant
+_SCORED_BY = ("format", "scheme", "pairs", "metric", "f1", "macro_f1", "linear_only")
+_SCORING_VERSION = 2  # raise it when a change to pooling, probes or evaluation alters scores
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,9 @@ class Unit:
     cells: dict[Variant, Cell]
     pending: list[Variant]
     """Those without a saved result."""
+    seed: int
+    role: str = ""
+    """As in `Cell`."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,8 @@ class Study:
     @property
     def needs(self) -> Needs:
         """What its unfinished cells need from the store."""
-        return [(unit.corpus, unit.pending) for unit in self.units if unit.pending]
+        units = (unit for unit in self.units if unit.pending and unit.role != "majority")
+        return [(unit.corpus, unit.pending) for unit in units]
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,8 @@ class Sweep:
 
     @property
     def cells(self) -> list[Cell]:
-        return [cell for s in self.studies for unit in s.units for cell in unit.cells.values()]
+        units = (unit for study in self.studies for unit in study.units)
+        return [cell for unit in units for cell in unit.cells.values()]
 
     def job(self, study: Study, needs: Needs) -> Job:
         """The extraction that gives `needs`."""
@@ -114,6 +121,7 @@ def plan_sweep(entries: Sequence[Entry], protocol: Protocol, out: str | Path | N
     loaded, failures = _load([task for entry in entries for task in entry.chosen_tasks], settings)
     corpora = {examples.task.name: (examples, Corpus.of_task(examples)) for examples in loaded}
     for examples in loaded:
+        folder.add_texts(examples.key, examples.scored_texts)
         if examples.origin == "own" and protocol.probe == "torch" and len(examples.labels) < _FEW:
             notice(
                 f"Warning: {examples.task.name} is so small that protocol {protocol.name} may stop "
@@ -122,12 +130,14 @@ def plan_sweep(entries: Sequence[Entry], protocol: Protocol, out: str | Path | N
     studies: dict[str, Study] = {}
     for entry in entries:
         check_protocol(entry.variants, protocol)
-        study = studies.setdefault(entry.label, Study(entry, []))
-        for task in entry.chosen_tasks:
-            if task.name in corpora:
-                _add_cells(study, entry, *corpora[task.name], protocol, folder)
-        if len(entries) > 1:
-            entry.extractor.encoder.unload()
+        others = stand_ins(entry)
+        for task in (task for task in entry.chosen_tasks if task.name in corpora):
+            examples, corpus = corpora[task.name]
+            for trial in trials(entry, others, examples):
+                _add_cells(studies, entry.label, trial, corpus, protocol, folder)
+        for each in [entry, *others.values()] if len(entries) > 1 or others else []:
+            each.extractor.encoder.unload()
+    _note_idle_controls(entries, studies.values())
     keep = folder.earlier.get("keep") if settings.keep == "auto" else settings.keep
     if settings.keep == "auto" and any(study.needs for study in studies.values()):
         if keep is not None:
@@ -137,19 +147,32 @@ def plan_sweep(entries: Sequence[Entry], protocol: Protocol, out: str | Path | N
     return Sweep(list(studies.values()), protocol, settings, keep, folder, entries, failures)
 
 
+def _note_idle_controls(entries: Sequence[Entry], studies: Iterable[Study]) -> None:
+    roles = {unit.role for study in studies for unit in study.units}
+    named = (each for entry in entries for each in items(entry.controls or "all", "controls"))
+    for control in {each.lower() for each in named} - roles - {"all"}:
+        notice(f"Control {control} has no meaning here, and is left out.")
+
+
 def _add_cells(
-    study: Study,
-    entry: Entry,
-    examples: Examples,
+    studies: dict[str, Study],
+    label: str,
+    trial: Trial,
     corpus: Corpus,
     protocol: Protocol,
     folder: RunFolder,
 ) -> None:
-    unit = next((unit for unit in study.units if unit.examples is examples), None)
-    if unit is None:
-        study.units.append(unit := Unit(examples, corpus, {}, []))
+    """`label` is the encoder under test, which the trial's own may stand in for."""
+    role, entry, examples, seed = trial
+    study = studies.setdefault(entry.label, Study(entry, []))
+    units = [unit for each in studies.values() for unit in each.units]
+    if role in _FOR_ALL and any(unit.role == role and unit.corpus is corpus for unit in units):
+        return
+    alike = (u for u in study.units if u.corpus is corpus and (u.role, u.seed) == (role, seed))
+    if (unit := next(alike, None)) is None:
+        study.units.append(unit := Unit(examples, corpus, {}, [], seed, role))
     variants = [each for each in entry.variants if examples.words is None or suits_words(each)]
-    if len(variants) < len(entry.variants):
+    if len(variants) < len(entry.variants) and not role:
         reason = (
             f"{examples.task.name} needs a vector per word, which sif, /skip-first and layers "
             "such as output do not give"
@@ -159,9 +182,9 @@ def _add_cells(
                 f"{reason}. Use other layers, with --pooling first, last or mean."
             )
         notice(f"{reason}; leaving those variants out.")
-    for variant in variants:
+    for variant in variants[: 1 if role in _FOR_ALL else None]:
         if variant not in unit.cells:
-            unit.cells[variant] = cell = _cell(entry, unit, variant, protocol)
+            unit.cells[variant] = cell = _cell(label, entry, unit, variant, protocol)
             if not folder.result(cell):
                 unit.pending.append(variant)
 
@@ -190,32 +213,33 @@ def _default_folder(encoders: Sequence[str], protocol: Protocol, settings: Setti
     return Path("runs", "_".join(pieces))
 
 
-def _cell(entry: Entry, unit: Unit, variant: Variant, protocol: Protocol) -> Cell:
-    extractor, settings, examples = entry.extractor, entry.settings, unit.examples
-    key = digest(
-        {
-            "version": _SCORING_VERSION,
-            "store": [extractor.key, extractor.part(unit.corpus).key],
-            "data": [examples.task.name, examples.key],
-            "task": [getattr(examples.task, name) for name in _SCORED_BY],
-            "variant": [
-                variant.choice.combination,
-                [[each.layer, each.pooling] for each in variant.ingredients],
-                variant.pooling.steps,
-            ],
-            "protocol": asdict(protocol),
-            "seed": settings.seed,
-        }
-    )
+def _cell(label: str, entry: Entry, unit: Unit, variant: Variant, protocol: Protocol) -> Cell:
+    extractor, examples = entry.extractor, unit.examples
+    vectors = {
+        "store": [extractor.key, extractor.part(unit.corpus).key],
+        "variant": [
+            variant.choice.combination,
+            [[each.layer, each.pooling] for each in variant.ingredients],
+            variant.pooling.steps,
+        ],
+    }
+    scoring = {
+        "version": _SCORING_VERSION,
+        "data": [examples.task.name, examples.key],
+        "task": [getattr(examples.task, name) for name in _SCORED_BY],
+        "protocol": asdict(protocol),
+        "seed": unit.seed,
+    }
+    names = label, variant.choice.label, variant.pooling.label
     return Cell(
-        key=key,
-        encoder=entry.label,
-        layers=variant.choice.label,
-        pooling=variant.pooling.label,
+        digest(scoring if unit.role == "majority" else scoring | vectors),
+        *(("", "", "") if unit.role in _FOR_ALL else names),
         task=examples.task.name,
         protocol=protocol.name,
+        metric=examples.task.metric,
         data=examples.origin,
         limit=examples.limit,
-        seed=settings.seed,
+        seed=unit.seed,
         comparable=protocol.comparable and examples.origin == "official" and not examples.limit,
+        role=unit.role,
     )

@@ -20,6 +20,8 @@ def _options(entry: Entry) -> dict[str, object]:
         "name": str(entry.encoder),
         "tasks": [task.name for task in entry.chosen_tasks],
         **lists,
+        "controls": entry.chosen_controls,
+        "seeds": int(entry.seeds),
         **settings,
     }
 
@@ -47,9 +49,15 @@ def run_info(sweep: Sweep) -> dict[str, object]:
                 "metric": unit.examples.task.metric,
                 "limit": unit.examples.limit,
                 "citation": unit.examples.task.citation,
+                "classes": len(unit.examples.classes),
+                "positive": unit.examples.classes[1] if unit.examples.task.f1 else None,
+                "groups": unit.examples.task.groups,
+                "probing": unit.examples.words is not None
+                or bool({"probing", "starter"} & set(unit.examples.task.groups)),
             }
             for study in sweep.studies
             for unit in study.units
+            if not unit.role
         },
         "encoders": {
             study.extractor.encoder.label + study.extractor.settings.label_suffix: {

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from layerprobe.core.console import notice
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.scratch import VECTORS_SHARE, room_for_vectors
+from layerprobe.evaluation.controls import evaluate_majority
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.variants import evaluate_variants, kind_of
 from layerprobe.extraction.extractor import Extractor
@@ -22,6 +23,7 @@ from layerprobe.pooling.variants import Variant
 from layerprobe.results.run import Finished
 from layerprobe.store.records import DamagedStore
 from layerprobe.sweep.cautions import dominance_in, pooling_notes
+from layerprobe.sweep.evidence import finish, likeness
 from layerprobe.sweep.plan import Unit
 
 
@@ -68,14 +70,18 @@ def score_group(
     scratch: Path,
 ) -> Iterator[Finished]:
     """Yield each cell as it finishes. Vectors that do not fit in memory go to `scratch`."""
+    examples = unit.examples
+    if unit.role == "majority":
+        yield finish(unit.cells[group[0]], evaluate_majority(examples), examples, {"note": ""}, {})
+        return
     vectors, gaps = _vectors(extractor, unit, group, scratch)
-    part, examples, seed = extractor.part(unit.corpus), unit.examples, extractor.settings.seed
+    part, seed = extractor.part(unit.corpus), unit.seed
     for outcome in evaluate_variants(vectors, group, examples, protocol, seed, device, scratch):
-        variant = group[outcome.variant]
+        variant, raw = group[outcome.variant], vectors[outcome.variant]
         cell, notes = unit.cells[variant], outcome.notes + pooling_notes(variant, part)
-        if notes:
+        if notes and not unit.role:
             notice(f"{cell.task}, layers {cell.layers}, {cell.pooling}: {'; '.join(notes)}.")
-        found = dominance_in(variant, part, vectors[outcome.variant], unit.corpus.by_word)
+        found = dominance_in(variant, part, raw, unit.corpus.by_word)
         notes += gaps + [advice(*finding) for finding in found.items()]
-        details = {"penalty": outcome.penalty, "note": "; ".join(notes), "dominance": found}
-        yield Finished(cell, outcome.metrics, details, outcome.prediction_rows(examples))
+        details = {"note": "; ".join(notes), "dominance": found}
+        yield finish(cell, outcome, examples, details, likeness(variant, raw))

@@ -11,7 +11,12 @@ from layerprobe.datasets.own.selection import resolve_tasks
 from layerprobe.evaluation.protocols import PROTOCOLS
 from layerprobe.evaluation.schemes import evaluate
 from layerprobe.evaluation.tagging import entity_spans
-from layerprobe.evaluation.trees import mean_spearman, spanning_heads, tree_distances
+from layerprobe.evaluation.trees import (
+    mean_by_length,
+    sentence_spearman,
+    spanning_heads,
+    tree_distances,
+)
 from layerprobe.probes.features import Features
 from layerprobe.probes.structural import StructuralProbe, Tree
 from tests.support.own_data import save_treebank
@@ -42,7 +47,10 @@ def test_spearman_is_averaged_by_word_then_by_length():
         np.mean([spearmanr(*pair)[0] for pair in zip(t.gold, f, strict=True)])
         for t, f in zip(trees, found, strict=True)
     ]
-    assert mean_spearman(trees, found) == pytest.approx(100 * (np.mean(each[1:3]) + each[3]) / 2)
+    scores = np.array(list(map(sentence_spearman, trees, found)))
+    assert mean_by_length(np.array([len(tree.rows) for tree in trees]), scores) == pytest.approx(
+        100 * (np.mean(each[1:3]) + each[3]) / 2
+    )
 
 
 def test_the_batched_loss_is_the_papers():

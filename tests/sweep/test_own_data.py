@@ -11,7 +11,7 @@ from transformers import AutoModel, AutoTokenizer
 
 import layerprobe
 from layerprobe import LayerprobeError
-from layerprobe.sweep import local
+from layerprobe.sweep import scoring
 from tests.support.own_data import reviews, save_treebank, treebank
 
 ROOT = Path(__file__).parents[2]
@@ -33,7 +33,7 @@ def test_files_and_frames_score_alike_and_macro_f1_follows_from_the_predictions(
     frame.to_csv("t.csv", sep=";", encoding="utf-16", index=False)
     results = sweep(["t.csv", frame])
     assert results.scores()["t.csv"].tolist() == results.scores()["table"].tolist()
-    saved = results.predictions(task="t.csv")
+    saved = results.predictions(task="t.csv").query("split == 'test'")
     assert saved["label"].tolist() == frame["label"].tolist()
     expected = 100 * f1_score(saved["label"], saved["prediction"], average="macro")
     assert results.scores("macro_f1")["t.csv"].iloc[0] == pytest.approx(expected, abs=0.01)
@@ -66,10 +66,10 @@ def test_a_copy_of_our_task_file_works_like_ours(sweep, shared, tmp_path):
 def test_word_vectors_are_their_sub_words_joined(keep, sweep, tiny_bert, tmp_path, monkeypatch):
     text = treebank(30).replace("\tof\t", "\tin front of\t").replace("\tthe\t", "\t\u200b\t", 1)
     (tmp_path / "t.conllu").write_text(text + text[:-1].split("\n\n")[3] + "\n")  # one repeats
-    seen, original = [], local.evaluate_variants
+    seen, original = [], scoring.evaluate_variants
     monkeypatch.setattr("layerprobe.extraction.words.BLOCK_WORDS", 50)
     monkeypatch.setattr(
-        local, "evaluate_variants", lambda *given: seen.append(given) or original(*given)
+        scoring, "evaluate_variants", lambda *given: seen.append(given) or original(*given)
     )
     results = sweep("t.conllu", pooling="first,last,mean", dtype="float32", keep=keep)
     vectors, _, examples = seen[0][:3]
@@ -89,7 +89,7 @@ def test_word_vectors_are_their_sub_words_joined(keep, sweep, tiny_bert, tmp_pat
             expected = [own[0], own[-1], own.mean(0)] if len(own) else 0
             np.testing.assert_allclose(vectors[:, row], expected, atol=1e-4)
     assert "1 word(s) have no token" in results.table["note"][0]
-    assert list(results.predictions(pooling="mean"))[-2:] == ["sentence", "word"]
+    assert list(results.predictions(pooling="mean"))[4:] == ["sentence", "word", "baseline"]
 
 
 def test_word_and_sentence_tasks_share_one_extraction(sweep, tmp_path, computed, capsys):

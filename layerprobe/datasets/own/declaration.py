@@ -11,11 +11,12 @@ from layerprobe.datasets.downstream import Layout
 
 _NOT_KEYS = ("root", "table", "generator", "sources", "checksums")
 _METRICS = {
-    "regression": "pearson",
-    "cosine": "spearman",
-    "sts": "spearman_all",
-    "retrieval": "i2t_r1",
+    "regression": ["pearson", "spearman", "mse"],
+    "cosine": ["spearman", "pearson"],
+    "sts": [f"{r}_{how}" for r in ("spearman", "pearson") for how in ("all", "mean", "wmean")],
+    "retrieval": [f"{way}_{k}" for way in ("i2t", "t2i") for k in ("r1", "r5", "r10", "medr")],
 }
+"""Those that can be a task's main one, the default first."""
 _SPLITS = {"train", "dev", "test"}
 _SCHEMES = {
     "probing": ("split",),
@@ -81,5 +82,8 @@ def _completed(task: Task, given: dict[str, Any]) -> Task:
     if sides > 2 or (scheme == "cosine" and not paired):
         raise TypeError("text must list one column, or two for pairs")
     pairs = (task.pairs or "symmetric") if paired else ""
-    metric = given.get("metric", _METRICS.get(scheme, "acc"))
+    if task.f1 and len(classes) != 2:
+        raise TypeError("f1 needs a list of two classes")
+    metrics = _METRICS.get(scheme, ["acc", "macro_f1", *["f1"] * (task.f1 and scheme != "nested")])
+    check_choice(f"metric for scheme {scheme}", metric := given.get("metric", metrics[0]), metrics)
     return replace(task, scheme=scheme, metric=metric, pairs=pairs, classes=classes, macro_f1=True)

@@ -1,6 +1,6 @@
 """GloVe, fastText and word2vec behind the encoder protocol."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -22,17 +22,24 @@ _CODE_VERSION = 1  # raise it when a change here alters stored values
 _DEFAULTS = {"vectors": "", "lowercase": "false", **TWIN_DEFAULTS}
 
 
-class _Lookup:
+class Lookup:
+    """A network that gives each token its word's row of `vectors(words)`."""
+
     padding: Padding = "packed"
     cpu_batch_tokens = 32768
 
-    def __init__(self, lexicon: Lexicon, device: torch.device, precision: torch.dtype) -> None:
-        self._lexicon, self.device, self._precision = lexicon, device, precision
+    def __init__(
+        self,
+        vectors: Callable[[Sequence[str]], torch.Tensor],
+        device: torch.device,
+        precision: torch.dtype,
+    ) -> None:
+        self._vectors, self.device, self._precision = vectors, device, precision
         self.taps: Mapping[str, Tap] = outlets(["0"])
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
         """Only this text's words leave the disk."""
-        vectors = self._lexicon.vectors(tokenized.tokens.vocabulary)
+        vectors = self._vectors(tokenized.tokens.vocabulary)
         vectors = vectors.to(self.device, self._precision)
         return lambda batch: self.taps["0"].module(vectors[upload(batch.ids, self.device)])
 
@@ -72,9 +79,9 @@ class WordVectors(Encoder):
         return Lexicon(open_table(self._path), twin_of(self._seed), self._lowercase)
 
     @cached_property
-    def networks(self) -> Sequence[_Lookup]:
+    def networks(self) -> Sequence[Lookup]:
         """They share the table."""
-        return [_Lookup(self._lexicon, device, self._precision) for device in self._devices]
+        return [Lookup(self._lexicon.vectors, device, self._precision) for device in self._devices]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
         """The words that have a vector."""

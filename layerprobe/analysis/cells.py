@@ -1,0 +1,99 @@
+"""A run's scores, one variant and task at a time."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from layerprobe.analysis.bootstrap import Draws
+from layerprobe.analysis.metrics import bootstrap, dev_metric
+from layerprobe.results.reading import Run
+
+_CONTROLS = ("majority", "random", "untrained", "shuffled", "control", "baseline")
+
+
+class Estimate(NamedTuple):
+    """A score and its 95% interval. NaN stands for what is missing or undefined."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """One variant on one task."""
+
+    run: Run
+    encoder: str
+    layers: str
+    pooling: str
+    task: str
+    protocol: str
+    metric: str
+    """The task's main one."""
+    estimates: Mapping[str, Estimate]
+    """All its rows of results.csv, by metric."""
+    note: str
+    files: Mapping[str, str]
+    """Each metric's predictions."""
+
+    @property
+    def test(self) -> Estimate:
+        return self.estimates[self.metric]
+
+    @property
+    def dev_metric(self) -> str | None:
+        return dev_metric(self.metric, self.estimates)
+
+    @property
+    def dev(self) -> float | None:
+        return self.estimates[self.dev_metric].value if self.dev_metric else None
+
+    @property
+    def controls(self) -> dict[str, Estimate]:
+        """Those that are in the main metric. 'control' is the control task."""
+        names = {control: f"{control}_{self.metric}" for control in _CONTROLS}
+        return {key: self.estimates[name] for key, name in names.items() if name in self.estimates}
+
+    def _file(self, control: str) -> str:
+        return self.files[f"{control}_{self.metric}" if control else self.metric]
+
+    def predictions(self, control: str = "") -> pd.DataFrame:
+        """Its own, or a control's."""
+        return self.run.read_predictions(self._file(control), self.task)
+
+    def array(self, name: str, control: str = "") -> NDArray[np.generic] | None:
+        """One of those that were saved with the cell, if it is still there."""
+        return self.run.folder.arrays(self._file(control), [name]).get(name)
+
+    def draws(self, split: str = "test", control: str = "") -> Draws:
+        """The main metric's on test, or the dev metric's on dev."""
+        metric = self.dev_metric if split == "dev" else self.metric
+        assert metric is not None, f"{self.task} has no dev data"
+        if control == "baseline":
+            metric, control = "baseline_acc", ""
+        elif (saved := self.array(split, control)) is not None:
+            return Draws(saved[1:].astype(float), float(saved[0]))
+        positive = self.run.info["tasks"][self.task]["positive"]
+        return bootstrap(self.predictions(control), [metric], positive)[metric]
+
+
+def scored_cells(run: Run) -> list[Scored]:
+    """In the order of results.csv."""
+    names = ["encoder", "layers", "pooling", "task", "protocol"]
+    columns = [*names, "metric", "value", "ci_low", "ci_high", "note", "predictions"]
+    cells: dict[tuple[str, ...], dict[str, tuple[Estimate, str, str]]] = {}
+    for *cell, metric, value, low, high, note, file in run.table[columns].to_numpy().tolist():
+        cells.setdefault(tuple(cell), {})[metric] = Estimate(value, low, high), note, file
+    found = []
+    for (encoder, layers, pooling, task, protocol), rows in cells.items():
+        main = run.info["tasks"][task]["metric"]
+        estimates = {metric: row[0] for metric, row in rows.items()}
+        files = {metric: row[2] for metric, row in rows.items()}
+        labels = encoder, layers, pooling, task, protocol
+        found.append(Scored(run, *labels, main, estimates, rows[main][1], files))
+    return found

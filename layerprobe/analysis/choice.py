@@ -1,0 +1,62 @@
+"""Choosing a variant on dev, and finding those that test cannot tell from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from layerprobe.analysis.cells import Scored
+from layerprobe.analysis.comparison import Comparison, compare
+from layerprobe.analysis.metrics import bootstrap, direction
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Among variants on one task. The three lists set the others against `best`, on test."""
+
+    best: Scored
+    """The highest on dev, the first of them in a tie; or unless `on_dev`, the highest on test."""
+    on_dev: bool
+    """False if the task has no dev data, so that nothing is chosen."""
+    tied: list[Scored]
+    worse: list[Scored]
+    better: list[Scored]
+    comparison: Comparison
+    held_out: float | None
+    """Under cross-validation, where one fold's dev examples are another's test examples: the test
+    score when the variant is chosen anew within each fold."""
+
+    @property
+    def stands_out(self) -> bool:
+        """Whether anything supports naming a best variant."""
+        return bool(self.worse)
+
+
+def choose(cells: Sequence[Scored]) -> Choice | None:
+    """None if no score is defined."""
+    cells = [cell for cell in cells if not np.isnan(cell.test.value)]
+    if not cells:
+        return None
+    sign, on_dev = direction(cells[0].metric), cells[0].dev is not None
+    scores = np.array([cell.dev if on_dev else sign * cell.test.value for cell in cells], float)
+    best, comparison = cells[np.nan_to_num(scores, nan=-np.inf).argmax()], compare(cells)
+    gaps = {cell: comparison.gap(best, cell) for cell in cells if cell is not best}
+    tied = [cell for cell, gap in gaps.items() if not gap.clear]
+    worse = [cell for cell, gap in gaps.items() if gap.clear and sign * gap.value > 0]
+    better = [cell for cell, gap in gaps.items() if gap.clear and sign * gap.value < 0]
+    return Choice(best, on_dev, tied, worse, better, comparison, _held_out(cells))
+
+
+def _held_out(cells: Sequence[Scored]) -> float | None:
+    folds = [name for name in cells[0].estimates if name.startswith(f"{cells[0].dev_metric}:fold-")]
+    if not folds or len(cells) == 1:
+        return None
+    scores = [[cell.estimates[name].value for cell in cells] for name in folds]
+    winners = [cells[i] for i in np.nan_to_num(scores, nan=-np.inf).argmax(1)]
+    tables = {cell: cell.predictions().query("split == 'test'") for cell in set(winners)}
+    if len({tuple(table["fold"]) for table in tables.values()}) > 1:  # runs with other seeds
+        return None
+    pieces = [tables[cell][tables[cell]["fold"] == fold] for fold, cell in enumerate(winners)]
+    metric = cells[0].metric
+    return float(bootstrap(pd.concat(pieces), [metric])[metric].values[0])

@@ -1,0 +1,56 @@
+"""Linear centred kernel alignment (Kornblith et al. 2019) between variants.
+
+Each cell keeps the Gram matrix of a fixed sample of its vectors, so variants from any runs can be
+compared without their stores. The sample is small beside the width, so the estimator is the
+unbiased one of Song et al. 2012; the plain one would call unrelated layers alike.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from layerprobe.analysis.cells import Scored
+from layerprobe.core.ragged import Ints
+
+_SAMPLE, _FEWEST = 256, 4
+
+
+def sample_rows(count: int) -> Ints:
+    """Which of a task's vectors to compare."""
+    return np.sort(np.random.RandomState(0).permutation(count)[:_SAMPLE])
+
+
+def gram_of(vectors: NDArray[np.float32]) -> NDArray[np.float16]:
+    """The upper triangle of the U-centred Gram matrix, with a root mean square of 1, or zeros."""
+    n, shifted = len(vectors), vectors.astype(float) - vectors[0]
+    if n < _FEWEST:
+        return np.zeros(1, np.float16)
+    gram = shifted @ shifted.T
+    np.fill_diagonal(gram, 0)
+    sums = gram.sum(0) / (n - 2)
+    upper = (gram - sums - sums[:, None] + sums.sum() / (n - 1))[np.triu_indices(n, 1)]
+    return np.asarray(upper / (np.sqrt(np.mean(upper**2)) or 1), np.float16)
+
+
+def cka_matrix(cells: Sequence[Scored]) -> pd.DataFrame | None:
+    """The mean over the tasks that two variants share. None if there are not two to compare."""
+    places: dict[tuple[str, str, str], int] = {}
+    by_data: dict[str, dict[int, Scored]] = {}
+    for cell in cells:
+        place = places.setdefault((cell.encoder, cell.layers, cell.pooling), len(places))
+        by_data.setdefault(cell.run.info["tasks"][cell.task]["hash"], {})[place] = cell
+    totals, counts = np.zeros((2, len(places), len(places)))
+    for alike in by_data.values():
+        saved = {place: cell.array("gram") for place, cell in alike.items()}
+        if grams := {place: g for place, g in saved.items() if g is not None and g.any()}:
+            table = np.array(list(grams.values()), np.float32)
+            table /= np.linalg.norm(table, axis=1, keepdims=True)
+            totals[np.ix_(list(grams), list(grams))] += table @ table.T
+            counts[np.ix_(list(grams), list(grams))] += 1
+    if (known := counts.diagonal() > 0).sum() < 2:
+        return None
+    index = pd.MultiIndex.from_tuples(list(places), names=["encoder", "layers", "pooling"])
+    means = np.divide(totals, counts, out=np.full_like(totals, np.nan), where=counts > 0)
+    return pd.DataFrame(means[known][:, known].clip(-1, 1), index[known], index[known])

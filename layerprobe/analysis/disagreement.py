@@ -1,0 +1,35 @@
+"""Test examples that one variant gets right and another wrong."""
+
+from typing import NamedTuple
+
+from layerprobe.analysis.cells import Scored
+
+
+class Example(NamedTuple):
+    """`word` is empty unless examples are words. A pair's two sides are on two lines."""
+
+    text: str
+    word: str
+    label: str
+    right: str
+    wrong: str
+
+
+def disagreements(a: Scored, b: Scored, count: int) -> tuple[int, list[Example]]:
+    """How many `a` gets right and `b` wrong, and a seeded sample. For classes only."""
+    if not a.run.info["tasks"][a.task]["classes"]:
+        return 0, []
+    ours, theirs = (cell.predictions().query("split == 'test'").set_index("row") for cell in (a, b))
+    both = ours.assign(wrong=theirs["prediction"]).reset_index()
+    both = both[(both["prediction"] == both["label"]) & (both["wrong"] != both["label"])]
+    texts = a.run.texts(a.task)
+    return len(both), [
+        Example(
+            texts.get(row.get("sentence", row["row"]), ""),
+            row.get("word", ""),
+            row["label"],
+            row["prediction"],
+            row["wrong"],
+        )
+        for row in both.sample(min(count, len(both)), random_state=0).to_dict("records")
+    ]

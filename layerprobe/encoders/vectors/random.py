@@ -1,0 +1,69 @@
+"""A random vector for every word: what a probe can do with the words' identities alone."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from layerprobe.core.anatomy import Anatomy
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.ragged import Tokenized
+from layerprobe.encoders.base import Encoder
+from layerprobe.encoders.request import EncoderRequest
+from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
+from layerprobe.encoders.vectors.encoder import Lookup
+from layerprobe.encoders.words import tokenize_words
+
+_CODE_VERSION = 1  # raise it when a change here alters stored values
+_DEFAULTS = {"width": "300", **TWIN_DEFAULTS, "random_init": "true"}
+
+
+class RandomVectors(Encoder):
+    """Standard normal vectors, seeded by each word's spelling, so it needs no vocabulary."""
+
+    splitter = "moses"
+    lookup = True
+
+    def __init__(
+        self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
+    ) -> None:
+        settings = request.settings(_DEFAULTS)
+        width, seed = settings["width"], twin_seed(settings)
+        if request.weights or seed is None:
+            raise LayerprobeError(f"{request.name} has no trained weights. Use glove for those.")
+        if not (width.isascii() and width.isdecimal() and int(width)):
+            raise LayerprobeError(f"width is '{width}'. Give a number of dimensions, like 300.")
+        self._width, self._seed, self._devices, self._precision = (
+            int(width),
+            seed,
+            devices,
+            precision,
+        )
+        self.label = request.label(_DEFAULTS, "")
+        self.identity: Mapping[str, object] = {
+            "family": "random-vectors",
+            "code_version": _CODE_VERSION,
+            "width": self._width,
+            "init_seed": seed,
+        }
+
+    @property
+    def anatomy(self) -> Anatomy:
+        return Anatomy({"0": self._width})
+
+    @cached_property
+    def networks(self) -> Sequence[Lookup]:
+        return [Lookup(self._vectors, device, self._precision) for device in self._devices]
+
+    def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
+        return tokenize_words(texts, pretokenized)
+
+    def _vectors(self, words: Sequence[str]) -> Tensor:
+        vectors = np.empty((len(words), self._width), np.float32)
+        for word, vector in zip(words, vectors, strict=True):
+            name = int.from_bytes(hashlib.sha256(word.encode()).digest()[:8])
+            np.random.default_rng([self._seed, name]).standard_normal(out=vector, dtype=np.float32)
+        return torch.from_numpy(vectors)

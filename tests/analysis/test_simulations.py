@@ -1,0 +1,109 @@
+"""Seeded simulations in which the truth is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from layerprobe.analysis.comparison import PairedTests
+from layerprobe.analysis.metrics import bootstrap
+
+TRIALS = 1000
+
+
+def hits(right, **more):
+    rows = np.arange(len(right))
+    return pd.DataFrame({"row": rows, "split": "test", "label": True, "prediction": right, **more})
+
+
+def words(rng, chances):
+    """Ten words to a sentence, which share its chance of being right."""
+    sentence = np.arange(len(chances)).repeat(10)
+    return hits(rng.random(len(sentence)) < chances[sentence], sentence=sentence)
+
+
+def scores(gold, found):
+    return hits(found).assign(label=gold)
+
+
+def correlated(rng, count, rho=0.6):
+    gold = rng.normal(size=count)
+    return scores(gold, rho * gold + np.sqrt(1 - rho**2) * rng.normal(size=count))
+
+
+def captions(rng):
+    """Five to an image. An image's captions rank alike."""
+    image = np.arange(150).repeat(5)
+    ranks = rng.geometric(rng.beta(1, 2, 150).clip(1e-6)[image]) - 1
+    return hits(ranks).assign(label=image, split="test-t2i")
+
+
+WORLDS = {
+    "accuracy": (lambda rng: hits(rng.random(300) < 0.8), "acc", 80),
+    "accuracy near 100": (lambda rng: hits(rng.random(400) < 0.975), "acc", 97.5),
+    "words by sentence": (lambda rng: words(rng, rng.beta(1.5, 0.5, 120)), "acc", 75),
+    "captions by image": (captions, "t2i_r1", 100 / 3),
+    "pearson": (lambda rng: correlated(rng, 200), "pearson", 60),
+    "spearman": (lambda rng: correlated(rng, 80), "spearman", 600 / np.pi * np.arcsin(0.3)),
+}
+
+
+@pytest.mark.parametrize("world", WORLDS)
+def test_intervals_cover_the_truth_93_to_97_percent_of_the_time(world):
+    (make, metric, truth), rng = WORLDS[world], np.random.default_rng(0)
+    ends = [bootstrap(make(rng), [metric])[metric].interval() for _ in range(TRIALS)]
+    covered = np.mean([low <= truth <= high for low, high in ends])
+    print(f"{world}: {covered:.1%}")
+    assert 0.93 <= covered <= 0.97
+
+
+def equal_classifiers(rng, count, examples):
+    ease = rng.beta(1, 0.4, examples)
+    return [hits(rng.random(examples) < ease) for _ in range(count)], "acc"
+
+
+def equal_taggers(rng):
+    ease = rng.uniform(0.3, 0.7, 100)
+    return [words(rng, ease + rng.uniform(-0.3, 0.3, 100)) for _ in range(3)], "acc"
+
+
+def equal_regressors(rng):
+    gold = rng.normal(size=200)
+    return [scores(gold, gold + rng.normal(size=200)) for _ in range(3)], "pearson"
+
+
+EQUALS = {
+    "2 on 30 examples": lambda rng: equal_classifiers(rng, 2, 30),
+    "8 on 300 examples": lambda rng: equal_classifiers(rng, 8, 300),
+    "3 taggers": equal_taggers,
+    "3 regressors": equal_regressors,
+}
+
+
+def paired(tables, metric):
+    return PairedTests([bootstrap(table, [metric])[metric] for table in tables])
+
+
+@pytest.mark.parametrize("world", EQUALS)
+def test_equal_variants_are_called_different_at_most_5_percent_of_the_time(world):
+    rng, trials, alarms = np.random.default_rng(0), 300, 0
+    for _ in range(trials):
+        tables, metric = EQUALS[world](rng)
+        tests = paired(tables, metric)
+        alarms += any(tests.gap(a, b).clear for a in range(len(tables)) for b in range(a))
+    print(f"{world}: {alarms / trials:.1%}")
+    assert alarms / trials <= 0.05 + 2 * np.sqrt(0.05 * 0.95 / trials)
+
+
+def test_pairing_finds_a_gap_that_overlapping_intervals_hide():
+    right = np.random.default_rng(0).random(2000) < 0.7
+    better = right | (np.arange(2000) < 100)
+    tables = [hits(better), hits(right)]
+    first, second = (bootstrap(table, ["acc"])["acc"].interval() for table in tables)
+    gap = paired(tables, "acc").gap(0, 1)
+    assert first[0] < second[1] and gap.clear and gap.p < 0.01
+    assert gap.value == pytest.approx(100 * (better.mean() - right.mean()))
+
+
+def test_agreeing_on_a_few_examples_does_not_rule_out_a_gap():
+    gap = paired([hits(np.ones(20, bool))] * 2, "acc").gap(0, 1)
+    assert gap.value == 0 and gap.low < -10 and gap.p == 1
