@@ -1,18 +1,26 @@
 """Small file helpers: portable names, whole-or-nothing writes and folders."""
 
 import ctypes
+import errno
 import json
+import os
 import re
 import shutil
+import stat
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.urls import Entry, Url
+
+Place = Path | Url
+"""Where a store or a file of it lies."""
+UNLIMITED_BYTES = 10**18
 
 
 def slug(text: str, limit: int = 48) -> str:
@@ -27,32 +35,58 @@ def local_path(path: str | Path) -> Path:
     return Path(path).expanduser()
 
 
-def free_disk(path: Path) -> int:
-    """Bytes free where `path` is, or will be."""
+def as_place(place: str | Place) -> Place:
+    """A path or an fsspec URL that the user gave."""
+    text = str(place)
+    if re.match(r"s3:/(?!/)|\w+:///*$", text):  # the first is what Path makes of a URL
+        raise LayerprobeError(f"'{place}' is not a whole URL. Give a string: s3://BUCKET/PREFIX.")
+    if "://" in text and not text.startswith("file://"):
+        scheme, _, rest = text.partition("://")
+        return Url(f"{scheme.lower()}://{re.sub('/+', '/', rest).rstrip('/')}")
+    return Path(text.removeprefix("file://")).expanduser()
+
+
+def free_disk(path: Place) -> int:
+    """Bytes free where `path` is, or will be. Object storage counts as unlimited."""
+    if isinstance(path, Url):
+        return UNLIMITED_BYTES
     place = path.absolute()
     return shutil.disk_usage(next(each for each in (place, *place.parents) if each.exists())).free
 
 
-def reserve(descriptor: int, size: int) -> None:
-    """Set a file's blocks aside, which speeds up writing. Failure is harmless.
+def claim(path: Path) -> None:
+    """Set aside the blocks of a file that is mapped: on a full disk, a write would be a crash."""
+    with path.open("r+b") as file:
+        if (code := reserve(file.fileno(), path.stat().st_size)) in (errno.ENOSPC, errno.EDQUOT):
+            raise OSError(code, os.strerror(code), str(path))
+
+
+def reserve(descriptor: int, size: int) -> int:
+    """Set a file's blocks aside, which speeds up writing. Returns the error's number, or 0.
 
     `os.posix_fallocate` would imitate this by writing zeros where a file system lacks it.
     """
     if sys.platform == "linux" and sys.maxsize > 2**32:
         keep_size = 1
-        _libc().fallocate(descriptor, keep_size, ctypes.c_int64(0), ctypes.c_int64(size))
+        if _libc().fallocate(descriptor, keep_size, ctypes.c_int64(0), ctypes.c_int64(size)):
+            return ctypes.get_errno()
+    return 0
 
 
 @cache
 def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
+    return ctypes.CDLL(None, use_errno=True)
+
+
+def _temporary(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
+    temporary = _temporary(path)
     try:
         yield temporary
         temporary.replace(path)
@@ -60,16 +94,83 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def write_json(path: Path, value: object) -> None:
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Put `path` into an error such as "No space left on device", which names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename is None:
+            error.filename = str(path)
+        raise
+
+
+def write_bytes(path: Place, data: bytes) -> None:
+    """Write a file whole or not at all."""
+    if isinstance(path, Url):
+        path.write_bytes(data)
+        return
+    with naming(path), replacing(path) as temporary:
+        temporary.write_bytes(data)
+
+
+def write_json(path: Place, value: object) -> None:
     """Write a JSON file whole or not at all."""
-    with replacing(path) as temporary:
-        temporary.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+    write_bytes(path, _json(value))
 
 
-def read_json(path: Path) -> dict[str, Any] | None:
+def create_json(path: Place, value: object) -> None:
+    """Like `write_json`, but of two writers the first wins, if the storage can see to that."""
+    if isinstance(path, Url):
+        path.create(_json(value))
+        return
+    temporary = _temporary(path)
+    try:
+        with naming(path):
+            temporary.write_bytes(_json(value))
+        with suppress(OSError):
+            os.link(temporary, path)
+        if not path.exists():  # a file system without hard links
+            temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _json(value: object) -> bytes:
+    return (json.dumps(value, indent=1) + "\n").encode()
+
+
+def read_json(path: Place) -> dict[str, Any] | None:
     """The JSON object in a file of ours, or None if it is absent or was cut short."""
     try:
         value = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
     return value if isinstance(value, dict) else None
+
+
+def file_entry(path: Place) -> Entry | None:
+    """A file's size and time, or None if there is no such file."""
+    if isinstance(path, Url):
+        return path.entry()
+    with suppress(FileNotFoundError, NotADirectoryError):
+        status = path.stat()
+        return Entry(status.st_size, status.st_mtime) if stat.S_ISREG(status.st_mode) else None
+    return None
+
+
+def files_in(folder: Place, *, deep: bool = True) -> dict[str, Entry]:
+    """The files under `folder`, by relative name. Symbolic links are listed, never followed."""
+    if isinstance(folder, Url):
+        return {name: entry for name, entry in folder.entries(deep=deep).items() if entry}
+    found = {}
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as children:
+        for child in children:
+            if not child.is_dir(follow_symlinks=False):
+                with suppress(FileNotFoundError):
+                    status = child.stat(follow_symlinks=False)
+                    found[child.name] = Entry(status.st_size, status.st_mtime, child.is_symlink())
+            elif deep:
+                below = files_in(folder / child.name)
+                found |= {f"{child.name}/{name}": entry for name, entry in below.items()}
+    return found

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from layerprobe.core.anatomy import SENTENCE
 from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError, unknown
-from layerprobe.core.files import local_path, replacing
+from layerprobe.core.files import Place, as_place, claim, local_path, replacing
 from layerprobe.core.lists import CommaList, items
 from layerprobe.datasets.catalogue import task_names
 from layerprobe.extraction.vectors import pool_parts
 from layerprobe.pooling.language import PoolingOptions
 from layerprobe.pooling.layers import parse_layers
 from layerprobe.pooling.variants import parse_variants
+from layerprobe.store.cache import holding
 from layerprobe.store.describe import describe_store
 from layerprobe.store.part import ArrayName, Part
 from layerprobe.store.root import parts_of, read_header
@@ -42,8 +43,8 @@ class Store:
     out if the store has one part, or if this object came from `extract`.
     """
 
-    def __init__(self, path: str | Path, _extracted: dict[Part, list[str]] | None = None) -> None:
-        self.path = local_path(path)
+    def __init__(self, path: str | Place, _extracted: dict[Part, list[str]] | None = None) -> None:
+        self.path = as_place(path)
         self._header = read_header(self.path)
         self._extracted = _extracted or {}  # the parts and layers that `extract` was asked for
         self._parts: dict[str, Part] = {}
@@ -88,10 +89,13 @@ class Store:
                 notice(f"{', '.join(part.names())}: {oddity}.")
         shape = (sum(len(part.index("rows")) for part in parts), variants[0].width)
         fill = partial(pool_parts, parts, variants[0])
-        if out is None:
-            return fill(np.empty(shape, np.float32))
-        with replacing(local_path(out)) as temporary:
-            fill(np.lib.format.open_memmap(temporary, "w+", np.float32, shape))
+        with holding(self.path):
+            if out is None:
+                return fill(np.empty(shape, np.float32))
+            with replacing(local_path(out)) as temporary:
+                vectors = np.lib.format.open_memmap(temporary, "w+", np.float32, shape)
+                claim(temporary)
+                fill(vectors)
         saved: NDArray[np.float32] = np.load(local_path(out), mmap_mode="r")
         return saved
 

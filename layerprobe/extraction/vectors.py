@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -15,6 +16,7 @@ from layerprobe.core.console import notice
 from layerprobe.core.devices import CPU
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.scratch import room_for_vectors
+from layerprobe.core.urls import Url, each_at
 from layerprobe.pooling.pooler import TextPooler
 from layerprobe.pooling.variants import Ingredient, Variant
 from layerprobe.store.array import ReadBuffer, ShardedArray
@@ -22,6 +24,7 @@ from layerprobe.store.part import ArrayName, Part
 
 BLOCK_BYTES = 16 << 20
 _MAX_READERS = 8
+_URL_READERS = 4  # they mostly wait
 
 
 def _source(part: Part, ingredient: Ingredient) -> ShardedArray:
@@ -36,6 +39,8 @@ def _source(part: Part, ingredient: Ingredient) -> ShardedArray:
             f"vectors. It holds {stored}. "
             f"Run extract again with --layers {layer}, and --keep tokens or this --pooling."
         )
+    if len(begun) == 1:
+        return begun[0]
     return next((array for array in begun if not array.damage(deep=False)), begun[0])
 
 
@@ -44,7 +49,8 @@ def read_vectors(
 ) -> None:
     """Fill each variant's (rows, raw_width) output, in the input's order, reading a layer once."""
     wanted = dict.fromkeys(each for variant in variants for each in variant.ingredients)
-    sources = {each: _source(part, each) for each in sorted(wanted, key=lambda each: each.layer)}
+    ordered = sorted(wanted, key=lambda each: each.layer)
+    sources = dict(zip(ordered, each_at(part.path, partial(_source, part), ordered), strict=True))
     if any(pooler and pooler.drop_special and pooler.name == "first" for _, pooler, _ in wanted):
         notice("With special tokens dropped, 'first' is the first word piece, not [CLS].")
     pairs = {(each.pooler, array.layout.axis) for each, array in sources.items()}
@@ -80,7 +86,8 @@ def read_vectors(
     size = offsets * widest + np.arange(len(offsets)) * 4 * max(each.width for each in wanted)
     edges = np.searchsorted(size, np.arange(0, size[-1], BLOCK_BYTES))
     blocks = pairwise(np.unique([*edges, len(offsets) - 1]).tolist())
-    with ThreadPoolExecutor(max(1, min(_MAX_READERS, (os.cpu_count() or 1) // 2))) as readers:
+    fewest = _URL_READERS if isinstance(part.path, Url) else 1
+    with ThreadPoolExecutor(max(fewest, min(_MAX_READERS, (os.cpu_count() or 1) // 2))) as readers:
         list(readers.map(fill, blocks))
 
 

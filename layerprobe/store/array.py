@@ -3,22 +3,31 @@
 Zarr reads a missing shard as zeros, so reads come through here and are checked against records.
 """
 
+import io
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from layerprobe.core.files import read_json, write_json
+from layerprobe.core.files import Place, file_entry, files_in, read_json, write_json
 from layerprobe.core.hashing import digest
+from layerprobe.core.urls import Url, each_at
 from layerprobe.store.layout import CRC_BYTES, Layout
-from layerprobe.store.records import DamagedStore, checksum, group_attributes
+from layerprobe.store.records import DamagedStore, checksum, group_attributes, turns
 
 _CHUNKS_FOR_TWO = 4
+_CHUNKS_PER_REQUEST = 4
+_CHUNKS_PER_CHECK = 32  # of an object; a file is checked a chunk at a time
+_TURNS_TO_READ = 6  # about a second
+_NO_RECORD = "is unfinished: it has no record"
+
+
+class _OtherVersion(DamagedStore):
+    """A sound chunk, but not the record's. Another run may be about to write its own record."""
 
 
 class ReadBuffer(threading.local):
@@ -37,14 +46,15 @@ class ReadBuffer(threading.local):
 class ShardedArray:
     """A Zarr array of uncompressed chunks, with a record beside each finished shard."""
 
-    def __init__(self, part: Path, name: str, layout: Layout) -> None:
+    def __init__(self, part: Place, name: str, layout: Layout) -> None:
         self.path = part / name
         self.layout = layout
         # Ties a record to this array and layout, so that a stale or misplaced one does not count.
         self._stamp = digest([asdict(layout), part.name, name])
+        self._known: dict[int, list[int]] = {}  # records, to spare round trips
 
     @classmethod
-    def open(cls, part: Path, name: str) -> "ShardedArray | None":
+    def open(cls, part: Place, name: str) -> "ShardedArray | None":
         """The array, or None if its metadata is absent or unreadable."""
         try:
             return cls(part, name, Layout(**group_attributes(part / name) or {}))
@@ -52,33 +62,61 @@ class ShardedArray:
             return None
 
     @classmethod
-    def create(cls, part: Path, name: str, layout: Layout) -> "ShardedArray":
-        """Declare an array. Shards written under another layout stop counting."""
-        write_json(part / name / "zarr.json", layout.zarr_metadata())
-        return cls(part, name, layout)
+    def create(cls, part: Place, name: str, layout: Layout) -> "ShardedArray":
+        """Declare an array. Shards written under another layout stop counting.
 
-    def shard_path(self, shard: int) -> Path:
+        If another run has already found that it overflows float16, that stands.
+        """
+        array = cls(part, name, layout)
+        return cls(part, name, array.declare())
+
+    def declare(self) -> Layout:
+        """Write the metadata, unless it is there or gives way to float32. Returns what holds."""
+        ours, found = self.layout, ShardedArray.open(self.path.parent, self.path.name)
+        if found is not None:
+            theirs = found.layout
+            wider = (ours.token_dtype, theirs.token_dtype) == ("float16", "float32")
+            if theirs == ours or (wider and (theirs.rows, theirs.width) == (ours.rows, ours.width)):
+                return theirs
+        write_json(self.path / "zarr.json", ours.zarr_metadata())
+        return ours
+
+    def shard_path(self, shard: int) -> Place:
         return self.path / f"c/{shard}/0"
 
-    def record_path(self, shard: int) -> Path:
+    def record_path(self, shard: int) -> Place:
         return self.path / f"records/{shard}.json"
 
     def commit(self, shard: int, checksums: list[int]) -> None:
-        """Record a shard as present. Call this only after its file is closed."""
+        """Record a shard as present. Call this only after its file is in place."""
         record = {"array": self._stamp, "shard": shard, "crc32c": checksums}
         write_json(self.record_path(shard), record)
 
     def damage(self, *, deep: bool) -> dict[int, str]:
         """What is wrong with each shard that is not whole. `deep` reads every byte."""
-        found = {}
-        for shard in range(self.layout.shards):
-            try:
-                checksums = self._checksums(shard)
-                if deep:
-                    self._check_bytes(shard, checksums)
-            except DamagedStore as error:
-                found[shard] = error.summary
-        return found
+        listed = files_in(self.path) if isinstance(self.path, Url) else None
+
+        def check(shard: int) -> str | None:
+            if listed is None:
+                return self.shard_damage(shard, deep=deep)
+            if f"records/{shard}.json" not in listed:
+                return f"{self.shard_path(shard)} {_NO_RECORD}"
+            entry = listed.get(f"c/{shard}/0")
+            return self.shard_damage(shard, deep=deep, size=entry.size if entry else None)
+
+        shards = range(self.layout.shards)
+        found = map(check, shards) if deep else each_at(self.path, check, shards)
+        return {shard: problem for shard, problem in enumerate(found) if problem}
+
+    def shard_damage(self, shard: int, *, deep: bool, size: int | None = None) -> str | None:
+        """What is wrong with one shard, if anything. `size` is its file's, if that is known."""
+        try:
+            checksums = self._checksums(shard, size)
+            if deep:
+                self._check_bytes(shard, checksums)
+        except DamagedStore as error:
+            return error.summary
+        return None
 
     def read(self, start: int, stop: int, buffer: "ReadBuffer | None" = None) -> NDArray[Any]:
         """Rows `start` to `stop`, checked. With `buffer`, they last until it is used again."""
@@ -88,7 +126,7 @@ class ShardedArray:
             last = first
         room = (buffer or ReadBuffer()).take((last - first) * layout.chunk_bytes)
         chunks = room.reshape(last - first, layout.chunk_bytes)
-        if buffer is None or len(chunks) < _CHUNKS_FOR_TWO:
+        if buffer is None or len(chunks) < _CHUNKS_FOR_TWO or isinstance(self.path, Url):
             self._read_stretch(first, chunks)
         else:  # a second core copies while this one checks
             half = len(chunks) // 2
@@ -105,45 +143,77 @@ class ShardedArray:
         while len(into):
             shard, place = divmod(chunk, per_shard)
             count = min(len(into), per_shard - place)
-            self._read_chunks(shard, place, into[:count], self._checksums(shard))
+            self._read_patiently(shard, place, into[:count])
             chunk, into = chunk + count, into[count:]
 
-    def _checksums(self, shard: int) -> list[int]:
+    def _read_patiently(self, shard: int, first: int, into: NDArray[np.uint8]) -> None:
+        for turn in turns(_TURNS_TO_READ):
+            known = None if turn else self._known.get(shard)
+            try:
+                return self._read_chunks(shard, first, into, known or self._checksums(shard))
+            except _OtherVersion:
+                if turn == _TURNS_TO_READ - 1:
+                    raise
+        return None
+
+    def _checksums(self, shard: int, size: int | None = None) -> list[int]:
         path, record = self.shard_path(shard), read_json(self.record_path(shard)) or {}
         checksums = list(record.get("crc32c", []))
         expected = (self._stamp, shard, self.layout.chunks_in(shard))
         if (record.get("array"), record.get("shard"), len(checksums)) != expected:
-            raise DamagedStore(path, "is unfinished: it has no record")
-        if not path.is_file():
-            raise DamagedStore(path, "is missing")
-        if (size := path.stat().st_size) != (whole := self.layout.file_bytes(shard)):
+            raise DamagedStore(path, _NO_RECORD)
+        if size is None:
+            if (entry := file_entry(path)) is None:
+                raise DamagedStore(path, "is missing")
+            size = entry.size
+        if size != (whole := self.layout.file_bytes(shard)):
             raise DamagedStore(path, f"has {size} bytes instead of {whole}")
+        if isinstance(path, Url):
+            self._known[shard] = checksums
         return checksums
 
     def _read_chunks(
         self, shard: int, first: int, into: NDArray[Any], checksums: list[int]
     ) -> None:
-        with self.shard_path(shard).open("rb") as file:
-            file.seek(first * self.layout.stride)
-            for place, chunk in enumerate(into, first):
-                file.readinto(chunk)
-                trailer = self.layout.trailer(checksums[place])
-                if checksum(chunk) != checksums[place] or file.read(len(trailer)) != trailer:
-                    raise DamagedStore(
-                        self.shard_path(shard), f"fails its checksum (chunk {place})"
-                    )
+        path, layout = self.shard_path(shard), self.layout
+        step = _CHUNKS_PER_REQUEST if isinstance(path, Url) else len(into)
+
+        def read(start: int) -> None:
+            chunks, offset = into[start : start + step], (first + start) * layout.stride
+            with _opened(path, offset, len(chunks) * layout.stride) as file:
+                for place, chunk in enumerate(chunks, first + start):
+                    file.readinto(chunk)
+                    found = checksum(chunk)
+                    sound = file.read(layout.stride - layout.chunk_bytes) == layout.trailer(found)
+                    if not sound or found != checksums[place]:
+                        error = _OtherVersion if sound else DamagedStore
+                        raise error(path, f"fails its checksum (chunk {place})")
+
+        each_at(path, read, range(0, len(into), step))
 
     def _check_bytes(self, shard: int, checksums: list[int]) -> None:
-        buffer = np.empty((1, self.layout.chunk_bytes), np.uint8)
-        for place in range(len(checksums)):
-            self._read_chunks(shard, place, buffer, checksums)
-        footer = self.footer(shard)
-        with self.shard_path(shard).open("rb") as file:
-            file.seek(-len(footer), 2)
+        path, footer = self.shard_path(shard), self.footer(shard)
+        step = min(len(checksums), _CHUNKS_PER_CHECK if isinstance(path, Url) else 1)
+        buffer = np.empty((step, self.layout.chunk_bytes), np.uint8)
+        for place in range(0, len(checksums), step):
+            self._read_chunks(shard, place, buffer[: len(checksums) - place], checksums)
+        with _opened(path, len(checksums) * self.layout.stride, len(footer)) as file:
             if file.read() != footer:
-                raise DamagedStore(self.shard_path(shard), "has a damaged chunk index")
+                raise DamagedStore(path, "has a damaged chunk index")
 
     def footer(self, shard: int) -> bytes:
         """What follows a shard's last chunk."""
         index = self.layout.shard_index(shard)
         return index + checksum(index).to_bytes(CRC_BYTES, "little")
+
+
+def _opened(path: Place, start: int, size: int) -> io.BufferedIOBase:
+    """A shard, to read `size` bytes from `start` on."""
+    try:
+        if isinstance(path, Url):
+            return io.BytesIO(path.read_bytes(start, start + size))
+        file = path.open("rb")
+    except FileNotFoundError:
+        raise DamagedStore(path, "is missing") from None
+    file.seek(start)
+    return file

@@ -1,24 +1,69 @@
 """The cache: the folder in which stores live."""
 
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from layerprobe.core.files import local_path, slug
+from layerprobe.core.console import notice
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.files import Place, as_place, slug
+from layerprobe.core.urls import Url
+from layerprobe.store.inventory import HEADER
+from layerprobe.store.leases import leasing, other_leases
+from layerprobe.store.root import find_header
+
+_POLL_SECONDS = 0.2
 
 
-def store_place(cache: str | Path | None, out: str | Path | None, label: str, key: str) -> Path:
+def cache_place(cache: str | Place | None) -> Place:
+    """`--cache`, or its default."""
+    return as_place(cache or os.environ.get("LAYERPROBE_CACHE") or "cache")
+
+
+def store_place(cache: str | Place | None, out: str | Place | None, label: str, key: str) -> Place:
     """`--out`, or else where the cache has the store with this key, or will."""
     if out is not None:
-        return local_path(out)
-    root = local_path(cache or os.environ.get("LAYERPROBE_CACHE") or "cache")
-    under_any_name = sorted(root.glob(f"*-{key}.zarr"))
+        return as_place(out)
+    root = cache_place(cache)
+    under_any_name = sorted(root.glob(f"*-{key}.zarr"), key=str)
     name = slug(Path(label.split("@")[0]).name, 32)
     return under_any_name[0] if under_any_name else root / f"{name}-{key}.zarr"
 
 
 @contextmanager
-def holding(store: Path) -> Iterator[None]:
+def holding(store: Place) -> Iterator[None]:
     """Keep `cache prune` away from a store, which need not exist yet, while a job uses it."""
-    yield
+    with leasing(store, "job") as own:
+        with suppress(OSError):
+            _wait_for_prunes(store, own)
+        with suppress(OSError, LayerprobeError):  # it may be read-only
+            _note_use(store)
+        yield
+
+
+def _wait_for_prunes(store: Place, own: str) -> None:
+    told = False
+    while True:
+        leases = other_leases(store, own)
+        prunes = [lease for lease in leases if lease.live and lease.purpose == "prune"]
+        if not prunes:
+            break
+        if not told:
+            notice(f"Waiting for {prunes[0].holder} to finish with {store}.")
+            told = True
+        time.sleep(_POLL_SECONDS)
+    for lease in leases:
+        if not lease.live:
+            (store / lease.name).unlink(missing_ok=True)
+
+
+def _note_use(store: Place) -> None:
+    """The header's time is the store's last use. An object's can only be set by writing it."""
+    if find_header(store) is not None:
+        header = store / HEADER
+        if isinstance(header, Url):
+            header.write_bytes(header.read_bytes())
+        else:
+            os.utime(header)

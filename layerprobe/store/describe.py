@@ -1,14 +1,14 @@
 """A store's contents in words, for `layerprobe info`."""
 
 from collections import defaultdict
-from pathlib import Path
 
 from layerprobe.core.console import human_bytes
+from layerprobe.core.files import Place
 from layerprobe.store.part import Part
 from layerprobe.store.root import Header, parts_of
 
 
-def describe_store(path: Path, header: Header) -> str:
+def describe_store(path: Place, header: Header) -> str:
     """Provenance, then each part with its arrays. It checks records and sizes, not content."""
     fields = {
         "store": f"{path} (format {header.format_version}, key {header.key})",

@@ -1,7 +1,6 @@
 """The small arrays beside a part's layers: its text, words and tokens, and the row index."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,10 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.core.buffer import cpu
 
 from layerprobe.core.anatomy import TOKENS
-from layerprobe.core.files import read_json, replacing, write_json
+from layerprobe.core.files import Place, read_json, write_bytes, write_json
 from layerprobe.core.ragged import Ints, Tokenized, offsets_of
-from layerprobe.store.records import DamagedStore, checksum, ensure_group
+from layerprobe.core.urls import each_at
+from layerprobe.store.records import DamagedStore, checksum, ensure_group, turns
 
 _WORDS = ("text", "rows", "truncated", "words/vocabulary", "words/ids", "words/offsets")
 _PER_AXIS = ("vocabulary", "ids", "offsets", "word", "special")
@@ -25,7 +25,9 @@ def names(axes: Iterable[str]) -> list[str]:
     return [*_WORDS, *(f"{axis}/{name}" for axis in axes for name in _PER_AXIS)]
 
 
-def write_index(part: Path, text: Sequence[str], rows: Ints, axes: Mapping[str, Tokenized]) -> None:
+def write_index(
+    part: Place, text: Sequence[str], rows: Ints, axes: Mapping[str, Tokenized]
+) -> None:
     """Write every array of `names(axes)`, each followed by its record."""
     strings, main = np.dtypes.StringDType(), axes[TOKENS]
     arrays: dict[str, NDArray[Any]] = {
@@ -40,11 +42,10 @@ def write_index(part: Path, text: Sequence[str], rows: Ints, axes: Mapping[str, 
         arrays[f"{group}/vocabulary"] = np.array(items.vocabulary, strings)
         arrays[f"{group}/ids"] = items.ids
         arrays[f"{group}/offsets"] = offsets_of(items.lengths)
-    for name in names(axes):
-        _write(part / name, arrays[name])
+    each_at(part, lambda name: _write(part / name, arrays[name]), names(axes))
 
 
-def _write(path: Path, values: NDArray[Any]) -> None:
+def _write(path: Place, values: NDArray[Any]) -> None:
     files: dict[str, Any] = {}
     zarr.create_array(
         files,
@@ -54,28 +55,42 @@ def _write(path: Path, values: NDArray[Any]) -> None:
         config={"write_empty_chunks": True},
     )
     contents = {name: buffer.to_bytes() for name, buffer in files.items()}
-    for name, content in contents.items():
-        with replacing(path / name) as temporary:
-            temporary.write_bytes(content)
-    write_json(path / "record.json", {name: checksum(data) for name, data in contents.items()})
+    for turn in turns():  # another run, with another zstd, may be writing other bytes
+        if turn and not damage(path):
+            return
+        for name, content in contents.items():
+            write_bytes(path / name, content)
+        write_json(path / "record.json", {name: checksum(data) for name, data in contents.items()})
+        if not damage(path):
+            return
 
 
-def checked_files(path: Path) -> dict[str, bytes]:
+def damage(path: Place) -> str | None:
+    """What is wrong with one index array, if anything."""
+    try:
+        checked_files(path)
+    except DamagedStore as error:
+        return error.summary
+    return None
+
+
+def checked_files(path: Place) -> dict[str, bytes]:
     """The files of one index array, each as its record says it should be."""
     record = read_json(path / "record.json")
     if not record:
         raise DamagedStore(path, "is unfinished: it has no record")
     files = {}
     for name, expected in record.items():
-        if not (path / name).is_file():
-            raise DamagedStore(path / name, "is missing")
-        files[name] = (path / name).read_bytes()
+        try:
+            files[name] = (path / name).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            raise DamagedStore(path / name, "is missing") from None
         if checksum(files[name]) != expected:
             raise DamagedStore(path / name, "fails its checksum")
     return files
 
 
-def read_index(path: Path) -> NDArray[Any]:
+def read_index(path: Place) -> NDArray[Any]:
     """One index array, whole."""
     files: Any = {name: cpu.Buffer.from_bytes(data) for name, data in checked_files(path).items()}
     return np.asarray(zarr.open_array(files, mode="r")[...])

@@ -1,21 +1,24 @@
 """A part: one body of text, with the layers that have been extracted for it."""
 
-import shutil
 from collections.abc import Mapping
 from datetime import datetime
-from pathlib import Path
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from layerprobe.core.anatomy import TOKENS
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.files import Place, file_entry, files_in
 from layerprobe.core.hashing import digest
 from layerprobe.core.ragged import Strings, Tokenized
+from layerprobe.core.urls import each_at
 from layerprobe.store import index
 from layerprobe.store.array import ShardedArray
+from layerprobe.store.inventory import ARRAYS, kind_of, remove
 from layerprobe.store.layout import Layout
-from layerprobe.store.records import DamagedStore, ensure_group, group_attributes
+from layerprobe.store.records import ensure_group, group_attributes
 
 _ODDITIES = {
     "empty_rows": "row(s) are empty; those with no tokens at all pool to zeros",
@@ -38,7 +41,7 @@ class ArrayName(NamedTuple):
 class Part:
     """It need not exist on disk yet."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Place) -> None:
         self.path = path
         self.key = path.name
         self._index: dict[str, NDArray[Any]] = {}
@@ -60,18 +63,25 @@ class Part:
     def title(self) -> str:
         """Enough to tell it from another part of the same name."""
         names = ", ".join(f"{name} ({origin})" for name, origin in self.names().items())
-        written = datetime.fromtimestamp(self.path.stat().st_mtime)
+        if (entry := file_entry(self.path / "zarr.json")) is None:
+            return f"{self.key}: {names}"
+        written = datetime.fromtimestamp(entry.modified)
         return f"{self.key}: {names}, written {written:%Y-%m-%d %H:%M:%S}"
 
     def declare(self, summary: Mapping[str, object]) -> None:
         """Make the part's group."""
+        if group_attributes(store := self.path.parent.parent) is None:
+            raise LayerprobeError(f"{store} was deleted as this job began. Run the command again.")
         ensure_group(self.path.parent)
         ensure_group(self.path, summary)
 
     def names(self) -> dict[str, str]:
         """The tasks or files whose text this is, each with its origin, such as 'synthetic'."""
-        groups = (group_attributes(path) for path in sorted(self.path.glob("names/*")))
-        return {group["name"]: group["origin"] for group in groups if group}
+        return {group["name"]: group["origin"] for group in self._groups("names")}
+
+    def _groups(self, folder: str) -> list[dict[str, Any]]:
+        paths = sorted(self.path.glob(f"{folder}/*"), key=str)
+        return [group for group in each_at(self.path, group_attributes, paths) if group]
 
     def add_name(self, name: str, origin: str, training: NDArray[np.bool_] | None) -> None:
         """Each name is a group of its own, so that adding one rewrites nothing.
@@ -86,11 +96,11 @@ class Part:
 
     def training(self) -> NDArray[np.bool_] | None:
         """The input rows that are training data wherever this text has a split, if it has any."""
-        groups, rows = map(group_attributes, self.path.glob("names/*")), len(self.index("rows"))
+        groups, rows = self._groups("names"), len(self.index("rows"))
         masks = [
             np.searchsorted(group["training"], np.arange(rows), "right") % 2 == 1
             for group in groups
-            if group and "training" in group
+            if "training" in group
         ]
         return np.logical_and.reduce(masks) if masks else None
 
@@ -121,21 +131,17 @@ class Part:
 
     def index_damage(self) -> list[str]:
         """What is wrong with the summary and the arrays beside the layers."""
-        found = [] if self.summary() else [f"{self.path / 'zarr.json'} is missing or damaged"]
-        for name in index.names(self.summary().get("axes", [TOKENS])):
-            try:
-                index.checked_files(self.path / name)
-            except DamagedStore as error:
-                found.append(error.summary)
-        return found
+        summary = self.summary()
+        found = [] if summary else [f"{self.path / 'zarr.json'} is missing or damaged"]
+        paths = [self.path / name for name in index.names(summary.get("axes", [TOKENS]))]
+        return found + [problem for problem in each_at(self.path, index.damage, paths) if problem]
 
     def array_names(self) -> list[ArrayName]:
         """Every array that has been begun."""
-        groups = map(group_attributes, self.path.glob("declared/*"))
-        names = {ArrayName(**group) for group in groups if group}
+        names = {ArrayName(**group) for group in self._groups("declared")}
         names |= {ArrayName(path.parent.name) for path in self.path.glob("layers/*/zarr.json")}
-        pooled = self.path.glob("pooled/*/*/zarr.json")
-        return sorted(names | {ArrayName(*path.parts[-3:-1]) for path in pooled})
+        pooled = [path.parent for path in self.path.glob("pooled/*/*/zarr.json")]
+        return sorted(names | {ArrayName(path.parent.name, path.name) for path in pooled})
 
     def array(self, name: ArrayName) -> ShardedArray | None:
         """The array, whole or not, if it has been begun."""
@@ -148,7 +154,7 @@ class Part:
 
     def create_array(self, name: ArrayName, layout: Layout) -> ShardedArray:
         """Declare an array and the groups above it."""
-        for group in reversed(Path(name.path).parents[:-1]):
+        for group in reversed(PurePosixPath(name.path).parents[:-1]):
             ensure_group(self.path / group)
         # Noted outside the array's own folder too, so that the loss of that folder shows.
         ensure_group(self.path / "declared")
@@ -157,8 +163,9 @@ class Part:
 
     def drop_arrays(self) -> None:
         """Free the space of its layers and pooled vectors. The text and its counts stay."""
-        for group in ("declared", "layers", "pooled"):
-            shutil.rmtree(self.path / group, ignore_errors=True)
+        store = self.path.parent.parent
+        files = {f"parts/{self.key}/{name}": entry for name, entry in files_in(self.path).items()}
+        remove(store, [name for name, entry in files.items() if kind_of(name, entry) in ARRAYS])
 
     def damage(self) -> list[str]:
         """Everything that is wrong with the part, after reading all of it."""

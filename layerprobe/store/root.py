@@ -1,13 +1,14 @@
 """A store's root group: its key, its provenance and its parts."""
 
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 from layerprobe.core.anatomy import Anatomy
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.files import Place, create_json, files_in
+from layerprobe.core.urls import Url, each_at
 from layerprobe.store.part import Part
-from layerprobe.store.records import ensure_group, group_attributes
+from layerprobe.store.records import group_attributes, group_metadata
 
 FORMAT, FORMAT_VERSION = "layerprobe", 1
 
@@ -30,16 +31,17 @@ class Header:
     format_version: int = FORMAT_VERSION
 
 
-def find_header(path: Path) -> Header | None:
+def find_header(path: Place) -> Header | None:
     """The header of the store at `path`, or None if the place is free for a new one."""
-    attributes = group_attributes(path) or {}
-    if attributes.get("format") != FORMAT:
-        if path.is_file() or any(not entry.name.startswith(".") for entry in path.glob("*")):
-            raise LayerprobeError(
-                f"{path} is not a layerprobe store, or its zarr.json is damaged. "
-                "Name a store, or a new folder to extract into."
-            )
+    attributes = group_attributes(path)
+    if attributes is None and _is_free(path):
         return None
+    attributes = attributes or group_attributes(path) or {}  # another run may just have made it
+    if attributes.get("format") != FORMAT:
+        raise LayerprobeError(
+            f"{path} is not a layerprobe store, or its zarr.json is damaged. "
+            "Name a store, or a new folder to extract into."
+        )
     if attributes.get("format_version") != FORMAT_VERSION:
         raise LayerprobeError(
             f"{path} has format version {attributes.get('format_version')}, but this layerprobe "
@@ -48,7 +50,14 @@ def find_header(path: Path) -> Header | None:
     return Header(**{**attributes, "anatomy": Anatomy(**attributes["anatomy"])})
 
 
-def read_header(path: Path) -> Header:
+def _is_free(path: Place) -> bool:
+    visible = [entry for entry in path.glob("*") if not entry.name.startswith(".")]
+    if isinstance(path, Url):  # some servers go on listing a folder that has been emptied
+        return not path.is_file() and not any(each.is_file() or files_in(each) for each in visible)
+    return not path.is_file() and not visible
+
+
+def read_header(path: Place) -> Header:
     """The header of a store that must exist."""
     header = find_header(path)
     if header is None:
@@ -56,16 +65,29 @@ def read_header(path: Path) -> Header:
     return header
 
 
-def create_store(path: Path, header: Header) -> None:
-    """Write the root group."""
-    ensure_group(path, asdict(header))
+def create_store(path: Place, header: Header) -> None:
+    """Write the root group, unless another run has. Its key must then be ours."""
+    if find_header(path) is None:
+        create_json(path / "zarr.json", group_metadata(asdict(header)))
+    if (found := read_header(path)).key != header.key:
+        raise LayerprobeError(
+            f"Another run has just made {path} a store of {found.encoder}, with other weights or "
+            "options. Give each its own --out."
+        )
 
 
-def part_at(store: Path, key: str) -> Part:
+def part_at(store: Place, key: str) -> Part:
     """The part with this key, written or not."""
     return Part(store / "parts" / key)
 
 
-def parts_of(store: Path) -> list[Part]:
+def parts_of(store: Place) -> list[Part]:
     """Every part that has been begun."""
-    return [Part(path) for path in sorted(store.glob("parts/*")) if path.is_dir()]
+
+    def begun(path: Place) -> bool:
+        names = ["zarr.json"] if (path / "zarr.json").is_file() else files_in(path)
+        return any(not name.startswith(".") for name in names)
+
+    paths = sorted((path for path in store.glob("parts/*") if path.name != "zarr.json"), key=str)
+    found = zip(paths, each_at(store, begun, paths), strict=True)
+    return [Part(path) for path, is_begun in found if is_begun]

@@ -88,11 +88,12 @@ def test_a_lost_shard_is_an_error_never_zeros(damage, message, tmp_path):
 
 
 def test_an_unfinished_shard_does_not_count(tmp_path):
-    array, values = write(tmp_path, LAYOUT)
+    array, values = write(tmp_path, LAYOUT, shards=[1, 2, 3])
     writer = ShardWriter(array, [0])
     writer.write(0, values[:11])
     writer.close()
     assert list(array.damage(deep=False)) == [0]
+    assert not list(array.shard_path(0).parent.iterdir())
 
 
 def test_a_layer_moved_to_another_name_does_not_count(tmp_path):
