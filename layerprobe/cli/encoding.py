@@ -115,6 +115,7 @@ def extract(
     settings = _settings(locals())
     from layerprobe.extraction.job import plan_extraction
     from layerprobe.extraction.settings import Settings
+    from layerprobe.sweep.local import run_extraction
 
     job = plan_extraction(
         encoder, text, tasks, layers, pooling, pretokenized, out, Settings(**settings)
@@ -122,7 +123,7 @@ def extract(
     if dry_run:
         print(job.describe())
         return
-    job.run(deep=True)
+    run_extraction(job, encoder)
     print(job.extractor.path)
 
 

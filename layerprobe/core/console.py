@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
 from rich.console import Console
 from rich.progress import (
@@ -19,9 +20,35 @@ from rich.text import Text
 _LOG_EVERY_SECONDS = 30
 
 
+class Listener(Protocol):
+    """Takes the messages of a process that has no user of its own, such as a cluster's worker."""
+
+    def notice(self, message: str) -> None:
+        """Pass a notice on."""
+
+    def advance(self, amount: float, unit: str) -> None:
+        """Pass progress on. It may raise, to end work that is no longer wanted."""
+
+
+_listeners: list[Listener] = []
+
+
+@contextmanager
+def relayed(listener: Listener) -> Iterator[None]:
+    """Send the notices and progress of all threads to `listener` instead."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+
+
 def notice(message: str) -> None:
     """Tell the user something, verbatim."""
-    print(message, file=sys.stderr, flush=True)
+    if _listeners:
+        _listeners[-1].notice(message)
+    else:
+        print(message, file=sys.stderr, flush=True)
 
 
 def human_bytes(count: float) -> str:
@@ -45,6 +72,10 @@ def progress(description: str, total: float | None, unit: str) -> Iterator[Calla
 
     A log file cannot redraw a bar, so it gets a line every half minute instead.
     """
+    if _listeners:
+        listener = _listeners[-1]
+        yield lambda amount: listener.advance(amount, unit)
+        return
     console = Console(stderr=True)
     if not console.is_terminal:
         console.width = 120

@@ -1,5 +1,6 @@
 """Every line that only CUDA can run. Each helper that takes a tensor also serves other devices."""
 
+import gc
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -26,6 +27,19 @@ def free_memory(device: torch.device) -> int:
     """Free bytes on a card, counting what torch has reserved but does not use."""
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + cached
+
+
+def use_card(device: torch.device) -> None:
+    """Make `device` this thread's card, so that the process claims no memory on any other."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+
+
+def release_memory() -> None:
+    """Hand the memory of dropped models back, so that other processes can have it."""
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
 
 
 @cache

@@ -16,6 +16,7 @@ from layerprobe.core.ragged import Ints, Tokenized, counts_in, offsets_of
 from layerprobe.core.textfile import read_sentences
 from layerprobe.datasets.examples import Examples
 from layerprobe.encoders.base import Encoder
+from layerprobe.store.part import Part
 
 
 @dataclass(frozen=True)
@@ -144,3 +145,12 @@ def make_plan(corpus: Corpus, encoder: Encoder) -> Plan:
     place = dict(zip(text, range(len(text)), strict=True))
     rows = np.fromiter(map(place.__getitem__, corpus.rows), np.int64)
     return Plan(text, rows, tokenized.reordered(order))
+
+
+def stored_plan(part: Part, encoder: Encoder, pretokenized: bool) -> Plan:
+    """The plan whose index a part holds. Reading it is far quicker than tokenising again."""
+    text, rows = part.index("text").tolist(), part.index("rows")
+    if part.summary().get("axes", [TOKENS]) == [TOKENS]:
+        return Plan(text, rows, part.tokenized(TOKENS))
+    # The index lists a further axis's tokens, but not which of the main ones they are.
+    return make_plan(Corpus("", "", [text[row] for row in rows], pretokenized), encoder)

@@ -1,6 +1,6 @@
 """An encoder together with its store."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -23,6 +23,13 @@ from layerprobe.store.root import Header, create_store, find_header, part_at
 
 _SAMPLE_SENTENCES = 2000
 
+Work = Sequence[tuple[Corpus, Arrays]]
+"""The arrays to make whole for each text."""
+
+
+class CannotLoad(LayerprobeError):
+    """The weights did not load, so no text can be extracted."""
+
 
 class Extractor:
     """Nothing is written, and the weights may not even load, until there is work to do."""
@@ -36,6 +43,8 @@ class Extractor:
         }
         self.key = digest(self.identity)
         self.path = store_place(settings.cache, out, encoder.label, self.key)
+        self.filler: Callable[[Work], None] | None = None
+        """Does the work of `fill` elsewhere, if set."""
         self._header = find_header(self.path)
         if self._header is not None and self._header.key != self.key:
             theirs = self._header.identity
@@ -73,29 +82,44 @@ class Extractor:
                 size += np.dtype(self.settings.dtype).itemsize * tokens * width
         return tokens, size
 
-    def fill(self, work: Sequence[tuple[Corpus, Arrays]]) -> None:
+    def load(self) -> Header:
+        """Load the weights, and give the header that a store made here and now would have."""
+        try:
+            device = self.encoder.networks[0].device
+        except LayerprobeError as error:
+            raise CannotLoad(str(error)) from error
+        return Header(
+            key=self.key,
+            identity=self.identity,
+            encoder=self.encoder.label,
+            anatomy=self.encoder.anatomy,
+            created=provenance.now(),
+            versions=provenance.versions(),
+            hardware=describe(device),
+        )
+
+    def create(self, header: Header) -> None:
+        """Make the store, unless it is there."""
+        self._header = self._header or find_header(self.path)
+        if self._header is None:
+            create_store(self.path, header)
+            self._header = header
+
+    def fill(self, work: Work) -> None:
         """Make these arrays whole. The next text is tokenised while this one is computed."""
         if not work:
             return
-        device = self.encoder.networks[0].device
-        if self._header is None:
-            self._header = Header(
-                key=self.key,
-                identity=self.identity,
-                encoder=self.encoder.label,
-                anatomy=self.encoder.anatomy,
-                created=provenance.now(),
-                versions=provenance.versions(),
-                hardware=describe(device),
-            )
-            create_store(self.path, self._header)
+        if self.filler is not None:
+            self.filler(work)
+            return
+        self.create(self.load())
         with ThreadPoolExecutor(2) as background:
             upcoming = background.submit(make_plan, work[0][0], self.encoder)
             for done, (corpus, names) in enumerate(work, 1):
                 plan, part = upcoming.result(), self.part(corpus)
                 if done < len(work):
                     upcoming = background.submit(make_plan, work[done][0], self.encoder)
-                self._declare(part, plan, corpus)
+                self.declare(part, plan, corpus)
                 writing = None
                 if part.index_damage():
                     writing = background.submit(
@@ -111,7 +135,8 @@ class Extractor:
         self.fill([(corpus, {name: names[name] for name in names if name in begun})])
         self.encoder.unload()
 
-    def _declare(self, part: Part, plan: Plan, corpus: Corpus) -> None:
+    def declare(self, part: Part, plan: Plan, corpus: Corpus) -> None:
+        """Make the part's group, or check that the one there has these tokens."""
         summary = plan.summary()
         if part.summary().get("tokens_digest") not in (None, summary["tokens_digest"]):
             raise LayerprobeError(

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from layerprobe.core.anatomy import SENTENCE
+from layerprobe.core.anatomy import SENTENCE, Anatomy
 from layerprobe.core.console import notice, progress
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
@@ -20,8 +20,10 @@ from layerprobe.extraction.compute import NORMS, RANGES, Computed, Recipe, Worke
 from layerprobe.extraction.corpus import Plan
 from layerprobe.pooling.dominance import first_ratio
 from layerprobe.pooling.pooler import Pooler
+from layerprobe.store.array import ShardedArray
 from layerprobe.store.layout import Layout
 from layerprobe.store.part import ArrayName, Part
+from layerprobe.store.records import DamagedStore
 from layerprobe.store.writer import ShardWriter
 
 _ROUNDS_TO_INFINITY = 65520  # in float16
@@ -29,48 +31,81 @@ _MAX_WRITERS = 8
 
 Arrays = Mapping[ArrayName, Pooler | None]
 """Arrays to extract, each with its pooler if it has one."""
+Shards = Mapping[ArrayName, Collection[int]]
+"""Some shards of each array."""
 
 
-class _Overflow(Exception):
+class Overflow(Exception):
+    """Values for these arrays do not fit float16."""
+
     def __init__(self, names: list[ArrayName]) -> None:
+        super().__init__(names)
         self.names = names
+
+    def announce(self, title: str) -> None:
+        layers = ", ".join(dict.fromkeys(name.layer for name in self.names))
+        notice(f"{title}: layer {layers} overflows float16; writing it again as float32.")
+
+
+def layout_for(
+    plan: Plan, anatomy: Anatomy, layer: str, pooler: Pooler | None, token_dtype: str
+) -> Layout:
+    """The layout of a new array."""
+    axis, width = anatomy.axis(layer), anatomy.widths[layer]
+    if pooler:
+        axis, width = SENTENCE, pooler.width(width)
+    elif axis == SENTENCE:
+        token_dtype = "float32"
+    return Layout.plan(axis, int(plan.edges[axis][-1]), width, token_dtype)
+
+
+def begun(part: Part, name: ArrayName) -> ShardedArray:
+    """An array that has just been declared."""
+    array = part.array(name)
+    if array is None:
+        raise DamagedStore(part.path / name.path, "vanished while it was being written")
+    return array
 
 
 def fill_part(
     part: Part, plan: Plan, encoder: Encoder, names: Arrays, dtype: str, title: str
 ) -> None:
     """Make the arrays `names` whole, computing only the batches that their missing shards need."""
-    anatomy = encoder.anatomy
-
-    def declare(name: ArrayName, token_dtype: str) -> None:
-        axis, width = anatomy.axis(name.layer), anatomy.widths[name.layer]
-        if pooler := names[name]:
-            axis, width = SENTENCE, pooler.width(width)
-        elif axis == SENTENCE:
-            token_dtype = "float32"
-        part.create_array(name, Layout.plan(axis, int(plan.edges[axis][-1]), width, token_dtype))
-
-    for name in names:
-        if part.array(name) is None:
-            declare(name, dtype)
+    new = [name for name in names if part.array(name) is None]
     while True:
-        with ExitStack() as stack:
-            writers = {}
-            for name in names:
-                array = part.array(name)
-                assert array is not None
-                if missing := array.damage(deep=True):
-                    writers[name] = stack.enter_context(closing(ShardWriter(array, missing)))
-            try:
-                if writers:
-                    _run(part, plan, encoder, names, writers, title)
-                return
-            except _Overflow as overflow:
-                too_large = overflow.names
-        layers = ", ".join(dict.fromkeys(name.layer for name in too_large))
-        notice(f"{title}: layer {layers} overflows float16; writing it again as float32.")
-        for name in too_large:
-            declare(name, "float32")
+        for name in new:
+            layout = layout_for(plan, encoder.anatomy, name.layer, names[name], dtype)
+            part.create_array(name, layout)
+        missing = {name: begun(part, name).damage(deep=True) for name in names}
+        try:
+            return fill_shards(part, plan, encoder, names, missing, title)
+        except Overflow as overflow:
+            overflow.announce(title)
+            new, dtype = overflow.names, "float32"
+
+
+def fill_shards(
+    part: Part, plan: Plan, encoder: Encoder, names: Arrays, shards: Shards, title: str
+) -> None:
+    """Write just these shards of the arrays `names`, with the values that a whole run gives."""
+    with ExitStack() as stack:
+        writers = {
+            name: stack.enter_context(closing(ShardWriter(begun(part, name), own)))
+            for name, own in shards.items()
+            if own
+        }
+        if writers:
+            _run(part, plan, encoder, names, writers, title)
+
+
+def batches_of(plan: Plan, encoder: Encoder, names: Arrays) -> Ints:
+    """(batches + 1,) the first sentence of each batch, whichever shards are to be written."""
+    anatomy = encoder.anatomy
+    layers = [*anatomy.main_layers, *(name.layer for name in names)]
+    widths = {layer: anatomy.widths[layer] for layer in layers}
+    pooled = all(names[name] or anatomy.axis(name.layer) == SENTENCE for name in names)
+    limits = batch_limits(encoder.networks, widths, pooled)
+    return batch_bounds(plan.tokenized.tokens.lengths, *limits)
 
 
 def _batches_for(writer: ShardWriter, edges: Ints) -> NDArray[np.bool_]:
@@ -92,10 +127,7 @@ def _run(
     title: str,
 ) -> None:
     networks, anatomy = encoder.networks, encoder.anatomy
-    layers = [*anatomy.main_layers, *(name.layer for name in names)]
-    pooled = all(writer.array.layout.axis == SENTENCE for writer in writers.values())
-    limits = batch_limits(networks, {layer: anatomy.widths[layer] for layer in layers}, pooled)
-    bounds = batch_bounds(plan.tokenized.tokens.lengths, *limits)
+    bounds = batches_of(plan, encoder, names)
     needs = {
         name: _batches_for(writer, plan.edges[writer.array.layout.axis][bounds])
         for name, writer in writers.items()
@@ -162,7 +194,7 @@ def _save(
         and writer.array.layout.token_dtype == "float16"
     ]
     if too_large:
-        raise _Overflow(too_large)
+        raise Overflow(too_large)
 
     lengths = plan.tokenized.tokens.lengths[batch.start : batch.stop]
     for name in [name for name in outputs if name.pooling == NORMS]:

@@ -1,19 +1,26 @@
-"""Running a planned sweep in this process."""
+"""Running a planned sweep or extraction, in this process or with a cluster's help."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import replace
 
-import torch
-
-from layerprobe.core.console import notice, progress
-from layerprobe.core.devices import probe_device
-from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.console import notice
+from layerprobe.encoders.request import EncoderName
+from layerprobe.extraction.extractor import CannotLoad
+from layerprobe.extraction.job import Job
 from layerprobe.report.files import clear_report, write_report
 from layerprobe.report.results import Results
 from layerprobe.sweep.cautions import warn_of_dominance
-from layerprobe.sweep.plan import Study, Sweep
+from layerprobe.sweep.cluster.errand import ClusterError
+from layerprobe.sweep.failures import TASK_ERRORS, reason_for
+from layerprobe.sweep.places import Here, place_for
+from layerprobe.sweep.plan import Study, Sweep, Unit
 from layerprobe.sweep.record import run_info
-from layerprobe.sweep.scoring import groups, score_group
+
+
+def run_extraction(job: Job, encoder: EncoderName) -> None:
+    """Do the job of `extract`, which was planned for `encoder`."""
+    with place_for(job.extractor.settings, [encoder]) as place, place.using(job.extractor, encoder):
+        job.run(deep=True)
 
 
 def run_sweep(sweep: Sweep) -> Results:
@@ -31,51 +38,52 @@ def run_sweep(sweep: Sweep) -> Results:
 
 def run_studies(sweep: Sweep, studies: Sequence[Study]) -> None:
     """Extract, then probe, one encoder at a time. Whatever happens, finished cells are listed."""
-    sweep.folder.write_summary(sweep.cells, run_info(sweep))
-    try:
-        for study in studies:
-            _run_study(sweep, study)
-    finally:
+    with place_for(sweep.settings, [study.entry.encoder for study in studies]) as place:
         sweep.folder.write_summary(sweep.cells, run_info(sweep))
+        try:
+            for study in studies:
+                with place.using(study.extractor, study.entry.encoder):
+                    _run_study(sweep, study, place)
+        finally:
+            sweep.folder.write_summary(sweep.cells, run_info(sweep))
 
 
-def _run_study(sweep: Sweep, study: Study) -> None:
-    extractor, extracted = study.extractor, False
-    if study.needs:
-        try:
-            if sweep.job(study, study.needs).missing():
-                _ = extractor.encoder.networks
-        except LayerprobeError as error:  # or every task would load it again, in vain
-            sweep.failures[f"All tasks on {extractor.encoder.label}"] = str(error)
-            return
-        with suppress(LayerprobeError):  # then task by task, below, to find whose fault it is
-            sweep.job(study, study.needs).run(deep=False)
-            extracted = True
-            extractor.encoder.unload()
-    else:
-        notice(f"Nothing to extract or train for {extractor.encoder.label}: all cells are saved.")
-    for unit in study.units:
-        if not unit.pending:
-            extractor.report(unit.corpus)
-            continue
-        try:
-            if not extracted:
-                sweep.job(study, [(unit.corpus, unit.pending)]).run(deep=False)
-            with progress(f"Probing {unit.corpus.title}", len(unit.pending), "cells") as advance:
-                device, scratch = probe_device(sweep.settings.device), sweep.folder.path
-                for group in groups(unit, device):
-                    for cell in score_group(
-                        extractor, unit, group, sweep.protocol, device, scratch
-                    ):
-                        sweep.folder.save(cell)
-                        advance(1)
-        except (LayerprobeError, MemoryError, torch.OutOfMemoryError) as error:
-            reason = (
-                str(error)
-                if isinstance(error, LayerprobeError)
-                else f"Out of memory: {first_line(error)}."
-            )
-            sweep.failures[f"{unit.examples.task.name} on {extractor.encoder.label}"] = reason
-            notice(f"{unit.corpus.title} failed; going on with the other tasks.")
+def _run_study(sweep: Sweep, study: Study, place: Here) -> None:
+    extractor, units = study.extractor, [unit for unit in study.units if unit.pending]
+    label = extractor.encoder.label
+
+    def fail(unit: Unit, reason: str) -> None:
+        sweep.failures[f"{unit.examples.task.name} on {label}"] = reason
+        notice(f"{unit.corpus.title} failed; going on with the other tasks.")
+
+    if not units:
+        notice(f"Nothing to extract or train for {label}: all cells are saved.")
+    for corpus in {id(u.corpus): u.corpus for u in study.units if not u.pending}.values():
+        extractor.report(corpus)
+    try:
+        if _extract(sweep, study) is not None:  # then task by task, to find whose fault it is
+            reasons = [(unit, _extract(sweep, replace(study, units=[unit]))) for unit in units]
+            units = [unit for unit, reason in reasons if reason is None]
+            for unit, reason in reasons:
+                if reason is not None:
+                    fail(unit, reason)
+    except CannotLoad as error:  # or every task would load it again, in vain
+        sweep.failures[f"All tasks on {label}"] = str(error)
+        return
+    extractor.encoder.unload()
+    for unit, reason in place.probe(sweep, extractor, units):
+        fail(unit, reason)
     extractor.encoder.unload()
     warn_of_dominance(study, sweep.folder)
+
+
+def _extract(sweep: Sweep, study: Study) -> str | None:
+    """Why the study's extraction failed, if it did."""
+    try:
+        if study.needs:
+            sweep.job(study, study.needs).run(deep=False)
+    except (CannotLoad, ClusterError):
+        raise
+    except TASK_ERRORS as error:
+        return reason_for(error)
+    return None

@@ -1,0 +1,84 @@
+"""The errands, as a worker does them."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from layerprobe.core.devices import probe_device
+from layerprobe.evaluation.protocols import Protocol
+from layerprobe.extraction import pieces
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.pipeline import Arrays, Overflow, fill_shards
+from layerprobe.store.part import ArrayName
+from layerprobe.store.root import Header, part_at
+from layerprobe.sweep.cluster.bench import Bench, Brief, NeedsRepair, at_work
+from layerprobe.sweep.cluster.door import Post
+from layerprobe.sweep.cluster.errand import ClusterError
+from layerprobe.sweep.failures import TASK_ERRORS, reason_for
+from layerprobe.sweep.plan import Unit
+from layerprobe.sweep.scoring import groups, score_group
+
+Call = Callable[..., object]
+
+
+class Failed(NamedTuple):
+    """The outcome of an errand whose task fails alone."""
+
+    reason: str
+
+
+def attempt(
+    brief: Brief, duty: Callable[..., object], arguments: Sequence[Any], post: Post, *parcel: Any
+) -> object:
+    """Do one of the duties below."""
+    try:
+        with at_work(brief, post) as bench:
+            return duty(bench, post, *parcel, *arguments)
+    except ClusterError:
+        raise
+    except TASK_ERRORS as error:
+        return Failed(reason_for(error))
+    except (Overflow, NeedsRepair) as error:
+        return type(error)(*error.args)  # without the traceback, which holds a batch
+
+
+def load(bench: Bench, post: Post) -> Header:
+    return bench.load()
+
+
+def prepare(
+    bench: Bench, post: Post, text: tuple[Corpus, Arrays], wide: Collection[ArrayName], count: int
+) -> list[pieces.Piece]:
+    return pieces.prepare(bench, *text, wide, count)
+
+
+def write(
+    bench: Bench,
+    post: Post,
+    names: Arrays,
+    key: str,
+    pretokenized: bool,
+    piece: pieces.Piece,
+    again: bool,
+) -> None:
+    """Write a piece of the part `key`, or if this is not the first try, what is left of it."""
+    part = part_at(bench.path, key)
+    shards = piece.left(part) if again else piece.shards
+    fill_shards(part, bench.plan(key, pretokenized), bench.encoder, names, shards, "")
+
+
+def score(
+    bench: Bench,
+    post: Post,
+    unit: Unit,
+    places: Sequence[int],
+    protocol: Protocol,
+    scratch: Path | None,
+) -> None:
+    """Send the cells at these places in `unit.pending`, each as it finishes."""
+    bench.unload()
+    device = probe_device(bench.settings.device)
+    for group in groups(replace(unit, pending=[unit.pending[place] for place in places]), device):
+        for cell in score_group(bench, unit, group, protocol, device, scratch or Path(post.folder)):
+            post.send("cell", cell)
