@@ -212,3 +212,10 @@ def test_a_killed_run_lists_the_cells_that_it_finished(sweep):
 def test_mistakes(options, message, sweep):
     with pytest.raises(LayerprobeError, match=message):
         sweep(**options)
+
+
+def test_retrieval_has_intervals_by_image(sweep, reference):
+    results = sweep("ImageCaptionRetrieval", data=reference.retrieval_data, limit=150, layers=0)
+    check_intervals(results)
+    (cell,) = scored_cells(results)
+    assert 6 * cell.draws("dev").values[0] == pytest.approx(cell.dev, abs=1e-3)
