@@ -19,6 +19,7 @@ from layerprobe.core.errors import LayerprobeError, first_line
 REQUESTS_AT_ONCE = 16
 PART_BYTES = 16 << 20
 _PARTS_AT_ONCE = 4
+_MARKERS = ("KeyMarker", "UploadIdMarker")
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
 
@@ -163,9 +164,6 @@ class Url:
             raise StorageError(
                 f"Cannot {action} {self}: {first_line(error)}. {_advice(error, self._is_s3)}"
             ) from error
-
-
-_MARKERS = ("KeyMarker", "UploadIdMarker")
 
 
 @cache

@@ -3,17 +3,18 @@
 A file is ours only if its whole path is one that layerprobe writes.
 """
 
+import os
 import re
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import groupby
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from layerprobe.core.files import Place
 from layerprobe.core.urls import Entry, each_at
 from layerprobe.store.drafts import DRAFT
 
-HEADER = "zarr.json"
+HEADER, FOLDERS = "zarr.json", ("parts", "checkpoints")
 ARRAYS = ("tokens", "pooled", "groups")
 """The kinds of file that hold a part's layers and pooled vectors."""
 
@@ -52,13 +53,19 @@ def remove(store: Place, names: Collection[str]) -> None:
     What vouches for an array goes before its values. What says whose the files are goes last.
     """
     for _, alike in groupby(sorted(names, key=_stage), _stage):
-        batch = list(alike)
-        each_at(store, lambda name: (store / name).unlink(missing_ok=True), batch)
-        if isinstance(store, Path):
-            folders = {folder for name in batch for folder in PurePosixPath(name).parents[:-1]}
-            for folder in sorted(folders, reverse=True):
-                with suppress(OSError):
-                    (store / folder).rmdir()
+        each_at(store, lambda name: (store / name).unlink(missing_ok=True), alike)
+    if isinstance(store, Path):
+        tops = {"/".join(name.split("/")[:-1][:2]) for name in names} - {""}
+        for top in (*tops, *FOLDERS) if HEADER in names else tops:
+            _remove_empty_folders(store, top)
+
+
+def _remove_empty_folders(store: Path, top: str) -> None:
+    for folder, _, _ in () if (store / top).is_symlink() else os.walk(store / top, topdown=False):
+        name = Path(folder).relative_to(store).as_posix()
+        if any(kind_of(f"{name}/{file}") for file in (HEADER, "0", "0/0", "0.json")):
+            with suppress(OSError):
+                Path(folder).rmdir()
 
 
 def _stage(name: str) -> int:

@@ -6,7 +6,8 @@ from typing import Any
 from layerprobe.core.anatomy import Anatomy
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import Place, create_json, files_in
-from layerprobe.core.urls import Url, each_at
+from layerprobe.core.urls import each_at
+from layerprobe.store.inventory import FOLDERS
 from layerprobe.store.part import Part
 from layerprobe.store.records import group_attributes, group_metadata
 
@@ -51,10 +52,11 @@ def find_header(path: Place) -> Header | None:
 
 
 def _is_free(path: Place) -> bool:
-    visible = [entry for entry in path.glob("*") if not entry.name.startswith(".")]
-    if isinstance(path, Url):  # some servers go on listing a folder that has been emptied
-        return not path.is_file() and not any(each.is_file() or files_in(each) for each in visible)
-    return not path.is_file() and not visible
+    """Hidden files do not count, nor our own emptied folders, which some servers go on listing."""
+    visible = (entry for entry in path.glob("*") if not entry.name.startswith("."))
+    return not path.is_file() and not any(
+        each.name not in FOLDERS or each.is_file() or files_in(each) for each in visible
+    )
 
 
 def read_header(path: Place) -> Header:

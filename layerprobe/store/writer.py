@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from layerprobe.core.files import naming
+from layerprobe.core.files import naming, read_json
 from layerprobe.core.hashing import digest
 from layerprobe.store.array import ShardedArray
 from layerprobe.store.drafts import Draft
@@ -95,7 +95,7 @@ class ShardWriter:
         for turn in turns():
             if array.declare() != array.layout:  # it overflows float16; we shall find that too
                 return
-            if array.record_path(shard).is_file():
+            if read_json(array.record_path(shard)):
                 if not array.shard_damage(shard, deep=True):
                     return
                 if not turn:  # or a kill would leave the old record beside the new shard
