@@ -85,7 +85,7 @@ def paired(tables, metric):
 
 @pytest.mark.parametrize("world", EQUALS)
 def test_equal_variants_are_called_different_at_most_5_percent_of_the_time(world):
-    rng, trials, alarms = np.random.default_rng(0), 300, 0
+    rng, trials, alarms = np.random.default_rng(0), 600, 0
     for _ in range(trials):
         tables, metric = EQUALS[world](rng)
         tests = paired(tables, metric)
