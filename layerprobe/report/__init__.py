@@ -1,1 +1,1 @@
-"""Figures of a run."""
+"""What a run shows its reader: findings, tables, figures and the HTML page."""

@@ -33,7 +33,9 @@ def footnotes(table: pd.DataFrame, info: Mapping[str, Any]) -> list[str]:
     if table["value"].isna().any():
         notes.append("-: undefined, because the scores were constant.")
     if info["finished_cells"] < info["cells"]:
-        notes.append(f"{info['finished_cells']} of {info['cells']} cells are finished.")
+        notes.append(
+            f"Unfinished run: {info['finished_cells']} of {info['cells']} cells are finished."
+        )
     if info["failures"]:
         notes.append(f"Failed: {', '.join(info['failures'])}.")
     return notes

@@ -1,0 +1,152 @@
+"""The conclusions, in sentences that claim no more than the tests support."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from layerprobe.analysis.choice import Choice
+from layerprobe.report.study import Contest, Study, beats, is_named
+from layerprobe.report.words import CONTROLS, counted, listed, metric_name, with_interval
+
+
+class Finding(NamedTuple):
+    """About one encoder on one task, or with no encoder, about them all."""
+
+    task: str
+    encoder: str
+    headline: str
+    details: str = ""
+    cautions: tuple[str, ...] = ()
+    positive: bool = False
+    """It names a best variant or a winner."""
+
+
+def findings(study: Study) -> list[Finding]:
+    """Task by task."""
+    found = []
+    for task in study.tasks:
+        if contest := study.contests.get(task):
+            found.append(_of_contest(study, task, contest))
+        for key in (key for key in study.groups if key[0] == task):
+            encoder = study.encoders[key[1]] if len(study.encoders) > 1 else ""
+            if choice := study.choices.get(key):
+                cautions = tuple(_cautions(study, choice))
+                found.append(
+                    Finding(task, encoder, *_of_choice(study, choice), cautions, is_named(choice))
+                )
+            else:
+                found.append(Finding(task, encoder, "No score is defined.", _UNDEFINED))
+    return found
+
+
+_UNDEFINED = "A correlation with constant scores has no value."
+
+
+def overview(study: Study) -> list[str]:
+    """The findings in a line or two, where there are too many to take in at a glance."""
+    if len(study.tasks) < 3:
+        return []
+    lines = []
+    for label, name in study.encoders.items():
+        choices = [each for key, each in study.choices.items() if key[1] == label]
+        if judged := [each for each in choices if each.on_dev and each.comparison.cells[1:]]:
+            lines.append(
+                f"For {name}, the variant chosen on dev is clearly better than some other on "
+                f"{sum(map(is_named, judged))} of {counted(len(judged), 'task')} with dev data."
+            )
+    if study.contests:
+        wins = Counter(each.leader.encoder for each in study.contests.values() if each.won)
+        told = [f"{study.encoders[label]} wins {count}" for label, count in wins.most_common()]
+        if undecided := len(study.contests) - wins.total():
+            told.append(f"{undecided} {'has' if undecided == 1 else 'have'} no clear winner")
+        lines.append(f"Of {counted(len(study.contests), 'shared task')}, {listed(told)}.")
+    return lines
+
+
+def as_lines(study: Study) -> list[str]:
+    """One for each finding, for a terminal or a text file."""
+    return [
+        " ".join([f"{where}:", each.headline, each.details, *each.cautions]).rstrip()
+        for each in findings(study)
+        for where in [", ".join(filter(None, [study.task_name(each.task), each.encoder]))]
+    ]
+
+
+def _sentence(text: str) -> str:
+    """A variant's own name, such as avg:1+12, keeps its case."""
+    return text[0].upper() + text[1:] if text.startswith(("layer ", "layers ")) else text
+
+
+def _of_choice(study: Study, choice: Choice) -> tuple[str, str]:
+    best, cells = choice.best, choice.comparison.cells
+    name, score = study.name(best), f"{metric_name(best.metric)} {with_interval(best.test)}"
+    if len(cells) == 1:
+        return f"Only {name} has a score.", f"Test {score}."
+    noun = "layer" if all(each.layers.isdecimal() for each in cells) else "variant"
+    noun = noun if len({each.pooling for each in cells}) == 1 else "variant"
+    values = [each.test.value for each in cells]
+    spread = f"Test {metric_name(best.metric)} runs from {min(values):z.1f} to {max(values):z.1f}"
+    if not choice.on_dev:
+        headline = f"There is no dev data, so no {noun} is chosen."
+        if not choice.stands_out:
+            return headline, f"{spread}, and none of the {len(cells)} stands out."
+        told = f"The top test score, which flatters it, is that of {name}: {score}."
+        return headline, f"{told} {_company(study, choice, noun)}"
+    if not choice.stands_out:
+        return f"No {noun} stands out.", (
+            f"{spread}, and the {noun} that dev prefers is not clearly better than any other."
+        )
+    told = f"Test {score}. {_company(study, choice, noun)}"
+    if choice.held_out is not None:
+        told += (
+            " This task is cross-validated, so the choice saw the test rows; choosing anew inside "
+            f"each fold gives {choice.held_out:z.1f}."
+        )
+    return f"{_sentence(name)} is best on dev.", told
+
+
+def _company(study: Study, choice: Choice, noun: str) -> str:
+    if not choice.tied and not choice.better:
+        return f"It is clearly better than {'every' if choice.worse[1:] else 'the'} other {noun}."
+    worse = (
+        f"{counted(len(choice.worse), noun)} {'are' if choice.worse[1:] else 'is'} clearly worse."
+    )
+    if not choice.tied:
+        return worse
+    return f"{_sentence(study.name(*choice.tied))} cannot be told from it; {worse}"
+
+
+def _cautions(study: Study, choice: Choice) -> Iterator[str]:
+    if choice.better:
+        named = study.name(*choice.better) if choice.stands_out else "another variant"
+        yield f"Dev and test disagree: on test, {named} clearly beat the one that dev prefers."
+    gaps = study.control_gaps[choice.best.task, choice.best.encoder]
+    unbeaten = [
+        f"{CONTROLS.get(name, name)} ({choice.best.controls[name].value:z.1f})"
+        for name, gap in gaps.items()
+        if not beats(choice.best, gap)
+    ]
+    if unbeaten:
+        alone = is_named(choice) or not choice.comparison.cells[1:]
+        who = "It" if alone else "The one that dev prefers" if choice.on_dev else "The top one"
+        yield f"{who} does not do clearly better than {listed(unbeaten, 'or')}."
+
+
+def _of_contest(study: Study, task: str, contest: Contest) -> Finding:
+    leader = study.encoders[contest.leader.encoder]
+    how = "at its variant chosen on dev" if contest.on_dev else "at its top test score"
+    if contest.won:
+        second, gap = min(contest.gaps.items(), key=lambda pair: pair[1].value)
+        told = (
+            f"With each encoder {how}, it leads {study.encoders[second.encoder]} by "
+            f"{with_interval(gap)}{', and the rest by more' * (len(contest.gaps) > 1)}."
+        )
+        return Finding(task, "", f"{leader} wins.", told, positive=True)
+    names = {
+        clear: [study.encoders[c.encoder] for c, gap in contest.gaps.items() if gap.clear == clear]
+        for clear in (False, True)
+    }
+    told = f"With each {how}, {leader} cannot be told from {listed(names[False], 'or')}."
+    if names[True]:
+        told += f" It is clearly ahead of {listed(names[True])}."
+    return Finding(task, "", "No encoder wins clearly.", told)

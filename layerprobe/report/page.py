@@ -1,0 +1,97 @@
+"""The report as one HTML file that needs no network, and its short form for notebooks."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from layerprobe.analysis.disagreement import Example, disagreements
+from layerprobe.core.files import replacing
+from layerprobe.report import curves, grids
+from layerprobe.report.findings import findings, overview
+from layerprobe.report.plotting import Frame
+from layerprobe.report.provenance import citations, protocol_of, records
+from layerprobe.report.study import Study, is_named, merit
+from layerprobe.report.tables import tables
+from layerprobe.report.words import counted, listed, with_interval
+
+_EXAMPLES = 4
+
+
+class Contrast(NamedTuple):
+    """Test examples that one variant gets right and another wrong."""
+
+    right: str
+    wrong: str
+    total: int
+    examples: Sequence[Example]
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("layerprobe.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals |= {"Frame": Frame, "ABOUT": {**grids.ABOUT, "curves": curves.ABOUT}}
+    templates.filters |= {"counted": counted, "with_interval": with_interval}
+    return templates
+
+
+def write_page(studies: Sequence[Study], apart: Sequence[str], path: Path) -> None:
+    """Each study has a part of its own. `apart` says why there are several."""
+    names = list(dict.fromkeys(name for study in studies for name in study.encoders.values()))
+    title = counted(len(names), "encoder") if names[3:] else listed(names or ["No scores yet"])
+    parts = [_part(study) for study in studies]
+    page = _templates().get_template("page.html").render(title=title, parts=parts, apart=apart)
+    with replacing(path) as temporary:
+        temporary.write_text(page, encoding="utf-8", errors="replace")
+
+
+def notebook_html(study: Study) -> str:
+    """The findings and the heat maps, with no script, and no style that reaches outside."""
+    template = _templates().get_template("notebook.html")
+    return template.render(part=_opening(study), maps=list(grids.score_grids(study)))
+
+
+def _opening(study: Study) -> dict[str, Any]:
+    by_task = groupby(findings(study), lambda finding: finding.task)
+    return {
+        "study": study,
+        "overview": overview(study),
+        "findings": {task: list(own) for task, own in by_task},
+        "failures": [each for run in study.runs for each in run.info["failures"].items()],
+    }
+
+
+def _part(study: Study) -> dict[str, Any]:
+    figures = grids.grids(study)
+    return _opening(study) | {
+        "grids": figures,
+        "sheets": curves.sheets(study),
+        "tables": tables(study),
+        "contrasts": dict(_contrasts(study)),
+        "protocol": protocol_of(study),
+        "records": records(study),
+        "citations": citations(study, figures),
+    }
+
+
+def _contrasts(study: Study) -> Iterator[tuple[str, list[Contrast]]]:
+    """The chosen variant against the worst on test, both ways round."""
+    for (task, label), choice in study.choices.items():
+        if is_named(choice):
+            pair = choice.best, min(choice.worse, key=merit)
+            both = [
+                Contrast(study.name(a), study.name(b), *disagreements(a, b, _EXAMPLES))
+                for a, b in (pair, pair[::-1])
+            ]
+            if both[0].total:
+                encoder = f", {study.encoders[label]}" * (len(study.encoders) > 1)
+                yield study.task_name(task) + encoder, both

@@ -1,0 +1,88 @@
+"""How the scores came about: protocol, data, encoders, versions, and whom to cite."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from layerprobe.report.study import Study
+from layerprobe.report.tables import Entry, Number, Table
+
+_METHODS = {
+    "uuas": "Structural probes: Hewitt and Manning 2019",
+    "root_acc": "Structural probes: Hewitt and Manning 2019",
+    "selectivity": "Control tasks and selectivity: Hewitt and Liang 2019",
+    "codelength": "Online description length: Voita and Titov 2020",
+    "mix_gamma": "Scalar mix: Peters et al. 2018. Centre of gravity: Tenney, Das and Pavlick 2019",
+}
+_FIGURES = {
+    "cka": "Linear CKA: Kornblith, Norouzi, Lee and Hinton 2019",
+    "correlations": "Probing against downstream tasks: Perone, Silveira and Paula 2018",
+}
+
+
+def _pairs(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in values.items())
+
+
+def protocol_of(study: Study) -> str:
+    """In a sentence."""
+    protocol = study.protocol
+    probe = {
+        "ridge": "penalised least squares",
+        "sklearn": "scikit-learn's logistic regression",
+    }.get(protocol["probe"]) or f"trained by gradient steps ({_pairs(protocol['training'])})"
+    return (
+        f"Protocol {protocol['name']}. Classifiers: {probe}. Tasks that are cross-validated have "
+        f"{protocol['kfold']} folds."
+    )
+
+
+def records(study: Study) -> list[Table]:
+    """The data, the encoders and the runs."""
+    data: list[list[Entry]] = [
+        [
+            task,
+            about["data"] + (f", subsample (--limit {about['limit']})" if about["limit"] else ""),
+            Number(about["examples"], digits=0),
+            about["metric"],
+            about["hash"][:12],
+        ]
+        for task, about in study.tasks.items()
+    ]
+    encoders = {
+        label: [
+            label,
+            *(str(about["options"][name]) for name in ("precision", "dtype", "seed")),
+            about["key"][:12],
+        ]
+        for run in study.runs
+        for label, about in run.info["encoders"].items()
+    }
+    runs = [
+        [
+            run.path.resolve().name,
+            run.info["written"],
+            ", ".join(map(str, run.info["hardware"])),
+            _pairs(run.info["versions"]),
+        ]
+        for run in study.runs
+    ]
+    header = ["Encoder", "Precision", "Storage", "Seed", "Store key"]
+    made = [
+        Table("data", "Data", "", ["Task", "Data", "Examples", "Main metric", "Hash"], data),
+        Table("stores", "Encoders", "", header, list(encoders.values())),
+        Table("runs", "Runs", "", ["Run", "Written", "Hardware", "Versions"], runs),
+    ]
+    return [table for table in made if table.rows]
+
+
+def citations(study: Study, figures: Mapping[str, object]) -> list[str]:
+    """Of the tasks and methods that this study used."""
+    tasks: dict[str, list[str]] = {}
+    for task, about in study.tasks.items():
+        if about["citation"]:
+            tasks.setdefault(about["citation"], []).append(task)
+    metrics = {metric for cell in study.cells for metric in cell.estimates}
+    found = [f"{', '.join(names)}: {citation}" for citation, names in tasks.items()]
+    found += ["SentEval: Conneau and Kiela 2018"] * study.protocol["comparable"]
+    found += dict.fromkeys(text for metric, text in _METHODS.items() if metric in metrics)
+    return found + [text for key, text in _FIGURES.items() if figures[key]]
