@@ -3,6 +3,8 @@
 from typing import Any
 
 from peft import LoraConfig, inject_adapter_in_model, set_peft_model_state_dict
+from peft.tuners.tuners_utils import BaseTunerLayer
+from peft.utils import AuxiliaryTrainingWrapper
 from torch import Tensor, nn
 
 from layerprobe.core.console import notice
@@ -57,3 +59,15 @@ def attach(adapter: Checkpoint, model: Any) -> dict[str, Tensor]:
         notice(f"{adapter.source}: no layer uses its task head ({', '.join(sorted(heads))}).")
     tensors = holder.state_dict(keep_vars=True)
     return {name: tensors[name] for name in report.missing_keys if ".lora_" in name}
+
+
+def merge(model: nn.Module) -> None:
+    """Fold an attached adapter into the weights, which leaves the base's own modules."""
+    for name, child in list(model.named_children()):
+        if isinstance(child, AuxiliaryTrainingWrapper):
+            setattr(model, name, child.unload_and_optionally_merge_module(True, True, None))
+        elif isinstance(child, BaseTunerLayer):
+            child.merge(safe_merge=True)
+            setattr(model, name, child.get_base_layer())
+        else:
+            merge(child)

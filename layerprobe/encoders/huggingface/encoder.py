@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.checkpoint import from_folder, from_hub
 from layerprobe.encoders.huggingface.sentence import OUTPUT
-from layerprobe.encoders.huggingface.sources import find_sources
+from layerprobe.encoders.huggingface.sources import Sources, find_sources
 from layerprobe.encoders.huggingface.template import (
     Template,
     TemplateTokenizer,
@@ -47,6 +47,18 @@ _DEFAULTS = {
     **TWIN_DEFAULTS,
 }
 _WEIGHTS_SHARE = 0.9  # of a card's free memory; batches need the rest
+
+
+class Blueprint(NamedTuple):
+    """The options as they were resolved: what it takes to build the same encoder elsewhere."""
+
+    sources: Sources
+    trust_remote_code: bool
+    twin: int | None
+    tokenizer: Any
+    template: Template
+    limit: int | None
+    long: str
 
 
 class HuggingFace(Encoder):
@@ -115,6 +127,11 @@ class HuggingFace(Encoder):
         """A copy on each device, or one spread over all cards if it fits none alone."""
         return self._loaded[0]
 
+    @property
+    def blueprint(self) -> Blueprint:
+        """Reading it loads the model."""
+        return self._loaded[2]
+
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
         """The text goes in unchanged either way."""
         tokenized = self._loaded[1](texts)
@@ -128,7 +145,7 @@ class HuggingFace(Encoder):
         return tokenized
 
     @cached_property
-    def _loaded(self) -> tuple[list["HuggingFaceNetwork"], SubwordTokenizer]:
+    def _loaded(self) -> tuple[list["HuggingFaceNetwork"], SubwordTokenizer, Blueprint]:
         if self._sources.adapter and self._twin is None and not find_spec("peft"):
             raise LayerprobeError(
                 f"{self.label} is a LoRA adapter, which needs peft: pip install 'layerprobe[lora]'"
@@ -170,9 +187,12 @@ class HuggingFace(Encoder):
         if self._long == "windows":
             for each in networks:
                 each.use_windows(self.label, limit)
+        blueprint = Blueprint(
+            self._sources, self._trust, self._twin, tokenizer, template, limit, self._long
+        )
         if template == Template():
-            return networks, SubwordTokenizer(tokenizer, limit, self._long)
-        return networks, TemplateTokenizer(tokenizer, limit, template, self._long)
+            return networks, SubwordTokenizer(tokenizer, limit, self._long), blueprint
+        return networks, TemplateTokenizer(tokenizer, limit, template, self._long), blueprint
 
     def _limit(self, default: int | None, most: int | None, fixed: int) -> int | None:
         """`fixed` tokens of each sentence are special or the template's."""

@@ -42,7 +42,7 @@ class HuggingFaceNetwork:
     ) -> None:
         """Study `model` on the token ids `sample`. `missing` weights have been set to NaN."""
         self._model, self._head = model, head and head.to(device)
-        self.device = device
+        self.device, self.model_class = device, type(model)
         self.vocabulary_size = getattr(model.config.get_text_config(), "vocab_size", np.inf)
         pack_linears(model, Conv1D)
         unsupported = (
