@@ -26,14 +26,12 @@ class Piece:
     shards: Shards
     tokens: int
     """In those batches."""
-    rotten: frozenset[tuple[ArrayName, int]] = frozenset()
-    """Shards that looked whole until their bytes were read."""
 
     def left(self, part: Part) -> Shards:
         """The shards that an interrupted writer did not finish."""
-        damage = {name: begun(part, name).damage(deep=False) for name in self.shards}
+        arrays = {name: begun(part, name) for name in self.shards}
         return {
-            name: [shard for shard in own if shard in damage[name] or (name, shard) in self.rotten]
+            name: [shard for shard in own if arrays[name].shard_damage(shard, deep=True)]
             for name, own in self.shards.items()
         }
 
@@ -60,13 +58,7 @@ def prepare(
             part.create_array(name, refined(fresh[name], count * (_FINER if mixed else 1)))
     arrays = {name: begun(part, name) for name in names}
     missing = {name: array.damage(deep=True) for name, array in arrays.items()}
-    rotten = frozenset(
-        (name, shard)
-        for name, array in arrays.items()
-        for shard in missing[name].keys() - array.damage(deep=False)
-    )
-    layouts = {name: array.layout for name, array in arrays.items()}
-    return [replace(each, rotten=rotten) for each in cut(plan, bounds, layouts, missing, count)]
+    return cut(plan, bounds, {name: each.layout for name, each in arrays.items()}, missing, count)
 
 
 def refined(layout: Layout, shards: int) -> Layout:
@@ -92,12 +84,12 @@ def cut(
     offsets = plan.offsets[bounds]
     spans = {name: _spans(plan, bounds, layout) for name, layout in layouts.items()}
     anchors = min(spans.values(), key=len)
-    middles = {name: offsets[each].mean(1) for name, each in spans.items()}
+    middles = offsets[anchors].mean(1)
     # For each shard, the middle of its anchor, as a share of the text.
-    shares = offsets[anchors].mean(1) / (offsets[-1] + 1)
     places = {
-        name: shares[np.abs(each[:, None] - offsets[anchors].mean(1)).argmin(1)]
-        for name, each in middles.items()
+        name: middles[np.abs(offsets[each].mean(1)[:, None] - middles).argmin(1)]
+        / (offsets[-1] + 1)
+        for name, each in spans.items()
     }
 
     def pieces(count: int) -> list[Piece]:

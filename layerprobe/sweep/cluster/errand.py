@@ -1,5 +1,6 @@
 """What the client and its workers say to each other. None of it needs Dask."""
 
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,6 +17,17 @@ class Parcel:
     """Bulky data that several errands need. It is sent once, and Dask does not look inside."""
 
     contents: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        buffers: list[pickle.PickleBuffer] = []
+        return _unpack, (cloudpickle.dumps(self.contents, 5, buffers.append), buffers)
+
+
+def _unpack(data: bytes, buffers: list[Any]) -> Parcel:
+    """Arrays are copied out of Dask's message, where they lie unaligned and so sum differently."""
+    return Parcel(pickle.loads(data, buffers=map(bytearray, buffers)))
 
 
 @dataclass(eq=False)

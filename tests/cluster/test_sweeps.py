@@ -1,0 +1,209 @@
+"""Whole commands on two real workers, against a single process."""
+
+import json
+import re
+import shlex
+import shutil
+from collections import Counter
+from pathlib import Path
+from pkgutil import resolve_name
+
+import h5py
+import numpy as np
+import psutil
+import pytest
+
+import layerprobe
+from layerprobe import LayerprobeError
+from layerprobe.core import kernels
+from layerprobe.sweep.cluster import shift
+from tests.cluster import spy
+from tests.support.models import generated_sentences
+from tests.support.s3 import s3  # noqa: F401
+from tests.support.word_models import as_text, random_table, words_of
+
+pytestmark = pytest.mark.usefixtures("_small_batches")
+TEXT = generated_sentences(1500)
+
+
+@pytest.fixture
+def _small_batches(monkeypatch):
+    for network in spy.NETWORKS:
+        monkeypatch.setattr(resolve_name(network), "cpu_batch_tokens", spy.BATCH_TOKENS)
+    monkeypatch.setattr(kernels, "_onednn_is_faster", lambda dtype: False)
+
+
+def spied(folder):
+    """The environment of a worker that keeps its log, and its downloads, in `folder`."""
+    (folder / "log").write_text("")
+    return {
+        "DASK_DISTRIBUTED__WORKER__PRELOAD": "['tests.cluster.spy']",
+        "SPY_FOLDER": str(folder),
+        "XDG_CACHE_HOME": str(folder),
+    }
+
+
+@pytest.fixture(scope="module")
+def two_workers(own_cluster, s3):  # noqa: F811 (they need its keys)
+    cluster = own_cluster()
+    for threads in "12":
+        cluster.add_worker("--nthreads", threads, **spied(cluster.folder))
+    cluster.wait_for(2)
+    return cluster
+
+
+@pytest.fixture
+def cluster(two_workers):
+    (two_workers.folder / "log").write_text("")
+    return two_workers
+
+
+@pytest.fixture
+def sweep(tiny_elmo):
+    def run(out, **changes):
+        grid = {"tasks": "starter-length,starter-tense", "pooling": "mean,max", "limit": 150}
+        arguments = {"weights": tiny_elmo, "protocol": "senteval-fast", "cache": f"{out}-cache"}
+        return layerprobe.sweep("elmo", out=out, **grid | arguments | changes)
+
+    return run
+
+
+@pytest.fixture
+def extract(cli, cluster):
+    """Extracts on the cluster and alone. Returns both stores, and the first's messages."""
+
+    def run(*arguments, text=TEXT):
+        Path("text.txt").write_text("\n".join(text) + "\n")
+        command = ["extract", *arguments, "--text", "text.txt", "--pretokenized"]
+        status, path, messages = cli(*command, "--scheduler", cluster.address)
+        assert status == 0, messages
+        assert cli(*command, "--out", "alone")[0] == 0
+        shared = layerprobe.open_store(path.strip())
+        assert shared.verify() == []
+        return shared, layerprobe.open_store("alone"), messages
+
+    return run
+
+
+def assert_same_run(found, expected):
+    for name in ["results.csv", *expected.table["predictions"].unique()]:
+        assert (found.path / name).read_bytes() == (expected.path / name).read_bytes()
+    assert found.scores().notna().all(axis=None)
+
+
+def shards_written(folder):
+    return Counter(shard for _, shard in spy.read_log(folder, "shard"))
+
+
+def test_two_workers_with_stores_on_s3_give_the_scores_of_one_process(sweep, cluster, s3):  # noqa: F811
+    Path("scheduler.json").write_text(json.dumps({"address": cluster.address}))
+    options = {"controls": "majority"}
+    shared = sweep("shared", scheduler="scheduler.json", cache=s3.url(), **options)
+    assert_same_run(shared, sweep("alone", **options))
+    assert not list(Path().glob("shared-cache"))
+    loads, cells = (spy.read_log(cluster.folder, event) for event in ("load", "cell"))
+    assert sorted(pid for pid, _ in loads) == sorted(each.pid for each in cluster.processes)
+    assert len({pid for pid, _ in cells}) == 2
+    assert len(spy.read_log(cluster.folder, "tokenize")) == 2
+    written = shards_written(cluster.folder)
+    assert len(written) > 2 * 3 and set(written.values()) == {1}
+
+
+def test_workers_killed_half_way_change_no_score(sweep, s3, tmp_path, monkeypatch, capsys):  # noqa: F811
+    for name, value in spied(tmp_path).items():
+        monkeypatch.setenv(name, value)
+    # The first dies between two shards of one piece, and the second within a group of cells.
+    (tmp_path / "die-after-shard").write_text("8")
+    (tmp_path / "die-after-cell").write_text("5")
+    before = set(psutil.Process().children())
+    shared = sweep("shared", workers=2, cache=s3.url())
+    assert set(psutil.Process().children()) == before
+    lost = re.findall(r"Lost worker \S+ while (\w+)", capsys.readouterr().err)
+    assert lost == ["extracting", "probing"]
+    assert_same_run(shared, sweep("alone"))
+    assert set(shards_written(tmp_path).values()) == {1}
+    assert len(spy.read_log(tmp_path, "cell")) < 12 + 3
+
+
+def test_neither_text_nor_activations_pass_through_the_scheduler(extract, cluster, tiny_elmo):
+    text = [f"{'x' * 2000}{number} {sentence}" for number, sentence in enumerate(TEXT[:600])]
+    shutil.copytree(tiny_elmo, "relative")
+    with cluster.counting() as sizes:
+        shared, alone, _ = extract("elmo", "--weights", "relative", text=text)
+    assert np.array_equal(shared.pool("concat:all", "max"), alone.pool("concat:all", "max"))
+    assert 0 < sum(sizes) < sum(map(len, text)) / 4
+
+
+def test_arrays_on_several_axes_of_which_one_overflows_late(extract, cluster):
+    table = random_table(words_of(TEXT, 0.8), 5) | {"huge": np.full(5, 1e5, np.float32)}
+    Path("v.txt").write_bytes(as_text(table))
+    shared, alone, messages = extract(
+        "pmean@vectors=v.txt", "--layers", "0,output", text=[*TEXT, "huge"]
+    )
+    assert messages.count("layer 0 overflows float16") == 1
+    for layer in (0, "output"):
+        assert np.array_equal(shared.pool(layer), alone.pool(layer))
+    assert shared.pool(0, "max")[-1].tolist() == [1e5] * 5
+    assert len({pid for pid, _ in spy.read_log(cluster.folder, "shard")}) == 2
+
+
+def test_a_stateful_encoder_goes_through_its_text_once(extract, cluster, tiny_elmo):
+    shared, alone, _ = extract("elmo@state=carry", "--weights", tiny_elmo, text=TEXT[:500])
+    assert np.array_equal(shared.pool(2), alone.pool(2))
+    assert sum(size for _, size in spy.read_log(cluster.folder, "batch")) == 500
+
+
+def test_a_shard_found_damaged_while_probing_is_written_once(sweep, cluster, tmp_path):
+    options = {"tasks": "starter-length", "scheduler": cluster.address, "cache": "cache"}
+    expected = sweep("first", **options)
+    shard = next(tmp_path.glob("cache/*/parts/*/layers/1/c/1/0"))
+    shard.write_bytes(bytes(shard.stat().st_size))
+    (cluster.folder / "log").write_text("")
+    assert_same_run(sweep("second", **options), expected)
+    assert shards_written(cluster.folder) == {f"{shard.parents[2]}/1": 1}
+
+
+def test_a_failing_task_fails_alone(sweep, cluster, tmp_path):
+    options = {"cache": "cache", "limit": 30, "pooling": "mean"}
+    sweep("first", tasks="starter-length", layers=0, **options)
+    summary = next(tmp_path.glob("cache/*/parts/*/tokens")).with_name("zarr.json")
+    summary.write_text(summary.read_text().replace('"tokens_digest": "', '"tokens_digest": "0'))
+    with pytest.raises(LayerprobeError, match=r"(?s)1 task.*starter-length on .*no longer token"):
+        sweep("second", scheduler=cluster.address, **options)
+    assert list(layerprobe.load_results("second").scores()) == ["starter-tense"]
+
+
+def test_other_weights_on_a_worker_are_refused(sweep, cluster, tiny_elmo, monkeypatch):
+    def retrain(*given):  # after the client has read them
+        begin(*given)
+        with h5py.File(next(weights.glob("*.hdf5")), "r+") as file:
+            file["char_embed"][0, 0] += 1
+
+    weights, begin = Path(shutil.copytree(tiny_elmo, "weights")), shift.Shift.__init__
+    monkeypatch.setattr(shift.Shift, "__init__", retrain)
+    with pytest.raises(LayerprobeError, match=r"On worker .* has another weights_sha256"):
+        sweep("run", scheduler=cluster.address, weights=weights)
+
+
+def test_a_cache_that_workers_cannot_see_is_refused(sweep, cluster, monkeypatch):
+    """The store goes once the client has made it, as if it lay on the client's own disk."""
+    create = shift.Shift.create
+    monkeypatch.setattr(
+        shift.Shift, "create", lambda *given: (create(*given), shutil.rmtree("run-cache"))
+    )
+    with pytest.raises(LayerprobeError, match=r"Worker \S+ does not see the store"):
+        sweep("run", scheduler=cluster.address)
+
+
+def test_the_commands_of_the_how_to_run(cli, cluster, tiny_elmo):
+    """Each on the shared cluster, and with a small encoder."""
+    page = (Path(__file__).parents[2] / "docs/how-to/cluster.md").read_text()
+    commands = re.findall(r"^layerprobe (\w+) \S+ (.*)", page, re.M)
+    assert len(commands) > 2
+    Path("corpus.txt").write_text("a few words\n")
+    for command, flags in commands:
+        flags = re.sub(r"--(workers|scheduler) \S+", f"--scheduler {cluster.address}", flags)
+        flags = re.sub(r"--tasks \S+", "--tasks starter-tense --limit 20", flags)
+        flags = re.sub(r"--cache \S+", "", flags)
+        status, output, errors = cli(command, "elmo", "--weights", tiny_elmo, *shlex.split(flags))
+        assert status == 0 and output, errors
