@@ -168,7 +168,7 @@ def _cross_validate(
         lanes = [Lane(variant, *fold, penalties) for variant, i in jobs for fold in folds[i]]
         scores = np.empty((len(jobs), len(penalties), protocol.kfold))
         guesses = {}
-        for probe in protocol.fit(examples.task, features, objective, lanes, seed):
+        for probe in protocol.fit(examples.task, features, objective, lanes, seed, dev_only=True):
             job, fold = divmod(probe.lane, protocol.kfold)
             scores[job, probe.penalty, fold] = probe.dev_score
             guesses[job, probe.penalty, fold] = probe.dev_predictions

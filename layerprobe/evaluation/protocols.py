@@ -38,7 +38,14 @@ class Protocol:
         return (1e-9,) if task.scheme == "snli" else (1e-5, 1e-4, 1e-3, 1e-2)
 
     def fit(
-        self, task: Task, features: Features, objective: Objective, lanes: Sequence[Lane], seed: int
+        self,
+        task: Task,
+        features: Features,
+        objective: Objective,
+        lanes: Sequence[Lane],
+        seed: int,
+        *,
+        dev_only: bool = False,
     ) -> Iterator[Fitted]:
         """A probe for each lane and penalty, with the settings that SentEval forces on the task."""
         if self.probe == "ridge":
@@ -52,7 +59,7 @@ class Protocol:
             training = replace(training, max_epoch=15, epoch_size=1)
         elif task.linear_only:
             training = replace(training, hidden=0)
-        return train_probes(features, objective, lanes, training, seed)
+        return train_probes(features, objective, lanes, training, seed, dev_only=dev_only)
 
 
 _FAST = Training(optimizer="rmsprop", batch_size=128, tenacity=3, epoch_size=2)

@@ -18,6 +18,7 @@ from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.schemes import SCHEMES, features_of
 from layerprobe.evaluation.similarity import evaluate_regression_folds
 from layerprobe.pooling.variants import Variant
+from layerprobe.probes.checkpoints import Checkpoints
 from layerprobe.probes.features import Features
 
 _WITHOUT_PROBE = ("cosine", "sts", "retrieval", "distance", "depth")
@@ -47,6 +48,7 @@ def evaluate_variants(
     seed: int,
     device: torch.device,
     scratch: Path,
+    checkpoints: Checkpoints,
 ) -> Iterator[Outcome]:
     """`raw` is (variants, sentences, raw_width), for variants of one kind."""
     scheme, notes = examples.task.scheme, []
@@ -68,7 +70,7 @@ def evaluate_variants(
             layers = vectors.reshape(*vectors.shape[:2], mixed, -1)
             vectors, mixed = room_for_vectors(layers[:, :, 0].shape, scratch), 0
             layers.mean(2, out=vectors)
-        return features_of(vectors, examples, device, mixed)
+        return replace(features_of(vectors, examples, device, mixed), checkpoints=checkpoints)
 
     if scheme in _IN_FOLDS and (variants[0].fitted or scheme not in SCHEMES):
         outcomes = _IN_FOLDS[scheme](features, examples, protocol, seed)

@@ -139,6 +139,12 @@ class Block:
             state[:] = [each[down][:, across].contiguous() for each in state]
         self._graph = None
 
+    def state(self) -> list[Tensor]:
+        return [*self.parameters, *self._means, *self._squares]
+
+    def count_from(self, steps: int) -> None:
+        self._count.fill_(steps)
+
     def _steps(self, places: Tensor) -> None:
         rows, size = self._train[:, places], self._training.batch_size
         for batch, targets in zip(

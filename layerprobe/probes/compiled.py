@@ -72,6 +72,13 @@ class CompiledLane:
         found = steps.predict(self._model, *self._data[:2], dev, self._grades)[None]
         return found if self._grades else found.astype(np.int64)
 
+    def state(self) -> list[Tensor]:
+        own = self._state[: self._layers]
+        return [torch.from_numpy(state[kind][None]) for kind in (0, 2, 3) for state in own]
+
+    def count_from(self, steps: int) -> None:
+        self._step = steps
+
     def narrow(self, lanes: Ints, penalties: Ints) -> None:
         self._penalties = self._penalties[penalties]
         self._state = [np.ascontiguousarray(state[:, penalties]) for state in self._state]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from layerprobe.core.console import notice
 from layerprobe.core.ragged import Ints
+from layerprobe.probes.checkpoints import Arrays
 from layerprobe.probes.features import Features
 from layerprobe.probes.training import Fitted, Lane, Objective
 
@@ -41,18 +42,26 @@ def fit_sklearn(
 
     told = False
 
-    def predict(model: Any, variant: int, rows: Ints) -> NDArray[Any]:
+    def fit(x: NDArray[Any], y: Ints, strength: float) -> Arrays:
+        nonlocal told
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            model = LogisticRegression(C=strength, random_state=seed).fit(x, y)
+        if model.n_iter_.max() >= model.max_iter and not told:
+            told = True
+            notice("scikit-learn stopped some fits at its iteration limit, as under SentEval.")
+        return [model.coef_.copy("K"), model.intercept_, model.classes_]
+
+    def predict(fitted: Arrays, variant: int, rows: Ints) -> NDArray[Any]:
+        model = LogisticRegression()
+        model.coef_, model.intercept_, model.classes_ = fitted
         return np.asarray(model.predict(features.of(variant, rows).cpu().numpy()))
 
     for number, lane in enumerate(lanes):
         x, y = features.of(lane.variant, lane.train).cpu().numpy(), objective.labels[lane.train]
         for place, strength in enumerate(lane.penalties):
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                model = LogisticRegression(C=strength, random_state=seed).fit(x, y)
-            if model.n_iter_.max() >= model.max_iter and not told:
-                told = True
-                notice("scikit-learn stopped some fits at its iteration limit, as under SentEval.")
-            yield _fitted(number, place, lane, objective, partial(predict, model, lane.variant))
+            name = lane.name("sklearn", strength, seed)
+            fitted = features.checkpoints.once(lane.variant, name, partial(fit, x, y, strength))
+            yield _fitted(number, place, lane, objective, partial(predict, fitted, lane.variant))
 
 
 def fit_ridge(features: Features, objective: Objective, lanes: Sequence[Lane]) -> Iterator[Fitted]:
@@ -68,26 +77,32 @@ def fit_ridge(features: Features, objective: Objective, lanes: Sequence[Lane]) -
         return torch.cat(found).cpu().numpy()
 
     for number, lane in enumerate(lanes):
-        mean, covariance, sums = _moments(features, objective, lane)
-        deviation = covariance.diagonal().sqrt()
-        scale = torch.where(deviation > 1e-6 * mean.abs(), 1 / deviation, 0)[:, None]
-        covariance, sums, gold = (
-            covariance * scale * scale.T,
-            sums * scale,
-            objective.labels[lane.train],
-        )
-        if objective.classes:
-            counts = np.bincount(gold, minlength=objective.classes)
-            shares = torch.as_tensor(counts / len(gold), device=mean.device)
-            sums = (sums / shares).nan_to_num()  # now each class's mean
-            covariance -= (sums * shares) @ sums.T  # now within the classes
-        spectrum, axes = torch.linalg.eigh(covariance)
-        for place, penalty in enumerate(lane.penalties):
-            weight = axes @ (axes.T @ sums / (spectrum + penalty)[:, None])
-            bias = shares.log() - (sums * weight).sum(0) / 2 if objective.classes else gold.mean()
-            weight = weight * scale
-            model = partial(predict, weight, bias - mean @ weight, lane.variant)
+        name, solve = lane.name("ridge", lane.penalties), partial(_solve, features, objective, lane)
+        solved = features.checkpoints.once(lane.variant, name, solve)
+        for place, pair in enumerate(zip(solved[::2], solved[1::2], strict=True)):
+            weight, bias = (torch.tensor(each, device=features.device) for each in pair)
+            model = partial(predict, weight, bias, lane.variant)
             yield _fitted(number, place, lane, objective, model)
+
+
+def _solve(features: Features, objective: Objective, lane: Lane) -> Arrays:
+    """The weight and the bias for each penalty in turn."""
+    mean, covariance, sums = _moments(features, objective, lane)
+    deviation, gold = covariance.diagonal().sqrt(), objective.labels[lane.train]
+    scale = torch.where(deviation > 1e-6 * mean.abs(), 1 / deviation, 0)[:, None]
+    covariance, sums = covariance * scale * scale.T, sums * scale
+    if objective.classes:
+        counts = np.bincount(gold, minlength=objective.classes)
+        shares = torch.as_tensor(counts / len(gold), device=mean.device)
+        sums = (sums / shares).nan_to_num()  # now each class's mean
+        covariance -= (sums * shares) @ sums.T  # now within the classes
+    (spectrum, axes), solved = torch.linalg.eigh(covariance), []
+    for penalty in lane.penalties:
+        weight = axes @ (axes.T @ sums / (spectrum + penalty)[:, None])
+        bias = shares.log() - (sums * weight).sum(0) / 2 if objective.classes else gold.mean()
+        weight = weight * scale
+        solved += [weight, bias - mean @ weight]
+    return [each.cpu().numpy() for each in solved]
 
 
 def _moments(features: Features, objective: Objective, lane: Lane) -> tuple[Tensor, Tensor, Tensor]:

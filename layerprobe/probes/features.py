@@ -1,12 +1,13 @@
 """Examples' features, built from sentence vectors a minibatch at a time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.ragged import Ints
+from layerprobe.probes.checkpoints import Checkpoints
 
 PIECES = {"": 1, "symmetric": 2, "directed": 4}
 """Vector widths in an example's features: u; |u-v| and u*v; or u, v, u*v and |u-v|."""
@@ -35,6 +36,8 @@ class Features:
     """Where probes train. If the vectors are not there too, minibatches stream from the host."""
     mixed: int = 0
     """If not 0, each vector is this many layers side by side, which the probe learns to mix."""
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
+    """Where the probes on each variant keep their progress."""
 
     def on(self, device: torch.device) -> "Features":
         """For training on `device`, with the vectors moved there if they fit."""

@@ -5,7 +5,7 @@ minibatch positions, whatever their layer, fold or penalty. Training them togeth
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 from threading import Event
@@ -22,6 +22,7 @@ from layerprobe.core.ragged import Ints
 from layerprobe.probes.autograd import AutogradProbe
 from layerprobe.probes.block import Block, predict
 from layerprobe.probes.features import Features
+from layerprobe.probes.ledger import Ledger
 from layerprobe.probes.mixing import initial_mix, learned_mix
 from layerprobe.probes.stopping import train_until_stopped, with_holdout
 from layerprobe.probes.training import (
@@ -55,32 +56,43 @@ def engine_for(features: Features, training: Training) -> str:
 
 
 def train_probes(
-    features: Features, objective: Objective, lanes: Sequence[Lane], training: Training, seed: int
+    features: Features,
+    objective: Objective,
+    lanes: Sequence[Lane],
+    training: Training,
+    seed: int,
+    *,
+    dev_only: bool = False,
 ) -> Iterator[Fitted]:
-    """Yield a probe for each lane and penalty, in the order in which they finish."""
+    """Yield a probe for each lane and penalty, in the order in which they finish.
+
+    With `dev_only` they come without parameters, which keeps a cell's checkpoint small.
+    """
     engine, cancelled = engine_for(features, training), Event()
     tiles = _tiles(features, objective, lanes, training, engine)
 
     def train(tile: _Tile) -> Iterator[Fitted]:
         rng, generator = np.random.RandomState(seed), torch.Generator().manual_seed(seed)
         own = [lanes[i]._replace(penalties=lanes[i].penalties[tile.penalties]) for i in tile.lanes]
+        ledger = Ledger(features, own, training, seed, dev_only)
         own = with_holdout(own, rng)
         initial = initial_parameters(features.width, training.hidden, objective.outputs, generator)
         initial += initial_mix(features.mixed) if features.mixed else []
-        stepper: Stepper = (
-            AutogradProbe(features, objective, own[0], initial, training, generator)
+        stepper: Callable[[], Stepper] = (
+            partial(AutogradProbe, features, objective, own[0], initial, training, generator)
             if engine == "autograd"
-            else _fast_stepper(engine)(features, objective, own, initial, training)
+            else partial(_fast_stepper(engine), features, objective, own, initial, training)
         )
-        for probe in train_until_stopped(stepper, own, objective, training, rng, cancelled):
+        stopped = train_until_stopped(stepper, own, objective, training, rng, ledger, cancelled)
+        for row, column, probe in stopped:
             yield Fitted(
-                tile.lanes[probe.row],
-                tile.penalties.start + probe.column,
-                float(probe.dev_score),
+                tile.lanes[row],
+                tile.penalties.start + column,
+                probe.dev_score,
                 probe.dev_predictions,
-                partial(_predict, probe.parameters, features, objective, own[probe.row].variant),
+                partial(_predict, probe.parameters, features, objective, own[row].variant),
                 probe.parameters,
-                learned_mix(probe.parameters) if features.mixed else None,
+                learned_mix(probe.parameters) if features.mixed and not dev_only else None,
             )
 
     if engine != "compiled":
@@ -89,12 +101,19 @@ def train_probes(
         return
     _fast_stepper(engine)  # loads the BLAS whose threads are limited next
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(torch.get_num_threads()) as cores:
+
+        def stop() -> None:
+            cancelled.set()
+            cores.shutdown(cancel_futures=True)
+
+        # An exception's traceback can keep this generator, and so its threads, alive.
+        features.checkpoints.trainers.append(stop)
         try:
             for done in as_completed(cores.submit(list, train(tile)) for tile in tiles):
                 yield from done.result()
         finally:
-            cancelled.set()
-            cores.shutdown(cancel_futures=True)
+            stop()
+            features.checkpoints.trainers.remove(stop)
 
 
 def _fast_stepper(engine: str) -> Any:

@@ -1,5 +1,6 @@
 """SentEval's image-caption ranker: two affine maps into one space, under a margin loss."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.nn import functional
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
+from layerprobe.probes.descent import Descent
 from layerprobe.probes.features import Features
 from layerprobe.probes.training import draw_linear
 
@@ -66,24 +68,15 @@ class Ranker:
                 f"{len(train)} captions are too few: negatives come from outside a minibatch of "
                 f"{_BATCH}. Use more data, or a larger --limit."
             )
-        optimizer = torch.optim.Adam(self._parameters)
-        best: tuple[Ranks, list[Tensor]] | None = None
-        failures = 0
-        for _ in range(_MAX_PASSES):
-            order = train[self._rng.permutation(len(train))]
-            for start in range(0, len(order), _BATCH):
-                optimizer.zero_grad()
-                with torch.enable_grad():
-                    self._loss(order, start).backward()
-                optimizer.step()
-            ranks = self.ranks(dev)
-            if best is None or ranks.recall_sum() > best[0].recall_sum():
-                best = ranks, [each.detach().clone() for each in self._parameters]
-            elif (failures := failures + 1) > _TENACITY:
-                break
-        assert best is not None
-        self._parameters = best[1]
-        return best[0]
+        descent = Descent(self._parameters, self._rng, self._captions.checkpoints, self._variant)
+        while descent.passes < _MAX_PASSES and descent.failures <= _TENACITY:
+            descent.train_pass(len(train), _BATCH, partial(self._loss, train))
+            if (score := self.ranks(dev).recall_sum()) > descent.score:
+                descent.keep(score)
+            else:
+                descent.failures += 1
+        self._parameters = descent.best
+        return self.ranks(dev)
 
     def _embed_images(self, images: Ints) -> Tensor:
         return functional.normalize(
@@ -94,12 +87,12 @@ class Ranker:
         vectors = self._captions.of(self._variant, rows)
         return functional.normalize(functional.linear(vectors, *self._parameters[2:]))
 
-    def _loss(self, order: Ints, start: int) -> Tensor:
-        rows = order[start : start + _BATCH]
+    def _loss(self, train: Ints, order: Ints, start: int) -> Tensor:
+        rows = train[order[start : start + _BATCH]]
 
         def negatives() -> Ints:
             places = self._rng.randint(len(order) - len(rows), size=(len(rows), _NEGATIVES))
-            return order[places + len(rows) * (places >= start)]
+            return train[order[places + len(rows) * (places >= start)]]
 
         other_images, other_captions = self._owners[negatives()], negatives()
         images, captions = self._embed_images(self._owners[rows]), self._embed_captions(rows)

@@ -1,27 +1,23 @@
 """SentEval's random draws and stopping rule, for a grid of probes on any engine."""
 
-from collections.abc import Iterator, Sequence
+import copy
+import time
+from collections.abc import Callable, Iterator, Sequence
 from threading import Event
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from torch import Tensor
 
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.probes.training import Lane, Objective, Stepper, Training
+from layerprobe.core.ragged import Ints
+from layerprobe.probes.ledger import Best, Ledger, Standing
+from layerprobe.probes.training import Lane, Objective, Resumable, Stepper, Training
 
 HOLDOUT = 0.05
+STRETCH = 256
+"""Steps between chances to stop or save. It is a whole number of the block engine's graphs."""
 
-
-class Stopped(NamedTuple):
-    """A place in the grid, and that probe at its best round."""
-
-    row: int
-    column: int
-    dev_score: float
-    dev_predictions: NDArray[Any]
-    parameters: tuple[Tensor, ...]
+Stopped = tuple[int, int, Best]
+"""A row and a column of the grid, and that probe."""
 
 
 def with_holdout(lanes: Sequence[Lane], rng: np.random.RandomState) -> list[Lane]:
@@ -39,47 +35,127 @@ def with_holdout(lanes: Sequence[Lane], rng: np.random.RandomState) -> list[Lane
 
 
 def train_until_stopped(
-    stepper: Stepper,
+    new_stepper: Callable[[], Stepper],
     lanes: Sequence[Lane],
     objective: Objective,
     training: Training,
     rng: np.random.RandomState,
+    ledger: Ledger,
     cancelled: Event,
 ) -> Iterator[Stopped]:
-    """Yield each probe as it stops. Rows and columns leave the grid when all theirs have."""
-    rows, columns = np.arange(len(lanes)), np.arange(len(lanes[0].penalties))
-    gold = np.stack([objective.labels[lane.dev] for lane in lanes])[:, None]
-    best = np.full((len(rows), len(columns)), -np.inf)
-    failures, active = np.zeros(best.shape, int), np.ones(best.shape, bool)
-    snapshots: dict[tuple[int, int], Stopped] = {}
-    passes = 0
-    while active.any():
-        for _ in range(training.epoch_size):
-            if cancelled.is_set():
-                return
-            stepper.train_pass(rng.permutation(len(lanes[0].train)))
-        passes += training.epoch_size
-        predictions = stepper.predict_dev()
-        scores = objective.score(predictions, gold[rows])
-        improved = active & (scores > best)
-        best[improved] = scores[improved]
-        failures += ~improved
+    """Yield each probe as it stops, going on from where the ledger has it.
+
+    Probes that were saved from different grids may be at different steps. Those train in turn.
+    """
+    cohorts: dict[int, dict[tuple[int, int], Standing]] = {}
+    for row, column in np.ndindex(len(lanes), len(lanes[0].penalties)):
+        standing = ledger.read(row, column)
+        if standing.best and standing.stopped:
+            yield row, column, standing.best
+        else:
+            cohorts.setdefault(standing.steps, {})[row, column] = standing
+    while cohorts and not cancelled.is_set():
+        done, standings = cohorts.popitem()
+        grid = _Grid(new_stepper(), lanes, objective, ledger, standings)
+        for order, steps, passes in _stretches(len(lanes[0].train), training, rng, done):
+            grid.stepper.train_pass(order)
+            if passes and not passes % training.epoch_size:
+                yield from grid.judge(training.tenacity, passes > training.max_epoch)
+            leaving, due = cancelled.is_set() or not grid.active.any(), ledger.checkpoints.due()
+            if leaving or due:
+                paused = time.monotonic()
+                grid.record(steps)
+                if due:
+                    ledger.checkpoints.save(paused)
+                if leaving:
+                    break
+
+
+def _stretches(
+    count: int, training: Training, rng: np.random.RandomState, done: int
+) -> Iterator[tuple[Ints, int, int]]:
+    """The examples of each stretch after step `done`, the steps at its end, and there the passes.
+
+    Inside a pass, the last is 0. Earlier passes are drawn again, which is cheap.
+    """
+    rng, size, steps, passes = copy.deepcopy(rng), STRETCH * training.batch_size, 0, 0
+    while True:
+        order, passes = rng.permutation(count), passes + 1
+        for start in range(0, count, size):
+            piece = order[start : start + size]
+            steps += -(-len(piece) // training.batch_size)
+            if steps > done:
+                yield piece, steps, passes * (start + size >= count)
+
+
+class _Grid:
+    """Probes at one step. Rows and columns leave the grid when all theirs have stopped."""
+
+    def __init__(
+        self,
+        stepper: Stepper,
+        lanes: Sequence[Lane],
+        objective: Objective,
+        ledger: Ledger,
+        standings: dict[tuple[int, int], Standing],
+    ) -> None:
+        self.stepper, self._objective, self._ledger = stepper, objective, ledger
+        self._rows, self._columns = np.arange(len(lanes)), np.arange(len(lanes[0].penalties))
+        self._gold = np.stack([objective.labels[lane.dev] for lane in lanes])[:, None]
+        shape = len(self._rows), len(self._columns)
+        self._scores, self._failures = np.full(shape, -np.inf), np.zeros(shape, int)
+        self.active = np.zeros(shape, bool)
+        self._best: dict[tuple[int, int], Best] = {}
+        for place, (steps, failures, best, state) in standings.items():
+            self.active[place], self._failures[place] = True, failures
+            if best:
+                self._best[place], self._scores[place] = best, best.dev_score
+            if state:
+                assert isinstance(stepper, Resumable)
+                stepper.count_from(steps)
+                for live, saved in zip(stepper.state(), state, strict=True):
+                    live[place].copy_(saved)
+        self._narrow()
+
+    def _place(self, v: int, k: int) -> tuple[int, int]:
+        return int(self._rows[v]), int(self._columns[k])
+
+    def judge(self, tenacity: int, last: bool) -> Iterator[Stopped]:
+        """End a round, and yield the probes that stop."""
+        predictions = self.stepper.predict_dev()
+        scores = self._objective.score(predictions, self._gold[self._rows])
+        improved = self.active & (scores > self._scores)
+        self._scores[improved] = scores[improved]
+        self._failures += ~improved
         where = np.nonzero(improved)
         # One copy of each parameter for the whole grid; the probes keep views of it.
         copies = [
-            each[where[0].tolist(), where[1].tolist()].unbind() for each in stepper.parameters
+            each[where[0].tolist(), where[1].tolist()].unbind() for each in self.stepper.parameters
         ]
         for v, k, *parameters in zip(*where, *copies, strict=True):
-            place = int(rows[v]), int(columns[k])
-            snapshots[place] = Stopped(
-                *place, best[v, k], predictions[v, k].copy(), tuple(parameters)
-            )
-        stopped = active & ((failures > training.tenacity) | (passes > training.max_epoch))
-        for v, k in np.argwhere(stopped):
-            yield snapshots.pop((rows[v], columns[k]))
-        active &= ~stopped
+            best = Best(float(scores[v, k]), predictions[v, k].copy(), tuple(parameters))
+            self._best[self._place(v, k)] = best
+        stopped = self.active & ((self._failures > tenacity) | last)
+        places = [self._place(v, k) for v, k in np.argwhere(stopped)]
+        yield from [(*each, self._ledger.finish(*each, self._best.pop(each))) for each in places]
+        self.active &= ~stopped
+        self._narrow()
+
+    def record(self, steps: int) -> None:
+        """Write the standing of each probe that is still training to the ledger."""
+        if self.active.any() and isinstance(self.stepper, Resumable):
+            state = [each.to("cpu", copy=True) for each in self.stepper.state()]
+            for v, k in np.argwhere(self.active).tolist():
+                place, own = self._place(v, k), [each[v, k] for each in state]
+                standing = Standing(steps, int(self._failures[v, k]), self._best.get(place), own)
+                self._ledger.write(*place, standing)
+
+    def _narrow(self) -> None:
+        active = self.active
         down, across = np.flatnonzero(active.any(1)), np.flatnonzero(active.any(0))
         if active.any() and (len(down), len(across)) != active.shape:
-            rows, columns = rows[down], columns[across]
-            best, failures, active = (each[down][:, across] for each in (best, failures, active))
-            stepper.narrow(down, across)
+            self._rows, self._columns = self._rows[down], self._columns[across]
+            self._scores, self._failures, self.active = (
+                each[down][:, across] for each in (self._scores, self._failures, active)
+            )
+            self.stepper.narrow(down, across)

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from layerprobe.core.ragged import Ints
+from layerprobe.probes.descent import Descent
 from layerprobe.probes.features import Features
 
 RANK, BATCH_SENTENCES, MAX_PASSES, PATIENCE = 128, 20, 40, 4
@@ -56,25 +57,24 @@ class StructuralProbe:
         target, weight = (torch.as_tensor(each, device=found.device) for each in (gold, weights))
         return ((found - target).abs() * weight).sum()
 
-    @torch.enable_grad()
     def fit(self, train: Sequence[Tree], dev: Sequence[Tree]) -> None:
         """Adam. A pass that does not lower the dev loss restarts it at a tenth of the rate."""
-        optimizer, rate = torch.optim.Adam([self._map], 1e-3), 1e-3
-        best, lowest, failures = self._map.detach().clone(), np.inf, 0
-        for _ in range(MAX_PASSES):
-            for batch in _batches([train[i] for i in self._rng.permutation(len(train))]):
-                optimizer.zero_grad()
-                (self._loss(batch) / len(batch)).backward()
-                optimizer.step()
+
+        def batch_loss(order: Ints, start: int) -> Tensor:
+            batch = [train[i] for i in order[start : start + BATCH_SENTENCES]]
+            return self._loss(batch) / len(batch)
+
+        descent = Descent([self._map], self._rng, self._features.checkpoints, self._variant)
+        while descent.passes < MAX_PASSES and descent.failures < PATIENCE:
+            descent.train_pass(len(train), BATCH_SENTENCES, batch_loss)
             with torch.no_grad():
                 loss = sum(float(self._loss(batch)) for batch in _batches(dev)) / len(dev)
-            if loss < lowest - 1e-4:
-                best, lowest = self._map.detach().clone(), loss
-            elif (failures := failures + 1) == PATIENCE:
-                break
+            if -loss > descent.score + 1e-4:
+                descent.keep(-loss)
             else:
-                optimizer = torch.optim.Adam([self._map], rate := rate / 10)
-        self._map = best
+                descent.failures += 1
+                descent.restart(descent.rate / 10)
+        (self._map,) = descent.best
 
     @torch.no_grad()
     def predict(self, trees: Sequence[Tree]) -> list[NDArray[np.float32]]:

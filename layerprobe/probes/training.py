@@ -1,9 +1,10 @@
 """What a probe is trained on and how: the terms that every engine shares."""
 
+import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -44,6 +45,13 @@ class Lane(NamedTuple):
     dev: Ints | None
     """None holds 5% of `train` out for stopping, where the engine needs that."""
     penalties: tuple[float, ...]
+
+    def name(self, *settings: object) -> str:
+        """Tells its fits from all others in a cell, whichever lanes they are trained beside."""
+        dev = np.empty(0, np.int64) if self.dev is None else self.dev
+        seal = hashlib.sha256(repr((len(self.train), *settings)).encode())
+        seal.update(np.concatenate([self.train, dev]).astype("<i8").data)
+        return seal.hexdigest()[:20]
 
 
 class Fitted(NamedTuple):
@@ -108,6 +116,17 @@ class Stepper(Protocol):
 
     def narrow(self, lanes: Ints, penalties: Ints) -> None:
         """Go on with these rows and columns of the grid only."""
+
+
+@runtime_checkable
+class Resumable(Protocol):
+    """A stepper that draws nothing itself, so that its tensors and its step are all there is."""
+
+    def state(self) -> list[Tensor]:
+        """The live parameters, then their means, then their squares. Each leads with (L, K)."""
+
+    def count_from(self, steps: int) -> None:
+        """Tell the optimiser that so many steps have been taken."""
 
 
 def draw_linear(inputs: int, outputs: int, generator: torch.Generator) -> list[Tensor]:

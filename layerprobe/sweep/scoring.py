@@ -1,6 +1,7 @@
-"""Scoring a group of cells from the store. Nothing here writes to the run folder."""
+"""Scoring a group of cells from the store. The caller saves them."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from itertools import groupby
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from layerprobe.extraction.vectors import read_vectors
 from layerprobe.extraction.words import read_word_vectors
 from layerprobe.pooling.dominance import advice
 from layerprobe.pooling.variants import Variant
+from layerprobe.probes.checkpoints import Checkpoints
 from layerprobe.results.run import Finished
 from layerprobe.store.records import DamagedStore
 from layerprobe.sweep.cautions import dominance_in, pooling_notes
@@ -69,19 +71,29 @@ def score_group(
     device: torch.device,
     scratch: Path,
 ) -> Iterator[Finished]:
-    """Yield each cell as it finishes. Vectors that do not fit in memory go to `scratch`."""
+    """Yield each cell as it finishes, and drop its checkpoint when the next is asked for.
+
+    `scratch` takes vectors that do not fit in memory, and checkpoints that the store refuses.
+    """
     examples = unit.examples
     if unit.role == "majority":
         yield finish(unit.cells[group[0]], evaluate_majority(examples), examples, {"note": ""}, {})
         return
-    vectors, gaps = _vectors(extractor, unit, group, scratch)
-    part, seed = extractor.part(unit.corpus), unit.seed
-    for outcome in evaluate_variants(vectors, group, examples, protocol, seed, device, scratch):
-        variant, raw = group[outcome.variant], vectors[outcome.variant]
-        cell, notes = unit.cells[variant], outcome.notes + pooling_notes(variant, part)
-        if notes and not unit.role:
-            notice(f"{cell.task}, layers {cell.layers}, {cell.pooling}: {'; '.join(notes)}.")
-        found = dominance_in(variant, part, raw, unit.corpus.by_word)
-        notes += gaps + [advice(*finding) for finding in found.items()]
-        details = {"note": "; ".join(notes), "dominance": found}
-        yield finish(cell, outcome, examples, details, likeness(variant, raw))
+    folders = [extractor.path / "checkpoints", scratch / "checkpoints"]
+    with closing(Checkpoints([unit.cells[each].key for each in group], folders)) as checkpoints:
+        # A process may have been killed between saving a cell and dropping its checkpoint.
+        checkpoints.remove([c.key for each, c in unit.cells.items() if each not in unit.pending])
+        vectors, gaps = _vectors(extractor, unit, group, scratch)
+        part = extractor.part(unit.corpus)
+        for outcome in evaluate_variants(
+            vectors, group, examples, protocol, unit.seed, device, scratch, checkpoints
+        ):
+            variant, raw = group[outcome.variant], vectors[outcome.variant]
+            cell, notes = unit.cells[variant], outcome.notes + pooling_notes(variant, part)
+            if notes and not unit.role:
+                notice(f"{cell.task}, layers {cell.layers}, {cell.pooling}: {'; '.join(notes)}.")
+            found = dominance_in(variant, part, raw, unit.corpus.by_word)
+            notes += gaps + [advice(*finding) for finding in found.items()]
+            details = {"note": "; ".join(notes), "dominance": found}
+            yield finish(cell, outcome, examples, details, likeness(variant, raw))
+            checkpoints.forget(outcome.variant)
