@@ -142,7 +142,7 @@ def _alone(study: Study, label: str) -> Iterator[Sheet]:
     for start in range(0, len(every), len(COLOURS)):
         shown, charts = every[start : start + len(COLOURS)], []
         for task in study.tasks:
-            lines = []
+            lines: list[Line] = []
             for (pooling, part), colour in zip(shown, COLOURS, strict=False):
                 own = [
                     c

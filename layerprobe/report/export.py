@@ -47,7 +47,8 @@ def _write_tables(
         _write(folder / f"{table.key}.tex", latex_table(table, notes))
         _write(folder / f"{table.key}.md", _markdown(table, notes))
     _write(folder / "tables.tex", latex_document([table.key for table in made]))
-    points = "\n".join(f"- {plain(line)}" for line in as_lines(study))
+    # "On" comes first, or a task named "# 1" would begin a heading.
+    points = "\n".join(f"- On {plain(line)}" for line in as_lines(study))
     _write(folder / "findings.md", f"## Findings\n\n{points}\n\n{plain(' '.join(notes))}\n")
 
 

@@ -56,6 +56,8 @@ def _label(text: str) -> str:
 def _heatmap(grid: Grid) -> Figure:
     (down, across), (rgb, dark) = grid.values.shape, grid.colours()
     rows, columns = list(map(_label, grid.rows)), list(map(_label, grid.columns))
+    for name, numbers in grid.beside.items():
+        rows = [f"{row}, {name.lower()} {x.text}" for row, x in zip(rows, numbers, strict=True)]
     bare = grid.bare
     cell = (0.17, 0.17) if bare else (0.34 if across > 16 else 0.48, 0.25)
     longest = max(map(len, columns))

@@ -51,7 +51,7 @@ def overview(study: Study) -> list[str]:
         choices = [each for key, each in study.choices.items() if key[1] == label]
         if judged := [each for each in choices if each.on_dev and each.comparison.cells[1:]]:
             lines.append(
-                f"For {name}, the variant chosen on dev is clearly better than some other on "
+                f"For {name}, dev's choice is clearly better than at least one other variant on "
                 f"{sum(map(is_named, judged))} of {counted(len(judged), 'task')} with dev data."
             )
     if study.contests:
@@ -90,7 +90,7 @@ def _of_choice(study: Study, choice: Choice) -> tuple[str, str]:
         headline = f"There is no dev data, so no {noun} is chosen."
         if not choice.stands_out:
             return headline, f"{spread}, and none of the {len(cells)} stands out."
-        told = f"The top test score, which flatters it, is that of {name}: {score}."
+        told = f"The top score is that of {name}: {score}. Picking on test flatters it."
         return headline, f"{told} {_company(study, choice, noun)}"
     if not choice.stands_out:
         return f"No {noun} stands out.", (
@@ -128,7 +128,7 @@ def _cautions(study: Study, choice: Choice) -> Iterator[str]:
     ]
     if unbeaten:
         alone = is_named(choice) or not choice.comparison.cells[1:]
-        who = "It" if alone else "The one that dev prefers" if choice.on_dev else "The top one"
+        who = "It" if alone else "Dev's pick" if choice.on_dev else "The top one"
         yield f"{who} does not do clearly better than {listed(unbeaten, 'or')}."
 
 

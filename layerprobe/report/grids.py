@@ -6,16 +6,16 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib import colormaps
 from numpy.typing import NDArray
 
 from layerprobe.analysis.across import mix_of, task_correlations
+from layerprobe.analysis.cells import Scored
 from layerprobe.analysis.cka import cka_matrix
 from layerprobe.analysis.metrics import direction
-from layerprobe.report.study import Study, in_depth_order, merit
+from layerprobe.report.study import Study, in_depth_order, is_defined
 from layerprobe.report.tables import Entry, Number, Table
-from layerprobe.report.words import DASH, metric_name
+from layerprobe.report.words import metric_name
 
 LEAST_SPAN = 10
 """A task whose scores span fewer points than this is not stretched over all the colours."""
@@ -39,7 +39,7 @@ class Grid:
 
     def text(self, row: int, column: int) -> str:
         value = self.values[row, column]
-        return DASH if np.isnan(value) else f"{value:z.{self.digits}f}".replace("100.0", "100")
+        return Number(value, digits=0 if value == 100 else self.digits).text
 
     def colours(self) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """(rows, columns, 3) bytes, and where they are dark enough to need white text."""
@@ -87,9 +87,7 @@ def grids(study: Study) -> dict[str, list[Grid]]:
 
 def score_grids(study: Study) -> Iterator[Grid]:
     """One for each encoder and pooling, with tasks down and layers across."""
-    scores = pd.Series(list(map(merit, study.cells)), dtype=float)
-    by_task = scores.groupby(np.array([cell.task for cell in study.cells]))
-    tops, widths = by_task.max(), (by_task.max() - by_task.min()).clip(lower=LEAST_SPAN)
+    scales = {task: _scale([c for c in study.cells if c.task == task]) for task in study.tasks}
     for label, pooling in dict.fromkeys((cell.encoder, cell.pooling) for cell in study.cells):
         cells = [cell for cell in study.cells if (cell.encoder, cell.pooling) == (label, pooling)]
         tasks = list(dict.fromkeys(cell.task for cell in cells))
@@ -98,17 +96,26 @@ def score_grids(study: Study) -> Iterator[Grid]:
         for cell in cells:
             place = tasks.index(cell.task), layers.index(cell.layers)
             values[place], verdicts[place] = cell.test.value, study.verdicts.get(cell, "")
-        top, width = (each[tasks].to_numpy()[:, None] for each in (tops, widths))
+        middle, width = np.array([scales[task] for task in tasks]).T[..., None]
         rows = [
             study.task_name(task) + f" [{metric_name(metric)}]" * (metric != "acc")
             for task in tasks
             for metric in [study.tasks[task]["metric"]]
         ]
-        signs = np.array([[direction(study.tasks[task]["metric"])] for task in tasks])
-        shades = 0.85 - 0.82 * (top - signs * values) / width
+        shades = 0.44 + 0.82 * (values - middle) / width
         yield Grid(
             _title(study, label, pooling), rows, layers, values, shades, 1, verdicts=verdicts
         )
+
+
+def _scale(cells: Sequence[Scored]) -> tuple[float, float]:
+    """The middle and the span of a task's colours. A span of two intervals keeps noise faint."""
+    tests = [cell.test for cell in cells if is_defined(cell)]
+    if not tests:
+        return 0, 1
+    low, high = min(each.value for each in tests), max(each.value for each in tests)
+    noise = 2 * float(np.median(np.nan_to_num([each.high - each.low for each in tests])))
+    return (low + high) / 2, direction(cells[0].metric) * max(high - low, noise, LEAST_SPAN)
 
 
 def _title(study: Study, label: str, pooling: str) -> str:

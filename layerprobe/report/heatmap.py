@@ -1,12 +1,20 @@
 """The layer x task figure."""
 
 import textwrap
+import warnings
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.path import Path as Outline
+from matplotlib.textpath import TextPath
+from matplotlib.transforms import IdentityTransform
+from numpy.typing import NDArray
 
 from layerprobe.core.files import replacing
 from layerprobe.results.reading import Run
@@ -37,9 +45,10 @@ def draw_heatmap(results: Run, path: Path) -> None:
         "Brightest is the task's highest.",
         *footnotes(results.table, results.info),
     ]
-    figure.supxlabel("\n".join(notes), fontsize=8.5, color="0.3")
-    with replacing(path) as temporary:
-        figure.savefig(temporary, dpi=130)
+    figure.supxlabel("\n".join(notes), fontsize=8.5, color="0.3", parse_math=False)
+    with replacing(path) as temporary, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # report.html shows what this font cannot
+        figure.savefig(temporary, dpi=130, pil_kwargs={"compress_level": 1})
 
 
 def _draw_panel(
@@ -47,16 +56,13 @@ def _draw_panel(
 ) -> None:
     shade = shades.to_numpy().T
     axes.imshow(shade, cmap="viridis", vmin=0, vmax=1, aspect="auto")
-    for (row, column), score in np.ndenumerate(grid.to_numpy().T):
-        colour = "white" if shade[row, column] <= 0.6 else "black"
-        text = "-" if np.isnan(score) else f"{score:.1f}"
-        axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=9)
+    _write_scores(axes, grid.to_numpy().T, shade)
     encoder, _, pooling = grid.index[0]
     # parse_math is off because a $ in a folder's name is not the start of a formula.
     title = "\n".join(textwrap.wrap(f"{encoder}, {pooling} pooling", 60, break_on_hyphens=False))
     axes.set_title(title, fontsize=11, parse_math=False)
     layers = [label.replace(":", ":\n") for label in grid.index.get_level_values("layers")]
-    axes.set_xticks(range(len(layers)), layers, fontsize=9)
+    axes.set_xticks(range(len(layers)), layers, fontsize=9, parse_math=False)
     axes.set_yticks(
         range(grid.shape[1]),
         [f"{task} {marks[task]}".strip() for task in grid.columns],
@@ -65,3 +71,34 @@ def _draw_panel(
     axes.set_xlabel("layer")
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
+
+
+def _write_scores(axes: Axes, scores: NDArray[np.float64], shade: NDArray[np.float64]) -> None:
+    """As one collection of outlines, since a thousand Text objects take seconds."""
+    outlines = [_outline("-" if np.isnan(score) else f"{score:.1f}") for score in scores.flat]
+    numbers = PathCollection(
+        outlines,
+        sizes=[1],
+        offsets=[(column, row) for row, column in np.ndindex(scores.shape)],
+        offset_transform=axes.transData,
+        transform=IdentityTransform(),
+        facecolors=["white" if each <= 0.6 else "black" for each in shade.flat],
+        linewidths=0,
+    )
+    axes.add_collection(numbers, autolim=False).set_in_layout(False)
+
+
+@cache
+def _glyph(char: str) -> TextPath:
+    return TextPath((0, 0), char, size=9, prop=FontProperties("DejaVu Sans"))
+
+
+def _outline(text: str) -> Outline:
+    """Centred, in points. The steps are this font's at size 9."""
+    starts = np.cumsum([0, *(5.73 if char.isdigit() else 3 for char in text)])
+    glyphs = [_glyph(char) for char in text]
+    moved = [
+        g.vertices + np.array([x - starts[-1] / 2, -3.3])
+        for g, x in zip(glyphs, starts, strict=False)
+    ]
+    return Outline(np.concatenate(moved), np.concatenate([np.asarray(g.codes) for g in glyphs]))

@@ -56,7 +56,7 @@ class Study:
         """Each label, and how it is shown."""
         self.groups: dict[tuple[str, str], list[Scored]] = {}
         """By task and encoder: the variants among which one is chosen."""
-        self._poolings = defaultdict(set)
+        self._poolings: dict[str, set[str]] = defaultdict(set)
         order = list(self.tasks)
         for cell in sorted(self.cells, key=lambda cell: order.index(cell.task)):
             self.groups.setdefault((cell.task, cell.encoder), []).append(cell)

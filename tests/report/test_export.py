@@ -69,7 +69,7 @@ def test_the_latex_compiles_and_prints_the_text(paper):
 
 
 def test_marks_reach_every_export(tiny_elmo, cli, tmp_path):
-    sweep = "--tasks starter-tense --limit 30 --layers 1,2 --protocol quick --out run".split()
+    sweep = ["--tasks=starter-tense", "--limit=30", "--layers=1,2", "--protocol=quick", "--out=run"]
     assert cli("sweep", "elmo", "--weights", tiny_elmo, *sweep)[0] == 0
     assert cli("report", "run", "--export", "paper")[0] == 0
     files = [f for f in (tmp_path / "paper").iterdir() if f.suffix in (".md", ".tex", ".svg")]
