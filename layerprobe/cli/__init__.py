@@ -1,11 +1,13 @@
 """The command line: parse, call, print. Commands import the library late, to keep --help quick."""
 
+import errno
 import sys
 from typing import Annotated
 
 import typer
 
 from layerprobe.cli import cache, data, encoding, papers, reports, shipping, stores
+from layerprobe.cli.signals import stopping_calmly
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.version import __version__
 
@@ -52,14 +54,16 @@ def _root(
 def main() -> None:
     """Run a command. A mistake gets one message and exit status 2."""
     try:
-        app(prog_name="layerprobe")
+        with stopping_calmly():
+            app(prog_name="layerprobe")
     except LayerprobeError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        advice = "Free some space there" if full else "Check the path and its permissions"
         print(
-            f"Error: {error}. Check the path, its permissions and the free disk space, then run "
-            "the command again; finished work is kept.",
+            f"Error: {error}. {advice}, then run the command again; finished work is kept.",
             file=sys.stderr,
         )
         sys.exit(2)

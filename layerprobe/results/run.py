@@ -1,8 +1,12 @@
 """Writing a run folder. A cell is one variant of one encoder on one task."""
 
 import math
+import os
+import re
+import time
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +15,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.files import read_json, replacing, slug, write_json
+from layerprobe.core.files import files_in, naming, read_json, replacing, slug, write_json
 from layerprobe.results.csvfile import write_csv
 from layerprobe.results.rows import Saved, result_rows
+from layerprobe.results.seals import Seals
 
 FORMAT, FORMAT_VERSION = "layerprobe-run", 1
 COLUMNS = (
@@ -22,6 +28,9 @@ COLUMNS = (
     *("data", "limit", "comparable", "seed", "penalty", "note", "predictions"),
 )
 _LONGEST_TEXT = 20_000  # characters; the csv module cannot read much longer fields back
+_LITTER = re.compile(
+    r"(cells/|texts/|predictions/[^/]+/)?\.[0-9a-f]{8}-[^/]+\.(csv|json|npz|html|png)"
+)
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,10 @@ def read_info(path: Path) -> dict[str, Any] | None:
     """The run.json in a folder, or None if it has none."""
     if not (path / "run.json").exists():
         return None
+    if _is_cut_short(path):
+        raise LayerprobeError(
+            f"{path / 'run.json'} is damaged. Run the sweep again to mend it; its cells are kept."
+        )
     info = read_json(path / "run.json") or {}
     if info.get("format") != FORMAT:
         raise LayerprobeError(
@@ -75,12 +88,26 @@ def read_info(path: Path) -> dict[str, Any] | None:
     return info
 
 
+def _is_cut_short(path: Path) -> bool:
+    """Whether run.json cannot be read, in a folder that is ours all the same."""
+    if not (path / "run.json").is_file() or read_json(path / "run.json") is not None:
+        return False
+    return (path / "plan.json").is_file() and (path / "results.csv").is_file()
+
+
+def _settle(path: Path) -> None:
+    """Have a file reach the disk before what vouches for it. Not every file system can."""
+    with suppress(OSError), path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
 class RunFolder:
     """Finished cells accumulate here; results.csv and run.json describe the latest command."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.earlier = read_info(path) or {}
+        self.path, self._seals, self._opened = path, Seals(path), time.time()
+        self.earlier = {"format": FORMAT} if _is_cut_short(path) else read_info(path) or {}
+        self._damaged: set[str] = set()
         self._texts: dict[str, Callable[[], Mapping[int, str]]] = {}
         foreign = not self.earlier and (path / "results.csv").exists() and not self.cell_count()
         if path.is_file() or foreign:
@@ -94,9 +121,20 @@ class RunFolder:
         return len(list(self.path.glob("cells/[!.]*.json")))
 
     def result(self, cell: Cell) -> dict[str, Any] | None:
-        """What was saved for a cell, if it is finished and its predictions are still there."""
-        saved = read_json(self.path / "cells" / f"{cell.key}.json")
-        return saved if saved and (self.path / saved["predictions"]).is_file() else None
+        """What was saved for a cell, if it is finished and none of its files is damaged."""
+        path = self.path / "cells" / f"{cell.key}.json"
+        saved = read_json(path)
+        if saved and self._seals.are_whole(saved) and saved["key"] == cell.key:
+            return saved
+        if cell.key not in self._damaged and path.is_file():
+            self._damaged.add(cell.key)
+            notice(f"{path} or a file that it names is damaged or gone, so the cell is unfinished.")
+        return None
+
+    def is_whole(self, predictions: str) -> bool:
+        """Whether a predictions file is there, as it was written."""
+        saved = read_json(self._arrays_path(predictions).with_suffix(".json"))
+        return self._seals.are_whole(saved or {}, only=predictions)
 
     def save(self, finished: Finished) -> None:
         """Write the predictions, and then the record that makes the cell count as finished."""
@@ -106,12 +144,16 @@ class RunFolder:
         )
         name = f"predictions/{slug(cell.task)}/{variant}-{cell.key}.csv"
         rows = table.astype(object).where(table.notna(), None).to_numpy().tolist()
-        write_csv(self.path / name, list(table), rows)
-        with replacing(self._arrays_path(name)) as temporary:
+        with naming(self.path / name):
+            write_csv(self.path / name, list(table), rows)
+        with naming(arrays := self._arrays_path(name)), replacing(arrays) as temporary:
             np.savez(temporary, allow_pickle=False, **finished.arrays)
         defined = {k: None if math.isnan(value) else value for k, value in finished.metrics.items()}
         record = {**vars(cell), **finished.details, "metrics": defined, "predictions": name}
-        write_json(self.path / "cells" / f"{cell.key}.json", record)
+        write_json(
+            self.path / "cells" / f"{cell.key}.json",
+            self._seals.sealed(record, [name, f"cells/{arrays.name}"]),
+        )
 
     def _arrays_path(self, predictions: str) -> Path:
         return self.path / "cells" / f"{Path(predictions).stem.rpartition('-')[2]}.npz"
@@ -157,9 +199,21 @@ class RunFolder:
         # Until results.csv is in place the run counts as unfinished, so readers go by the plan.
         write_json(self.path / "run.json", {**header, "finished_cells": 0, **info})
         write_json(self.path / "plan.json", {"cells": [vars(cell) for cell in cells]})
-        write_csv(self.path / "results.csv", COLUMNS, self.rows(finished))
+        self._write_table(self.path / "results.csv", COLUMNS, self.rows(finished))
         write_json(self.path / "run.json", {**header, "finished_cells": len(finished), **info})
-        for data, texts in self._texts.items():
-            if not self.texts_path(data).is_file():
-                rows = ((row, text[:_LONGEST_TEXT]) for row, text in texts().items())
-                write_csv(self.texts_path(data), ("row", "text"), rows)
+        for data, texts in list(self._texts.items()):
+            rows = ((row, text[:_LONGEST_TEXT]) for row, text in texts().items())
+            self._write_table(self.texts_path(data), ("row", "text"), rows)
+            del self._texts[data]
+        self._clear_litter()
+
+    def _write_table(self, path: Path, columns: Sequence[str], rows: Iterable[Any]) -> None:
+        with naming(path):
+            write_csv(path, columns, rows)
+        _settle(path)
+
+    def _clear_litter(self) -> None:
+        """Delete the temporary files of commands that were killed before this one began."""
+        for name, entry in files_in(self.path).items():
+            if _LITTER.fullmatch(name) and entry.modified < self._opened:
+                (self.path / name).unlink(missing_ok=True)
