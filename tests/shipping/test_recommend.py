@@ -130,7 +130,8 @@ def test_an_encoder_that_is_no_longer_the_runs_is_ordered_by_depth(lost, run, cl
         save_transformer(Path("model"), "bert", tokenizer, **TINY | {"initializer_range": 0.1})
     else:
         about["store"] = "nowhere"
-    Path("run/run.json").write_text(json.dumps(info | {"finished_cells": 7}))
+    shutil.rmtree("run/predictions/noise.csv")  # which leaves those cells unfinished
+    Path("run/run.json").write_text(json.dumps(info | {"finished_cells": 4}))
     status, output, _ = cli("recommend", "run", "--tasks", task(run, "easy"), "--tolerance", 5)
     assert status == 0 and "ordered by depth" in output and "layerprobe export" not in output
     assert ("checkpoint has changed" in output) == (lost == "changed")
