@@ -129,7 +129,7 @@ class Study:
             noun = ("", "layer ", "layers ")[min(len(single), 2)]
             told = len(self._poolings[cells[0].encoder]) > 1 and pooling != "none"
             pieces.append(noun + listed(names) + f" ({pooling} pooling)" * told)
-        return "; ".join(pieces)
+        return listed(pieces)
 
 
 def is_layer(label: str) -> bool:
