@@ -6,7 +6,6 @@ from typing import NamedTuple
 import pandas as pd
 
 from layerprobe.analysis.cells import Scored
-from layerprobe.analysis.metrics import direction
 
 _FEWEST_VARIANTS = 3
 
@@ -43,7 +42,7 @@ def task_correlations(cells: Sequence[Scored]) -> pd.DataFrame | None:
     probing = {}
     for cell in cells:
         variant = cell.encoder, cell.layers, cell.pooling
-        scores.setdefault(cell.task, {})[variant] = direction(cell.metric) * cell.test.value
+        scores.setdefault(cell.task, {})[variant] = cell.test.value
         probing[cell.task] = cell.run.info["tasks"][cell.task]["probing"]
     down = [task for task in scores if probing[task]]
     across = [task for task in scores if not probing[task]]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from layerprobe.analysis.cells import Scored
 from layerprobe.analysis.comparison import Comparison, compare
-from layerprobe.analysis.metrics import bootstrap, direction
+from layerprobe.analysis.metrics import bootstrap
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,13 @@ def choose(cells: Sequence[Scored]) -> Choice | None:
     cells = [cell for cell in cells if not np.isnan(cell.test.value)]
     if not cells:
         return None
-    sign, on_dev = direction(cells[0].metric), cells[0].dev is not None
-    scores = np.array([cell.dev if on_dev else sign * cell.test.value for cell in cells], float)
+    on_dev = cells[0].dev is not None
+    scores = np.array([cell.dev if on_dev else cell.test.value for cell in cells], float)
     best, comparison = cells[np.nan_to_num(scores, nan=-np.inf).argmax()], compare(cells)
     gaps = {cell: comparison.gap(best, cell) for cell in cells if cell is not best}
     tied = [cell for cell, gap in gaps.items() if not gap.clear]
-    worse = [cell for cell, gap in gaps.items() if gap.clear and sign * gap.value > 0]
-    better = [cell for cell, gap in gaps.items() if gap.clear and sign * gap.value < 0]
+    worse = [cell for cell, gap in gaps.items() if gap.low > 0]
+    better = [cell for cell, gap in gaps.items() if gap.high < 0]
     return Choice(best, on_dev, tied, worse, better, comparison, _held_out(cells))
 
 

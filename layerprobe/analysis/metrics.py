@@ -26,11 +26,6 @@ def dev_metric(main: str, metrics: Iterable[str]) -> str | None:
     return f"dev{main}" if f"dev{main}" in dev else next(iter(dev), None)
 
 
-def direction(metric: str) -> int:
-    """-1 if lower is better."""
-    return -1 if metric == "mse" or metric.endswith("medr") else 1
-
-
 def bootstrap(
     predictions: pd.DataFrame, metrics: Iterable[str], positive: str = "1"
 ) -> dict[str, Draws]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from layerprobe.analysis.choice import Choice
-from layerprobe.report.study import Contest, Study, beats, is_named
+from layerprobe.report.study import Contest, Study, is_named
 from layerprobe.report.words import CONTROLS, counted, listed, metric_name, with_interval
 
 
@@ -124,7 +124,7 @@ def _cautions(study: Study, choice: Choice) -> Iterator[str]:
     unbeaten = [
         f"{CONTROLS.get(name, name)} ({choice.best.controls[name].value:z.1f})"
         for name, gap in gaps.items()
-        if not beats(choice.best, gap)
+        if not gap.low > 0
     ]
     if unbeaten:
         alone = is_named(choice) or not choice.comparison.cells[1:]

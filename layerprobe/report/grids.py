@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from layerprobe.analysis.across import mix_of, task_correlations
 from layerprobe.analysis.cells import Scored
 from layerprobe.analysis.cka import cka_matrix
-from layerprobe.analysis.metrics import direction
 from layerprobe.report.study import Study, in_depth_order, is_defined
 from layerprobe.report.tables import Entry, Number, Table
 from layerprobe.report.words import metric_name
@@ -115,7 +114,7 @@ def _scale(cells: Sequence[Scored]) -> tuple[float, float]:
         return 0, 1
     low, high = min(each.value for each in tests), max(each.value for each in tests)
     noise = 2 * float(np.median(np.nan_to_num([each.high - each.low for each in tests])))
-    return (low + high) / 2, direction(cells[0].metric) * max(high - low, noise, LEAST_SPAN)
+    return (low + high) / 2, max(high - low, noise, LEAST_SPAN)
 
 
 def _title(study: Study, label: str, pooling: str) -> str:

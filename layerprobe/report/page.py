@@ -14,7 +14,7 @@ from layerprobe.report import curves, grids
 from layerprobe.report.findings import findings, overview
 from layerprobe.report.plotting import Frame
 from layerprobe.report.provenance import citations, protocol_of, records
-from layerprobe.report.study import Study, is_named, merit
+from layerprobe.report.study import Study, is_named
 from layerprobe.report.tables import tables
 from layerprobe.report.words import counted, listed, with_interval
 
@@ -87,7 +87,7 @@ def _contrasts(study: Study) -> Iterator[tuple[str, list[Contrast]]]:
     """The chosen variant against the worst on test, both ways round."""
     for (task, label), choice in study.choices.items():
         if is_named(choice):
-            pair = choice.best, min(choice.worse, key=merit)
+            pair = choice.best, min(choice.worse, key=lambda cell: cell.test.value)
             both = [
                 Contrast(study.name(a), study.name(b), *disagreements(a, b, _EXAMPLES))
                 for a, b in (pair, pair[::-1])

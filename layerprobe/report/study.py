@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from layerprobe.analysis.cells import Scored, scored_cells
 from layerprobe.analysis.choice import Choice, choose
 from layerprobe.analysis.comparison import Gap, against_controls, compare
-from layerprobe.analysis.metrics import direction
 from layerprobe.report.words import listed, spans
 from layerprobe.results.reading import Run
 from layerprobe.results.summary import footnotes, task_marks
@@ -146,16 +145,6 @@ def is_defined(cell: Scored) -> bool:
     return not math.isnan(cell.test.value)
 
 
-def merit(cell: Scored) -> float:
-    """The test score, negated if it is an error, so that more is always better."""
-    return direction(cell.metric) * cell.test.value
-
-
-def beats(cell: Scored, gap: Gap) -> bool:
-    """Whether a gap from the cell to a control is clearly in its favour."""
-    return gap.clear and direction(cell.metric) * gap.value > 0
-
-
 def in_depth_order(labels: Sequence[str]) -> list[str]:
     """Numbered layers, each after its parts; then named ones; then the rest, as they came."""
 
@@ -171,12 +160,8 @@ def _contest(choices: Sequence[Choice]) -> Contest:
     # A choice that saw the test rows is paid for by correcting over all that it was made among.
     blind = all(choice.on_dev and choice.held_out is None for choice in choices)
     field = entrants if blind else [cell for each in choices for cell in each.comparison.cells]
-    comparison, leader = compare(field), max(entrants, key=merit)
-    gaps = {
-        cell: comparison.gap(*(leader, cell)[:: direction(cell.metric)])
-        for cell in entrants
-        if cell is not leader
-    }
+    comparison, leader = compare(field), max(entrants, key=lambda cell: cell.test.value)
+    gaps = {cell: comparison.gap(leader, cell) for cell in entrants if cell is not leader}
     return Contest(leader, gaps, all(choice.on_dev for choice in choices))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from layerprobe.analysis.cells import Scored
 from layerprobe.analysis.choice import Choice
 from layerprobe.analysis.comparison import Gap
-from layerprobe.report.study import Study, beats, in_depth_order, is_named
+from layerprobe.report.study import Study, in_depth_order, is_named
 from layerprobe.report.words import CONTROLS, DASH, metric_name
 
 _TASKS_ACROSS = 4
@@ -160,7 +160,7 @@ def _controls(study: Study) -> Table:
     for key, gaps in study.control_gaps.items():
         choice = study.choices[key]
         for name, gap in gaps.items():
-            verdict = "clearly better" if beats(choice.best, gap) else "clearly worse"
+            verdict = "clearly better" if gap.low > 0 else "clearly worse"
             rows.append(
                 {
                     **_where(study, choice.best),

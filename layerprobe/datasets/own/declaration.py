@@ -11,12 +11,12 @@ from layerprobe.datasets.downstream import Layout
 
 _NOT_KEYS = ("root", "table", "generator", "sources", "checksums")
 _METRICS = {
-    "regression": ["pearson", "spearman", "mse"],
+    "regression": ["pearson", "spearman"],
     "cosine": ["spearman", "pearson"],
     "sts": [f"{r}_{how}" for r in ("spearman", "pearson") for how in ("all", "mean", "wmean")],
-    "retrieval": [f"{way}_{k}" for way in ("i2t", "t2i") for k in ("r1", "r5", "r10", "medr")],
+    "retrieval": [f"{way}_{k}" for way in ("i2t", "t2i") for k in ("r1", "r5", "r10")],
 }
-"""Those that can be a task's main one, the default first."""
+"""Those that can be a task's main one, the default first. For all of them, more is better."""
 _SPLITS = {"train", "dev", "test"}
 _SCHEMES = {
     "probing": ("split",),
