@@ -21,7 +21,8 @@ PART_BYTES = 16 << 20
 _PARTS_AT_ONCE = 4
 _MARKERS = ("KeyMarker", "UploadIdMarker")
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class StorageError(LayerprobeError, OSError):
@@ -126,8 +127,9 @@ class Url:
     def unfinished_uploads(self) -> list[tuple[str, str]]:
         """The relative name and the id of each multipart upload. No listing shows them."""
         found: list[tuple[str, str]] = []
+        page: dict[str, str] = {}
         with self._asking("list the uploads of") as files:
-            more, page = self._is_s3, {}
+            more = self._is_s3
             while more:
                 bucket, key = files.split_path(self.text)[:2]
                 prefix = f"{key}/" if key else ""
@@ -168,7 +170,7 @@ class Url:
 
 @cache
 def _file_system(root: str, s3: bool, *_renew_when_these_change: object) -> Any:
-    import fsspec
+    import fsspec  # type: ignore[import-untyped, unused-ignore]
 
     # With any concurrency of its own, s3fs asks for an object's size before each read.
     pool = {**fsspec.config.conf.get("s3", {}).get("config_kwargs", {}), "max_pool_connections": 64}

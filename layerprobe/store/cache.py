@@ -27,7 +27,7 @@ def store_place(cache: str | Place | None, out: str | Place | None, label: str, 
     if out is not None:
         return as_place(out)
     root = cache_place(cache)
-    under_any_name = sorted(root.glob(f"*-{key}.zarr"), key=str)
+    under_any_name: list[Place] = sorted(root.glob(f"*-{key}.zarr"), key=str)
     name = slug(Path(label.split("@")[0]).name, 32)
     return under_any_name[0] if under_any_name else root / f"{name}-{key}.zarr"
 

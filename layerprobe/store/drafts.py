@@ -39,6 +39,9 @@ class Draft:
         if isinstance(self._shard, Url):
             self._shard.upload(self.path, tag)
             return
+        with suppress(OSError):  # the usual case: there is no shard yet
+            os.link(self.path, self._shard)
+            return
         with replacing(self._shard) as temporary:
             try:
                 os.link(self.path, temporary)
@@ -54,6 +57,7 @@ class Draft:
     def clear_rivals(self) -> None:
         """Once a shard is whole, free what writers killed on other machines left of it."""
         if isinstance(self._shard, Path):
+            self.discard()
             _clear(self.path.parent, idle=True)
 
     def discard(self) -> None:
@@ -64,9 +68,9 @@ class Draft:
 
 def _clear(folder: Path, *, idle: bool) -> None:
     """Delete the drafts of dead processes, and with `idle` those of silent ones elsewhere."""
-    for path in folder.glob(".layerprobe-*.draft"):
-        with suppress(OSError):
-            if match := DRAFT.fullmatch(path.name):
+    for path in folder.iterdir() if os.access(folder, os.R_OK) else ():
+        if match := DRAFT.fullmatch(path.name):
+            with suppress(OSError):
                 written = path.stat().st_mtime
                 running = is_running(match[1], written)
                 silent = running is None and time.time() - written > _IDLE_SECONDS

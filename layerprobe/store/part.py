@@ -80,7 +80,7 @@ class Part:
         return {group["name"]: group["origin"] for group in self._groups("names")}
 
     def _groups(self, folder: str) -> list[dict[str, Any]]:
-        paths = sorted(self.path.glob(f"{folder}/*"), key=str)
+        paths: list[Place] = sorted(self.path.glob(f"{folder}/*"), key=str)
         return [group for group in each_at(self.path, group_attributes, paths) if group]
 
     def add_name(self, name: str, origin: str, training: NDArray[np.bool_] | None) -> None:

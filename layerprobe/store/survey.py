@@ -82,8 +82,8 @@ def stores_in(cache: Place) -> list[Stored]:
         except (PermissionError, IsADirectoryError):
             return None
 
-    found = each_at(cache, readable, sorted(cache.glob("*"), key=str))
-    return [store for store in found if store]
+    paths: list[Place] = sorted(cache.glob("*"), key=str)
+    return [store for store in each_at(cache, readable, paths) if store]
 
 
 def describe_cache(cache: Place) -> str:

@@ -134,7 +134,7 @@ def test_after_a_kill_at_any_step_a_shard_is_absent_or_right_and_a_rerun_mends_i
         assert recorded or not list(folder.rglob("*.draft"))
         if not killed:
             break
-    assert step > 10
+    assert step > 8
 
 
 def test_drafts_left_on_other_machines_go_once_their_shard_is_whole(tmp_path):
