@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-import psutil
 import torch
 
 from layerprobe.core import cuda
+from layerprobe.core.budget import spare_memory
 from layerprobe.core.errors import LayerprobeError, unknown
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -46,10 +46,10 @@ def _device(name: str) -> torch.device:
 
 
 def free_memory(device: torch.device) -> int:
-    """Bytes that new tensors on `device` can take."""
+    """Bytes that new tensors on `device` can take. On the host, `--memory` and cgroups count."""
     if device.type == "cuda":
         return cuda.free_memory(device)
-    return int(psutil.virtual_memory().available)
+    return spare_memory()
 
 
 @contextmanager

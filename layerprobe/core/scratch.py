@@ -1,22 +1,50 @@
 """Room for arrays that may not fit in memory."""
 
+import errno
+import math
+import os
+import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from layerprobe.core.console import human_bytes
 from layerprobe.core.devices import CPU, free_memory
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.files import reserve
 
 VECTORS_SHARE = 0.4  # of free memory
+_ZEROS = 1 << 22
 
 
 def room_for_vectors(
     shape: tuple[int, ...], folder: Path | None, dtype: DTypeLike = np.float32
 ) -> NDArray[Any]:
     """An empty array: in memory if it fits, else mapped to a temporary file in `folder`."""
-    if np.prod(shape) * np.dtype(dtype).itemsize <= VECTORS_SHARE * free_memory(CPU):
+    size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
+    if size <= VECTORS_SHARE * free_memory(CPU):
         return np.empty(shape, dtype)
     with tempfile.TemporaryFile(dir=folder) as file:
+        try:
+            _set_aside(file, size)
+        except OSError as error:
+            raise LayerprobeError(
+                f"{human_bytes(size)} of vectors fit neither in memory nor in "
+                f"{folder or tempfile.gettempdir()}: {error.strerror}. Free some disk there, allow "
+                "more --memory, or use --limit."
+            ) from error
         return np.memmap(file, dtype, "w+", shape=shape)
+
+
+def _set_aside(file: IO[bytes], size: int) -> None:
+    """A write to a mapped page that the disk has no block for ends the process with SIGBUS."""
+    if (code := reserve(file.fileno(), size)) in (errno.ENOSPC, errno.EDQUOT):
+        raise OSError(code, os.strerror(code))
+    if code or sys.platform != "linux":  # this file system gives blocks only for writes
+        for start in range(0, size, _ZEROS):
+            file.write(bytes(min(_ZEROS, size - start)))
+        file.flush()
+        os.fsync(file.fileno())  # NFS tells of a full disk no sooner

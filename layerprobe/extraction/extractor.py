@@ -8,6 +8,7 @@ import numpy as np
 
 from layerprobe.core import provenance
 from layerprobe.core.anatomy import SENTENCE, Anatomy
+from layerprobe.core.budget import capped
 from layerprobe.core.console import notice
 from layerprobe.core.devices import describe
 from layerprobe.core.errors import LayerprobeError
@@ -112,7 +113,8 @@ class Extractor:
         if self.filler is not None:
             self.filler(work)
             return
-        self.create(self.load())
+        with capped(None):  # or a cap could choose other kernels, which round otherwise
+            self.create(self.load())
         with ThreadPoolExecutor(2) as background:
             upcoming = background.submit(make_plan, work[0][0], self.encoder)
             for done, (corpus, names) in enumerate(work, 1):

@@ -1,8 +1,10 @@
 """Deciding what to extract: tokens or pooled vectors, and only what the store lacks."""
 
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from layerprobe.core.console import human_bytes, notice
@@ -15,12 +17,18 @@ from layerprobe.datasets.loading import load_examples
 from layerprobe.datasets.own.selection import Tasks, resolve_tasks
 from layerprobe.encoders.request import EncoderName
 from layerprobe.extraction.corpus import Corpus
-from layerprobe.extraction.extractor import Extractor
+from layerprobe.extraction.estimate import (
+    START_SECONDS,
+    closing_lines,
+    estimate_extraction,
+)
+from layerprobe.extraction.extractor import Extractor, Work
 from layerprobe.extraction.pipeline import Arrays
+from layerprobe.extraction.room import Demand, Rehearsed, ample_size, model_over_cap, refuse
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.language import parse_poolings
 from layerprobe.pooling.variants import Variant, parse_variants
-from layerprobe.store.part import ArrayName
+from layerprobe.store.part import ArrayName, Part
 
 Needs = Sequence[tuple[Corpus, Sequence[Variant]]]
 
@@ -40,9 +48,20 @@ class Job:
     needs: Needs
     keep: str
     """'tokens' or 'pooled'."""
+    tasks: Mapping[str, Examples] = field(default_factory=dict)
+    """Those behind the texts, by the texts' names."""
+    seconds: float = 0
+    """What planning it took."""
 
-    def missing(self, *, deep: bool = False) -> list[tuple[Corpus, Arrays]]:
-        """The arrays to extract for each text that needs work. `deep` reads every stored byte."""
+    def missing(self, *, deep: bool = False, afresh: bool = False) -> list[tuple[Corpus, Arrays]]:
+        """The arrays to extract for each text that needs work.
+
+        `deep` reads every stored byte. `afresh` answers as if nothing were stored.
+        """
+
+        def lacks(part: Part, name: ArrayName) -> bool:
+            return afresh or not part.has(name, deep=deep)
+
         work: list[tuple[Corpus, Arrays]] = []
         by_part: dict[str, tuple[Corpus, list[Variant], list[Variant]]] = {}
         for corpus, variants in self.needs:  # tasks with the same text share a part
@@ -50,33 +69,54 @@ class Job:
             (shared[2] if corpus.by_word else shared[1]).extend(variants)
         for corpus, variants, by_word in by_part.values():
             part, arrays = self.extractor.part(corpus), sources(variants)
-            names = [n for n in arrays if not n.pooling and not part.has(n, deep=deep)]
+            names = [n for n in arrays if not n.pooling and lacks(part, n)]
             if self.keep == "pooled":  # stored tokens spare any pooled array not yet begun
                 pooled = [name for name in arrays if name.pooling]
                 own = [n for n in names if all(n.layer != other.layer for other in pooled)]
                 pooled = [n for n in pooled if ArrayName(n.layer) in names or part.array(n)]
-                names = own + [name for name in pooled if not part.has(name, deep=deep)]
+                names = own + [name for name in pooled if lacks(part, name)]
             layers = [n for n in sources(by_word) if not n.pooling]
-            names += [name for name in layers if not part.has(name, deep=deep)]
+            names += [name for name in layers if lacks(part, name)]
             if names or part.index_damage():
                 work.append((corpus, {name: arrays.get(name) for name in names}))
         return work
 
+    def rehearsed(self, work: Work | None = None) -> Rehearsed:
+        """With what its missing work will take. That loads the model, and runs it for a moment."""
+        work = self.missing() if work is None else work
+        return Rehearsed(self, work, estimate_extraction(self.extractor, work))
+
     def describe(self) -> str:
-        """The plan, with its size on disk."""
-        lines = [f"{self.extractor.encoder.label} -> {self.extractor.path} (keeping {self.keep})"]
-        total = 0
-        for corpus, names in self.missing():
-            tokens, size = self.extractor.size(corpus, names)
-            total += size
-            lines.append(
-                f"  {corpus.title}: {len(corpus.rows):,} rows, about {tokens:,} tokens, "
-                f"{len(names)} array(s), {human_bytes(size)}"
-            )
-        return "\n".join([*lines, f"  To extract: about {human_bytes(total)} on disk."])
+        """The output of `--dry-run`."""
+        rehearsed, settings = self.rehearsed(), self.extractor.settings
+        estimate, path = rehearsed.estimate, self.extractor.path
+        rest = START_SECONDS * (1 + bool(settings.workers)) + self.seconds + estimate.load_seconds
+        stages = {"to extract": estimate.seconds, "to start": rest}
+        refusals = Demand(path, [rehearsed]).refusal(), model_over_cap(estimate)
+        return "\n".join(
+            [
+                *rehearsed.lines(),
+                f"Disk: about {human_bytes(estimate.size(rehearsed.work))}.",
+                *closing_lines(settings, estimate.memory, stages, refusals),
+            ]
+        )
+
+    @cached_property
+    def _refusals(self) -> list[str | None]:
+        extractor, work = self.extractor, self.missing()
+        if not extractor.settings.memory and ample_size(self, work) <= free_disk(extractor.path):
+            return []
+        rehearsed = self.rehearsed(work)
+        return [Demand(extractor.path, [rehearsed]).refusal(), model_over_cap(rehearsed.estimate)]
+
+    def check(self) -> None:
+        """Refuse a job that cannot fit the disk, or whose model cannot fit `--memory`."""
+        refuse(self._refusals)
 
     def run(self, *, deep: bool) -> None:
-        """Extract what is missing."""
+        """Extract what is missing. A sweep is not `deep`, and has checked all its jobs at once."""
+        if deep:
+            self.check()
         work = self.missing(deep=deep)
         if not work:
             notice(f"Nothing to extract: {self.extractor.path} has it all.")
@@ -131,11 +171,14 @@ def plan_extraction(
     settings: Settings,
 ) -> Job:
     """Check the arguments of `extract`, and work out its job."""
+    began, loaded = time.perf_counter(), {}
     if pooling is not None:
         parse_poolings(pooling, settings.pooling_options)
     if text is None:
         chosen = resolve_tasks("starter" if tasks is None else tasks)
-        corpora = [Corpus.of_task(load_task(task, settings)) for task in chosen]
+        examples = [load_task(task, settings) for task in chosen]
+        corpora = [Corpus.of_task(each) for each in examples]
+        loaded = {corpus.name: each for corpus, each in zip(corpora, examples, strict=True)}
     elif tasks is not None:
         raise LayerprobeError("Give --tasks or --text, not both. A second run can add the other.")
     elif settings.limit:
@@ -148,4 +191,4 @@ def plan_extraction(
     keep = keep_for(extractor, choose_keep(settings.keep, [(extractor, needs)]))
     if keep == "tokens" and (pooling is not None or settings.special_tokens == "drop"):
         notice("Tokens are kept whole: give --pooling and --special-tokens when you pool them.")
-    return Job(extractor, needs, keep)
+    return Job(extractor, needs, keep, loaded, time.perf_counter() - began)

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from layerprobe.core.budget import parse_memory
 from layerprobe.core.devices import PRECISIONS, choose_devices
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.encoders.base import Encoder
@@ -32,6 +33,7 @@ class Settings:
     seed: int = 1111
     limit: int | None = None
     memory: str | int | None = None
+    """Given as a size such as '8GB', and kept in bytes."""
     workers: int | None = None
     scheduler: str | None = None
 
@@ -40,6 +42,8 @@ class Settings:
         for name in ("seed", "limit", "workers"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, operator.index(getattr(self, name)))
+        if self.memory is not None:
+            object.__setattr__(self, "memory", parse_memory(self.memory))
         object.__setattr__(self, "device", str(self.device))
         dtype = getattr(self.dtype, "__name__", str(self.dtype)).removeprefix("torch.")
         object.__setattr__(self, "dtype", dtype)

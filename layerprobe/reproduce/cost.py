@@ -1,5 +1,6 @@
-"""What a paper will download and put on disk, from its study file alone."""
+"""What a paper will download and put on disk, and whether that fits."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from layerprobe.core.console import human_bytes
@@ -7,6 +8,7 @@ from layerprobe.core.files import free_disk
 from layerprobe.datasets.loading import data_folder, origin_of
 from layerprobe.extraction.settings import Settings
 from layerprobe.reproduce.paper import Paper
+from layerprobe.sweep.plan import Sweep
 
 _MOST_SPLITS = 6  # the subsets of STS14
 _INDEX_BYTES = 200  # for a sentence's text, words and tokens
@@ -42,4 +44,13 @@ def describe_cost(paper: Paper, settings: Settings, out: Path) -> str:
         f"On disk: up to {human_bytes(peak)}, with each encoder's vectors {how}. "
         f"{human_bytes(free_disk(out))} is free for {out}.",
     ]
+    if peak > free_disk(out) and not settings.cache:
+        lines.append("That may not fit: use fewer --tasks, --limit, or --out on a larger disk.")
     return "\n".join(lines)
+
+
+def check_room(sweeps: Sequence[Sweep], *, emptied: bool) -> None:
+    """Refuse a paper at its start. If each store is `emptied` once scored, each must fit alone."""
+    for sweep in sweeps:
+        for studies in [[each] for each in sweep.studies] if emptied else [sweep.studies]:
+            sweep.check(studies)

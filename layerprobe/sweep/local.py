@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from layerprobe.core.budget import capped
 from layerprobe.core.console import notice
 from layerprobe.encoders.request import EncoderName
 from layerprobe.extraction.extractor import CannotLoad
@@ -19,6 +20,7 @@ from layerprobe.sweep.record import run_info
 
 def run_extraction(job: Job, encoder: EncoderName) -> None:
     """Do the job of `extract`, which was planned for `encoder`."""
+    job.check()
     with place_for(job.extractor.settings, [encoder]) as place, place.using(job.extractor, encoder):
         job.run(deep=True)
 
@@ -26,8 +28,9 @@ def run_extraction(job: Job, encoder: EncoderName) -> None:
 def run_sweep(sweep: Sweep) -> Results:
     """Run a sweep, and draw its figure. A task that fails joins `sweep.failures`."""
     folder = sweep.folder
+    sweep.check(sweep.studies)
     clear_report(folder.path)
-    run_studies(sweep, sweep.studies)
+    _run_checked(sweep, sweep.studies)
     if others := folder.cell_count() - len(
         {cell.key for cell in sweep.cells if folder.result(cell)}
     ):
@@ -37,8 +40,15 @@ def run_sweep(sweep: Sweep) -> Results:
 
 
 def run_studies(sweep: Sweep, studies: Sequence[Study]) -> None:
+    """Run some of a sweep's studies, if those fit."""
+    sweep.check(studies)
+    _run_checked(sweep, studies)
+
+
+def _run_checked(sweep: Sweep, studies: Sequence[Study]) -> None:
     """Extract, then probe, one encoder at a time. Whatever happens, finished cells are listed."""
-    with place_for(sweep.settings, [study.entry.encoder for study in studies]) as place:
+    encoders = [study.entry.encoder for study in studies]
+    with place_for(sweep.settings, encoders) as place, capped(sweep.settings.memory):
         sweep.folder.write_summary(sweep.cells, run_info(sweep))
         try:
             for study in studies:

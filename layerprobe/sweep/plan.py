@@ -1,5 +1,6 @@
 """Checking a sweep's arguments and laying out its cells, before any long work."""
 
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -17,12 +18,14 @@ from layerprobe.evaluation.variants import check_protocol
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.job import Job, Needs, choose_keep, keep_for, load_task
+from layerprobe.extraction.room import refuse
 from layerprobe.extraction.settings import Settings
 from layerprobe.extraction.words import suits_words
 from layerprobe.pooling.language import parse_poolings
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.run import Cell, RunFolder
 from layerprobe.sweep.entries import Entry
+from layerprobe.sweep.estimate import Forecast
 from layerprobe.sweep.trials import Trial, stand_ins, trials
 
 _FEW = 2000
@@ -78,6 +81,8 @@ class Sweep:
     entries: Sequence[Entry]
     failures: dict[str, str]
     """Why each task that has failed so far did."""
+    seconds: float = 0
+    """What planning it took."""
 
     def raise_failures(self) -> None:
         """End a sweep in which some tasks failed."""
@@ -94,24 +99,23 @@ class Sweep:
 
     def job(self, study: Study, needs: Needs) -> Job:
         """The extraction that gives `needs`."""
-        return Job(study.extractor, needs, keep_for(study.extractor, self.keep or "tokens"))
+        tasks = {unit.corpus.name: unit.examples for unit in study.units if not unit.role}
+        return Job(study.extractor, needs, keep_for(study.extractor, self.keep or "tokens"), tasks)
 
     def describe(self) -> str:
-        """The plan, with its size on disk."""
-        pending = sum(len(unit.pending) for study in self.studies for unit in study.units)
-        lines = []
-        for study in self.studies:
-            lines.append(self.job(study, study.needs).describe())
-            study.extractor.encoder.unload()
-        summary = f"{pending} of {len(self.cells)} cells to train ({self.protocol.name})"
-        return "\n".join([*lines, f"{summary} -> {self.folder.path}"])
+        """The output of `--dry-run`."""
+        return Forecast(self, self.studies).describe()
+
+    def check(self, studies: Sequence[Study]) -> None:
+        """Refuse these studies if they cannot fit the disk, or `--memory`."""
+        refuse(Forecast(self, studies).refusals())
 
 
 def plan_sweep(entries: Sequence[Entry], protocol: Protocol, out: str | Path | None) -> Sweep:
     """Cheap checks come first, then the data, then the models."""
     if not entries:
         raise LayerprobeError("No encoder given. Name one, such as elmo or bert-base-uncased.")
-    settings = entries[0].settings
+    began, settings = time.perf_counter(), entries[0].settings
     for entry in entries:
         items(entry.layers, "layers")
         if entry.pooling is not None:
@@ -144,7 +148,8 @@ def plan_sweep(entries: Sequence[Entry], protocol: Protocol, out: str | Path | N
             notice(f"Keeping {keep}, as the last run in {folder.path} did.")
         needs = [(study.extractor, study.needs) for study in studies.values()]
         keep = choose_keep(keep or "auto", needs)
-    return Sweep(list(studies.values()), protocol, settings, keep, folder, entries, failures)
+    took = time.perf_counter() - began
+    return Sweep(list(studies.values()), protocol, settings, keep, folder, entries, failures, took)
 
 
 def _note_idle_controls(entries: Sequence[Entry], studies: Iterable[Study]) -> None:

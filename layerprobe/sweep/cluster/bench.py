@@ -92,7 +92,6 @@ def device_for(names: str, slot: int, cards: int) -> str:
 def at_work(brief: Brief, post: Post) -> Iterator[Bench]:
     """All that holds for the length of an errand."""
     with ExitStack() as stack:
-        # A cap on this worker's memory, from `brief.settings.memory`, belongs in this stack.
         if brief.folder.is_dir():  # relative paths may hide in any option, or in a model's files
             stack.enter_context(chdir(brief.folder))
         stack.enter_context(exact_arithmetic())

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from layerprobe.core.budget import capped
 from layerprobe.core.devices import probe_device
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.extraction import pieces
@@ -79,6 +80,8 @@ def score(
     """Send the cells at these places in `unit.pending`, each as it finishes."""
     bench.unload()
     device = probe_device(bench.settings.device)
-    for group in groups(replace(unit, pending=[unit.pending[place] for place in places]), device):
-        for cell in score_group(bench, unit, group, protocol, device, scratch or Path(post.folder)):
-            post.send("cell", cell)
+    own, folder = [unit.pending[place] for place in places], scratch or Path(post.folder)
+    with capped(bench.settings.memory):
+        for group in groups(replace(unit, pending=own), device):
+            for cell in score_group(bench, unit, group, protocol, device, folder):
+                post.send("cell", cell)

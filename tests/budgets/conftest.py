@@ -1,0 +1,19 @@
+import pytest
+
+from layerprobe.datasets.starter import GENERATORS
+from layerprobe.sweep import rehearsal
+from tests.support.word_models import save_vectors, words_of
+
+
+@pytest.fixture(autouse=True)
+def _brief_rehearsals(monkeypatch):
+    monkeypatch.setattr("layerprobe.extraction.estimate._REHEARSAL_SECONDS", 0)
+    monkeypatch.setattr(rehearsal, "_ENOUGH_SECONDS", 0)
+
+
+@pytest.fixture(scope="session")
+def vectors(tmp_path_factory):
+    """Most of the words of starter-tense, 50 wide."""
+    path = tmp_path_factory.mktemp("vectors") / "vectors.txt"
+    save_vectors(path, words_of([row[2] for row in GENERATORS["tense"]()], 0.8), 50)
+    return path

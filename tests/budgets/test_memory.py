@@ -1,0 +1,125 @@
+import errno
+import sys
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import layerprobe
+from layerprobe.core import scratch
+from layerprobe.core.budget import RESERVE, capped, cgroup_room, parse_memory, used_memory
+from layerprobe.core.devices import CPU, free_memory
+from layerprobe.core.errors import LayerprobeError
+from tests.budgets.measuring import run_command, stated
+from tests.support.word_models import save_vectors
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [("8GB", 8e9), ("1.5 GiB", 1.5 * 2**30), ("900mb", 9e8), ("64G", 64e9), (2 * 10**9, 2e9)],
+)
+def test_sizes(text, size):
+    assert parse_memory(text) == size
+
+
+@pytest.mark.parametrize("text", ["8", "", "lots", "-1GB", "0GB", "8GBs", "1,5GB", True, np.nan])
+def test_nonsense_is_refused(text):
+    with pytest.raises(LayerprobeError, match="such as 8GB"):
+        layerprobe.sweep("elmo", memory=text)
+
+
+def test_a_cap_counts_what_the_process_holds_and_ends_with_its_block():
+    with capped(used_memory() + RESERVE + 100_000_000):
+        held = np.ones(60_000_000, np.uint8)
+        assert free_memory(CPU) == pytest.approx(100e6 - held.nbytes, abs=10e6)
+        with capped(None):
+            assert free_memory(CPU) > 100e6
+    assert free_memory(CPU) > 100e6
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(f"{text}\n")
+
+
+def test_slurm_limits_an_ancestor_and_its_file_cache_counts_as_free(tmp_path):
+    write(
+        {
+            "proc/cgroup": "0::/job/step",
+            "proc/mountinfo": f"9 1 0:9 / {tmp_path}/fs rw shared:4 - cgroup2 cgroup2 rw",
+            "fs/job/step/memory.max": "max",
+            "fs/job/memory.max": 1000,
+            "fs/job/memory.current": 900,
+            "fs/job/memory.stat": "anon 600\nactive_file 100\ninactive_file 200",
+        }
+    )
+    assert list(cgroup_room(Path("proc"))) == [400]
+    assert not list(cgroup_room(Path("nowhere")))
+
+
+def test_a_container_sees_its_own_version_1_cgroup_at_the_top(tmp_path):
+    write(
+        {
+            "proc/cgroup": "5:cpu:/docker/a\n4:memory:/docker/a",
+            "proc/mountinfo": f"9 1 0:9 /docker/a {tmp_path}/fs rw - cgroup cgroup rw,memory",
+            "fs/memory.limit_in_bytes": 1000,
+            "fs/memory.usage_in_bytes": 500,
+            "fs/memory.stat": "total_active_file 10\ntotal_inactive_file 20",
+        }
+    )
+    assert list(cgroup_room(Path("proc"))) == [530]
+
+
+@linux
+@pytest.mark.parametrize("can_reserve", [True, False])
+def test_a_map_has_its_blocks_before_it_is_written(can_reserve, tmp_path, monkeypatch):
+    if not can_reserve:
+        monkeypatch.setattr(scratch, "reserve", lambda *_: errno.EOPNOTSUPP)
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda dir: (dir / "file").open("w+b"))
+    with capped("1MB"):
+        vectors = scratch.room_for_vectors((1500, 1000), tmp_path)
+    assert isinstance(vectors, np.memmap)
+    assert 512 * (tmp_path / "file").stat().st_blocks >= vectors.nbytes
+
+
+def test_a_full_disk_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(scratch, "reserve", lambda *_: errno.ENOSPC)
+    with capped("1MB"), pytest.raises(LayerprobeError, match=r"4\.0 MB of vectors.*No space"):
+        scratch.room_for_vectors((1000, 1000), tmp_path)
+
+
+@pytest.mark.parametrize("command", ["extract", "sweep"])
+def test_a_cap_below_the_model_is_refused(command, cli, tiny_elmo):
+    arguments = command, "elmo", "--weights", tiny_elmo, "--limit", 30, "--memory", "20MB"
+    arguments += "--tasks", "starter-tense"
+    status, _, error = cli(*arguments)
+    assert status == 2 and "--precision bf16" in error and stated(error, "needs") > 20e6
+    assert not Path("cache").exists() and not Path("runs").exists()
+
+
+def test_a_protocol_that_cannot_stream_is_refused(tiny_elmo):
+    wide = "concat:" + "+".join("012" * 200)  # its covariance takes 700 MB
+    cap = used_memory() + 2 * RESERVE
+    with pytest.raises(LayerprobeError, match="senteval-fast, which streams"):
+        layerprobe.sweep(
+            "elmo", weights=tiny_elmo, limit=30, layers=wide, protocol="quick", memory=cap
+        )
+
+
+@linux
+def test_vectors_beyond_the_cap_stream_under_it_with_the_same_scores(tmp_path):
+    words, splits = [f"w{i}" for i in range(14)], ["train", "dev", *["test"] * 126]
+    save_vectors(tmp_path / "vectors.txt", words, 6000)
+    texts = np.random.RandomState(0).permutation([*product(words, repeat=4)])  # 920 MB of vectors
+    rows = (f"{' '.join(t)},{int('w1' in t)},{splits[i % 128]}" for i, t in enumerate(texts))
+    Path("task.csv").write_text("\n".join(["text,label,split", *rows]))
+    options = {"weights": "vectors.txt", "tasks": "task.csv", "protocol": "senteval-fast"}
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    run = run_command(["sweep", "glove", *flags, "--memory=850MB", "--out=capped"], tmp_path)
+    assert run.private < 850e6 < 4 * 6000 * len(texts)
+    free = layerprobe.sweep("glove", **options, out="free")
+    assert layerprobe.load_results("capped").table.equals(free.table)
