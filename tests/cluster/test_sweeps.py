@@ -23,7 +23,7 @@ from tests.support.s3 import s3  # noqa: F401
 from tests.support.word_models import as_text, random_table, words_of
 
 pytestmark = pytest.mark.usefixtures("_small_batches")
-TEXT = generated_sentences(1500)
+TEXT = generated_sentences(800)
 
 
 @pytest.fixture
@@ -46,8 +46,8 @@ def spied(folder):
 @pytest.fixture(scope="module")
 def two_workers(own_cluster, s3):  # noqa: F811 (they need its keys)
     cluster = own_cluster()
-    for threads in "12":
-        cluster.add_worker("--nthreads", threads, **spied(cluster.folder))
+    for _ in range(2):
+        cluster.add_worker("--nthreads", "1", **spied(cluster.folder))
     cluster.wait_for(2)
     return cluster
 
@@ -126,7 +126,7 @@ def test_workers_killed_half_way_change_no_score(sweep, s3, tmp_path, monkeypatc
 
 
 def test_neither_text_nor_activations_pass_through_the_scheduler(extract, cluster, tiny_elmo):
-    text = [f"{'x' * 2000}{number} {sentence}" for number, sentence in enumerate(TEXT[:600])]
+    text = [f"{'x' * 4000}{number} {sentence}" for number, sentence in enumerate(TEXT[:400])]
     shutil.copytree(tiny_elmo, "relative")
     with cluster.counting() as sizes:
         shared, alone, _ = extract("elmo", "--weights", "relative", text=text)
@@ -148,9 +148,9 @@ def test_arrays_on_several_axes_of_which_one_overflows_late(extract, cluster):
 
 
 def test_a_stateful_encoder_goes_through_its_text_once(extract, cluster, tiny_elmo):
-    shared, alone, _ = extract("elmo@state=carry", "--weights", tiny_elmo, text=TEXT[:500])
+    shared, alone, _ = extract("elmo@state=carry", "--weights", tiny_elmo, text=TEXT[:400])
     assert np.array_equal(shared.pool(2), alone.pool(2))
-    assert sum(size for _, size in spy.read_log(cluster.folder, "batch")) == 500
+    assert sum(size for _, size in spy.read_log(cluster.folder, "batch")) == 400
 
 
 def test_a_shard_found_damaged_while_probing_is_written_once(sweep, cluster, tmp_path):

@@ -14,7 +14,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped,unused-ignore]
 from distributed import KilledWorker, fire_and_forget
 
 from layerprobe.core.console import notice
@@ -98,6 +98,7 @@ class Crew:
 
     def _recover(self, attempt: _Attempt, queue: list[Errand]) -> Iterator[Message]:
         errand, worker, future = attempt
+        self._roster.refresh(now=True)  # word of a lost parcel may outrun that of its worker
         died = worker not in self._roster.members
         if future.status == "error":
             with suppress(CancelledError):

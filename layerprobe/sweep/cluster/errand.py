@@ -19,7 +19,7 @@ class Parcel:
     contents: Any
 
     def __reduce__(self) -> tuple[Any, ...]:
-        import cloudpickle
+        import cloudpickle  # type: ignore[import-untyped,unused-ignore]
 
         buffers: list[pickle.PickleBuffer] = []
         return _unpack, (cloudpickle.dumps(self.contents, 5, buffers.append), buffers)
