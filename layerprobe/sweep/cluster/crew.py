@@ -71,7 +71,8 @@ class Crew:
         """Have each worker run `function` once it is free, without waiting for that."""
         if self._client.status == "running":
             for worker in self._roster.ready():
-                fire_and_forget(self._submit(worker, function, [], allow_other_workers=True))
+                future = self._submit(worker, function, [], allow_other_workers=True)
+                fire_and_forget(future)  # type: ignore[no-untyped-call]
 
     def _messages(self) -> Iterator[Message]:
         wait = _PATIENCE_SECONDS
