@@ -81,7 +81,7 @@ def test_a_dry_run_writes_nothing_and_gives_the_size(command, cli, tiny_bert, tm
         ("sweep MODEL --set max_length", "not KEY=VALUE"),
         ("sweep MODEL --seed -1", "--seed"),
         ("sweep MODEL --limit 0", "--limit"),
-        ("sweep MODEL --cache s3://bucket", "is a URL"),
+        ("sweep MODEL --out s3://bucket", "is a URL"),
         ("extract MODEL --text none.txt", "Cannot read none.txt"),
         ("extract MODEL --text a --tasks Tense", "not both"),
         ("info nowhere", "no store at nowhere"),
