@@ -60,7 +60,7 @@ def main() -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         advice = "Free some space there" if full else "Check the path and its permissions"
         print(
             f"Error: {error}. {advice}, then run the command again; finished work is kept.",

@@ -49,8 +49,9 @@ def evaluate_variants(
     device: torch.device,
     scratch: Path,
     checkpoints: Checkpoints,
+    siblings: int,
 ) -> Iterator[Outcome]:
-    """`raw` is (variants, sentences, raw_width), for variants of one kind."""
+    """`raw` is (variants, sentences, raw_width), for variants of one kind. See `Features`."""
     scheme, notes = examples.task.scheme, []
     if variants[0].mixed and scheme in _WITHOUT_PROBE:
         notes.append("this task has no probe that trains the mix, so the layers are averaged")
@@ -70,7 +71,8 @@ def evaluate_variants(
             layers = vectors.reshape(*vectors.shape[:2], mixed, -1)
             vectors, mixed = room_for_vectors(layers[:, :, 0].shape, scratch), 0
             layers.mean(2, out=vectors)
-        return replace(features_of(vectors, examples, device, mixed), checkpoints=checkpoints)
+        checked = features_of(vectors, examples, device, mixed)
+        return replace(checked, checkpoints=checkpoints, siblings=siblings)
 
     if scheme in _IN_FOLDS and (variants[0].fitted or scheme not in SCHEMES):
         outcomes = _IN_FOLDS[scheme](features, examples, protocol, seed)

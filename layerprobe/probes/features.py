@@ -38,6 +38,8 @@ class Features:
     """If not 0, each vector is this many layers side by side, which the probe learns to mix."""
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     """Where the probes on each variant keep their progress."""
+    siblings: int = 0
+    """If not 0, how many variants the sweep has on this task, here or not, finished or not."""
 
     def on(self, device: torch.device) -> "Features":
         """For training on `device`, with the vectors moved there if they fit."""

@@ -141,7 +141,10 @@ def _tiles(
     parameters = features.width * units + training.hidden * objective.outputs
     penalties, down, across = len(lanes[0].penalties), 1, 1
     if engine == "compiled":
-        idle_cores = len(lanes) < torch.get_num_threads()
+        # A tile's width shows in its rounding, so it must not depend on what is left to do.
+        variants = len({lane.variant for lane in lanes})
+        busy = len(lanes) // variants if len(lanes) > variants else features.siblings or variants
+        idle_cores = busy < torch.get_num_threads()
         across = max(1, min(CPU_LANE_PARAMETERS // parameters, penalties // (1 + idle_cores)))
     elif engine == "block":
         each = _BYTES_PER_PARAMETER * parameters + 16 * len(lanes[0].train)

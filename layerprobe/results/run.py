@@ -145,7 +145,7 @@ class RunFolder:
         name = f"predictions/{slug(cell.task)}/{variant}-{cell.key}.csv"
         rows = table.astype(object).where(table.notna(), None).to_numpy().tolist()
         with naming(self.path / name):
-            write_csv(self.path / name, list(table), rows)
+            write_csv(self.path / name, list(map(str, table)), rows)
         with naming(arrays := self._arrays_path(name)), replacing(arrays) as temporary:
             np.savez(temporary, allow_pickle=False, **finished.arrays)
         defined = {k: None if math.isnan(value) else value for k, value in finished.metrics.items()}

@@ -86,7 +86,15 @@ def score_group(
         vectors, gaps = _vectors(extractor, unit, group, scratch)
         part = extractor.part(unit.corpus)
         for outcome in evaluate_variants(
-            vectors, group, examples, protocol, unit.seed, device, scratch, checkpoints
+            vectors,
+            group,
+            examples,
+            protocol,
+            unit.seed,
+            device,
+            scratch,
+            checkpoints,
+            len(unit.cells),
         ):
             variant, raw = group[outcome.variant], vectors[outcome.variant]
             cell, notes = unit.cells[variant], outcome.notes + pooling_notes(variant, part)

@@ -1,9 +1,8 @@
 """Training that is cut short again and again ends where undisturbed training does, bit for bit."""
 
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -48,12 +47,10 @@ class Slot(Checkpoints):
 
 def in_slots(train, features, chances):
     """The result, and how many slots it took."""
-    for slots in count(1):
-        assert slots < 100, "no progress"
-        try:
+    for slots in range(1, 100):
+        with suppress(Killed):
             return train(replace(features, checkpoints=Slot("ab", chances))), slots
-        except Killed:
-            continue
+    raise AssertionError("no progress")
 
 
 @pytest.fixture(autouse=True)
@@ -120,6 +117,13 @@ def test_progress_is_kept_for_another_engine_tiling_and_group(monkeypatch):
     for place, probe in expected.items():
         for ours, theirs in zip(found[place], probe, strict=True):
             np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_the_last_variant_rounds_as_it_would_have_among_the_others(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    train, features = grid(torch.device("cpu"))
+    alone = train(replace(features, vectors=features.vectors[:1], siblings=2))
+    np.testing.assert_equal(alone, {k: v for k, v in train(features).items() if k in alone})
 
 
 def spying(method, calls):
