@@ -17,7 +17,7 @@ from layerprobe.extraction.job import plan_extraction
 from layerprobe.extraction.settings import Settings
 from layerprobe.report.results import Results
 from layerprobe.sweep.entries import Entry
-from layerprobe.sweep.local import run_sweep
+from layerprobe.sweep.local import run_extraction, run_sweep
 from layerprobe.sweep.plan import plan_sweep
 
 __all__ = ["Results", "Store", "extract", "load_results", "open_store", "sweep"]
@@ -52,16 +52,16 @@ def extract(
         pooling: What to store under `keep="pooled"`. By default, the encoder's own pooling.
         pretokenized: Spaces already separate the words of `text`.
         tokenizer: For a live module: a Hugging Face tokeniser, or a function from a text to ids.
-        out: The store's folder. By default it goes in the cache.
+        out: The store's folder or URL. By default it goes in the cache.
         **settings: `weights`, `options` (a dict, for `--set`), `data`, `cache`, `keep`,
-            `special_tokens`, `word_counts`, `device`, `precision`, `dtype`, `seed` and `limit`, as
-            on the command line.
+            `special_tokens`, `word_counts`, `device`, `precision`, `dtype`, `seed`, `limit`,
+            `memory`, `workers` and `scheduler`, as on the command line.
     """
     chosen = Settings.from_keywords({"keep": "tokens", **settings})
     (name,) = _names([encoder], tokenizer)
     with exact_arithmetic():
         job = plan_extraction(name, text, tasks, layers, pooling, pretokenized, out, chosen)
-        job.run(deep=True)
+        run_extraction(job, name)
     extracted = {
         job.extractor.part(corpus): [layer for each in variants for layer in each.choice.layers]
         for corpus, variants in job.needs
@@ -70,7 +70,7 @@ def extract(
 
 
 def open_store(path: str | Path) -> Store:
-    """Open a store that `extract` or `sweep` wrote."""
+    """Open a store that `extract` or `sweep` wrote, by its path or URL."""
     return Store(path)
 
 

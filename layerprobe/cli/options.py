@@ -6,15 +6,15 @@ from typer import Argument, Option
 
 ENCODER_HELP = (
     "A Hugging Face name or folder, or elmo, elmo-5.5b, elmo-medium, elmo-small, glove, fasttext, "
-    "word2vec, pmean, skipthought, infersent, infersent2, use-dan or use-transformer. "
-    "NAME@KEY=VALUE gives it options of its own."
+    "word2vec, pmean, skipthought, infersent, infersent2, use-dan, use-transformer or "
+    "random-vectors. NAME@KEY=VALUE gives it options of its own."
 )
 TASKS_HELP = (
     "Comma list of tasks, groups or your own files: probing, all, MR, my.csv, TREEBANK@target=upos."
 )
 
 Encoder = Annotated[str, Argument(help=ENCODER_HELP)]
-StorePath = Annotated[str, Argument(help="A store's folder.")]
+StorePath = Annotated[str, Argument(help="A store's folder or URL.")]
 Layers = Annotated[
     str, Option(help="Comma list: 6, -1, 1-4, all, 6.attn, output, avg:1+12, concat:all, mix:all.")
 ]

@@ -1,10 +1,17 @@
 """Options that are a comma list on the command line and may be a sequence in Python."""
 
+import re
 from collections.abc import Iterable
 
 from layerprobe.core.errors import LayerprobeError
 
 CommaList = str | int | Iterable[str | int]
+
+
+def name_and_options(text: str) -> tuple[str, list[str]]:
+    """Split NAME@KEY=VALUE@KEY=VALUE. Any other '@' belongs to the name or a value."""
+    name, *pairs = re.split(r"@(?=\w+=)", text)
+    return name, pairs
 
 
 def items(value: CommaList, option: str) -> list[str]:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -53,7 +53,7 @@ class Batch(NamedTuple):
     ids: Ints
     """Their token ids, end to end."""
     lengths: Ints
-    """For a network with a `window` attribute, those of the windows."""
+    """For a network with a `window`, those of the windows."""
     rows: slice
     """Their place in the text."""
     layers: Collection[str]
@@ -64,14 +64,17 @@ Forward = Callable[[Batch], object]
 """Runs one batch. Hooks take the values."""
 
 
-class Network(Protocol):
+class Network(ABC):
     """An encoder's weights on one device."""
 
     device: torch.device
     taps: Mapping[str, Tap]
     padding: Padding
     cpu_batch_tokens: int
+    window: int | None = None
+    """If set, a longer sentence is run in pieces of this many tokens."""
 
+    @abstractmethod
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
         """Begin a body of text."""
 

@@ -1,6 +1,5 @@
 """An encoder as the user names it: `NAME@KEY=VALUE`, `--set` and `--weights`."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +9,7 @@ from torch import nn
 
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.files import local_path
+from layerprobe.core.lists import name_and_options
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ class EncoderRequest:
         options: Mapping[str, object] | None = None,
     ) -> "EncoderRequest":
         """Options after an '@' in `text` override the shared `options` and `weights`."""
-        name, *pairs = re.split(r"@(?=\w+=)", str(text))
+        name, pairs = name_and_options(str(text))
         merged = {
             key: str(value).lower() if isinstance(value, bool) else str(value)
             for key, value in (options or {}).items()

@@ -82,7 +82,7 @@ class Worker:
         device, text, anatomy = self._network.device, self._plan.tokenized, self._anatomy
         span = slice(self._plan.offsets[start], self._plan.offsets[stop])
         ids, lengths = text.tokens.ids[span], text.tokens.lengths[start:stop]
-        runs = window_lengths(lengths, getattr(self._network, "window", None))
+        runs = window_lengths(lengths, self._network.window)
         outputs: dict[ArrayName, Tensor] = {}
         ranges: dict[str, tuple[Tensor, Tensor]] = {}
 

@@ -20,7 +20,7 @@ from layerprobe.extraction.settings import Settings
 from layerprobe.store.cache import store_place
 from layerprobe.store.index import write_index
 from layerprobe.store.part import Part
-from layerprobe.store.root import Header, create_store, find_header, part_at
+from layerprobe.store.root import Header, create_store, find_header, part_at, read_header
 
 _SAMPLE_SENTENCES = 2000
 
@@ -101,10 +101,9 @@ class Extractor:
 
     def create(self, header: Header) -> None:
         """Make the store, unless it is there."""
-        self._header = self._header or find_header(self.path)
         if self._header is None:
             create_store(self.path, header)
-            self._header = header
+            self._header = read_header(self.path)
 
     def fill(self, work: Work) -> None:
         """Make these arrays whole. The next text is tokenised while this one is computed."""

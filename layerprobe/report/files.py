@@ -26,7 +26,7 @@ def write_report(folder: Path) -> Results:
     """Write them for the run in `folder`. The results keep the analysis, for when they print."""
     results = Results(folder)
     if not results.table.empty:
-        draw_heatmap(results, folder / "layers.png")
+        draw_heatmap(results._run, folder / "layers.png")
     write_page([results._study], [], folder / "report.html")
     return results
 

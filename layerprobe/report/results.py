@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from html import escape
+from pathlib import Path
 
 import pandas as pd
 
@@ -10,6 +11,7 @@ from layerprobe.report.findings import as_lines
 from layerprobe.report.page import notebook_html
 from layerprobe.report.study import GAP_COLUMNS, Study
 from layerprobe.results.reading import Run
+from layerprobe.results.summary import summary
 
 _BEST_COLUMNS = (
     *("encoder", "task", "metric", "layers", "pooling", "dev", "test", "ci_low", "ci_high"),
@@ -17,12 +19,38 @@ _BEST_COLUMNS = (
 )
 
 
-class Results(Run):
+class Results:
     """A sweep's scores. `table` is results.csv and `info` is run.json. Print it for a summary."""
+
+    def __init__(self, path: str | Path) -> None:
+        self._run = Run(path)
+        self.path, self.table, self.info = self._run.path, self._run.table, self._run.info
 
     @cached_property
     def _study(self) -> Study:
-        return Study([self])
+        return Study([self._run])
+
+    def scores(self, metric: str | None = None) -> pd.DataFrame:
+        """A metric, by default each task's main one: variants down, and tasks across."""
+        return self._run.scores(metric)
+
+    def predictions(self, **cell: str | int) -> pd.DataFrame:
+        """One cell's dev and test predictions, for example `task="Tense", layers=6`.
+
+        `row` counts the examples of the task's file from 0. `metric=` picks a control's.
+        """
+        rows = self.table
+        if "metric" not in cell:
+            rows = rows[rows["metric"] == rows["task"].map(self._run.main_metrics)]
+        for column, value in cell.items():
+            rows = rows[rows[column] == str(value)] if column in rows else rows[:0]
+        files = rows["predictions"].unique()
+        if len(files) != 1:
+            raise LayerprobeError(
+                f"{len(files)} cells match {cell}. Pick one by its encoder, layers, pooling and "
+                "task, as results.csv spells them."
+            )
+        return self._run.read_predictions(files[0], rows["task"].iloc[0])
 
     def best(self) -> pd.DataFrame:
         """For each encoder and task, the variant chosen on dev, and its test score and interval.
@@ -55,11 +83,18 @@ class Results(Run):
         return pd.DataFrame(self._study.paired_gaps(task), columns=list(GAP_COLUMNS))
 
     def __str__(self) -> str:
+        if self.table.empty:
+            return "No cell is finished."
         try:
             lines = as_lines(self._study)
         except LayerprobeError as error:  # the scores are worth showing without the predictions
             lines = [f"No findings. {error}"]
-        return "\n\n".join([super().__str__(), "\n".join(lines)]).rstrip()
+        return "\n\n".join(
+            [summary(self.scores(), self.table, self.info), "\n".join(lines)]
+        ).rstrip()
+
+    def __repr__(self) -> str:
+        return f"Results({str(self.path)!r})"
 
     def _repr_html_(self) -> str:
         try:

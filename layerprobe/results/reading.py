@@ -10,14 +10,13 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path
 from layerprobe.results.csvfile import read_csv
 from layerprobe.results.run import COLUMNS, RunFolder, read_info
-from layerprobe.results.summary import summary
 
 _NUMERIC = ("value", "ci_low", "ci_high", "limit", "seed", "penalty")
 _VARIANT = ["encoder", "layers", "pooling"]
 
 
 class Run:
-    """A sweep's scores. `table` is results.csv and `info` is run.json. Print it for a summary."""
+    """`table` is results.csv and `info` is run.json."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = local_path(path)
@@ -39,7 +38,7 @@ class Run:
 
     def scores(self, metric: str | None = None) -> pd.DataFrame:
         """A metric, by default each task's main one: variants down, and tasks across."""
-        main = self._main_metrics
+        main = self.main_metrics
         rows = self.table[self.table["metric"] == (metric or self.table["task"].map(main))]
         if rows.empty:
             known = ", ".join(self.table["metric"].unique()) or "none yet"
@@ -47,24 +46,6 @@ class Run:
         order = pd.MultiIndex.from_frame(rows[_VARIANT].drop_duplicates())
         grid = rows.pivot(index=_VARIANT, columns="task", values="value")
         return grid.reindex(index=order, columns=rows["task"].unique())
-
-    def predictions(self, **cell: str | int) -> pd.DataFrame:
-        """One cell's dev and test predictions, for example `task="Tense", layers=6`.
-
-        `row` counts the examples of the task's file from 0. `metric=` picks a control's.
-        """
-        rows = self.table
-        if "metric" not in cell:
-            rows = rows[rows["metric"] == rows["task"].map(self._main_metrics)]
-        for column, value in cell.items():
-            rows = rows[rows[column] == str(value)] if column in COLUMNS else rows[:0]
-        files = rows["predictions"].unique()
-        if len(files) != 1:
-            raise LayerprobeError(
-                f"{len(files)} cells match {cell}. Pick one by its encoder, layers, pooling and "
-                "task, as results.csv spells them."
-            )
-        return self.read_predictions(files[0], rows["task"].iloc[0])
 
     def read_predictions(self, name: str, task: str) -> pd.DataFrame:
         """The file that results.csv calls `name`, with numbers as numbers."""
@@ -84,15 +65,5 @@ class Run:
         return {int(row["row"]): row["text"] for row in read_csv(path)} if path.is_file() else {}
 
     @property
-    def _main_metrics(self) -> dict[str, str]:
+    def main_metrics(self) -> dict[str, str]:
         return {task: about["metric"] for task, about in self.info["tasks"].items()}
-
-    def __str__(self) -> str:
-        return (
-            summary(self.scores(), self.table, self.info)
-            if len(self.table)
-            else "No cell is finished."
-        )
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({str(self.path)!r})"

@@ -26,7 +26,7 @@ def run_extraction(job: Job, encoder: EncoderName) -> None:
 
 
 def run_sweep(sweep: Sweep) -> Results:
-    """Run a sweep, and draw its figure. A task that fails joins `sweep.failures`."""
+    """Run a sweep, and write its report. A task that fails joins `sweep.failures`."""
     folder = sweep.folder
     sweep.check(sweep.studies)
     clear_report(folder.path)
@@ -35,8 +35,7 @@ def run_sweep(sweep: Sweep) -> Results:
         {cell.key for cell in sweep.cells if folder.result(cell)}
     ):
         notice(f"{folder.path} also keeps {others} cell(s) that this command did not ask for.")
-    write_report(folder.path)
-    return Results(folder.path)
+    return write_report(folder.path)
 
 
 def run_studies(sweep: Sweep, studies: Sequence[Study]) -> None:

@@ -15,6 +15,7 @@ from layerprobe.analysis.cka import cka_matrix
 from layerprobe.analysis.comparison import against_controls, compare
 from layerprobe.analysis.disagreement import disagreements
 from layerprobe.analysis.metrics import bootstrap
+from layerprobe.results.reading import Run
 from tests.support.own_data import reviews, save_treebank
 
 REVIEWS = pd.DataFrame(reviews(240), columns=["text", "label", "author"])
@@ -28,6 +29,10 @@ def sweep(tiny_bert):
         return layerprobe.sweep(encoder, tasks=tasks, **defaults | changes)
 
     return run
+
+
+def cells_of(results):
+    return scored_cells(Run(results.path))
 
 
 def value(results, metric):
@@ -48,7 +53,7 @@ def test_each_control_is_the_sweep_that_it_stands_for(sweep, tiny_bert, computed
     assert value(results, "majority_acc") == pytest.approx([majority] * 2, abs=0.01)
     shuffled = results.predictions(layers=0, metric="shuffled_acc").query("split == 'test'")
     assert sorted(shuffled["label"]) == sorted(test["label"]) != shuffled["label"].tolist()
-    gaps = against_controls(scored_cells(results)[0])
+    gaps = against_controls(cells_of(results)[0])
     assert gaps["majority"].low > 0 and gaps["shuffled"].low > 0 and not gaps["random"].clear
 
     computed.clear()
@@ -126,7 +131,7 @@ def check_intervals(results):
         tested["value"] <= tested["ci_high"]
     ).all()
     assert results.table.drop(tested.index)["ci_low"].isna().all()
-    for cell in scored_cells(results):
+    for cell in cells_of(results):
         own = [name for name, file in cell.files.items() if file == cell.files[cell.metric]]
         names = [name for name in own if name in set(tested["metric"])]
         for name, draws in bootstrap(cell.predictions(), names).items():
@@ -141,7 +146,7 @@ def test_every_scheme_has_intervals_and_a_choice(sweep, shared):
     tasks = "CR,MRPC,SICK-R,SICKRelatedness-cosine,STS16,Tense"
     results = sweep(tasks, data=shared / "data/senteval", limit=150, layers="0-2", controls="all")
     check_intervals(results)
-    cells = scored_cells(results)
+    cells = cells_of(results)
     for task in results.info["tasks"]:
         own = [cell for cell in cells if cell.task == task]
         choice = choose(own)
@@ -170,14 +175,14 @@ def test_under_cross_validation_the_choice_is_also_made_within_each_fold(sweep):
         layer = results.scores(f"devacc:fold-{fold}").idxmax().iloc[0][1]
         rows = results.predictions(layers=layer).query(f"split == 'test' and fold == {fold}")
         folds.append(100 * (rows["label"] == rows["prediction"]).mean())
-    assert choose(scored_cells(results)).held_out == pytest.approx(np.mean(folds))
+    assert choose(cells_of(results)).held_out == pytest.approx(np.mean(folds))
 
 
 def test_what_is_kept_for_comparisons(sweep):
     results = sweep(
         "starter-length", layers="0,2,concat:2+2,mix:0-2", protocol="senteval-fast", limit=300
     )
-    first, second, doubled, mixed = cells = scored_cells(results)
+    first, second, doubled, mixed = cells = cells_of(results)
     likeness = cka_matrix(cells).to_numpy()
     assert likeness.shape == (3, 3) and likeness[0, 1] < likeness[1, 2] == pytest.approx(
         1, abs=1e-3
@@ -192,7 +197,7 @@ def test_what_is_kept_for_comparisons(sweep):
     for arrays in results.path.glob("cells/*.npz"):
         arrays.write_bytes(arrays.read_bytes()[:100])
     assert compare(cells).gap(first, second) == pytest.approx(gap, abs=1e-3)
-    other = scored_cells(sweep("starter-length", limit=200, out="other"))
+    other = cells_of(sweep("starter-length", limit=200, out="other"))
     with pytest.raises(LayerprobeError, match="different data"):
         compare([first, other[0]])
 
@@ -217,5 +222,5 @@ def test_mistakes(options, message, sweep):
 def test_retrieval_has_intervals_by_image(sweep, reference):
     results = sweep("ImageCaptionRetrieval", data=reference.retrieval_data, limit=150, layers=0)
     check_intervals(results)
-    (cell,) = scored_cells(results)
+    (cell,) = cells_of(results)
     assert 6 * cell.draws("dev").values[0] == pytest.approx(cell.dev, abs=1e-3)

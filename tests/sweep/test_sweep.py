@@ -11,7 +11,7 @@ from layerprobe import LayerprobeError
 from layerprobe.datasets.starter import GENERATORS
 from layerprobe.extraction.pipeline import fill_part
 from layerprobe.results.run import RunFolder
-from layerprobe.sweep import local
+from layerprobe.sweep import scoring
 
 
 @pytest.fixture
@@ -26,13 +26,13 @@ def sweep(tiny_bert):
 @pytest.fixture
 def trained(monkeypatch):
     """The number of variants in each group that has been trained."""
-    groups, original = [], local.evaluate_variants
+    groups, original = [], scoring.evaluate_variants
 
     def spy(features, *rest):
         groups.append(len(features))
         return original(features, *rest)
 
-    monkeypatch.setattr(local, "evaluate_variants", spy)
+    monkeypatch.setattr(scoring, "evaluate_variants", spy)
     return groups
 
 
@@ -111,7 +111,7 @@ def test_a_changed_setting_is_not_answered_from_saved_cells(change, sweep, train
 
 def test_scores_do_not_depend_on_company_order_or_keep(sweep, monkeypatch):
     both = sweep(tasks="starter-length,starter-tense", layers="all").scores()
-    monkeypatch.setattr(local, "free_memory", lambda device: 1)  # one variant at a time
+    monkeypatch.setattr(scoring, "free_memory", lambda device: 1)  # one variant at a time
     apart = sweep(
         tasks="starter-tense,starter-length", layers="3-0", out="b", cache="c", keep="pooled"
     )

@@ -7,14 +7,11 @@ from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.textfile import read_bytes
 from layerprobe.datasets.own.columns import is_header
+from layerprobe.datasets.own.splitting import SPLIT_NAMES
 
 WORD_SUFFIXES = (".conllu", ".conll", ".iob", ".iob2", ".bio", ".train", ".testa", ".testb")
 _TABLE_SUFFIXES = (".csv", ".jsonl", ".ndjson", ".parquet", ".xlsx")
-_SPLIT_NAMES = {
-    "train": "train|training",
-    "dev": "dev|development|val|valid|validation|testa",
-    "test": "test|testing|testb",
-}
+_SPLIT_NAMES = {split: "|".join(names) for split, names in SPLIT_NAMES.items()}
 
 
 def files_by_split(path: Path) -> dict[str, list[Path]]:

@@ -8,15 +8,13 @@ from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.own.columns import USUAL, choose_columns
 from layerprobe.datasets.own.delimited import MAX_CHARACTERS, Numbered
+from layerprobe.datasets.own.splitting import SPLIT_NAMES
 from layerprobe.datasets.own.tables import read_file, read_memory
 from layerprobe.datasets.own.values import cell_text
 
 OPTIONS = (*USUAL, "kind", "decimal", "delimiter", "quotes", "header", "sheet", "unlabelled")
-_SPLITS = {
-    **dict.fromkeys(["train", "training", "tr"], "train"),
-    **dict.fromkeys(["dev", "development", "val", "valid", "validation", "va"], "dev"),
-    **dict.fromkeys(["test", "testing", "te"], "test"),
-}
+_SPLITS = {name: split for split, names in SPLIT_NAMES.items() for name in names}
+_SPLITS |= {"tr": "train", "va": "dev", "te": "test"}  # in a file name, these would be languages
 
 
 @dataclass

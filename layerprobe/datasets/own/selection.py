@@ -1,14 +1,13 @@
 """`--tasks`, where an entry may be a file, a folder or a table in memory. No data is read yet."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.files import local_path
-from layerprobe.core.lists import items
+from layerprobe.core.lists import items, name_and_options
 from layerprobe.datasets.catalogue import Task, select_tasks, task_names
 from layerprobe.datasets.own.declaration import own_task, read_declaration
 from layerprobe.datasets.own.folders import WORD_SUFFIXES, files_by_split, holds_table
@@ -62,7 +61,7 @@ def _entries(tasks: Tasks) -> list[Any]:
 
 
 def _named(entry: str) -> list[Task]:
-    place, *pairs = re.split(r"@(?=\w+=)", entry)
+    place, pairs = name_and_options(entry)
     path = local_path(place)
     if task_names(place) and not pairs:
         return select_tasks(place)

@@ -7,6 +7,13 @@ from numpy.typing import NDArray
 
 from layerprobe.core.ragged import Ints
 
+SPLIT_NAMES = {
+    "train": ["train", "training"],
+    "dev": ["dev", "development", "val", "valid", "validation", "testa"],
+    "test": ["test", "testing", "testb"],
+}
+"""How files and columns spell each split."""
+
 
 def numbered(values: Iterable[Hashable]) -> Ints:
     """The same number for equal values, from 0 in order of appearance."""

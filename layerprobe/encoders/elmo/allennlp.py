@@ -20,7 +20,7 @@ from torch import Tensor
 from layerprobe.core.cuda import exact_cudnn
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.ragged import Tokenized, offsets_of
-from layerprobe.encoders.base import Batch, Forward, Padding, Tap, outlets
+from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, outlets
 from layerprobe.encoders.elmo.files import Architecture
 from layerprobe.encoders.elmo.network import WARM_UP
 
@@ -95,7 +95,7 @@ def build_bilm(architecture: Architecture, weights: Mapping[str, Tensor]) -> Any
         return bilm(str(options), str(values)).eval()
 
 
-class AllenNlpNetwork:
+class AllenNlpNetwork(Network):
     """The biLM on one device. Its layers are its results, less the boundary tokens."""
 
     padding: Padding = "packed"

@@ -8,7 +8,7 @@ from torch import Tensor
 from layerprobe.core.cuda import upload
 from layerprobe.core.kernels import packed_linear
 from layerprobe.core.ragged import Ints, Strings, Tokenized
-from layerprobe.encoders.base import Forward, Padding, Tap, outlets
+from layerprobe.encoders.base import Forward, Network, Padding, Tap, outlets
 from layerprobe.encoders.elmo.characters import END, START, CharacterEncoder
 from layerprobe.encoders.elmo.files import Architecture, lstm_prefix
 from layerprobe.encoders.elmo.schedule import Schedule, one_stream, shared_prefixes
@@ -68,7 +68,7 @@ def _clip(values: Tensor, limit: float) -> None:
         values.clamp_(-limit, limit)
 
 
-class ElmoNetwork:
+class ElmoNetwork(Network):
     """The biLM on one device. It computes layer by layer, so a hook can stop it early."""
 
     padding: Padding = "packed"

@@ -14,7 +14,7 @@ from layerprobe.core.cuda import exact_cudnn, upload
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.kernels import pack_linears
 from layerprobe.core.ragged import Ints, Tokenized
-from layerprobe.encoders.base import Batch, Forward, Padding, Tap, outlets
+from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, outlets
 from layerprobe.encoders.huggingface.discovery import find_layers, trace
 from layerprobe.encoders.huggingface.head import Head
 from layerprobe.encoders.huggingface.packing import find_packing
@@ -25,11 +25,10 @@ from layerprobe.encoders.huggingface.sublayers import find_sublayers
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
-class HuggingFaceNetwork:
+class HuggingFaceNetwork(Network):
     """Where it cannot pack, it pads on the right, so no position moves, and masks by length."""
 
     cpu_batch_tokens = 2048
-    window: int | None = None
 
     def __init__(
         self,

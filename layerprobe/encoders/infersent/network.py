@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from layerprobe.core.cuda import upload
 from layerprobe.core.ragged import Ints, Tokenized
 from layerprobe.core.reductions import pool
-from layerprobe.encoders.base import Batch, Forward, Padding, Tap, outlets
+from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, outlets
 from layerprobe.encoders.recurrent import Cell, Recurrence
 from layerprobe.encoders.vectors.lexicon import Lexicon
 
@@ -26,7 +26,7 @@ def padded_sentences(lengths: Ints, batch_size: int) -> NDArray[np.bool_]:
     return padded
 
 
-class InferSentNetwork:
+class InferSentNetwork(Network):
     """With a `batch_size`, `output` counts the zeros that would pad batches of that size."""
 
     padding: Padding = "packed"

@@ -16,7 +16,7 @@ from layerprobe.core.anatomy import SENTENCE, Anatomy
 from layerprobe.core.cuda import exact_cudnn, upload
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.ragged import Ints, Tokenized
-from layerprobe.encoders.base import Batch, Forward, Padding, Tap, outlets
+from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, outlets
 
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 _FAILURES = (TypeError, ValueError, LookupError, RuntimeError, AssertionError, AttributeError)
@@ -51,7 +51,7 @@ def _stack(module: nn.Module, prefix: str = "") -> Iterator[str]:
             yield prefix + name
 
 
-class ModuleNetwork:
+class ModuleNetwork(Network):
     """Nothing is known of how the module masks, so a batch holds sentences of one length only."""
 
     padding: Padding = "leaks"

@@ -9,7 +9,7 @@ from torch import nn
 
 from layerprobe.core.cuda import upload
 from layerprobe.core.ragged import Tokenized, offsets_of
-from layerprobe.encoders.base import Batch, Forward, Padding, Tap, outlets
+from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, outlets
 from layerprobe.encoders.recurrent import Cell, Recurrence
 from layerprobe.encoders.vectors.lexicon import Lexicon
 
@@ -22,7 +22,7 @@ class Model(NamedTuple):
     """Forward, then backward if it has one."""
 
 
-class SkipThoughtNetwork:
+class SkipThoughtNetwork(Network):
     """Every layer holds the models side by side."""
 
     padding: Padding = "packed"

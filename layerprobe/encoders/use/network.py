@@ -10,7 +10,7 @@ from layerprobe.core.anatomy import SENTENCE, Anatomy
 from layerprobe.core.console import notice
 from layerprobe.core.devices import CPU
 from layerprobe.core.ragged import Ints, Tokenized
-from layerprobe.encoders.base import Batch, Forward, Padding, Tap, outlets
+from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, outlets
 from layerprobe.encoders.use.discovery import short_name
 from layerprobe.encoders.use.model import GraphError, Model
 from layerprobe.encoders.use.tokens import GraphTokenizer
@@ -31,7 +31,7 @@ _SAMPLE = (
 _ROUNDING = 2e-5  # as a share of the largest value
 
 
-class GraphNetwork:
+class GraphNetwork(Network):
     """`tensors` become layers 0, 1 and so on. TensorFlow computes only those that are wanted."""
 
     device = CPU

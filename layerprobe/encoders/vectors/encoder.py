@@ -9,7 +9,7 @@ import torch
 from layerprobe.core.anatomy import Anatomy
 from layerprobe.core.cuda import upload
 from layerprobe.core.ragged import Tokenized, counts_in
-from layerprobe.encoders.base import Encoder, Forward, Padding, Tap, outlets
+from layerprobe.encoders.base import Encoder, Forward, Network, Padding, Tap, outlets
 from layerprobe.encoders.request import EncoderRequest, is_true
 from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
 from layerprobe.encoders.vectors.formats import sniff
@@ -22,7 +22,7 @@ _CODE_VERSION = 1  # raise it when a change here alters stored values
 _DEFAULTS = {"vectors": "", "lowercase": "false", **TWIN_DEFAULTS}
 
 
-class Lookup:
+class Lookup(Network):
     """A network that gives each token its word's row of `vectors(words)`."""
 
     padding: Padding = "packed"

@@ -14,7 +14,7 @@ from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.hashing import digest
 from layerprobe.core.ragged import Tokenized, counts_in, gather_index, offsets_of
 from layerprobe.core.reductions import pool, power_means
-from layerprobe.encoders.base import Batch, Encoder, Forward, Padding, Tap, outlets
+from layerprobe.encoders.base import Batch, Encoder, Forward, Network, Padding, Tap, outlets
 from layerprobe.encoders.request import EncoderRequest
 from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
 from layerprobe.encoders.vectors.formats import sniff
@@ -52,7 +52,7 @@ def _locate(weights: Path | None) -> dict[str, Path]:
     return found or {"vectors": only_vector_file(weights, missing)}
 
 
-class _Tables:
+class _Tables(Network):
     padding: Padding = "packed"
     cpu_batch_tokens = 16384
 
