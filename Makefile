@@ -18,7 +18,7 @@ demo: $(INSTALLED)
 	$(BIN)/layerprobe sweep sentence-transformers/all-MiniLM-L6-v2 --tasks starter --out runs/demo
 
 test: $(INSTALLED)
-	$(RUN) -m pytest -m 'not gpu and not allennlp'
+	OMP_NUM_THREADS=1 $(RUN) -m pytest -m 'not gpu and not allennlp' --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -37,6 +37,8 @@ bench: $(INSTALLED)
 	$(BENCH) benchmarks/scale.py
 	$(BENCH) benchmarks/probes.py
 	$(BENCH) benchmarks/sweep.py
+	$(BENCH) benchmarks/export.py
+	$(BENCH) benchmarks/estimates.py
 
 bench-gpu: $(INSTALLED)
 	$(BENCH) benchmarks/extraction.py --device cuda --precision bf16 --keep pooled

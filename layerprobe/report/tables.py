@@ -123,7 +123,9 @@ def _best(study: Study) -> Table:
             "Chosen on dev": _chosen(study, each),
             "Test": Number(*each.best.test) if each.on_dev or not each.comparison.cells[1:] else "",
             "Chosen in each fold": "" if each.held_out is None else Number(each.held_out),
-            "Cannot be told from it": study.name(*each.tied) if is_named(each) else "",
+            "Cannot be told from it": study.name(*each.tied)
+            if is_named(each) and each.tied
+            else "",
         }
         for each in study.choices.values()
     ]

@@ -9,7 +9,8 @@ import pandas as pd
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path
 from layerprobe.results.csvfile import read_csv
-from layerprobe.results.run import COLUMNS, RunFolder, read_info
+from layerprobe.results.header import read_info
+from layerprobe.results.run import COLUMNS, RunFolder
 
 _NUMERIC = ("value", "ci_low", "ci_high", "limit", "seed", "penalty")
 _VARIANT = ["encoder", "layers", "pooling"]
@@ -49,8 +50,10 @@ class Run:
 
     def read_predictions(self, name: str, task: str) -> pd.DataFrame:
         """The file that results.csv calls `name`, with numbers as numbers."""
-        if not (self.path / name).is_file():
-            raise LayerprobeError(f"{self.path / name} is missing. Run the sweep again to mend it.")
+        if not self.folder.is_whole(name):
+            raise LayerprobeError(
+                f"{self.path / name} is missing or damaged. Run the sweep again to mend it."
+            )
         table = pd.DataFrame(read_csv(self.path / name))
         numbers = ["correct", "spearman", "bits"]
         numbers += [] if self.info["tasks"][task]["classes"] else ["label", "prediction"]

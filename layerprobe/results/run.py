@@ -1,4 +1,4 @@
-"""Writing a run folder. A cell is one variant of one encoder on one task."""
+"""The run folder: saving cells, finding them again, and listing them."""
 
 import math
 import os
@@ -7,22 +7,21 @@ import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import files_in, naming, read_json, replacing, slug, write_json
+from layerprobe.results.cell import Cell, Finished
 from layerprobe.results.csvfile import write_csv
+from layerprobe.results.header import FORMAT, FORMAT_VERSION, is_cut_short, read_info
 from layerprobe.results.rows import Saved, result_rows
 from layerprobe.results.seals import Seals
 
-FORMAT, FORMAT_VERSION = "layerprobe-run", 1
 COLUMNS = (
     *("encoder", "layers", "pooling", "task", "protocol", "metric", "value", "ci_low", "ci_high"),
     *("data", "limit", "comparable", "seed", "penalty", "note", "predictions"),
@@ -31,68 +30,6 @@ _LONGEST_TEXT = 20_000  # characters; the csv module cannot read much longer fie
 _LITTER = re.compile(
     r"(cells/|texts/|predictions/[^/]+/)?\.[0-9a-f]{8}-[^/]+\.(csv|json|npz|html|png)"
 )
-
-
-@dataclass(frozen=True)
-class Cell:
-    """A cell's key, and the labels that it has in this run."""
-
-    key: str
-    """Covers the store, the data, the variant, the protocol and the seed."""
-    encoder: str
-    layers: str
-    pooling: str
-    task: str
-    protocol: str
-    metric: str
-    """The task's main one."""
-    data: str
-    """'official', 'unofficial', 'synthetic' or 'own'."""
-    limit: int | None
-    seed: int
-    comparable: bool
-    """With published scores: the official data, whole, under a published protocol."""
-    role: str
-    """Empty for a result. Else 'seed' or a control, whose labels are of the result it tests."""
-
-
-class Finished(NamedTuple):
-    """All that is saved of a cell. It is small, and can be pickled."""
-
-    cell: Cell
-    metrics: Mapping[str, float]
-    details: Mapping[str, object]
-    predictions: pd.DataFrame
-    arrays: Mapping[str, NDArray[Any]]
-
-
-def read_info(path: Path) -> dict[str, Any] | None:
-    """The run.json in a folder, or None if it has none."""
-    if not (path / "run.json").exists():
-        return None
-    if _is_cut_short(path):
-        raise LayerprobeError(
-            f"{path / 'run.json'} is damaged. Run the sweep again to mend it; its cells are kept."
-        )
-    info = read_json(path / "run.json") or {}
-    if info.get("format") != FORMAT:
-        raise LayerprobeError(
-            f"{path / 'run.json'} is damaged, or was not written by layerprobe. "
-            "Move it away, or use another folder."
-        )
-    if info.get("format_version") != FORMAT_VERSION:
-        raise LayerprobeError(
-            f"{path} has format version {info.get('format_version')}, but this layerprobe reads "
-            f"version {FORMAT_VERSION}. Upgrade layerprobe."
-        )
-    return info
-
-
-def _is_cut_short(path: Path) -> bool:
-    """Whether run.json cannot be read, in a folder that is ours all the same."""
-    if not (path / "run.json").is_file() or read_json(path / "run.json") is not None:
-        return False
-    return (path / "plan.json").is_file() and (path / "results.csv").is_file()
 
 
 def _settle(path: Path) -> None:
@@ -106,7 +43,7 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path, self._seals, self._opened = path, Seals(path), time.time()
-        self.earlier = {"format": FORMAT} if _is_cut_short(path) else read_info(path) or {}
+        self.earlier = {"format": FORMAT} if is_cut_short(path) else read_info(path) or {}
         self._damaged: set[str] = set()
         self._texts: dict[str, Callable[[], Mapping[int, str]]] = {}
         foreign = not self.earlier and (path / "results.csv").exists() and not self.cell_count()

@@ -11,7 +11,7 @@ from layerprobe.analysis.metrics import bootstrap, dev_metric
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.outcome import Outcome
 from layerprobe.pooling.variants import Variant
-from layerprobe.results.run import Cell, Finished
+from layerprobe.results.cell import Cell, Finished
 
 
 def finish(

@@ -46,9 +46,10 @@ class Here:
                 with progress(f"Probing {unit.corpus.title}", len(unit.pending), "cells") as tick:
                     for group in groups(unit, device):
                         cells = score_group(extractor, unit, group, sweep.protocol, device, scratch)
-                        for cell in cells:
-                            sweep.folder.save(cell)
-                            tick(1)
+                        with closing(cells):  # or an error here would leave it training
+                            for cell in cells:
+                                sweep.folder.save(cell)
+                                tick(1)
             except TASK_ERRORS as error:
                 yield unit, reason_for(error)
 

@@ -23,7 +23,8 @@ from layerprobe.extraction.settings import Settings
 from layerprobe.extraction.words import suits_words
 from layerprobe.pooling.language import parse_poolings
 from layerprobe.pooling.variants import Variant
-from layerprobe.results.run import Cell, RunFolder
+from layerprobe.results.cell import Cell
+from layerprobe.results.run import RunFolder
 from layerprobe.sweep.entries import Entry
 from layerprobe.sweep.estimate import Forecast
 from layerprobe.sweep.trials import Trial, stand_ins, trials

@@ -23,7 +23,8 @@ from layerprobe.extraction.sizes import Blocks
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.features import PIECES, Features
 from layerprobe.probes.training import Lane, Objective
-from layerprobe.results.run import Cell, RunFolder
+from layerprobe.results.cell import Cell
+from layerprobe.results.run import RunFolder
 from layerprobe.sweep.evidence import finish, likeness
 
 STRETCH = 1.8

@@ -1,6 +1,6 @@
 """Scoring a group of cells from the store. The caller saves them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from itertools import groupby
 from pathlib import Path
@@ -22,7 +22,7 @@ from layerprobe.extraction.words import read_word_vectors
 from layerprobe.pooling.dominance import advice
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.checkpoints import Checkpoints
-from layerprobe.results.run import Finished
+from layerprobe.results.cell import Finished
 from layerprobe.store.records import DamagedStore
 from layerprobe.sweep.cautions import dominance_in, pooling_notes
 from layerprobe.sweep.evidence import finish, likeness
@@ -70,7 +70,7 @@ def score_group(
     protocol: Protocol,
     device: torch.device,
     scratch: Path,
-) -> Iterator[Finished]:
+) -> Generator[Finished, None, None]:
     """Yield each cell as it finishes, and drop its checkpoint when the next is asked for.
 
     `scratch` takes vectors that do not fit in memory, and checkpoints that the store refuses.

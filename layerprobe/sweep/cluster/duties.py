@@ -1,6 +1,7 @@
 """The errands, as a worker does them."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -83,5 +84,6 @@ def score(
     own, folder = [unit.pending[place] for place in places], scratch or Path(post.folder)
     with capped(bench.settings.memory):
         for group in groups(replace(unit, pending=own), device):
-            for cell in score_group(bench, unit, group, protocol, device, folder):
-                post.send("cell", cell)
+            with closing(score_group(bench, unit, group, protocol, device, folder)) as cells:
+                for cell in cells:
+                    post.send("cell", cell)

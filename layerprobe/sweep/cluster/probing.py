@@ -9,7 +9,7 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.variants import kind_of
 from layerprobe.extraction.job import sources
-from layerprobe.results.run import Finished
+from layerprobe.results.cell import Finished
 from layerprobe.sweep.cluster import duties
 from layerprobe.sweep.cluster.bench import NeedsRepair
 from layerprobe.sweep.cluster.errand import ClusterError, Errand, Parcel
