@@ -1,12 +1,14 @@
 """Time and memory for ten times the text: extracting BERT-base's 13 layers, and pooling them.
 
 With --million, memory and files for a million sentences through the ELMo fixture, keeping tokens.
+With --capped, memory and scores for a sweep whose vectors are larger than its --memory.
 """
 
 import argparse
 import os
 import threading
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from benchmarks import harness
 from layerprobe.extraction.settings import Settings
 from tests.budgets.measuring import disk_usage, run_command
 from tests.support.models import generated_sentences, save_transformer, word_piece_tokenizer
+from tests.support.word_models import save_vectors
 
 
 def write_sentences(path: Path, count: int, word_counts: Path) -> None:
@@ -50,6 +53,24 @@ def million(arguments: argparse.Namespace) -> None:
         bench.agree("files", files, 1999)
 
 
+def capped(arguments: argparse.Namespace) -> None:
+    with harness.bench("capped", arguments) as bench:
+        words, splits = [f"w{i}" for i in range(20)], ["train", "dev", *["test"] * 126]
+        save_vectors(vectors := bench.scratch / "vectors.txt", words, 500)
+        texts = np.random.RandomState(0).permutation([*product(words, repeat=4)])
+        rows = (f"{' '.join(t)},{int(t[0] < t[1])},{splits[i % 128]}" for i, t in enumerate(texts))
+        (task := bench.scratch / "task.csv").write_text("\n".join(["text,label,split", *rows]))
+        command = ["sweep", "glove", "--weights", vectors, "--tasks", task, "--out", "run"]
+        command += ["--pooling", "mean+max+min", "--device", bench.device]
+        bench.facts["bytes of vectors"], tables = len(texts) * 3 * 500 * 4, []
+        for name, cap in {"free": [], "capped": ["--memory", "900MB"]}.items():
+            run = bench.time(name, partial(run_command, command + cap), None)
+            bench.facts[f"{name}: peak private and resident bytes"] = run.private, run.resident
+            tables.append((bench.keep_work() / "run/results.csv").read_text())
+        bench.agree("capped: peak private bytes", run.private, 900e6)
+        bench.agree("scores that differ", tables[0] != tables[1], 0)
+
+
 def ten_times(arguments: argparse.Namespace) -> None:
     with harness.bench("scale", arguments) as bench:
         bench.facts["sentences"] = small = bench.size(400, 4000)
@@ -79,10 +100,12 @@ def ten_times(arguments: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--million", action="store_true")
+    modes = parser.add_mutually_exclusive_group()
+    for mode in (million, capped):
+        modes.add_argument(f"--{mode.__name__}", dest="mode", action="store_const", const=mode)
     parser.set_defaults(repeats=1)
     arguments = parser.parse_args()
-    (million if arguments.million else ten_times)(arguments)
+    (arguments.mode or ten_times)(arguments)
 
 
 if __name__ == "__main__":

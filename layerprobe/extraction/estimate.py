@@ -26,7 +26,8 @@ from layerprobe.store.root import find_header
 START_SECONDS = time.process_time()
 """What importing the library took."""
 _REHEARSAL_SECONDS = 1.5
-_PLAN_BYTES = 45  # for each token while a text is sorted, as `scale.py --million` shows
+_PLAN_BYTES = 50  # for each token while a text is sorted, as `scale.py --million` shows
+_WAITING_BATCHES, _SLACK = 3, 1.25  # for the writer; and for what the allocator holds on to
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -127,7 +128,7 @@ def estimate_extraction(extractor: Extractor, work: Work) -> Estimate:
                 rate = float(np.mean(rates))
             estimate.seconds += left * rate / max(copies, speed_up(extractor.settings))
         largest = sum(estimate.text(corpus).tokens for corpus, _ in texts[:2])  # two at a time
-        estimate.memory = peak() + _PLAN_BYTES * largest
+        estimate.memory = max(estimate.memory, peak()) + _PLAN_BYTES * largest
     return estimate
 
 
@@ -152,9 +153,13 @@ def _rehearse(estimate: Estimate, text: TextSize, names: Arrays, allowed: float)
     worker = Worker(encoder.networks[0], plan, anatomy, encoder.stateful)
     starting = (time.perf_counter() - began) * text.vocabulary_growth
 
+    network, before, sizes = encoder.networks[0], used_memory(), [(1, 0)]
+
     def run(start: int, stop: int) -> int:
+        tokens = int(plan.offsets[stop] - plan.offsets[start])
         for batch in worker.run(start, stop, wanted):
             outputs = batch.outputs.wait()
+            sizes.append((tokens, sum(each.nbytes for each in outputs.values())))
             peaks = outputs.pop(RANGES, torch.empty(0)).reshape(-1, 2).abs().amax(1)
             estimate.wide |= {
                 n for n, p in zip(batch.layers, peaks, strict=True) if p.half().isinf()
@@ -163,13 +168,21 @@ def _rehearse(estimate: Estimate, text: TextSize, names: Arrays, allowed: float)
                 for values in (np.ascontiguousarray(each) for each in outputs.values()):
                     checksum(values)
                     file.write(values.data)
-        return int(plan.offsets[stop] - plan.offsets[start])
+        return tokens
 
-    # A first call is slow, and on a card so is the first of each size.
-    run(0, 1 if encoder.networks[0].device.type == "cpu" else int(bounds[1]))
-    tokens, began = 0, time.perf_counter()
-    for batch in ((0.5 + _GOLDEN * np.arange(len(bounds) - 1)) % 1).argsort().argsort():
-        tokens += run(int(bounds[batch]), int(bounds[batch + 1]))
-        if tokens and time.perf_counter() - began > allowed:
-            break
-    return (time.perf_counter() - began) / max(tokens, 1) + starting / max(text.tokens, 1)
+    with watching_memory() as peak:
+        # A first call is slow, and on a card so is the first of each size.
+        run(0, 1 if network.device.type == "cpu" else int(bounds[1]))
+        tokens, began = 0, time.perf_counter()
+        for batch in ((0.5 + _GOLDEN * np.arange(len(bounds) - 1)) % 1).argsort().argsort():
+            tokens += run(int(bounds[batch]), int(bounds[batch + 1]))
+            if tokens and time.perf_counter() - began > allowed:
+                break
+        seconds, working = time.perf_counter() - began, peak() - before
+    # A sample of short sentences may not fill a batch.
+    longest, output = max(sizes)
+    full = min(text.tokens, network.cpu_batch_tokens) if network.device.type == "cpu" else 0
+    larger = max(1, full / max(int(plan.offsets[-1]), longest))
+    batches = larger * _SLACK * (working + _WAITING_BATCHES * output)
+    estimate.memory = max(estimate.memory, before + round(batches))
+    return seconds / max(tokens, 1) + starting / max(text.tokens, 1)

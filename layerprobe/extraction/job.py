@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 from layerprobe.core.console import human_bytes, notice
@@ -50,8 +49,6 @@ class Job:
     """'tokens' or 'pooled'."""
     tasks: Mapping[str, Examples] = field(default_factory=dict)
     """Those behind the texts, by the texts' names."""
-    seconds: float = 0
-    """What planning it took."""
 
     def missing(self, *, deep: bool = False, afresh: bool = False) -> list[tuple[Corpus, Arrays]]:
         """The arrays to extract for each text that needs work.
@@ -88,9 +85,10 @@ class Job:
 
     def describe(self) -> str:
         """The output of `--dry-run`."""
+        so_far = time.process_time()  # importing and planning, which a real run does too
         rehearsed, settings = self.rehearsed(), self.extractor.settings
         estimate, path = rehearsed.estimate, self.extractor.path
-        rest = START_SECONDS * (1 + bool(settings.workers)) + self.seconds + estimate.load_seconds
+        rest = so_far + START_SECONDS * bool(settings.workers) + estimate.load_seconds
         stages = {"to extract": estimate.seconds, "to start": rest}
         refusals = Demand(path, [rehearsed]).refusal(), model_over_cap(estimate)
         return "\n".join(
@@ -101,22 +99,16 @@ class Job:
             ]
         )
 
-    @cached_property
-    def _refusals(self) -> list[str | None]:
-        extractor, work = self.extractor, self.missing()
-        if not extractor.settings.memory and ample_size(self, work) <= free_disk(extractor.path):
-            return []
-        rehearsed = self.rehearsed(work)
-        return [Demand(extractor.path, [rehearsed]).refusal(), model_over_cap(rehearsed.estimate)]
-
     def check(self) -> None:
         """Refuse a job that cannot fit the disk, or whose model cannot fit `--memory`."""
-        refuse(self._refusals)
+        extractor, work = self.extractor, self.missing()
+        if extractor.settings.memory or ample_size(self, work) > free_disk(extractor.path):
+            rehearsed = self.rehearsed(work)
+            disk = Demand(extractor.path, [rehearsed]).refusal()
+            refuse([disk, model_over_cap(rehearsed.estimate)])
 
     def run(self, *, deep: bool) -> None:
-        """Extract what is missing. A sweep is not `deep`, and has checked all its jobs at once."""
-        if deep:
-            self.check()
+        """Extract what is missing."""
         work = self.missing(deep=deep)
         if not work:
             notice(f"Nothing to extract: {self.extractor.path} has it all.")
@@ -171,7 +163,7 @@ def plan_extraction(
     settings: Settings,
 ) -> Job:
     """Check the arguments of `extract`, and work out its job."""
-    began, loaded = time.perf_counter(), {}
+    loaded = {}
     if pooling is not None:
         parse_poolings(pooling, settings.pooling_options)
     if text is None:
@@ -191,4 +183,4 @@ def plan_extraction(
     keep = keep_for(extractor, choose_keep(settings.keep, [(extractor, needs)]))
     if keep == "tokens" and (pooling is not None or settings.special_tokens == "drop"):
         notice("Tokens are kept whole: give --pooling and --special-tokens when you pool them.")
-    return Job(extractor, needs, keep, loaded, time.perf_counter() - began)
+    return Job(extractor, needs, keep, loaded)

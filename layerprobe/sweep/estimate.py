@@ -1,6 +1,7 @@
 """What a sweep will take in disk, memory and time, and whether it fits."""
 
 import math
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -204,6 +205,7 @@ class Forecast:
 
     def describe(self) -> str:
         """The output of `--dry-run`."""
+        so_far = time.process_time()  # importing and planning, which a real run does too
         sweep, jobs, workers = self._sweep, self._jobs, self._sweep.settings.workers
         lines = [line for each in jobs for line in each.lines()] + self._failed
         pending = sum(len(unit.pending) for unit in self._units)
@@ -214,8 +216,8 @@ class Forecast:
             sweep.settings
         )
         extracting = sum(each.estimate.seconds for each in jobs)
-        # The report, the probes' libraries and any workers each take about as long to import.
-        rest = START_SECONDS * (2 + bool(workers)) + sweep.seconds
+        # The report takes about half as long as our imports, and starting workers as long.
+        rest = so_far + START_SECONDS * (0.5 + bool(workers))
         rest += sum(each.estimate.load_seconds for each in jobs)
         spilled = f", and for a time {human_bytes(scratch)} of vectors" * bool(scratch)
         lines += [

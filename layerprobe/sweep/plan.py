@@ -1,6 +1,5 @@
 """Checking a sweep's arguments and laying out its cells, before any long work."""
 
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -82,8 +81,6 @@ class Sweep:
     entries: Sequence[Entry]
     failures: dict[str, str]
     """Why each task that has failed so far did."""
-    seconds: float = 0
-    """What planning it took."""
 
     def raise_failures(self) -> None:
         """End a sweep in which some tasks failed."""
@@ -116,7 +113,7 @@ def plan_sweep(entries: Sequence[Entry], protocol: Protocol, out: str | Path | N
     """Cheap checks come first, then the data, then the models."""
     if not entries:
         raise LayerprobeError("No encoder given. Name one, such as elmo or bert-base-uncased.")
-    began, settings = time.perf_counter(), entries[0].settings
+    settings = entries[0].settings
     for entry in entries:
         items(entry.layers, "layers")
         if entry.pooling is not None:
@@ -149,8 +146,7 @@ def plan_sweep(entries: Sequence[Entry], protocol: Protocol, out: str | Path | N
             notice(f"Keeping {keep}, as the last run in {folder.path} did.")
         needs = [(study.extractor, study.needs) for study in studies.values()]
         keep = choose_keep(keep or "auto", needs)
-    took = time.perf_counter() - began
-    return Sweep(list(studies.values()), protocol, settings, keep, folder, entries, failures, took)
+    return Sweep(list(studies.values()), protocol, settings, keep, folder, entries, failures)
 
 
 def _note_idle_controls(entries: Sequence[Entry], studies: Iterable[Study]) -> None:

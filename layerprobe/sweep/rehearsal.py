@@ -99,7 +99,7 @@ def training_seconds(
         objective = Objective(labels, len(examples.classes) or None)
         return _timed(lambda: list(protocol.fit(task, features, objective, [lane] * together, 0)))
 
-    fit(16)  # imports, and compiles if need be
+    warming = fit(16)  # imports, and compiles if need be
     count = min(_FIRST_ROWS, max(rows, 16))
     first = last = fit(count)
     while count < rows and (last < max(_ENOUGH_SECONDS, 3 * first * (engine != "torch"))):
@@ -112,7 +112,7 @@ def training_seconds(
         seconds = first * wider**2.5 + each_row * rows * wider**2
     elif engine == "torch":
         seconds *= STRETCH
-    return lanes * cells / together * seconds
+    return warming + lanes * cells / together * seconds
 
 
 class SavedCell(NamedTuple):

@@ -20,7 +20,7 @@ class Run(NamedTuple):
     resident: int
     """The peak, with mapped files."""
     private: int
-    """The peak without them, sampled every 5 ms."""
+    """The peak without them, sampled every 20 ms."""
 
 
 def run_command(arguments: Sequence[object], folder: Path, prelude: str = "") -> Run:
@@ -34,7 +34,7 @@ def run_command(arguments: Sequence[object], folder: Path, prelude: str = "") ->
                 status = Path(f"/proc/{process.pid}/status").read_text()
                 for name, kilobytes in re.findall(r"(VmHWM|RssAnon):\s+(\d+)", status):
                     peaks[name] = max(peaks[name], 1024 * int(kilobytes))
-                time.sleep(0.005)
+                time.sleep(0.02)
         seconds, processor = time.perf_counter() - start, sum(os.times()[2:4]) - sum(before[2:4])
         log.seek(0)
         output = log.read()

@@ -1,6 +1,6 @@
 import errno
+import gc
 import sys
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +11,7 @@ from layerprobe.core import scratch
 from layerprobe.core.budget import RESERVE, capped, cgroup_room, parse_memory, used_memory
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.errors import LayerprobeError
-from tests.budgets.measuring import run_command, stated
-from tests.support.word_models import save_vectors
+from tests.budgets.measuring import stated
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -110,16 +109,15 @@ def test_a_protocol_that_cannot_stream_is_refused(tiny_elmo):
         )
 
 
-@linux
-def test_vectors_beyond_the_cap_stream_under_it_with_the_same_scores(tmp_path):
-    words, splits = [f"w{i}" for i in range(14)], ["train", "dev", *["test"] * 126]
-    save_vectors(tmp_path / "vectors.txt", words, 6000)
-    texts = np.random.RandomState(0).permutation([*product(words, repeat=4)])  # 920 MB of vectors
-    rows = (f"{' '.join(t)},{int('w1' in t)},{splits[i % 128]}" for i, t in enumerate(texts))
-    Path("task.csv").write_text("\n".join(["text,label,split", *rows]))
-    options = {"weights": "vectors.txt", "tasks": "task.csv", "protocol": "senteval-fast"}
-    flags = [f"--{name}={value}" for name, value in options.items()]
-    run = run_command(["sweep", "glove", *flags, "--memory=850MB", "--out=capped"], tmp_path)
-    assert run.private < 850e6 < 4 * 6000 * len(texts)
+@pytest.mark.filterwarnings("ignore:constrained_layout")  # its label is very long
+def test_vectors_that_a_cap_leaves_no_room_for_stream_with_the_same_scores(vectors, monkeypatch):
+    mapped, set_aside = [], scratch._set_aside
+    monkeypatch.setattr(scratch, "_set_aside", lambda f, n: (mapped.append(n), set_aside(f, n)))
+    options = {"weights": vectors, "tasks": "starter-tense", "protocol": "senteval-fast"}
+    options["layers"] = "concat:" + "+".join("0" * 80)
     free = layerprobe.sweep("glove", **options, out="free")
-    assert layerprobe.load_results("capped").table.equals(free.table)
+    assert not mapped
+    gc.collect()
+    cap = used_memory() + RESERVE + 70_000_000
+    assert layerprobe.sweep("glove", **options, memory=cap).table.equals(free.table)
+    assert mapped == [3900 * 80 * 50 * 4]
