@@ -35,6 +35,7 @@ bench: $(INSTALLED)
 	$(BENCH) benchmarks/elmo.py
 	$(BENCH) benchmarks/store.py
 	$(BENCH) benchmarks/scale.py
+	$(BENCH) benchmarks/scale.py --capped
 	$(BENCH) benchmarks/probes.py
 	$(BENCH) benchmarks/sweep.py
 	$(BENCH) benchmarks/export.py

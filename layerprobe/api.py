@@ -17,8 +17,8 @@ from layerprobe.extraction.job import plan_extraction
 from layerprobe.extraction.settings import Settings
 from layerprobe.report.results import Results
 from layerprobe.sweep.entries import Entry
-from layerprobe.sweep.local import run_extraction, run_sweep
 from layerprobe.sweep.plan import plan_sweep
+from layerprobe.sweep.running import run_extraction, run_sweep
 
 __all__ = ["Results", "Store", "extract", "load_results", "open_store", "sweep"]
 

@@ -56,7 +56,8 @@ def _counts(units: int) -> NDArray[np.float64]:
 class Resampling:
     """Of rows, a whole unit at a time. Runs keep their draws, so these must never change."""
 
-    def __init__(self, units: ArrayLike) -> None:
+    def __init__(self, units: ArrayLike, widening: float = 1) -> None:
+        self._widening = widening
         distinct, self._unit = np.unique(units, return_inverse=True)
         if len(distinct) > _MOST_UNITS:
             self._unit = np.random.RandomState(0).permutation(len(distinct))[self._unit]
@@ -84,5 +85,5 @@ class Resampling:
         """With the spread widened as Student's t widens it, since few units understate it."""
         n = len(self._counts)
         factor = np.sqrt(n / (n - 1)) * special.stdtrit(n - 1, 0.975) if n > 1 else np.nan
-        spread = (values[1:] - values[0]) * factor / NORMAL_95
+        spread = (values[1:] - values[0]) * self._widening * factor / NORMAL_95
         return Draws(np.r_[values[0], values[0] + spread], step, bounds)

@@ -1,7 +1,7 @@
 """A run's scores, one variant and task at a time."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +38,7 @@ class Scored:
     estimates: Mapping[str, Estimate]
     """All its rows of results.csv, by metric."""
     note: str
-    files: Mapping[str, str]
+    files: Mapping[str, tuple[Run, str]]
     """Each metric's predictions."""
 
     @property
@@ -51,7 +51,14 @@ class Scored:
 
     @property
     def dev(self) -> float | None:
-        return self.estimates[self.dev_metric].value if self.dev_metric else None
+        """None if there is no dev data, or the score on it is undefined."""
+        value = self.estimates[self.dev_metric].value if self.dev_metric else np.nan
+        return None if np.isnan(value) else value
+
+    @property
+    def folds(self) -> list[str]:
+        """If every example is both dev and test data, the dev metric of each outer fold."""
+        return [name for name in self.estimates if name.startswith(f"{self.dev_metric}:fold-")]
 
     @property
     def controls(self) -> dict[str, Estimate]:
@@ -59,16 +66,18 @@ class Scored:
         names = {control: f"{control}_{self.metric}" for control in _CONTROLS}
         return {key: self.estimates[name] for key, name in names.items() if name in self.estimates}
 
-    def _file(self, control: str) -> str:
+    def _file(self, control: str) -> tuple[Run, str]:
         return self.files[f"{control}_{self.metric}" if control else self.metric]
 
     def predictions(self, control: str = "") -> pd.DataFrame:
         """Its own, or a control's."""
-        return self.run.read_predictions(self._file(control), self.task)
+        run, name = self._file(control)
+        return run.read_predictions(name, self.task)
 
     def array(self, name: str, control: str = "") -> NDArray[np.generic] | None:
         """One of those that were saved with the cell, if it is still there."""
-        return self.run.folder.arrays(self._file(control), [name]).get(name)
+        run, file = self._file(control)
+        return run.folder.arrays(file, [name]).get(name)
 
     def draws(self, split: str = "test", control: str = "") -> Draws:
         """The main metric's on test, or the dev metric's on dev."""
@@ -78,8 +87,12 @@ class Scored:
             metric, control = "baseline_acc", ""
         elif (saved := self.array(split, control)) is not None:
             return Draws(saved[1:].astype(float), float(saved[0]))
-        positive = self.run.info["tasks"][self.task]["positive"]
-        return bootstrap(self.predictions(control), [metric], positive)[metric]
+        return bootstrap(self.predictions(control), [metric])[metric]
+
+    def joined(self, other: "Scored") -> "Scored":
+        """With the controls and seeds that another run has for the same cell."""
+        estimates, files = {**other.estimates, **self.estimates}, {**other.files, **self.files}
+        return replace(self, estimates=estimates, files=files)
 
 
 def scored_cells(run: Run) -> list[Scored]:
@@ -93,7 +106,7 @@ def scored_cells(run: Run) -> list[Scored]:
     for (encoder, layers, pooling, task, protocol), rows in cells.items():
         main = run.info["tasks"][task]["metric"]
         estimates = {metric: row[0] for metric, row in rows.items()}
-        files = {metric: row[2] for metric, row in rows.items()}
+        files = {metric: (run, row[2]) for metric, row in rows.items()}
         labels = encoder, layers, pooling, task, protocol
         found.append(Scored(run, *labels, main, estimates, rows[main][1], files))
     return found

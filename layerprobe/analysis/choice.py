@@ -38,7 +38,7 @@ def choose(cells: Sequence[Scored]) -> Choice | None:
     cells = [cell for cell in cells if not np.isnan(cell.test.value)]
     if not cells:
         return None
-    on_dev = cells[0].dev is not None
+    on_dev = any(cell.dev is not None for cell in cells)
     scores = np.array([cell.dev if on_dev else cell.test.value for cell in cells], float)
     best, comparison = cells[np.nan_to_num(scores, nan=-np.inf).argmax()], compare(cells)
     gaps = {cell: comparison.gap(best, cell) for cell in cells if cell is not best}
@@ -49,7 +49,7 @@ def choose(cells: Sequence[Scored]) -> Choice | None:
 
 
 def _held_out(cells: Sequence[Scored]) -> float | None:
-    folds = [name for name in cells[0].estimates if name.startswith(f"{cells[0].dev_metric}:fold-")]
+    folds = cells[0].folds
     if not folds or len(cells) == 1:
         return None
     scores = [[cell.estimates[name].value for cell in cells] for name in folds]

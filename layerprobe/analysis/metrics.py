@@ -17,6 +17,9 @@ from layerprobe.probes.ranker import IMAGES_PER_BLOCK
 
 _DEV_SPLITS = ("dev", "dev-i2t", "dev-t2i")
 _RANKED_SPLITS = ("dev-i2t", "dev-t2i", "test-i2t", "test-t2i")
+# Under cross-validation, each of two examples trains the probe that scores the other, so their
+# errors go together. Where there is nothing to learn, that doubles the variance of a score.
+_CROSSED = 2**0.5
 _PERCENT, _POSITIVE = (0, 100), (0, np.inf)
 
 
@@ -47,7 +50,9 @@ class _Split:
         self._positive = positive
         self._table, self._ranked = table, table["split"].iloc[0] in _RANKED_SPLITS
         unit = next(each for each in ("group", "sentence", "row") if each in table)
-        self._resampling = Resampling(table["label" if self._ranked else unit].to_numpy())
+        self._crossed = "fold" in table and table["fold"].iloc[0] >= 0
+        units = table["label" if self._ranked else unit].to_numpy()
+        self._resampling = Resampling(units, _CROSSED if self._crossed else 1)
         self._correlations: dict[tuple[str, str | None], Floats] = {}
 
     def __getitem__(self, column: str) -> NDArray[Any]:
@@ -80,7 +85,7 @@ class _Split:
     def _accuracy(self) -> Draws:
         hits = self["correct"] if "correct" in self._table else self["label"] == self["prediction"]
         weight = 1.0 * pd.notna(hits)
-        if "fold" in self._table and self["split"][0] == "test":  # folds count equally
+        if self._crossed and self["split"][0] == "test":  # folds count equally
             weight /= np.bincount(self["fold"])[self["fold"]]
         return self._share(np.nan_to_num(hits) * weight, weight)
 

@@ -14,7 +14,7 @@ def list_cache(cache: shared.Cache = None) -> None:
     """Show each store's size, parts, last use and holders, then the downloads."""
     from layerprobe.core.downloads import download_folder
     from layerprobe.store.cache import cache_place
-    from layerprobe.store.survey import describe_cache, describe_downloads
+    from layerprobe.store.listing import describe_cache, describe_downloads
 
     print(f"{describe_cache(cache_place(cache))}\n\n{describe_downloads(download_folder())}")
 

@@ -65,8 +65,8 @@ def sweep(
     from layerprobe.encoders.request import parse_options
     from layerprobe.evaluation.protocols import get_protocol
     from layerprobe.sweep.config import entries_of, read_config
-    from layerprobe.sweep.local import run_sweep
     from layerprobe.sweep.plan import plan_sweep
+    from layerprobe.sweep.running import run_sweep
 
     study = read_config(Path(config).expanduser()) if config else {}
     sources = {name: context.get_parameter_source(name) for name in context.params}
@@ -115,7 +115,7 @@ def extract(
     settings = _settings(locals())
     from layerprobe.extraction.job import plan_extraction
     from layerprobe.extraction.settings import Settings
-    from layerprobe.sweep.local import run_extraction
+    from layerprobe.sweep.running import run_extraction
 
     job = plan_extraction(
         encoder, text, tasks, layers, pooling, pretokenized, out, Settings(**settings)

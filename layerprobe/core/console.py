@@ -26,6 +26,9 @@ class Listener(Protocol):
     def notice(self, message: str) -> None:
         """Pass a notice on."""
 
+    def saved(self) -> None:
+        """Pass on that some work is safe from an interruption."""
+
     def advance(self, amount: float, unit: str) -> None:
         """Pass progress on. It may raise, to end work that is no longer wanted."""
 
@@ -49,6 +52,12 @@ def notice(message: str) -> None:
         _listeners[-1].notice(message)
     else:
         print(message, file=sys.stderr, flush=True)
+
+
+def note_saved() -> None:
+    """Tell a listener, so that a worker that is pre-empted is not taken for one that fails."""
+    if _listeners:
+        _listeners[-1].saved()
 
 
 def human_bytes(count: float) -> str:

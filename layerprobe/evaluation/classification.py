@@ -26,6 +26,7 @@ class _Tuned(NamedTuple):
     dev: tuple[Ints, NDArray[Any]]
     test: tuple[Ints, NDArray[Any]]
     mix: NDArray[np.float64] | None
+    dev_folds: Ints
 
 
 def _outer_folds(
@@ -88,7 +89,8 @@ def evaluate_kfold(
     for variant, (tuned,) in _cross_validate(features, examples, protocol, seed, sets, seed):
         metrics = {**test_metrics(examples, *tuned.test), "devacc": tuned.devacc}
         predictions = {"dev": tuned.dev, "test": tuned.test}
-        yield Outcome(variant, metrics, predictions, tuned.penalty, mix=tuned.mix)
+        extra = {"fold": {"dev": tuned.dev_folds, "test": np.full(len(tuned.test[0]), -1)}}
+        yield Outcome(variant, metrics, predictions, tuned.penalty, mix=tuned.mix, extra=extra)
 
 
 def evaluate_nested(
@@ -189,5 +191,7 @@ def _cross_validate(
                 )
                 test = sets[i][1], probe.predict(sets[i][1])
                 devacc = float(devaccs[probe.lane, winner])
-                tuned.append(_Tuned(devacc, penalties[winner], (held, found), test, probe.mix))
+                fold_of = np.repeat(np.arange(protocol.kfold), [len(rows) for _, rows in folds[i]])
+                dev = held, found
+                tuned.append(_Tuned(devacc, penalties[winner], dev, test, probe.mix, fold_of))
             yield variant, tuned

@@ -19,7 +19,7 @@ from layerprobe.extraction.pipeline import Arrays, fill_part
 from layerprobe.extraction.settings import Settings
 from layerprobe.store.cache import store_place
 from layerprobe.store.index import write_index
-from layerprobe.store.part import Part
+from layerprobe.store.part import ArrayName, Part
 from layerprobe.store.root import Header, create_store, find_header, part_at, read_header
 
 _SAMPLE_SENTENCES = 2000
@@ -46,7 +46,7 @@ class Extractor:
         self.path = store_place(settings.cache, out, encoder.label, self.key)
         self.filler: Callable[[Work], None] | None = None
         """Does the work of `fill` elsewhere, if set."""
-        self._header = find_header(self.path)
+        self._header = find_header(self.path, self.key)
         if self._header is not None and self._header.key != self.key:
             theirs = self._header.identity
             differ = [k for k, v in self.identity.items() if digest(theirs.get(k)) != digest(v)]
@@ -59,6 +59,10 @@ class Extractor:
     def anatomy(self) -> Anatomy:
         """The encoder's layers; from the store if there is one, which spares loading the model."""
         return self.encoder.anatomy if self._header is None else self._header.anatomy
+
+    @property
+    def has_header(self) -> bool:
+        return self._header is not None
 
     def part(self, corpus: Corpus) -> Part:
         """Where this text lies, or will."""
@@ -101,9 +105,8 @@ class Extractor:
 
     def create(self, header: Header) -> None:
         """Make the store, unless it is there."""
-        if self._header is None:
-            create_store(self.path, header)
-            self._header = read_header(self.path)
+        create_store(self.path, header)
+        self._header = read_header(self.path)
 
     def fill(self, work: Work) -> None:
         """Make these arrays whole. The next text is tokenised while this one is computed."""
@@ -131,9 +134,12 @@ class Extractor:
                     writing.result()
 
     def repair(self, corpus: Corpus, names: Arrays) -> None:
-        """Recompute whatever is damaged among those of these arrays that have been begun."""
-        begun = self.part(corpus).array_names()
-        self.fill([(corpus, {name: names[name] for name in names if name in begun})])
+        """Recompute what is damaged in those of these arrays that have been begun, and are read."""
+        begun = set(self.part(corpus).array_names())
+        pooled = [name for name in names if name.pooling and not corpus.by_word]
+        spared = {name.layer for name in pooled} - {n.layer for n in pooled if n not in begun}
+        read = begun - set(map(ArrayName, spared))
+        self.fill([(corpus, {name: names[name] for name in names if name in read})])
         self.encoder.unload()
 
     def declare(self, part: Part, plan: Plan, corpus: Corpus) -> None:

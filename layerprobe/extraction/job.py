@@ -74,7 +74,7 @@ class Job:
                 names = own + [name for name in pooled if lacks(part, name)]
             layers = [n for n in sources(by_word) if not n.pooling]
             names += [name for name in layers if lacks(part, name)]
-            if names or part.index_damage():
+            if names or not self.extractor.has_header or part.index_damage():
                 work.append((corpus, {name: arrays.get(name) for name in names}))
         return work
 

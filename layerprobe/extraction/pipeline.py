@@ -76,12 +76,16 @@ def fill_part(
         for name in new:
             layout = layout_for(plan, encoder.anatomy, name.layer, names[name], dtype)
             part.create_array(name, layout)
-        missing = {name: begun(part, name).damage(deep=True) for name in names}
+        arrays, new = {name: begun(part, name) for name in names}, []
+        missing = {name: array.damage(deep=True) for name, array in arrays.items()}
         try:
-            return fill_shards(part, plan, encoder, names, missing, title)
+            fill_shards(part, plan, encoder, names, missing, title)
         except Overflow as overflow:
             overflow.announce(title)
             new, dtype = overflow.names, "float32"
+        # Another run may have declared an array again meanwhile, and ours then do not count.
+        if not new and all(begun(part, name).layout == arrays[name].layout for name in names):
+            return
 
 
 def fill_shards(

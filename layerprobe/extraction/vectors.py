@@ -23,6 +23,7 @@ from layerprobe.store.array import ReadBuffer, ShardedArray
 from layerprobe.store.part import ArrayName, Part
 
 BLOCK_BYTES = 16 << 20
+_BLOCKS_IN_ALL = 8  # for the pooled vectors of many layers; smaller reads would waste chunks
 _MAX_READERS = 8
 _URL_READERS = 4  # they mostly wait
 
@@ -80,10 +81,12 @@ def read_vectors(
         for variant, output in zip(variants, outputs, strict=True):
             output[targets] = variant.assemble(pooled).numpy()[rows[targets] - start]
 
-    # The bytes that each sentence adds to a block: one layer's tokens, and all its pooled vectors.
+    # The bytes that a sentence adds to a block: one layer's tokens, and its rows' pooled vectors.
     layouts = [array.layout for array in sources.values()]
     widest = max((each.row_bytes for each in layouts if each.axis != SENTENCE), default=0)
-    size = offsets * widest + np.arange(len(offsets)) * 4 * max(each.width for each in wanted)
+    widths = [each.width for each in wanted]
+    per_row = 4 * max(*widths, sum(widths) // _BLOCKS_IN_ALL)
+    size = offsets * widest + np.searchsorted(sentences, np.arange(len(offsets))) * per_row
     edges = np.searchsorted(size, np.arange(0, size[-1], BLOCK_BYTES))
     blocks = pairwise(np.unique([*edges, len(offsets) - 1]).tolist())
     fewest = _URL_READERS if isinstance(part.path, Url) else 1

@@ -16,9 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from layerprobe.core.console import notice
+from layerprobe.core.console import note_saved, notice
 from layerprobe.core.errors import first_line
 from layerprobe.core.files import Place, files_in, write_bytes
+from layerprobe.core.urls import StorageError
 
 SAVE_SECONDS = 30.0
 SAVING_SHARE = 0.03  # of the time, at most
@@ -109,6 +110,8 @@ class Checkpoints:
         for folder in reversed(self._folders):  # a fallback's file is the newer
             try:
                 data = (folder / (key + _SUFFIX)).read_bytes()
+            except StorageError:  # it may well be there, and the next save would overwrite it
+                raise
             except OSError:
                 continue
             if data[:_SEAL_BYTES] != _seal(key, payload := data[_SEAL_BYTES:]):
@@ -140,6 +143,7 @@ class Checkpoints:
             for fallback in self._folders[place + 1 :]:
                 with suppress(OSError):
                     (fallback / (key + _SUFFIX)).unlink(missing_ok=True)
+            note_saved()
             return
         if not self._warned:
             self._warned = True

@@ -87,7 +87,7 @@ def _of_choice(study: Study, choice: Choice) -> tuple[str, str]:
     values = [each.test.value for each in cells]
     spread = f"Test {metric_name(best.metric)} runs from {min(values):z.1f} to {max(values):z.1f}"
     if not choice.on_dev:
-        headline = f"There is no dev data, so no {noun} is chosen."
+        headline = f"{_no_dev(choice)}, so no {noun} is chosen."
         if not choice.stands_out:
             return headline, f"{spread}, and none of the {len(cells)} stands out."
         told = f"The top score is that of {name}: {score}. Picking on test flatters it."
@@ -97,12 +97,18 @@ def _of_choice(study: Study, choice: Choice) -> tuple[str, str]:
             f"{spread}, and the {noun} that dev prefers is not clearly better than any other."
         )
     told = f"Test {score}. {_company(study, choice, noun)}"
+    if level := [each for each in cells if each is not best and each.dev == best.dev]:
+        told += f" It shares its dev score with {study.name(*level)}, and is only the first."
     if choice.held_out is not None:
         told += (
             " This task is cross-validated, so the choice saw the test rows; choosing anew inside "
             f"each fold gives {choice.held_out:z.1f}."
         )
     return f"{_sentence(name)} is best on dev.", told
+
+
+def _no_dev(choice: Choice) -> str:
+    return "No dev score is defined" if choice.best.dev_metric else "There is no dev data"
 
 
 def _company(study: Study, choice: Choice, noun: str) -> str:

@@ -44,8 +44,7 @@ class Study:
         unique: dict[tuple[str, ...], Scored] = {}
         for cell in (cell for run in runs for cell in scored_cells(run)):
             key = cell.encoder, cell.layers, cell.pooling, cell.task
-            # Of a cell that two runs share, keep the one with more controls and seeds.
-            unique[key] = max(unique.get(key, cell), cell, key=lambda each: len(each.estimates))
+            unique[key] = unique[key].joined(cell) if key in unique else cell
         self.cells = list(unique.values())
         self.tasks: dict[str, dict[str, Any]] = {
             cell.task: cell.run.info["tasks"][cell.task] for cell in self.cells

@@ -7,13 +7,14 @@ from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path, replacing
 from layerprobe.extraction.settings import Settings
+from layerprobe.reproduce.cost import check_room
 from layerprobe.reproduce.paper import Paper, Row
 from layerprobe.reproduce.report import write_report
 from layerprobe.results.reading import Run
 from layerprobe.store.root import parts_of
 from layerprobe.sweep.entries import Entry
-from layerprobe.sweep.local import run_studies
 from layerprobe.sweep.plan import Sweep, plan_sweep
+from layerprobe.sweep.running import run_studies
 
 
 def output_folder(paper: Paper, settings: Settings, out: str | None) -> Path:
@@ -37,6 +38,7 @@ def run_paper(paper: Paper, settings: Settings, out: Path) -> tuple[str, list[Sw
         if wanted:
             protocol = paper.protocol(name)
             sweeps[name] = plan_sweep(wanted, protocol, out / protocol.name)
+    check_room(list(sweeps.values()), emptied=settings.cache is None)
     for store in dict.fromkeys(entry.extractor.path for entry in entries.values()):
         for sweep in sweeps.values():
             run_studies(sweep, [each for each in sweep.studies if each.extractor.path == store])

@@ -30,6 +30,7 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Iterable[object
 
 def read_csv(path: Path) -> list[dict[str, str]]:
     """The rows that `write_csv` was given, as text."""
+    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     with path.open(encoding="utf-8-sig", newline="") as file:
         return [
             {

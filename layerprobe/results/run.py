@@ -26,7 +26,7 @@ COLUMNS = (
     *("encoder", "layers", "pooling", "task", "protocol", "metric", "value", "ci_low", "ci_high"),
     *("data", "limit", "comparable", "seed", "penalty", "note", "predictions"),
 )
-_LONGEST_TEXT = 20_000  # characters; the csv module cannot read much longer fields back
+_LONGEST_TEXT = 20_000  # characters, which is enough to quote a text and to time it
 _LITTER = re.compile(
     r"(cells/|texts/|predictions/[^/]+/)?\.[0-9a-f]{8}-[^/]+\.(csv|json|npz|html|png)"
 )

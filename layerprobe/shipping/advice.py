@@ -53,6 +53,8 @@ def advise(path: str | Path, tolerance: float, tasks: str | None, device: str) -
         body = _unjudged(cells)
         if task in standings:
             body = _task(standings[task], cells, candidates)
+            if cells[0].folds:
+                body.append("It is cross-validated, so dev holds the test rows too.")
         blocks.append("\n".join([f"{task} {marks[task]}".strip(), *body]))
     notes = footnotes(table, run.info)
     if run.info["finished_cells"] < run.info["cells"]:
@@ -88,7 +90,7 @@ def _cells_by_task(run: Run, tasks: str | None) -> dict[str, list[Scored]]:
 def _unjudged(cells: Sequence[Scored]) -> list[str]:
     if not cells:
         return ["No cell is finished, so nothing is chosen."]
-    if all(cell.dev is None for cell in cells):
+    if all(cell.dev_metric is None for cell in cells):
         return ["It has no dev data, so nothing is chosen: a choice on test would flatter itself."]
     return ["No dev score is defined, so nothing is chosen."]
 

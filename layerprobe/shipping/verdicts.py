@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from layerprobe.analysis.cells import Scored
 from layerprobe.analysis.comparison import Gap, compare
 from layerprobe.shipping.candidates import Candidate, Name
@@ -44,7 +42,7 @@ class Standing:
 
 def judge(cells: Sequence[Scored], tolerance: float) -> Standing | None:
     """One task's cells; None if none has a dev score."""
-    scores = {cell: cell.dev for cell in cells if cell.dev is not None and not np.isnan(cell.dev)}
+    scores = {cell: cell.dev for cell in cells if cell.dev is not None}
     if not scores:
         return None
     best, comparison = max(scores, key=scores.__getitem__), compare(list(scores), "dev")

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from layerprobe.core.files import Place, file_entry, files_in, read_json, write_json
+from layerprobe.core.files import Place, create_json, file_entry, files_in, read_json, write_json
 from layerprobe.core.hashing import digest
 from layerprobe.core.urls import Url, each_at
 from layerprobe.store.layout import CRC_BYTES, Layout
@@ -63,22 +63,22 @@ class ShardedArray:
 
     @classmethod
     def create(cls, part: Place, name: str, layout: Layout) -> "ShardedArray":
-        """Declare an array. Shards written under another layout stop counting.
-
-        If another run has already found that it overflows float16, that stands.
-        """
+        """Declare an array. Another run's layout for the same values stands, as does float32."""
         array = cls(part, name, layout)
         return cls(part, name, array.declare())
 
     def declare(self) -> Layout:
         """Write the metadata, unless it is there or gives way to float32. Returns what holds."""
         ours, found = self.layout, ShardedArray.open(self.path.parent, self.path.name)
+        if found is None:
+            create_json(self.path / "zarr.json", ours.zarr_metadata())
+            found = ShardedArray.open(self.path.parent, self.path.name)
         if found is not None:
             theirs = found.layout
-            wider = (ours.token_dtype, theirs.token_dtype) == ("float16", "float32")
-            if theirs == ours or (wider and (theirs.rows, theirs.width) == (ours.rows, ours.width)):
+            alike = (theirs.axis, theirs.rows, theirs.width) == (ours.axis, ours.rows, ours.width)
+            if alike and theirs.token_dtype in (ours.token_dtype, "float32"):
                 return theirs
-        write_json(self.path / "zarr.json", ours.zarr_metadata())
+        write_json(self.path / "zarr.json", ours.zarr_metadata())  # earlier shards stop counting
         return ours
 
     def shard_path(self, shard: int) -> Place:

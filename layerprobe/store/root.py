@@ -5,7 +5,7 @@ from typing import Any
 
 from layerprobe.core.anatomy import Anatomy
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.files import Place, create_json, files_in
+from layerprobe.core.files import Place, create_json, files_in, write_json
 from layerprobe.core.urls import each_at
 from layerprobe.store.inventory import FOLDERS
 from layerprobe.store.part import Part
@@ -32,10 +32,13 @@ class Header:
     format_version: int = FORMAT_VERSION
 
 
-def find_header(path: Place) -> Header | None:
-    """The header of the store at `path`, or None if the place is free for a new one."""
+def find_header(path: Place, key: str | None = None) -> Header | None:
+    """The header of the store at `path`, or None if the place is free for a new one.
+
+    A folder of the cache names its key, so with that `key` a lost header can be written again.
+    """
     attributes = group_attributes(path)
-    if attributes is None and _is_free(path):
+    if attributes is None and (path.name.endswith(f"-{key}.zarr") or _is_free(path)):
         return None
     attributes = attributes or group_attributes(path) or {}  # another run may just have made it
     if attributes.get("format") != FORMAT:
@@ -69,8 +72,9 @@ def read_header(path: Place) -> Header:
 
 def create_store(path: Place, header: Header) -> None:
     """Write the root group, unless another run has. Its key must then be ours."""
-    if find_header(path) is None:
-        create_json(path / "zarr.json", group_metadata(asdict(header)))
+    for write in (create_json, write_json):  # the first leaves a damaged file alone
+        if find_header(path, header.key) is None:
+            write(path / "zarr.json", group_metadata(asdict(header)))
     if (found := read_header(path)).key != header.key:
         raise LayerprobeError(
             f"Another run has just made {path} a store of {found.encoder}, with other weights or "

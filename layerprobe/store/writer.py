@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from layerprobe.core.console import note_saved
 from layerprobe.core.files import naming, read_json
 from layerprobe.core.hashing import digest
 from layerprobe.store.array import ShardedArray
@@ -61,6 +62,7 @@ class ShardWriter:
             if self._row == last:
                 self._publish(self._draft, shard)
                 self.close()
+                note_saved()
         except OSError:
             self.close()
             if self.array.shard_damage(shard, deep=True):
@@ -93,7 +95,7 @@ class ShardWriter:
         """
         array, tag = self.array, digest(self._checksums)
         for turn in turns():
-            if array.declare() != array.layout:  # it overflows float16; we shall find that too
+            if array.declare() != array.layout:  # another run's stands; the caller looks again
                 return
             if read_json(array.record_path(shard)):
                 if not array.shard_damage(shard, deep=True):

@@ -16,7 +16,6 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.encoders.request import EncoderName, LiveModule
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.settings import Settings
-from layerprobe.store.cache import holding
 from layerprobe.sweep.failures import TASK_ERRORS, reason_for
 from layerprobe.sweep.plan import Sweep, Unit
 from layerprobe.sweep.scoring import groups, score_group
@@ -35,8 +34,7 @@ class Here:
     @contextmanager
     def using(self, extractor: Extractor, encoder: EncoderName) -> Iterator[None]:
         """Surrounds all extraction and probing with one encoder."""
-        with holding(extractor.path):
-            yield
+        yield
 
     def probe(self, sweep: Sweep, extractor: Extractor, units: Sequence[Unit]) -> Failures:
         """Score and save the units' pending cells."""
@@ -89,7 +87,7 @@ class Cluster(Here):
             made = Shift(self._crew, extractor, str(encoder), settings)
             return stack.enter_context(closing(made))
 
-        with holding(extractor.path), ExitStack() as stack:
+        with ExitStack() as stack:
             self._shift, extractor.filler = shift, lambda work: fill(shift(), work)
             stack.callback(setattr, extractor, "filler", None)
             yield

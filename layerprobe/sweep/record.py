@@ -50,8 +50,6 @@ def run_info(sweep: Sweep) -> dict[str, object]:
                 "limit": unit.examples.limit,
                 "citation": unit.examples.task.citation,
                 "classes": len(unit.examples.classes),
-                "positive": unit.examples.classes[1] if unit.examples.task.f1 else None,
-                "groups": unit.examples.task.groups,
                 "probing": unit.examples.words is not None
                 or bool({"probing", "starter"} & set(unit.examples.task.groups)),
             }

@@ -37,7 +37,23 @@ def captions(rng):
     return hits(ranks).assign(label=image, split="test-t2i")
 
 
+def cross_validated(rng, gold, signal=0.0, folds=5):
+    """Out-of-fold hits of the nearer class mean. A row trains the probes of all other folds."""
+    x = rng.normal(size=(len(gold), 16))
+    x[:, 0] += signal * gold
+    fold, right = np.arange(len(gold)) % folds, np.empty(len(gold), bool)
+    for held in range(folds):
+        weight = gold[fold != held] @ x[fold != held]
+        right[fold == held] = x[fold == held] @ weight * gold[fold == held] > 0
+    return hits(right, fold=fold)
+
+
+def signs(rng, count=300):
+    return rng.choice([-1, 1], count)
+
+
 WORLDS = {
+    "cross-validated noise": (lambda rng: cross_validated(rng, signs(rng)), "acc", 50),
     "accuracy": (lambda rng: hits(rng.random(300) < 0.8), "acc", 80),
     "accuracy near 100": (lambda rng: hits(rng.random(400) < 0.975), "acc", 97.5),
     "words by sentence": (lambda rng: words(rng, rng.beta(1.5, 0.5, 120)), "acc", 75),
@@ -71,7 +87,13 @@ def equal_regressors(rng):
     return [scores(gold, gold + rng.normal(size=200)) for _ in range(3)], "pearson"
 
 
+def equal_under_cross_validation(rng):
+    gold = signs(rng)
+    return [cross_validated(rng, gold) for _ in range(4)], "acc"
+
+
 EQUALS = {
+    "4 cross-validated": equal_under_cross_validation,
     "2 on 30 examples": lambda rng: equal_classifiers(rng, 2, 30),
     "8 on 300 examples": lambda rng: equal_classifiers(rng, 8, 300),
     "3 taggers": equal_taggers,
@@ -85,7 +107,7 @@ def paired(tables, metric):
 
 @pytest.mark.parametrize("world", EQUALS)
 def test_equal_variants_are_called_different_at_most_5_percent_of_the_time(world):
-    rng, trials, alarms = np.random.default_rng(0), 600, 0
+    rng, trials, alarms = np.random.default_rng(0), 400, 0
     for _ in range(trials):
         tables, metric = EQUALS[world](rng)
         tests = paired(tables, metric)

@@ -58,7 +58,7 @@ def test_layers(cli, tiny_elmo):
 def test_a_dry_run_writes_nothing_and_gives_the_size(command, cli, tiny_bert, tmp_path):
     arguments = [command, tiny_bert, "--tasks", "starter-length", "--layers", "0,1"]
     planned = float(re.search(r"about ([\d.]+) MB on disk", cli(*arguments, "--dry-run")[1])[1])
-    assert not list(tmp_path.iterdir())
+    assert {path.name for path in tmp_path.iterdir()} <= {"downloads"}
     cli(*arguments)
     written = sum(path.stat().st_size for path in tmp_path.glob("cache/*/parts/*/layers/*/c/*/0"))
     assert planned * 1e6 == pytest.approx(written, rel=0.1)

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from layerprobe import LayerprobeError
-from layerprobe.core.console import notice, progress
+from layerprobe.core.console import note_saved, notice, progress
 from layerprobe.sweep.cluster import crew as crews
 from layerprobe.sweep.cluster import roster
 from layerprobe.sweep.cluster.connect import joined, scheduler_address, started
@@ -189,3 +189,32 @@ def test_what_is_not_a_scheduler(given):
     Path("empty.json").write_text("{}")
     with pytest.raises(LayerprobeError, match="neither an address"):
         scheduler_address(given)
+
+
+def test_a_paused_worker_gets_no_errand_until_it_resumes(cluster, capsys):
+    def allow(share):
+        def change(dask_worker):
+            dask_worker.memory_manager.memory_pause_fraction = False
+            dask_worker.status = type(dask_worker.status)[share]
+
+        crew._client.run(change)
+
+    with joined(cluster.address) as crew:
+        assert outcomes(crew, [errand(lambda post: 1)]) == [("done", 1)]
+        allow("paused")
+        threading.Timer(2, allow, ["running"]).start()
+        assert outcomes(crew, [errand(lambda post: 2)]) == [("done", 2)]
+    assert "--memory-limit 0" in capsys.readouterr().err
+
+
+def test_an_errand_that_saves_outlives_any_number_of_workers(tmp_path, monkeypatch):
+    monkeypatch.setattr(crews, "MAX_LOSSES", 2)
+
+    def work(post):
+        if (slots := len(list(tmp_path.glob("slot*")))) < 2:
+            (tmp_path / f"slot{slots}").touch()
+            note_saved(), time.sleep(0.5), os.kill(os.getpid(), signal.SIGKILL)
+        return slots
+
+    with started(1, 1) as crew:
+        assert outcomes(crew, [errand(work)]) == [("done", 2)]

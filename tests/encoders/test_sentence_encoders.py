@@ -281,7 +281,7 @@ def test_faulty_weights_are_named_and_run_no_code(message):
     (SKIPTHOUGHT_FAULTS | INFERSENT_FAULTS)[message]()
     with pytest.raises(LayerprobeError, match=message):
         run("skipthought@eos=true" if name == "skipthought" else name)
-    assert not Path("ran").exists() and not Path("cache").exists()
+    assert not Path("ran").exists() and not any(Path().glob("cache/*"))
 
 
 @pytest.mark.parametrize("name", ["skipthought", "infersent", "infersent2"])

@@ -12,7 +12,7 @@ from torch import nn
 import layerprobe
 from layerprobe import LayerprobeError
 from layerprobe.core.anatomy import Anatomy
-from layerprobe.encoders.base import Tap
+from layerprobe.encoders.base import Network, Tap
 from layerprobe.encoders.huggingface.network import HuggingFaceNetwork
 from layerprobe.extraction.compute import Recipe, Worker
 from layerprobe.extraction.corpus import Corpus, make_plan
@@ -112,7 +112,7 @@ def test_deeper_blocks_do_not_run(tiny_bert, monkeypatch):
 
 
 def test_values_are_copied_before_an_in_place_operation(tiny_elmo):
-    class Overwriting:
+    class Overwriting(Network):
         device, padding = torch.device("cpu"), "packed"
         model = nn.Sequential(nn.Identity(), nn.ReLU(inplace=True))
 

@@ -224,3 +224,15 @@ def test_retrieval_has_intervals_by_image(sweep, reference):
     check_intervals(results)
     (cell,) = cells_of(results)
     assert 6 * cell.draws("dev").values[0] == pytest.approx(cell.dev, abs=1e-3)
+
+
+def test_runs_that_share_a_cell_pool_its_controls(sweep, cli):
+    noise = SPLIT.assign(label=np.random.RandomState(0).permutation(SPLIT["label"]))
+    sweep(noise, seeds=3, out="seeds"), sweep(noise, controls="majority", out="majority")
+    assert "better than the majority class" in cli("report", "seeds", "majority")[1]
+
+
+def test_undefined_or_equal_dev_scores_choose_nothing_in_silence(sweep):
+    scores = np.where(SPLIT["split"] == "dev", 1, np.arange(240) % 3)
+    results = sweep(SPLIT[["text", "split"]].assign(score=scores))
+    assert "No dev score is defined" in str(results) and results.best()["layers"].isna().all()

@@ -30,6 +30,7 @@ def fitted_on(monkeypatch):
         finish(self, raw, training, out)
 
     monkeypatch.setattr(Variant, "finish", spy)
+    monkeypatch.setattr("layerprobe.sweep.scoring.likeness", lambda *_: {})  # CKA is no score
     return fits
 
 

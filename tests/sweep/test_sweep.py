@@ -122,10 +122,10 @@ def test_auto_pools_when_disk_is_short_and_a_rerun_keeps_the_choice(
     sweep, monkeypatch, capsys, tmp_path
 ):
     with monkeypatch.context() as patch:
-        patch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=100_000))
-        assert sweep().info["keep"] == "pooled"
+        patch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1_000_000))
+        assert sweep(dtype="float32").info["keep"] == "pooled"
     assert "Keeping pooled" in capsys.readouterr().err
-    assert sweep(layers="all").info["keep"] == "pooled"
+    assert sweep(layers="all", dtype="float32").info["keep"] == "pooled"
     assert not list(tmp_path.glob("cache/*/parts/*/layers"))
 
 

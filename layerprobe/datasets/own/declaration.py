@@ -84,6 +84,6 @@ def _completed(task: Task, given: dict[str, Any]) -> Task:
     pairs = (task.pairs or "symmetric") if paired else ""
     if task.f1 and len(classes) != 2:
         raise TypeError("f1 needs a list of two classes")
-    metrics = _METRICS.get(scheme, ["acc", "macro_f1", *["f1"] * (task.f1 and scheme != "nested")])
+    metrics = _METRICS.get(scheme, ["acc"])  # a classifier is chosen by its dev accuracy
     check_choice(f"metric for scheme {scheme}", metric := given.get("metric", metrics[0]), metrics)
     return replace(task, scheme=scheme, metric=metric, pairs=pairs, classes=classes, macro_f1=True)

@@ -73,6 +73,9 @@ class _Deaf:
     def notice(self, message: str) -> None:
         pass
 
+    def saved(self) -> None:
+        pass
+
     def advance(self, amount: float, unit: str) -> None:
         pass
 

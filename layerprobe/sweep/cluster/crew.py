@@ -42,6 +42,7 @@ class Crew:
         self._inbox: SimpleQueue[tuple[float, tuple[str, str, bytes]]] = SimpleQueue()
         self._running: dict[str, _Attempt] = {}
         self._sent: dict[int, Any] = {}  # the future of each parcel, by its id
+        self._begun: set[str] = set()
         self._told: set[str] = set()
         self._direct = True
         client.subscribe_topic(TOPIC, self._inbox.put)
@@ -66,6 +67,7 @@ class Crew:
                 self._client.cancel([attempt.future for attempt in self._running.values()])
             self._running.clear()
             self._sent.clear()
+            self._begun.clear()
 
     def tell_all(self, function: Callable[..., object]) -> None:
         """Have each worker run `function` once it is free, without waiting for that."""
@@ -87,7 +89,12 @@ class Crew:
             errand, value = self._running[key].errand, pickle.loads(zlib.decompress(packed))
             if kind == "done":
                 self._roster.prefer(self._running.pop(key).worker)
-            if kind != "notice":
+            if kind == "begun":
+                self._begun.add(key)
+                errand.attempts += 1
+            elif kind == "saved":
+                errand.losses = 0
+            elif kind != "notice":
                 yield Message(errand, kind, value)
             elif value not in self._told:  # every worker says the same of a model
                 self._told.add(value)
@@ -95,6 +102,8 @@ class Crew:
 
     def _has_ended(self, key: str) -> bool:
         _, worker, future = self._running[key]
+        if worker in self._roster.paused and key not in self._begun:
+            return True
         return worker not in self._roster.members or future.status not in ("pending", "finished")
 
     def _recover(self, attempt: _Attempt, queue: list[Errand]) -> Iterator[Message]:
@@ -107,7 +116,7 @@ class Crew:
                     raise error
                 died = True
         future.cancel()
-        errand.losses += died  # otherwise its parcel was lost with another worker
+        errand.losses += died  # otherwise its worker is paused, or its parcel was lost
         if errand.losses >= MAX_LOSSES:
             reason = (
                 f"{errand.losses} workers in a row died while {errand.title}, perhaps for lack of "

@@ -46,6 +46,9 @@ class Post:
     def send(self, kind: str, value: object) -> None:
         """Messages arrive in order. Raises if the client no longer wants them."""
         self.check()
+        self._emit(kind, value)
+
+    def _emit(self, kind: str, value: object) -> None:
         self._worker.log_event(TOPIC, [self._key, kind, zlib.compress(pickle.dumps(value), 1)])
 
     def check(self) -> None:
@@ -56,6 +59,9 @@ class Post:
 
     def notice(self, message: str) -> None:
         self.send("notice", message)
+
+    def saved(self) -> None:
+        self._emit("saved", None)
 
     def advance(self, amount: float, unit: str) -> None:
         self.check()
@@ -85,7 +91,7 @@ def perform(order: bytes, *parcels: Parcel) -> None:
         )
     post = Post(key, slot)
     with _one_at_a_time, relayed(post), suppress(_Unwanted):
-        post.check()
+        post.send("begun", None)
         outcome = call(post, *(parcel.contents for parcel in parcels))
         post.flush()
         post.send("done", outcome)

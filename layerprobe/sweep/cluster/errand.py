@@ -40,8 +40,10 @@ class Errand:
     parcel: Parcel | None = None
     about: Any = None
     """For the sender's own use."""
+    attempts: int = 0
+    """How often a worker has begun it."""
     losses: int = 0
-    """Workers that have died on it since it last delivered anything."""
+    """Workers that have died on it since it last saved anything."""
 
 
 class Message(NamedTuple):

@@ -85,7 +85,7 @@ def _prepare(shift: Shift, texts: list[_Text], per_piece: float) -> dict[_Text, 
 def _write(shift: Shift, pieces: dict[_Text, list[Piece]]) -> None:
     def call(errand: Errand) -> duties.Call:
         text, piece = errand.about
-        again = errand.losses > 0
+        again = errand.attempts > 0
         return shift.call(duties.write, text.key, text.corpus.pretokenized, piece, again)
 
     queue = []  # text by text, since a worker keeps one plan

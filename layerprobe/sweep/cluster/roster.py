@@ -34,6 +34,8 @@ class Roster:
     def __init__(self, client: Any, tend: Callable[[], None] | None) -> None:
         self._client, self._tend = client, tend
         self.members: dict[str, Member] = {}
+        self.paused: set[str] = set()
+        """Dask starts nothing on a worker that is near its memory limit."""
         self._asked = -float("inf")
         self._empty_since: float | None = time.monotonic()
 
@@ -45,6 +47,13 @@ class Roster:
             self._tend()
         present = self._present()
         self._asked = time.monotonic()
+        paused = {address for address, about in present.items() if about["status"] == "paused"}
+        for address in paused - self.paused:
+            notice(
+                f"Dask has paused worker {address}, which is near its memory limit. It cannot "
+                "spill a model, so start workers with --memory-limit 0, or with more memory."
+            )
+        self.paused = paused
         self.members = {name: each for name, each in self.members.items() if name in present}
         for address in present:
             if address not in self.members:
@@ -57,17 +66,20 @@ class Roster:
 
     def ready(self) -> list[str]:
         """The workers that have answered. One with the wrong software is an error."""
-        return [address for address, member in self.members.items() if _fit(address, member.door)]
+        fit = (address for address, member in self.members.items() if _fit(address, member.door))
+        return [address for address in fit if address not in self.paused]
 
     def prefer(self, address: str) -> None:
         """Put first a worker that has just finished, and so holds the model."""
         if address in self.members:
             self.members = {address: self.members[address], **self.members}
 
-    def _present(self) -> list[str]:
+    def _present(self) -> dict[str, Any]:
         try:
             if self._client.status == "running":
-                return list(self._client.nthreads())
+                return dict(
+                    self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"]
+                )
         except (OSError, RuntimeError, AttributeError):  # Dask's ways to say that it has closed
             pass
         raise ClusterError(

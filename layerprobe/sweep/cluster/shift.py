@@ -24,7 +24,7 @@ class Shift:
         self.crew, self.extractor = crew, extractor
         self.failed_parts: dict[str, str] = {}
         """Why each part that could not be extracted failed. It is not tried twice."""
-        path, header = extractor.path, find_header(extractor.path)
+        path, header = extractor.path, find_header(extractor.path, extractor.key)
         self._brief = bench.Brief(
             token=uuid.uuid4().hex,
             encoder=encoder,

@@ -1,6 +1,7 @@
 """Running a planned sweep or extraction, in this process or with a cluster's help."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
 from layerprobe.core.budget import capped
@@ -10,6 +11,7 @@ from layerprobe.extraction.extractor import CannotLoad
 from layerprobe.extraction.job import Job
 from layerprobe.report.files import clear_report, write_report
 from layerprobe.report.results import Results
+from layerprobe.store.cache import holding
 from layerprobe.sweep.cautions import warn_of_dominance
 from layerprobe.sweep.cluster.errand import ClusterError
 from layerprobe.sweep.failures import TASK_ERRORS, reason_for
@@ -21,7 +23,11 @@ from layerprobe.sweep.record import run_info
 def run_extraction(job: Job, encoder: EncoderName) -> None:
     """Do the job of `extract`, which was planned for `encoder`."""
     job.check()
-    with place_for(job.extractor.settings, [encoder]) as place, place.using(job.extractor, encoder):
+    with (
+        place_for(job.extractor.settings, [encoder]) as place,
+        holding(job.extractor.path),
+        place.using(job.extractor, encoder),
+    ):
         job.run(deep=True)
 
 
@@ -47,7 +53,11 @@ def run_studies(sweep: Sweep, studies: Sequence[Study]) -> None:
 def _run_checked(sweep: Sweep, studies: Sequence[Study]) -> None:
     """Extract, then probe, one encoder at a time. Whatever happens, finished cells are listed."""
     encoders = [study.entry.encoder for study in studies]
-    with place_for(sweep.settings, encoders) as place, capped(sweep.settings.memory):
+    with ExitStack() as stack:
+        place = stack.enter_context(place_for(sweep.settings, encoders))
+        stack.enter_context(capped(sweep.settings.memory))
+        for study in studies:  # those whose turn is still to come, too
+            stack.enter_context(holding(study.extractor.path))
         sweep.folder.write_summary(sweep.cells, run_info(sweep))
         try:
             for study in studies:
