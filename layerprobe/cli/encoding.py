@@ -65,6 +65,7 @@ def sweep(
     from layerprobe.encoders.request import parse_options
     from layerprobe.evaluation.protocols import get_protocol
     from layerprobe.sweep.config import entries_of, read_config
+    from layerprobe.sweep.estimate import Forecast
     from layerprobe.sweep.plan import plan_sweep
     from layerprobe.sweep.running import run_sweep
 
@@ -76,7 +77,7 @@ def sweep(
     chosen["encoders"] = [*study.get("encoders", []), *({"name": each} for each in encoders or [])]
     plan = plan_sweep(entries_of(chosen), get_protocol(chosen["protocol"]), chosen["out"])
     if dry_run:
-        print(plan.describe())
+        print(Forecast(plan, plan.studies).describe())
         return
     results = run_sweep(plan)
     print(results, flush=True)

@@ -160,7 +160,7 @@ class Demand:
         ways = [f"{option} on a disk with {human_bytes(size - folder)} free, or on S3"]
         if folder > free:
             ways = [f"--cache and --out on a disk with {human_bytes(size)} free"]
-        ours, names, freed = {store.name for store in stores}, [], 0
+        ours, names, freed = {store.name for store in stores}, list[str](), 0
         others = prune(cache, Selection(everything=True), dry_run=True)
         for other in sorted(others, key=lambda o: -o.size) if same_disk(cache, self.place) else ():
             if other.name not in ours and other.size and free + freed < size:

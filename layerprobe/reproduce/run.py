@@ -13,7 +13,8 @@ from layerprobe.reproduce.report import write_report
 from layerprobe.results.reading import Run
 from layerprobe.store.root import parts_of
 from layerprobe.sweep.entries import Entry
-from layerprobe.sweep.plan import Sweep, plan_sweep
+from layerprobe.sweep.grid import Sweep
+from layerprobe.sweep.plan import plan_sweep
 from layerprobe.sweep.running import run_studies
 
 

@@ -10,7 +10,7 @@ from layerprobe.pooling.dominance import advice, dominance
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.run import RunFolder
 from layerprobe.store.part import Part
-from layerprobe.sweep.plan import Study
+from layerprobe.sweep.grid import Study
 
 
 def pooling_notes(variant: Variant, part: Part) -> list[str]:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from layerprobe.core.budget import RESERVE, capped, spare_memory, used_memory
 from layerprobe.core.console import human_bytes
@@ -23,6 +22,7 @@ from layerprobe.extraction.room import (
     ample_size,
     model_over_cap,
     over_cap,
+    refuse,
     same_disk,
 )
 from layerprobe.extraction.sizes import Blocks
@@ -30,20 +30,18 @@ from layerprobe.pooling.variants import Variant
 from layerprobe.probes.features import PIECES
 from layerprobe.sweep import rehearsal
 from layerprobe.sweep.failures import TASK_ERRORS, reason_for
-
-if TYPE_CHECKING:
-    from layerprobe.sweep.plan import Study, Sweep, Unit
+from layerprobe.sweep.grid import Study, Sweep, Unit
 
 _REPORT_BYTES, _REPORT_BYTES_PER_CELL, _BYTES_PER_METRIC = 90_000, 1500, 200
 _READ_BYTES_PER_SECOND = 500e6  # assumed, for reading and pooling what is stored
 
 
-def _vector_bytes(unit: "Unit", variant: Variant) -> int:
+def _vector_bytes(unit: Unit, variant: Variant) -> int:
     width = variant.raw_width + variant.width * variant.fitted
     return 0 if unit.role == "majority" else 4 * width * unit.examples.vector_count
 
 
-def _working_bytes(unit: "Unit", variant: Variant, protocol: Protocol) -> int:
+def _working_bytes(unit: Unit, variant: Variant, protocol: Protocol) -> int:
     """What a probe holds beside the vectors, and cannot stream."""
     examples = unit.examples
     scheme, width = examples.task.scheme, variant.width * PIECES[examples.task.pairs]
@@ -62,7 +60,7 @@ def _working_bytes(unit: "Unit", variant: Variant, protocol: Protocol) -> int:
 class Forecast:
     """For some of a sweep's studies. Each figure is measured when it is first asked for."""
 
-    def __init__(self, sweep: "Sweep", studies: Sequence["Study"]) -> None:
+    def __init__(self, sweep: Sweep, studies: Sequence[Study]) -> None:
         self._sweep, self._studies = sweep, studies
         self._units = [unit for study in studies for unit in study.units if unit.pending]
         self._blocks = Blocks.at(sweep.folder.path)
@@ -81,7 +79,7 @@ class Forecast:
         return jobs
 
     @cached_property
-    def _saved(self) -> list[tuple["Unit", rehearsal.SavedCell]]:
+    def _saved(self) -> list[tuple[Unit, rehearsal.SavedCell]]:
         """A task that cannot be scored is left out. The run itself will say why."""
         known: dict[tuple[str, str], rehearsal.SavedCell] = {}
         saved = []
@@ -153,6 +151,10 @@ class Forecast:
         return folder <= free_disk(path) and all(
             stores + folder * same_disk(cache, path) <= free_disk(cache) for cache in caches
         )
+
+    def check(self) -> None:
+        """Refuse the studies if they cannot fit the disk, or `--memory`."""
+        refuse(self.refusals())
 
     def refusals(self) -> Iterator[str | None]:
         """Each reason why the sweep cannot run, among Nones."""
@@ -230,5 +232,5 @@ class Forecast:
         return "\n".join(lines + closing_lines(sweep.settings, memory, stages, self.refusals()))
 
 
-def _kinds(unit: "Unit") -> list[list[Variant]]:
+def _kinds(unit: Unit) -> list[list[Variant]]:
     return [list(alike) for _, alike in groupby(sorted(unit.pending, key=kind_of), kind_of)]

@@ -17,7 +17,7 @@ from layerprobe.encoders.request import EncoderName, LiveModule
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.settings import Settings
 from layerprobe.sweep.failures import TASK_ERRORS, reason_for
-from layerprobe.sweep.plan import Sweep, Unit
+from layerprobe.sweep.grid import Sweep, Unit
 from layerprobe.sweep.scoring import groups, score_group
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from layerprobe.core import provenance
 from layerprobe.core.devices import choose_devices, describe
 from layerprobe.core.lists import items
 from layerprobe.sweep.entries import Entry
-from layerprobe.sweep.plan import Sweep
+from layerprobe.sweep.grid import Sweep
 
 
 def _options(entry: Entry) -> dict[str, object]:

@@ -40,7 +40,9 @@ def made_up(rows: int, width: int) -> NDArray[np.float32]:
     """(1, rows, width), with a few strong directions and an offset, which slow solvers down."""
     rng = np.random.default_rng(0)
     vectors = rng.standard_normal((1, rows, width), np.float32)
-    return vectors * (3 / np.sqrt(np.arange(1, width + 1, dtype=np.float32))) + np.float32(0.2)
+    vectors *= 3 / np.sqrt(np.arange(1, width + 1, dtype=np.float32))
+    vectors += 0.2
+    return vectors
 
 
 def _timed(work: Callable[[], object]) -> float:

@@ -14,9 +14,10 @@ from layerprobe.report.results import Results
 from layerprobe.store.cache import holding
 from layerprobe.sweep.cautions import warn_of_dominance
 from layerprobe.sweep.cluster.errand import ClusterError
+from layerprobe.sweep.estimate import Forecast
 from layerprobe.sweep.failures import TASK_ERRORS, reason_for
+from layerprobe.sweep.grid import Study, Sweep, Unit
 from layerprobe.sweep.places import Here, place_for
-from layerprobe.sweep.plan import Study, Sweep, Unit
 from layerprobe.sweep.record import run_info
 
 
@@ -34,7 +35,7 @@ def run_extraction(job: Job, encoder: EncoderName) -> None:
 def run_sweep(sweep: Sweep) -> Results:
     """Run a sweep, and write its report. A task that fails joins `sweep.failures`."""
     folder = sweep.folder
-    sweep.check(sweep.studies)
+    Forecast(sweep, sweep.studies).check()
     clear_report(folder.path)
     _run_checked(sweep, sweep.studies)
     if others := folder.cell_count() - len(
@@ -46,7 +47,7 @@ def run_sweep(sweep: Sweep) -> Results:
 
 def run_studies(sweep: Sweep, studies: Sequence[Study]) -> None:
     """Run some of a sweep's studies, if those fit."""
-    sweep.check(studies)
+    Forecast(sweep, studies).check()
     _run_checked(sweep, studies)
 
 

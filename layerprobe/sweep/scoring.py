@@ -26,7 +26,7 @@ from layerprobe.results.cell import Finished
 from layerprobe.store.records import DamagedStore
 from layerprobe.sweep.cautions import dominance_in, pooling_notes
 from layerprobe.sweep.evidence import finish, likeness
-from layerprobe.sweep.plan import Unit
+from layerprobe.sweep.grid import Unit
 
 
 def groups(unit: Unit, device: torch.device) -> Iterator[list[Variant]]:

@@ -18,7 +18,7 @@ from layerprobe.sweep.cluster.bench import Bench, Brief, NeedsRepair, at_work
 from layerprobe.sweep.cluster.door import Post
 from layerprobe.sweep.cluster.errand import ClusterError
 from layerprobe.sweep.failures import TASK_ERRORS, reason_for
-from layerprobe.sweep.plan import Unit
+from layerprobe.sweep.grid import Unit
 from layerprobe.sweep.scoring import groups, score_group
 
 Call = Callable[..., object]

@@ -14,7 +14,7 @@ from layerprobe.sweep.cluster import duties
 from layerprobe.sweep.cluster.bench import NeedsRepair
 from layerprobe.sweep.cluster.errand import ClusterError, Errand, Parcel
 from layerprobe.sweep.cluster.shift import Shift
-from layerprobe.sweep.plan import Unit
+from layerprobe.sweep.grid import Unit
 
 _GROUPS_PER_WORKER = 2
 
