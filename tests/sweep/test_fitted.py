@@ -9,6 +9,7 @@ from layerprobe.datasets.catalogue import catalogue
 from layerprobe.extraction.job import load_task
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.variants import Variant
+from layerprobe.sweep import scoring
 
 
 @pytest.fixture
@@ -30,7 +31,7 @@ def fitted_on(monkeypatch):
         finish(self, raw, training, out)
 
     monkeypatch.setattr(Variant, "finish", spy)
-    monkeypatch.setattr("layerprobe.sweep.scoring.likeness", lambda *_: {})  # CKA is no score
+    monkeypatch.setattr(scoring, "likeness", lambda *_: {})  # CKA is no score
     return fits
 
 
