@@ -1,6 +1,7 @@
 """The command line: parse, call, print. Commands import the library late, to keep --help quick."""
 
 import errno
+import io
 import sys
 from typing import Annotated
 
@@ -53,6 +54,8 @@ def _root(
 
 def main() -> None:
     """Run a command. A mistake gets one message and exit status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a narrow encoding must not cost the results
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with stopping_calmly():
             app(prog_name="layerprobe")

@@ -93,7 +93,8 @@ def _of_choice(study: Study, choice: Choice) -> tuple[str, str]:
         told = f"The top score is that of {name}: {score}. Picking on test flatters it."
         return headline, f"{told} {_company(study, choice, noun)}"
     if not choice.stands_out:
-        return f"No {noun} stands out.", (
+        headline = "Dev finds no best {}." if choice.better else "No {} stands out."
+        return headline.format(noun), (
             f"{spread}, and the {noun} that dev prefers is not clearly better than any other."
         )
     told = f"Test {score}. {_company(study, choice, noun)}"

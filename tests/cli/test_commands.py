@@ -1,4 +1,5 @@
 import hashlib
+import io
 import re
 import subprocess
 import sys
@@ -129,3 +130,12 @@ def test_download_goes_on_after_a_dead_link(cli, server, monkeypatch, tmp_path):
     assert (status, out) == (2, "Tense: official, in here\n")
     assert f"{server.url}/Length" in error
     assert [path.name for path in (tmp_path / "here/probing").iterdir()] == ["past_present.txt"]
+
+
+def test_results_print_on_a_terminal_that_knows_only_ascii(cli, monkeypatch, tmp_path):
+    (tmp_path / "café.csv").write_text(
+        "text,label\n" + "".join(f"w{i},{i % 2}\n" for i in range(60))
+    )
+    monkeypatch.setattr(sys, "stdout", narrow := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert cli("sweep", "random-vectors", "--tasks", "café.csv", "--protocol", "quick")[0] == 0
+    assert rb"caf\xe9.csv" in narrow.buffer.getvalue()

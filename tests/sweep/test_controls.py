@@ -219,11 +219,12 @@ def test_mistakes(options, message, sweep):
         sweep(**options)
 
 
-def test_retrieval_has_intervals_by_image(sweep, reference):
+def test_retrieval_has_intervals_by_image(sweep, reference, cli):
     results = sweep("ImageCaptionRetrieval", data=reference.retrieval_data, limit=150, layers=0)
     check_intervals(results)
     (cell,) = cells_of(results)
     assert 6 * cell.draws("dev").values[0] == pytest.approx(cell.dev, abs=1e-3)
+    assert "Best on dev: layer 0" in cli("recommend", "run")[1]
 
 
 def test_runs_that_share_a_cell_pool_its_controls(sweep, cli):
