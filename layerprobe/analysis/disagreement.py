@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import pandas as pd
+
 from layerprobe.analysis.cells import Scored
 
 
@@ -15,14 +17,22 @@ class Example(NamedTuple):
     wrong: str
 
 
-def disagreements(a: Scored, b: Scored, count: int) -> tuple[int, list[Example]]:
-    """How many `a` gets right and `b` wrong, and a seeded sample. For classes only."""
+Sample = tuple[int, list[Example]]
+"""How many there are, and a seeded few."""
+
+
+def disagreements(a: Scored, b: Scored, count: int) -> tuple[Sample, Sample]:
+    """Those that `a` gets right and `b` wrong, and the reverse. For classes only."""
     if not a.run.info["tasks"][a.task]["classes"]:
-        return 0, []
+        return (0, []), (0, [])
     ours, theirs = (cell.predictions().query("split == 'test'").set_index("row") for cell in (a, b))
+    texts = a.run.texts(a.task)
+    return _won(ours, theirs, texts, count), _won(theirs, ours, texts, count)
+
+
+def _won(ours: pd.DataFrame, theirs: pd.DataFrame, texts: dict[int, str], count: int) -> Sample:
     both = ours.assign(wrong=theirs["prediction"]).reset_index()
     both = both[(both["prediction"] == both["label"]) & (both["wrong"] != both["label"])]
-    texts = a.run.texts(a.task)
     return len(both), [
         Example(
             texts.get(row.get("sentence", row["row"]), ""),

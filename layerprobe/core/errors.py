@@ -37,6 +37,15 @@ def check_choice(kind: str, value: str, choices: Iterable[str]) -> None:
         raise unknown(kind, value, valid)
 
 
+def check_format_version(place: object, found: object, readable: int) -> None:
+    """Raise unless the store or run at `place` is in the version that we read."""
+    if found != readable:
+        raise LayerprobeError(
+            f"{place} has format version {found}, but this layerprobe reads version {readable}. "
+            "Upgrade layerprobe."
+        )
+
+
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote in one of ours."""
     lines = str(error).strip().splitlines()

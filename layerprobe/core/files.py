@@ -46,12 +46,16 @@ def as_place(place: str | Place) -> Place:
     return Path(text.removeprefix("file://")).expanduser()
 
 
+def existing(path: Path) -> Path:
+    """`path`, or the nearest folder above it that is there."""
+    return next(each for each in (path.absolute(), *path.absolute().parents) if each.exists())
+
+
 def free_disk(path: Place) -> int:
     """Bytes free where `path` is, or will be. Object storage counts as unlimited."""
     if isinstance(path, Url):
         return UNLIMITED_BYTES
-    place = path.absolute()
-    return shutil.disk_usage(next(each for each in (place, *place.parents) if each.exists())).free
+    return shutil.disk_usage(existing(path)).free
 
 
 def claim(path: Path) -> None:
@@ -112,6 +116,11 @@ def write_bytes(path: Place, data: bytes) -> None:
         return
     with naming(path), replacing(path) as temporary:
         temporary.write_bytes(data)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8, whole or not at all. A lone surrogate becomes a question mark."""
+    write_bytes(path, text.encode(errors="replace"))
 
 
 def write_json(path: Place, value: object) -> None:

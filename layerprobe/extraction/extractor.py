@@ -15,7 +15,7 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.hashing import digest
 from layerprobe.encoders.base import Encoder
 from layerprobe.extraction.corpus import Corpus, Plan, make_plan
-from layerprobe.extraction.pipeline import Arrays, fill_part
+from layerprobe.extraction.pipeline import Arrays, fill_part, shape_of
 from layerprobe.extraction.settings import Settings
 from layerprobe.store.cache import store_place
 from layerprobe.store.index import write_index
@@ -68,8 +68,8 @@ class Extractor:
         """Where this text lies, or will."""
         return part_at(self.path, corpus.key(self.encoder))
 
-    def size(self, corpus: Corpus, names: Arrays) -> tuple[int, int]:
-        """Tokens in the text, and bytes in these arrays. New text is estimated from a sample."""
+    def size(self, corpus: Corpus, names: Arrays) -> int:
+        """Bytes in these arrays. New text is estimated from a sample."""
         summary = self.part(corpus).summary()
         if summary:
             sentences, tokens = summary["sentences"], summary["tokens"]
@@ -80,12 +80,12 @@ class Extractor:
             sentences, tokens = len(text), round(sample.tokens.lengths.mean() * len(text))
         size, anatomy = 0, self.anatomy
         for name, pooler in names.items():
-            width = anatomy.widths[name.layer]
-            if pooler or anatomy.axis(name.layer) == SENTENCE:
-                size += 4 * sentences * (pooler.width(width) if pooler else width)
+            axis, width = shape_of(anatomy, name.layer, pooler)
+            if axis == SENTENCE:
+                size += 4 * sentences * width
             else:
                 size += np.dtype(self.settings.dtype).itemsize * tokens * width
-        return tokens, size
+        return size
 
     def load(self) -> Header:
         """Load the weights, and give the header that a store made here and now would have."""

@@ -129,7 +129,7 @@ def choose_keep(keep: str, studies: Sequence[tuple[Extractor, Needs]]) -> str:
     size = 0
     for extractor, needs in studies:
         missing = Job(extractor, needs, "tokens").missing()
-        size += sum(extractor.size(corpus, names)[1] for corpus, names in missing)
+        size += sum(extractor.size(corpus, names) for corpus, names in missing)
         if len(studies) > 1:
             extractor.encoder.unload()
     free = free_disk(studies[0][0].path)

@@ -47,14 +47,18 @@ class Overflow(Exception):
         notice(f"{title}: layer {layers} overflows float16; writing it again as float32.")
 
 
+def shape_of(anatomy: Anatomy, layer: str, pooler: Pooler | None) -> tuple[str, int]:
+    """The axis and width of a layer's array, or of its pooled vectors."""
+    width = anatomy.widths[layer]
+    return (SENTENCE, pooler.width(width)) if pooler else (anatomy.axis(layer), width)
+
+
 def layout_for(
     plan: Plan, anatomy: Anatomy, layer: str, pooler: Pooler | None, token_dtype: str
 ) -> Layout:
     """The layout of a new array."""
-    axis, width = anatomy.axis(layer), anatomy.widths[layer]
-    if pooler:
-        axis, width = SENTENCE, pooler.width(width)
-    elif axis == SENTENCE:
+    axis, width = shape_of(anatomy, layer, pooler)
+    if axis == SENTENCE and not pooler:
         token_dtype = "float32"
     return Layout.plan(axis, int(plan.edges[axis][-1]), width, token_dtype)
 

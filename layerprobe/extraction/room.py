@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from layerprobe.core.console import human_bytes
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.files import Place, free_disk
+from layerprobe.core.files import Place, existing, free_disk
 from layerprobe.extraction.estimate import Estimate
 from layerprobe.extraction.extractor import Work
 from layerprobe.extraction.settings import Settings
-from layerprobe.extraction.sizes import existing
 from layerprobe.store.cache import cache_place
 from layerprobe.store.prune import Selection, prune
 

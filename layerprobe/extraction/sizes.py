@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from layerprobe.core.anatomy import SENTENCE, TOKENS, Anatomy
-from layerprobe.core.files import Place, files_in
+from layerprobe.core.files import Place, existing, files_in
 from layerprobe.encoders.base import Encoder
 from layerprobe.extraction.corpus import Corpus, Plan, make_plan
-from layerprobe.extraction.pipeline import Arrays
+from layerprobe.extraction.pipeline import Arrays, shape_of
 from layerprobe.store.index import write_index
 from layerprobe.store.layout import Layout
 from layerprobe.store.part import Part
@@ -23,11 +23,6 @@ from layerprobe.store.part import Part
 # Runs of neighbours in sorted order, which compress, and share their beginnings, as the whole does.
 _RUNS, _RUN_LENGTH, _SAMPLE_CHARACTERS = 80, 50, 500_000
 _RECORD_BYTES, _METADATA_BYTES, _HEADER_BYTES = 100, 1000, 2500
-
-
-def existing(path: Path) -> Path:
-    """`path`, or the nearest folder above it that is there."""
-    return next(each for each in (path.absolute(), *path.absolute().parents) if each.exists())
 
 
 class Blocks(NamedTuple):
@@ -144,8 +139,7 @@ def part_bytes(
         if begun and (array := begun.array(name)):
             layout, shards = array.layout, list(array.damage(deep=False))
         else:
-            axis, width = anatomy.axis(name.layer), anatomy.widths[name.layer]
-            axis, width = (SENTENCE, pooler.width(width)) if pooler else (axis, width)
+            axis, width = shape_of(anatomy, name.layer, pooler)
             kept = "float32" if name.layer in wide else dtype
             layout = Layout.plan(axis, text.rows[axis], width, kept)
             shards = list(range(layout.shards))

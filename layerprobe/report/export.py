@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from layerprobe.core.console import notice
-from layerprobe.core.files import replacing
+from layerprobe.core.files import write_text
 from layerprobe.report import curves, grids
 from layerprobe.report.figures import save_figure
 from layerprobe.report.findings import as_lines
@@ -29,11 +29,6 @@ def export(studies: Sequence[Study], folder: Path) -> None:
         write_csv(place / "comparisons.csv", columns, _comparisons(study))
 
 
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", errors="replace")
-
-
 def _write_tables(
     study: Study, figures: dict[str, list[grids.Grid]], notes: Sequence[str], folder: Path
 ) -> None:
@@ -44,12 +39,12 @@ def _write_tables(
             each.table(f"{key}-{n}", grids.ABOUT[key]) for n, each in enumerate(figures[key], 1)
         )
     for table in made:
-        _write(folder / f"{table.key}.tex", latex_table(table, notes))
-        _write(folder / f"{table.key}.md", _markdown(table, notes))
-    _write(folder / "tables.tex", latex_document([table.key for table in made]))
+        write_text(folder / f"{table.key}.tex", latex_table(table, notes))
+        write_text(folder / f"{table.key}.md", _markdown(table, notes))
+    write_text(folder / "tables.tex", latex_document([table.key for table in made]))
     # "On" comes first, or a task named "# 1" would begin a heading.
     points = "\n".join(f"- On {plain(line)}" for line in as_lines(study))
-    _write(folder / "findings.md", f"## Findings\n\n{points}\n\n{plain(' '.join(notes))}\n")
+    write_text(folder / "findings.md", f"## Findings\n\n{points}\n\n{plain(' '.join(notes))}\n")
 
 
 def _markdown(table: Table, notes: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from layerprobe.analysis.disagreement import Example, disagreements
-from layerprobe.core.files import replacing
+from layerprobe.core.files import write_text
 from layerprobe.report import curves, grids
 from layerprobe.report.findings import findings, overview
 from layerprobe.report.plotting import Frame
@@ -50,8 +50,7 @@ def write_page(studies: Sequence[Study], apart: Sequence[str], path: Path) -> No
     title = counted(len(names), "encoder") if names[3:] else listed(names or ["No scores yet"])
     parts = [_part(study) for study in studies]
     page = _templates().get_template("page.html").render(title=title, parts=parts, apart=apart)
-    with replacing(path) as temporary:
-        temporary.write_text(page, encoding="utf-8", errors="replace")
+    write_text(path, page)
 
 
 def notebook_html(study: Study) -> str:
@@ -87,11 +86,9 @@ def _contrasts(study: Study) -> Iterator[tuple[str, list[Contrast]]]:
     """The chosen variant against the worst on test, both ways round."""
     for (task, label), choice in study.choices.items():
         if is_named(choice):
-            pair = choice.best, min(choice.worse, key=lambda cell: cell.test.value)
-            both = [
-                Contrast(study.name(a), study.name(b), *disagreements(a, b, _EXAMPLES))
-                for a, b in (pair, pair[::-1])
-            ]
+            a, b = choice.best, min(choice.worse, key=lambda cell: cell.test.value)
+            names, (won, lost) = (study.name(a), study.name(b)), disagreements(a, b, _EXAMPLES)
+            both = [Contrast(*names, *won), Contrast(names[1], names[0], *lost)]
             if both[0].total:
                 encoder = f", {study.encoders[label]}" * (len(study.encoders) > 1)
                 yield study.task_name(task) + encoder, both

@@ -23,7 +23,6 @@ _METRICS = {
     "spearman": "Spearman",
     "spearman_all": "Spearman",
     "i2t_r1": "caption recall at 1",
-    "mse": "squared error",
     "uuas": "UUAS",
     "root_acc": "root accuracy",
 }

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.errors import LayerprobeError, check_format_version
 from layerprobe.core.files import read_json
 
 FORMAT, FORMAT_VERSION = "layerprobe-run", 1
@@ -23,11 +23,7 @@ def read_info(path: Path) -> dict[str, Any] | None:
             f"{path / 'run.json'} is damaged, or was not written by layerprobe. "
             "Move it away, or use another folder."
         )
-    if info.get("format_version") != FORMAT_VERSION:
-        raise LayerprobeError(
-            f"{path} has format version {info.get('format_version')}, but this layerprobe reads "
-            f"version {FORMAT_VERSION}. Upgrade layerprobe."
-        )
+    check_format_version(path, info.get("format_version"), FORMAT_VERSION)
     return info
 
 

@@ -63,7 +63,7 @@ def _one_pass(encoder: Encoder, layers: Sequence[str], texts: Sequence[str]) -> 
     for first, last in pairwise(batch_bounds(tokens.lengths, *limits).tolist()):
         ids = tokens.ids[plan.offsets[first] : plan.offsets[last]]
         if len(ids):
-            lengths = window_lengths(tokens.lengths[first:last], getattr(network, "window", None))
+            lengths = window_lengths(tokens.lengths[first:last], network.window)
             start = perf_counter()
             run_tapped(partial(forward, Batch(ids, lengths, slice(first, last), taps)), taps, note)
             rows.append([reached[layer] for layer in layers])

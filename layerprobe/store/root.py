@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from layerprobe.core.anatomy import Anatomy
-from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.errors import LayerprobeError, check_format_version
 from layerprobe.core.files import Place, create_json, files_in, write_json
 from layerprobe.core.urls import each_at
 from layerprobe.store.inventory import FOLDERS
@@ -46,11 +46,7 @@ def find_header(path: Place, key: str | None = None) -> Header | None:
             f"{path} is not a layerprobe store, or its zarr.json is damaged. "
             "Name a store, or a new folder to extract into."
         )
-    if attributes.get("format_version") != FORMAT_VERSION:
-        raise LayerprobeError(
-            f"{path} has format version {attributes.get('format_version')}, but this layerprobe "
-            f"reads version {FORMAT_VERSION}. Upgrade layerprobe."
-        )
+    check_format_version(path, attributes.get("format_version"), FORMAT_VERSION)
     return Header(**{**attributes, "anatomy": Anatomy(**attributes["anatomy"])})
 
 

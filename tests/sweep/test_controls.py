@@ -189,7 +189,7 @@ def test_what_is_kept_for_comparisons(sweep):
     )
     mix = mix_of(mixed)
     assert mix_of(doubled) is None and mix.centre == mix.weights["1"] + 2 * mix.weights["2"]
-    count, examples = disagreements(first, mixed, 2)
+    (count, examples), _ = disagreements(first, mixed, 2)
     assert len(examples) == min(count, 2) > 0
     assert all(each.text and each.label == each.right != each.wrong for each in examples)
 
