@@ -1,8 +1,9 @@
-"""Notices and progress bars. Both go to standard error, which leaves standard output to results."""
+"""Notices, warnings and progress bars, on standard error. Standard output is for results."""
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Protocol
 
 from rich.console import Console
@@ -34,6 +35,7 @@ class Listener(Protocol):
 
 
 _listeners: list[Listener] = []
+_collected: ContextVar[list[str] | None] = ContextVar("collected_warnings", default=None)
 
 
 @contextmanager
@@ -52,6 +54,24 @@ def notice(message: str) -> None:
         _listeners[-1].notice(message)
     else:
         print(message, file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    """Tell the user something that bears on how far a score can be trusted."""
+    notice(f"Warning: {message}")
+    if (collected := _collected.get()) is not None:
+        collected.append(message)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Yield a list that receives this thread's warnings, so that they can be saved with a run."""
+    collected: list[str] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
 
 
 def note_saved() -> None:

@@ -1,69 +1,89 @@
 """Reading a text file as lines, however it was saved."""
 
-import codecs
+import math
 import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
-from layerprobe.core.console import notice
+from charset_normalizer import CharsetMatch, from_bytes
+
+from layerprobe.core.console import notice, warn
 from layerprobe.core.errors import LayerprobeError
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
+"""In order of preference. UTF-16 and UTF-32 need a byte order mark."""
 
 
-def read_bytes(path: Path, size: int = -1) -> bytes:
-    """A user's file or its first `size` bytes, or an error that says why not."""
+def read_bytes(path: Path) -> bytes:
+    """A user's file, or an error that says why it cannot be read."""
     try:
-        with path.open("rb") as file:
-            return file.read(size)
+        return path.read_bytes()
     except OSError as error:
         raise LayerprobeError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
-def lines_of(data: bytes, path: Path, *, latin_1: bool = False) -> list[str]:
-    """Decode `data` and split it at line ends only, keeping blank lines.
+def decode(data: bytes) -> CharsetMatch | None:
+    """Read `data` in the first of our encodings in which it is valid; `str` gives the text."""
+    # The library's own ranking, and any finite threshold, take some valid UTF-8 for Windows-1252.
+    matches = from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    return min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
 
-    `str.splitlines` would also break at U+0085, U+2028 and form feeds, and so shift every later
-    row. A lone carriage return ends a line only in a file without line feeds. `latin_1` is the
-    encoding of a file that has no byte order mark, where its format says so.
+
+def text_of(data: bytes, path: Path, *, latin_1: bool = False) -> str:
+    """The text of the file `path`, with a notice if it is not UTF-8.
+
+    `latin_1` is the encoding of a file that has no byte order mark, where its format says so.
     """
-    unmarked = not data.startswith(tuple(_MARKS))
-    text = data.decode("latin-1") if latin_1 and unmarked else _decode(data, path)
+    match = decode(data)
+    if latin_1 and not (match and match.bom):
+        text = data.decode("latin-1")
+    elif match is None:
+        raise LayerprobeError(
+            f"{_first_bad_line(data, path)} is not UTF-8, and the file is not Windows-1252 "
+            "either. Mend that line, or save the file as UTF-8."
+        )
+    else:
+        text = str(match)
     if "\0" in text:
         raise LayerprobeError(
-            f"{path} holds NUL bytes, so it is either not text, or UTF-16 without a byte order "
-            "mark. Save it as plain UTF-8 text."
+            f"{path} holds NUL bytes, so it is not text, or is UTF-16 that is cut short or lacks "
+            "a byte order mark. Save it as plain UTF-8 text."
         )
+    if match and match.encoding == "cp1252" and not latin_1:
+        warn(
+            f"{_first_bad_line(data, path)} is not UTF-8, so the whole file is read as "
+            "Windows-1252. If accents or other scripts come out wrong, save it as UTF-8."
+        )
+    elif match and match.encoding in ("utf_16", "utf_32"):
+        notice(f"{path} is not UTF-8; reading it as {match.encoding.upper().replace('_', '-')}.")
+    return text
+
+
+def _first_bad_line(data: bytes, path: Path) -> str:
+    """The file and the number of its first line that is not UTF-8, for a message."""
+    valid = re.split("[\udc80-\udcff]", data.decode(errors="surrogateescape"), maxsplit=1)[0]
+    number = valid.count("\n") + 1
+    return f"{path}, line {number}"
+
+
+def split_lines(text: str, path: Path) -> list[str]:
+    """Split a file's text at line ends only, keeping blank lines.
+
+    `str.splitlines` would also break at U+0085, U+2028 and form feeds, and so shift every later
+    row. A lone carriage return ends a line only in a file without line feeds.
+    """
     lines = re.split(r"\r*\n" if "\n" in text else r"\r", text)
     if inside := next((number for number, line in enumerate(lines, 1) if "\r" in line), None):
-        notice(f"{path}, line {inside}: a carriage return inside a line does not start a new row.")
+        warn(f"{path}, line {inside}: a carriage return inside a line does not start a new row.")
     return lines[:-1] if lines[-1] == "" else lines
 
 
-def _decode(data: bytes, path: Path) -> str:
-    marked = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
-    try:
-        return data.decode(marked or "utf-8")
-    except UnicodeDecodeError as error:
-        # A file that has UTF-8 characters elsewhere is damaged or mixed, not Windows-1252.
-        if not marked and data.decode("utf-8", "ignore").isascii():
-            text = data.decode("cp1252", "replace")
-            if "\ufffd" not in text:
-                notice(f"{path} is not UTF-8; reading it as Windows-1252.")
-                return text
-        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
-        raise LayerprobeError(
-            f"{path}, line {line}: byte 0x{error.object[error.start]:02X} is not valid "
-            f"{error.encoding.upper()}. Mend that line, or save the file as UTF-8."
-        ) from error
+def lines_of(data: bytes, path: Path, *, latin_1: bool = False) -> list[str]:
+    """The lines of the file `path`, whose content is `data`."""
+    return split_lines(text_of(data, path, latin_1=latin_1), path)
 
 
 def read_sentences(path: Path) -> list[str]:

@@ -27,6 +27,23 @@ def test_lines_survive_any_encoding_and_line_end(lines, encoding, end):
     assert lines_of("".join(text + end for text in lines).encode(encoding), PATH) == lines
 
 
+@given(
+    st.lists(
+        st.sampled_from(["語ÃÃ本日", "Ã©", "©", "€", "\x01\x02", "🙂", "#$%", " ", "ÿþ", "a"])
+    ),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+    st.sampled_from([1, 300]),
+)
+def test_valid_unicode_is_never_taken_for_another_encoding(pieces, encoding, repeats):
+    text = "charset=cp1252" + "".join(pieces) * repeats
+    assert lines_of(text.encode(encoding), PATH) == [text]
+
+
+def test_mixed_encodings_are_read_with_a_warning_that_names_the_line(capsys):
+    assert lines_of("é\n\n".encode() + b"caf\xe9", PATH) == ["Ã©", "", "café"]
+    assert "Warning: data.txt, line 3 is not UTF-8" in capsys.readouterr().err
+
+
 def test_windows_1252_is_read_with_a_notice(capsys):
     assert lines_of(b"caf\xe9 \x93x\x94\nlast", PATH) == ["café “x”", "last"]
     assert "Windows-1252" in capsys.readouterr().err
@@ -35,8 +52,8 @@ def test_windows_1252_is_read_with_a_notice(capsys):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ("é\n\n".encode() + b"caf\xe9", "data.txt, line 3: byte 0xE9"),
-        ("ab".encode("utf-16")[:-1], "not valid UTF-16"),
+        (b"a\n\n\x81", "data.txt, line 3 is not UTF-8, and the file is not Windows-1252"),
+        ("ab".encode("utf-16")[:-1], "UTF-16 that is cut short"),
         ("ab".encode("utf-16-le"), "NUL bytes"),
     ],
 )

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import layerprobe
 from layerprobe import LayerprobeError
 from layerprobe.encoders.vectors import readers, tables
 from layerprobe.encoders.vectors.readers import read_blocks
@@ -233,3 +234,17 @@ def test_a_large_files_checksum_is_remembered_until_it_changes(monkeypatch):
     assert checksum(path) == first and len(hashed) == 1
     os.utime(saved(b"a 1 3\n"), (1, 1))
     assert checksum(path) == original(path) != first
+
+
+@pytest.mark.parametrize("name", ["mine.kv", "mine.model", "mine.bin"])
+def test_gensims_own_format_is_refused_with_a_conversion_that_works(name):
+    from gensim.models import KeyedVectors, Word2Vec
+
+    model = Word2Vec([["owl", "fox"]], vector_size=4, min_count=1)
+    (model if name == "mine.model" else model.wv).save(name)
+    with pytest.raises(LayerprobeError, match=r"gensim's own format.*save_word2vec_format"):
+        layerprobe.extract("word2vec", ["owl"], weights=name)
+    loaded = Word2Vec.load(name).wv if name == "mine.model" else KeyedVectors.load(name)
+    loaded.save_word2vec_format("mine.txt")
+    store = layerprobe.extract("word2vec", ["owl"], weights="mine.txt", dtype="float32")
+    np.testing.assert_allclose(store.pool(0, "mean")[0], model.wv["owl"], atol=1e-6)

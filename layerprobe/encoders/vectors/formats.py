@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from pathlib import Path
 
+from layerprobe.core.compressed import READ_ERRORS, content_suffix, damaged, unpacked
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.encoders.vectors.streams import DAMAGE, HEAD_BYTES, damaged, lines, unpacked
+from layerprobe.encoders.vectors.streams import lines
 
 NUMBER = re.compile(rb"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 _HEADER = re.compile(rb"\s*(\d{1,12})[ \t]+([1-9]\d{0,5})\s*")
 _FASTTEXT_MODEL = (793712314).to_bytes(4, "little")
+_PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+_HEAD_BYTES = 1 << 18
 _SAMPLE_LINES = 50
 
 
@@ -36,9 +39,9 @@ def _head(path: Path) -> bytes:
     head = b""
     with unpacked(path) as (stream, _):
         try:
-            while len(head) < HEAD_BYTES and (more := stream.read(4096)):
+            while len(head) < _HEAD_BYTES and (more := stream.read(4096)):
                 head += more
-        except DAMAGE as error:
+        except READ_ERRORS as error:
             if not head:  # otherwise the reader will reach the damage, and name the line
                 raise damaged(path, error) from error
     return head
@@ -52,6 +55,14 @@ def sniff(path: Path) -> Format:
             f"{path} is a fastText model, not a table of vectors. Use the .vec file that is "
             "published with it, or write one with gensim: "
             "load_facebook_vectors(MODEL).save_word2vec_format(FILE)."
+        )
+    if head.startswith(_PICKLE_STARTS) and (
+        b"gensim" in head or content_suffix(path) in (".kv", ".model")
+    ):
+        raise LayerprobeError(
+            f"{path} is in gensim's own format, a pickle, which could run code if it were loaded. "
+            "Convert it with gensim: KeyedVectors.load(PATH).save_word2vec_format(FILE), or for a "
+            "whole model, Word2Vec.load(PATH).wv.save_word2vec_format(FILE)."
         )
     sample: list[bytes] = []
     with suppress(UnicodeError):  # the head may end within a character

@@ -9,10 +9,11 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
+from layerprobe.core.compressed import READ_ERRORS, damaged, unpacked
 from layerprobe.core.console import notice, progress
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.encoders.vectors.formats import NUMBER, Format, sniff
-from layerprobe.encoders.vectors.streams import DAMAGE, damaged, lines, unpacked
+from layerprobe.encoders.vectors.streams import lines
 
 Block = tuple[list[str], NDArray[np.float32]]
 """Keys, and their vectors: (keys, width)."""
@@ -37,7 +38,7 @@ def read_blocks(path: Path, *, lenient: bool = False) -> Iterator[Block]:
                 yield block
                 before, done = done, size if file.closed else file.tell()
                 advance((done - before) / 1e6)
-        except DAMAGE as error:
+        except READ_ERRORS as error:
             raise damaged(reader.place(reader.position + 1), error) from error
 
 
