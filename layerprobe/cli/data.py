@@ -21,20 +21,23 @@ def tasks(
 ) -> None:
     """List tasks with their size, metric, licence and citation, and whether each is present.
 
+    For your own file, also show its classes, splits, unused columns and two examples.
     `tasks build TREEBANK` makes probing tasks from a CoNLL-U file or folder.
     """
     if names and names[0] == "build":
         _build(names[1:], out, seed)
         return
     from layerprobe.datasets.loading import data_folder, load_examples, origin_of
+    from layerprobe.datasets.own.description import describe
     from layerprobe.datasets.own.selection import resolve_tasks
 
-    root = data_folder(data)
+    root, descriptions = data_folder(data), []
     rows = [("task", "size", "metric", "present", "licence", "citation")]
     for task in resolve_tasks(names or "starter,all"):
         if task.root:
             examples = load_examples(task, seed=seed)
             task = replace(examples.task, size=len(examples.labels))
+            descriptions.append(describe(examples))
         origin = origin_of(task, root) if task.root is None else "own"
         present = f"yes, {origin}" if origin else "no"
         rows.append(
@@ -43,6 +46,8 @@ def tasks(
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+    for description in descriptions:
+        print(f"\n{description}")
 
 
 def _build(treebanks: list[str], out: str | None, seed: int) -> None:

@@ -51,6 +51,11 @@ class Examples:
     groups: Ints | None = None
     """Examples with the same number must stay in one fold."""
     words: Words | None = None
+    folds: int | None = None
+    """The number of outer folds, if the user chose it."""
+    unused_columns: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """What reading the data brought up that a reader of the scores must know."""
 
     @property
     def vector_count(self) -> int:
@@ -73,7 +78,8 @@ class Examples:
         optional = [*(self.words or ()), *([] if self.groups is None else [self.groups])]
         arrays = [each.tolist() for each in (self.labels, self.splits, self.source_rows, *optional)]
         images = [] if self.images is None else [hashlib.sha256(self.images.data).hexdigest()]
-        return digest([self.sentences, self.classes, *arrays, *images])
+        folds = [] if self.folds is None else [self.folds]
+        return digest([self.sentences, self.classes, *arrays, *images, *folds])
 
     def scored_texts(self) -> dict[int, str]:
         """Those outside the training split, by source row or, for words, by sentence."""

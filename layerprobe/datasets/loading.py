@@ -2,11 +2,12 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from layerprobe.core.console import notice
+from layerprobe.core.console import collecting_warnings, warn
 from layerprobe.core.downloads import download_folder
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path
@@ -48,8 +49,15 @@ def origin_of(task: Task, root: Path) -> Origin | None:
 
 def load_examples(task: Task, data: str | Path | None = None, seed: int = 1111) -> Examples:
     """Read a task. The user's own folder is never written to; without one, files are downloaded."""
-    if task.format in _OWN:
-        return _OWN[task.format](task, seed)
+    with collecting_warnings() as warnings:
+        if task.format in _OWN:
+            examples = _OWN[task.format](task, seed)
+        else:
+            examples = _read_senteval_format(task, data)
+    return replace(examples, warnings=tuple(warnings))
+
+
+def _read_senteval_format(task: Task, data: str | Path | None) -> Examples:
     root = task.root or data_folder(data)
     if task.root is None and _users_folder(data) is None:
         download_task(task, root)
@@ -91,7 +99,7 @@ def load_examples(task: Task, data: str | Path | None = None, seed: int = 1111) 
     if origin in ("unofficial", "own") and (
         quoted := next(filter(_QUOTED, examples.sentences), None)
     ):
-        notice(
+        warn(
             f"{task.name}: {quoted:.60} looks quoted by a spreadsheet, but quotes are ordinary "
             "characters in SentEval's files. If so, save the file again without quoting."
         )

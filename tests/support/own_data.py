@@ -2,9 +2,22 @@
 
 import numpy as np
 
+from layerprobe.datasets.loading import load_examples
+from layerprobe.datasets.own.selection import resolve_tasks
+
 NOUNS = [
     a + b for a in ("ba", "ko", "mi", "su", "te", "lo") for b in ("lan", "rek", "tin", "mop", "vul")
 ]
+
+
+def load(tasks, seed=1111):
+    (task,) = resolve_tasks(tasks)
+    return load_examples(task, seed=seed)
+
+
+def content(examples):
+    """(text, class) for each example."""
+    return list(zip(examples.sentences, np.array(examples.classes)[examples.labels], strict=True))
 
 
 def reviews(count=120):

@@ -1,13 +1,18 @@
-"""CoNLL-U treebanks, and CoNLL files with a word and a tag on each line."""
+"""Reading tagged words: CoNLL-U, a word and its tag on each line, or a parallel file of tags."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
+from layerprobe.core.compressed import read_unpacked
+from layerprobe.core.console import warn
 from layerprobe.core.errors import LayerprobeError, check_choice
-from layerprobe.datasets.own.tables import short_lines
+from layerprobe.core.textfile import text_of
+from layerprobe.datasets.own.columns import is_long_text
+from layerprobe.datasets.own.table_files import short_lines
 
 _HEADER = re.compile(r"(words?|tokens?|form)\s.*\b(tags?|labels?|ner|u?pos)", re.IGNORECASE)
 
@@ -56,17 +61,65 @@ class Sentence(NamedTuple):
 
 
 def read_conll(path: Path, options: Mapping[str, str] | None = None) -> list[Sentence]:
-    """Empty nodes are left out. The first word's line tells the format."""
-    lines = short_lines(path)
+    """A file's sentences, without empty nodes. The first word's line tells the format."""
+    lines, options = _lines(path), options or {}
     first = next((line for line in lines if line.strip() and not line.startswith("#")), "")
-    if path.suffix.lower() == ".conllu" or re.match(r"1(-[0-9]+)?(\t[^\t]*){9}", first):
-        if {"word", "tag"} & set(options or ()):
+    if "labels" in options:
+        found = _with_parallel_labels(lines, path, options["labels"])
+    elif path.suffix.lower() == ".conllu" or re.match(r"1(-[0-9]+)?(\t[^\t]*){9}", first):
+        if {"word", "tag"} & set(options):
             raise LayerprobeError(f"{path} is CoNLL-U, so choose with @target=, not by column.")
         found = [_universal(block, path) for block in _blocks(lines)]
     else:
-        found = list(_tagged(lines, path, options or {}))
+        found = list(_tagged(lines, path, options))
     if not (sentences := [each for each in found if each.words]):
         raise LayerprobeError(f"{path} has no sentence. Put one word on each line.")
+    _check_forms(sentences, path)
+    return sentences
+
+
+def _lines(path: Path) -> list[str]:
+    return short_lines(text_of(read_unpacked(path), path), path)
+
+
+def _check_forms(sentences: Sequence[Sentence], path: Path) -> None:
+    """Refuse a file whose words were removed, and warn of one whose words are whole texts."""
+    blank = [each for each in sentences if all(word.form == "_" for word in each.words)]
+    if len(blank) == len(sentences):
+        raise LayerprobeError(
+            f"Every word of {path} is '_', so there is no text to encode. Some treebanks are "
+            "published so for their licence. Restore the words as its README says."
+        )
+    if blank := [each for each in blank if len(each.words) > 1]:
+        warn(
+            f"In {len(blank):,} sentence(s) every word is '_', so the encoder sees no text. "
+            f"First: {path}, line {blank[0].words[0].line}."
+        )
+    if is_long_text(word.form for each in sentences[:20] for word in each.words[:50]):
+        warn(
+            f"The words of {path} look like whole texts. If it is a table of texts and labels, "
+            "write FILE@format=records."
+        )
+
+
+def _with_parallel_labels(lines: Sequence[str], path: Path, name: str) -> list[Sentence]:
+    """A sentence on each line, and its tags on the same line of the file `name`.
+
+    That file is looked for beside `path`, and then from the working folder.
+    """
+    beside = path.parent / Path(name).expanduser()
+    labels = beside if beside.exists() else Path(name)
+    sentences = []
+    for number, pair in enumerate(zip_longest(lines, _lines(labels), fillvalue=""), 1):
+        # Only ASCII whitespace separates, since a word may hold a no-break space.
+        forms, tags = (re.findall(r"\S+", line, re.ASCII) for line in pair)
+        if len(forms) != len(tags):
+            raise LayerprobeError(
+                f"Line {number}: {path} has {len(forms)} word(s), but {labels} has {len(tags)} "
+                "label(s). Give each word one label, on the same line."
+            )
+        words = [Word(number, form, tag) for form, tag in zip(forms, tags, strict=True)]
+        sentences.append(Sentence(path, words, forms))
     return sentences
 
 

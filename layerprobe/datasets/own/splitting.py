@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from layerprobe.core.console import warn
 from layerprobe.core.ragged import Ints
 
 SPLIT_NAMES = {
@@ -13,6 +14,16 @@ SPLIT_NAMES = {
     "test": ["test", "testing", "testb"],
 }
 """How files and columns spell each split."""
+_SPLITS = {name: split for split, names in SPLIT_NAMES.items() for name in names}
+_SPLITS |= {"tr": "train", "va": "dev", "te": "test"}  # in a file name, these would be languages
+# The 95% interval of an accuracy near 50 reaches 4.4 points either way with this many examples.
+_SMALL_TEST = 500
+_FEW_UNITS = 20
+
+
+def split_named(name: str) -> str:
+    """'train', 'dev' or 'test' for any spelling of those in a cell or a key; otherwise empty."""
+    return _SPLITS.get(name.lower(), "")
 
 
 def numbered(values: Iterable[Hashable]) -> Ints:
@@ -72,3 +83,20 @@ def with_dev_and_test(
 def sizes_of(splits: NDArray[np.str_]) -> str:
     """Such as 'train 80, dev 10, test 10'."""
     return ", ".join(f"{name} {int((splits == name).sum()):,}" for name in ("train", "dev", "test"))
+
+
+def warn_of_small_test(task: str, units: Ints, example: str, unit: str, advice: str) -> None:
+    """Warn if the test split cannot tell layers apart.
+
+    `units` has the group or sentence of each test example. `example` and `unit` name those.
+    """
+    count = len(np.unique(units))
+    if len(units) >= _SMALL_TEST and count >= _FEW_UNITS:
+        return
+    size = f"{len(units):,} {example}(s)"
+    if count < min(len(units), _FEW_UNITS):
+        size += f" in {count} {unit}(s)"
+    warn(
+        f"The test set of {task} has only {size}, which is too small to tell layers apart unless "
+        f"they differ widely. {advice}"
+    )

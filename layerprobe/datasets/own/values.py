@@ -21,9 +21,9 @@ _GROUPED = r"[+-]?[1-9][0-9]{0,2}(%s[0-9]{3})+"
 
 
 def cell_text(cell: object) -> str:
-    """Empty for a missing value. The strings NA, null and None are not missing."""
+    """A cell as text; empty if it is missing. The strings NA, null and None are not missing."""
     if isinstance(cell, str):
-        return cell.replace("\r\n", "\n").strip()
+        return cell
     if (
         cell is None
         or cell is pd.NA
@@ -32,9 +32,9 @@ def cell_text(cell: object) -> str:
     ):
         return ""
     if isinstance(cell, bytes):
-        return cell_text(cell.decode(errors="surrogateescape"))
+        return cell.decode(errors="surrogateescape")
     if isinstance(cell, list | tuple | dict | np.ndarray):
-        raise ValueError(f"a cell holds several values, {cell!r:.40}")
+        raise ValueError(f"a cell holds several values, {cell!r:.40}, where one is needed")
     return str(cell)
 
 

@@ -6,15 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from layerprobe.core.console import notice
+from layerprobe.core.console import notice, warn
 from layerprobe.core.errors import LayerprobeError, check_choice, unknown
 from layerprobe.core.ragged import offsets_of
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples, Words
 from layerprobe.datasets.own.conll import Sentence, Word, read_conll
 from layerprobe.datasets.own.folders import files_by_split
-from layerprobe.datasets.own.sentences import number_classes
-from layerprobe.datasets.own.splitting import numbered, sizes_of, with_dev_and_test
+from layerprobe.datasets.own.labels import number_classes, warn_of_lookalikes
+from layerprobe.datasets.own.splitting import (
+    numbered,
+    sizes_of,
+    warn_of_small_test,
+    with_dev_and_test,
+)
 
 _TAGS: dict[str, Callable[[Word], str]] = {
     **dict.fromkeys(["upos", "pos", "tag"], lambda word: word.tag),
@@ -28,8 +33,12 @@ _TREES = {"distance": "uuas", "depth": "root_acc"}
 def read_word_task(task: Task, seed: int) -> Examples:
     """Sentences are split whole. Prints what it understood."""
     for key in task.options:
-        check_choice("CoNLL option", key, ("target", "word", "tag", "name", "format"))
+        check_choice("CoNLL option", key, ("target", "word", "tag", "labels", "name", "format"))
     assert task.root is not None
+    if "labels" in task.options and (
+        len(task.files) > 1 or any((task.root / name).is_dir() for name in task.files.values())
+    ):
+        raise LayerprobeError(f"{task.name}: @labels= goes with a single file of sentences.")
     found = [
         (split if role == "all" else role, sentence)
         for role, name in task.files.items()
@@ -43,7 +52,7 @@ def read_word_task(task: Task, seed: int) -> Examples:
     groups = numbered(text)
     splits, how = with_dev_and_test(given, strata, groups, seed)
     if shared := int(np.isin(groups[splits == "test"], groups[splits == "train"]).sum()):
-        notice(f"Warning: {shared:,} test sentence(s) of {task.name} are in train too.")
+        warn(f"{shared:,} test sentence(s) of {task.name} are in train too.")
 
     words = [word for sentence in sentences for word in sentence.words]
     sentence_of = np.repeat(np.arange(len(text)), [len(each.words) for each in sentences])
@@ -71,6 +80,19 @@ def read_word_task(task: Task, seed: int) -> Examples:
         )
     kind = f"{len(classes):,} classes" if classes else f"tree {target}"
     notice(f"{task.name}: {len(text):,} sentences, {kind}; {how}; words: {sizes_of(word_splits)}.")
+    tested = word_splits == "test"
+    advice = "Use more sentences."
+    warn_of_small_test(task.name, sentence_of[rows][tested], "word", "sentence", advice)
+    if classes:
+        warn_of_lookalikes(task, classes)
+        untrained = np.flatnonzero(tested & ~np.isin(labels, labels[word_splits == "train"]))
+        if len(untrained):
+            first = rows[untrained[0]]
+            warn(
+                f"{len(untrained):,} test words of {task.name} have a tag that training lacks, so "
+                f"no probe can get them right. First: '{classes[labels[untrained[0]]][:40]}' in "
+                f"{sentences[sentence_of[first]].path}, line {words[first].line}."
+            )
     scheme: Any = target if target in _TREES else "words"
     return Examples(
         replace(

@@ -2,31 +2,20 @@ import csv
 import io
 import json
 
-import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from layerprobe import LayerprobeError
-from layerprobe.datasets.loading import load_examples
 from layerprobe.datasets.own.delimited import read_delimited
 from layerprobe.datasets.own.selection import resolve_tasks
 from layerprobe.datasets.own.values import read_scores
-from tests.support.own_data import reviews
+from tests.support.own_data import content, load, reviews
 
 ROWS = [(text, label) for text, label, _ in reviews(30)]
 ROWS[4] = ("two\nlines", ROWS[4][1])
 HEADER = ["text", "label"]
-
-
-def load(tasks, seed=1111):
-    (task,) = resolve_tasks(tasks)
-    return load_examples(task, seed=seed)
-
-
-def content(examples):
-    return list(zip(examples.sentences, np.array(examples.classes)[examples.labels], strict=True))
 
 
 def as_csv(rows, **dialect):
@@ -84,7 +73,7 @@ cells = st.text('ab ",;\t\n', min_size=1, max_size=6).filter(lambda cell: cell =
 def test_whatever_the_csv_module_writes_is_read_back_or_called_ambiguous(rows, delimiter):
     lines = as_csv([HEADER, *rows], delimiter=delimiter).split("\n")
     try:
-        assert [tuple(row) for _, row in read_delimited(lines, {}, "t")[1:]] == rows
+        assert [tuple(row) for _, row in read_delimited(lines, {}, "t")[0][1:]] == rows
     except LayerprobeError as error:
         assert delimiter == "\t" and "@quotes=yes" in str(error)
 
@@ -153,7 +142,7 @@ GOOD = "text,label\n" + "".join(f"t{i},{'ab'[i % 2]}\n" for i in range(8))
         ('{"text": "a", "label": 1}\n{"text": ', "", "line 2 is not a JSON record"),
         ('{"text": ["a"], "label": 1}', "", "line 1: a cell holds several values"),
         ("PAR1 and no more", "", "truncated or not Parquet"),
-        ("PK\x03\x04 and no more", "", "not an .xlsx workbook"),
+        ("PK\x03\x04 and no more", "", "truncated or damaged"),
     ],
     ids=lambda value: value[-20:],
 )

@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 
 import numpy as np
@@ -10,11 +11,7 @@ from layerprobe import LayerprobeError
 from layerprobe.datasets.loading import load_examples
 from layerprobe.datasets.own.conll import read_conll
 from layerprobe.datasets.own.selection import resolve_tasks
-from tests.support.own_data import save_treebank, treebank
-
-
-def load(name):
-    return load_examples(resolve_tasks(name)[0])
+from tests.support.own_data import load, save_treebank, treebank
 
 
 @pytest.mark.parametrize(
@@ -151,3 +148,36 @@ def test_a_task_with_too_little_data_is_skipped_and_other_files_are_safe(cli, tm
     (tmp_path / "t-tasks/t-length.toml").write_text("mine")
     status, _, errors = cli("tasks", "build", "t.conllu")
     assert status == 2 and "is not ours" in errors
+
+
+def test_a_treebank_without_its_words_is_refused_and_a_partial_one_gets_a_warning(tmp_path):
+    blank = re.sub(r"(?m)^(\d+)\t[^\t]+", r"\1\t_", treebank(30))
+    (tmp_path / "t.conllu").write_text(blank)
+    with pytest.raises(LayerprobeError, match=r"Every word of .* is '_'"):
+        load("t.conllu")
+    (tmp_path / "t.conllu").write_text(treebank(200) + blank)
+    assert "In 30 sentence(s) every word is '_'" in load("t.conllu").warnings[0]
+
+
+def test_test_tags_that_training_lacks_are_counted(tmp_path):
+    (tmp_path / "ner").mkdir()
+    for split, tag in {"train": "B-A", "dev": "B-A", "test": "B-Z"}.items():
+        text = "".join(f"{split}{i} {tag}\nruns O\n\n" for i in range(7))
+        (tmp_path / f"ner/{split}.conll").write_text(text)
+    assert "7 test words of ner have a tag that training lacks" in load("ner").warnings[-1]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_labels_in_a_parallel_file(encoding, end, tmp_path):
+    (tmp_path / "d").mkdir()
+    words, tags = tmp_path / "d/x.word", tmp_path / "d/x.label"
+    words.write_text("".join(f"café  {i}\xa0000 \n\n" for i in range(20)), encoding, newline=end)
+    tags.write_text("N\tNUM\n\n" * 20, encoding, newline=end)
+    for labels in ("x.label", "d/x.label"):
+        examples = load(f"d/x.word@labels={labels}")
+        assert examples.words.forms[:4].tolist() == ["café", "0\xa0000", "café", "1\xa0000"]
+        assert [examples.classes[i] for i in examples.labels] == ["N", "NUM"] * 20
+    tags.write_text("N NUM\n\n" * 19)
+    with pytest.raises(LayerprobeError, match=r"Line 39: .* 2 word\(s\), but .* 0 label"):
+        load("d/x.word@labels=x.label")
