@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
-from layerprobe.evaluation.folds import make_folds
+from layerprobe.evaluation.folds import inner_fold_count, make_folds, outer_fold_count
 from layerprobe.evaluation.outcome import Outcome, in_groups
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.probes.features import Features
@@ -37,7 +37,8 @@ def _outer_folds(
     SentEval ignores its seed for these. A user's table has no such habit to follow.
     """
     fold_seed = seed if examples.task.format == "records" else 1111
-    return make_folds(examples, examples.rows("all"), protocol.kfold, fold_seed), fold_seed
+    count = outer_fold_count(examples, protocol.kfold)
+    return make_folds(examples, examples.rows("all"), count, fold_seed), fold_seed
 
 
 def _percent(share: float) -> float:
@@ -118,18 +119,22 @@ def evaluate_nested_refitting(
 
 
 def _over_folds(variant: int, folds: Sequence[_Tuned], examples: Examples) -> Outcome:
-    accuracies = [test_metrics(examples, *fold.test)["acc"] for fold in folds]
-    metrics = {
-        "acc": float(round(np.mean(accuracies), 2)),
-        "devacc": float(round(np.mean([fold.devacc for fold in folds]), 2)),
-    }
     rows, found = map(np.concatenate, zip(*(fold.test for fold in folds), strict=True))
+    voted, correct = _inner_votes(folds, examples)
+    if examples.groups is None:
+        accuracies = [test_metrics(examples, *fold.test)["acc"] for fold in folds]
+        metrics = {
+            "acc": float(round(np.mean(accuracies), 2)),
+            "devacc": float(round(np.mean([fold.devacc for fold in folds]), 2)),
+        }
+    else:  # folds of groups may differ widely in size, so each row counts once
+        accuracy = test_metrics(examples, rows, found)["acc"]
+        metrics = {"acc": accuracy, "devacc": _percent(float(correct.mean()))}
     if examples.task.macro_f1:  # over all folds at once, as one fold may lack a class
         metrics["macro_f1"] = _macro_f1(examples.labels[rows], found)
     mixes = [fold.mix for fold in folds if fold.mix is not None]
     mix = np.mean(mixes, 0) if mixes else None
     fold = np.repeat(np.arange(len(folds)), [len(each.test[0]) for each in folds])
-    voted, correct = _inner_votes(folds, examples)
     extra = {
         "fold": {"dev": fold, "test": fold},
         "correct": {"dev": correct[rows], "test": 1.0 * (found == examples.labels[rows])},
@@ -161,20 +166,26 @@ def _cross_validate(
         protocol.penalties(examples.task),
         Objective(examples.labels, len(examples.classes)),
     )
-    folds = [make_folds(examples, train, protocol.kfold, fold_seed) for train, _ in sets]
+    kfold = min(inner_fold_count(examples, protocol.kfold, train) for train, _ in sets)
+    folds = [make_folds(examples, train, kfold, fold_seed) for train, _ in sets]
     # A card trains all the variants at once. A CPU gains nothing by that, so it finishes each.
     count = len(features.vectors)
     size = count if features.device.type == "cuda" else 1
     for first in range(0, count, size):
         jobs = [(variant, i) for variant in range(first, first + size) for i in range(len(sets))]
         lanes = [Lane(variant, *fold, penalties) for variant, i in jobs for fold in folds[i]]
-        scores = np.empty((len(jobs), len(penalties), protocol.kfold))
+        scores = np.empty((len(jobs), len(penalties), kfold))
         guesses = {}
         for probe in protocol.fit(examples.task, features, objective, lanes, seed, dev_only=True):
-            job, fold = divmod(probe.lane, protocol.kfold)
+            job, fold = divmod(probe.lane, kfold)
             scores[job, probe.penalty, fold] = probe.dev_score
             guesses[job, probe.penalty, fold] = probe.dev_predictions
-        devaccs = np.round(100 * scores.mean(2), 2)
+        if examples.groups is None:
+            means = scores.mean(2)
+        else:
+            sizes = np.array([[len(held) for _, held in folds[i]] for _, i in jobs])[:, None]
+            means = (scores * sizes).sum(2) / sizes.sum(2)
+        devaccs = np.round(100 * means, 2)
         winners = devaccs.argmax(1)
         finals = [
             Lane(variant, sets[i][0], None, (penalties[winner],))
@@ -186,12 +197,10 @@ def _cross_validate(
             for probe in sorted(probes, key=lambda probe: probe.lane):
                 (variant, i), winner = jobs[probe.lane], winners[probe.lane]
                 held = np.concatenate([rows for _, rows in folds[i]])
-                found = np.concatenate(
-                    [guesses[probe.lane, winner, k] for k in range(protocol.kfold)]
-                )
+                found = np.concatenate([guesses[probe.lane, winner, k] for k in range(kfold)])
                 test = sets[i][1], probe.predict(sets[i][1])
                 devacc = float(devaccs[probe.lane, winner])
-                fold_of = np.repeat(np.arange(protocol.kfold), [len(rows) for _, rows in folds[i]])
+                fold_of = np.repeat(np.arange(kfold), [len(rows) for _, rows in folds[i]])
                 dev = held, found
                 tuned.append(_Tuned(devacc, penalties[winner], dev, test, probe.mix, fold_of))
             yield variant, tuned

@@ -48,18 +48,23 @@ class Protocol:
         dev_only: bool = False,
     ) -> Iterator[Fitted]:
         """A probe for each lane and penalty, with the settings that SentEval forces on the task."""
+        if training := self.training_for(task):
+            return train_probes(features, objective, lanes, training, seed, dev_only=dev_only)
         if self.probe == "ridge":
             return fit_ridge(features, objective, lanes)
-        training = self.training
-        if task.scheme == "regression":
-            training = Training(tenacity=3, epoch_size=50, max_epoch=1000, loss=training.loss)
-        elif self.probe == "sklearn":
-            return fit_sklearn(features, objective, lanes, seed)
-        elif task.scheme == "snli":
-            training = replace(training, max_epoch=15, epoch_size=1)
-        elif task.linear_only:
-            training = replace(training, hidden=0)
-        return train_probes(features, objective, lanes, training, seed, dev_only=dev_only)
+        return fit_sklearn(features, objective, lanes, seed)
+
+    def training_for(self, task: Task) -> Training | None:
+        """How SentEval's optimiser trains on this task; None if the probe is solved instead."""
+        if self.probe == "ridge":
+            return None
+        if task.scheme in ("regression", "regression-folds"):
+            return Training(tenacity=3, epoch_size=50, max_epoch=1000, loss=self.training.loss)
+        if self.probe == "sklearn":
+            return None
+        if task.scheme == "snli":
+            return replace(self.training, max_epoch=15, epoch_size=1)
+        return replace(self.training, hidden=0) if task.linear_only else self.training
 
 
 _FAST = Training(optimizer="rmsprop", batch_size=128, tenacity=3, epoch_size=2)

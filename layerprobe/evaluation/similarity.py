@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
-from layerprobe.evaluation.folds import make_folds
+from layerprobe.evaluation.folds import make_folds, outer_fold_count
 from layerprobe.evaluation.outcome import Outcome, in_groups
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.probes.features import Features
@@ -98,7 +98,8 @@ def evaluate_regression_folds(
 ) -> Iterator[Outcome]:
     """Each fold is tested once, with the next as dev. Scores are over all the predictions."""
     rows = np.arange(len(examples.labels))
-    folds = [held for _, held in make_folds(examples, rows, max(protocol.kfold, 3), seed)]
+    count = max(outer_fold_count(examples, protocol.kfold), 3)
+    folds = [held for _, held in make_folds(examples, rows, count, seed)]
     outcomes: dict[int, list[Outcome]] = {}
     fold_of = np.repeat(np.arange(len(folds)), [*map(len, folds)])[np.concatenate(folds).argsort()]
     for test, dev in zip(folds, [*folds[1:], folds[0]], strict=True):

@@ -13,7 +13,7 @@ from layerprobe.evaluation.outcome import Outcome
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.probes.features import Features
 
-_SPAN_TAGS = ("B-", "I-", "E-", "S-", "L-", "U-")
+_SPAN_TAGS = ("B-", "I-", "M-", "E-", "S-", "L-", "U-")
 
 
 def most_frequent_tag(examples: Examples) -> Ints:
@@ -29,12 +29,15 @@ def most_frequent_tag(examples: Examples) -> Ints:
 
 
 def entity_spans(tags: Sequence[str], sentences: Ints) -> set[tuple[int, int, str]]:
-    """(first, last, type). As in the CoNLL evaluation, a stray I- begins an entity."""
+    """Each entity as (first word, last word, type).
+
+    M- means I-. As in the CoNLL evaluation, a stray I- begins an entity.
+    """
     spans: list[tuple[int, int, str]] = []
     for i, tag in enumerate(tags):
         if tag != "O":
-            is_open = i and sentences[i] == sentences[i - 1] and tags[i - 1][0] in "BI"
-            if is_open and tag[0] in "IEL" and tags[i - 1][2:] == tag[2:]:
+            is_open = i and sentences[i] == sentences[i - 1] and tags[i - 1][0] in "BIM"
+            if is_open and tag[0] in "IMEL" and tags[i - 1][2:] == tag[2:]:
                 spans[-1] = spans[-1][0], i, tag[2:]
             else:
                 spans.append((i, i, tag[2:]))
