@@ -13,6 +13,7 @@ from layerprobe.analysis.metrics import bootstrap, dev_metric
 from layerprobe.results.reading import Run
 
 _CONTROLS = ("majority", "random", "untrained", "shuffled", "control", "baseline")
+_ROUNDING = 0.05
 
 
 class Estimate(NamedTuple):
@@ -59,6 +60,21 @@ class Scored:
     def folds(self) -> list[str]:
         """If every example is both dev and test data, the dev metric of each outer fold."""
         return [name for name in self.estimates if name.startswith(f"{self.dev_metric}:fold-")]
+
+    @property
+    def chance(self) -> float:
+        """The main test score of the best constant guess, or of a uniform one if none was saved."""
+        about = self.run.info["tasks"][self.task]
+        return float(about.get("chance", 100 / about["classes"] if about["classes"] else 0))
+
+    def beats_chance(self, score: float) -> bool:
+        """Whether a score is above chance by more than rounding."""
+        return score > self.chance + _ROUNDING
+
+    @property
+    def under_trained(self) -> bool:
+        """Whether its probe may have stopped after too few steps."""
+        return bool(self.run.info["tasks"][self.task].get("under_trained"))
 
     @property
     def controls(self) -> dict[str, Estimate]:

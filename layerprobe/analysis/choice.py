@@ -29,8 +29,19 @@ class Choice:
 
     @property
     def stands_out(self) -> bool:
-        """Whether anything supports naming a best variant."""
-        return bool(self.worse)
+        """Whether the evidence supports naming a best variant."""
+        return bool(self.worse) and self.above_chance and not self.best.under_trained
+
+    @property
+    def above_chance(self) -> bool:
+        """Whether the best variant's test score is."""
+        return self.best.beats_chance(self.best.test.value)
+
+    @property
+    def testable(self) -> bool:
+        """False if no gap has an interval, as when all the test rows are one group."""
+        gaps = [self.comparison.gap(self.best, cell) for cell in self.tied]
+        return bool(self.worse or self.better) or not all(np.isnan(gap.low) for gap in gaps)
 
 
 def choose(cells: Sequence[Scored]) -> Choice | None:

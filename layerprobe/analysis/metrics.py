@@ -85,7 +85,8 @@ class _Split:
     def _accuracy(self) -> Draws:
         hits = self["correct"] if "correct" in self._table else self["label"] == self["prediction"]
         weight = 1.0 * pd.notna(hits)
-        if self._crossed and self["split"][0] == "test":  # folds count equally
+        # Folds count equally, as in SentEval, unless groups make them unequal.
+        if self._crossed and self["split"][0] == "test" and "group" not in self._table:
             weight /= np.bincount(self["fold"])[self["fold"]]
         return self._share(np.nan_to_num(hits) * weight, weight)
 

@@ -53,6 +53,12 @@ def parse_poolings(text: CommaList, options: PoolingOptions) -> list[Pooling]:
     return list(dict.fromkeys(_parse(entry, options) for entry in items(text, "pooling")))
 
 
+def pooling_label(entry: str) -> str:
+    """How results spell one entry of `--pooling`: 'first/l2' for 'CLS/l2'. It checks nothing."""
+    head, *steps = entry.lower().replace(" ", "").split("/")
+    return "/".join(["+".join(_ALIASES.get(name, name) for name in head.split("+")), *steps])
+
+
 def _parse(entry: str, options: PoolingOptions) -> Pooling:
     head, *steps = entry.lower().replace(" ", "").split("/")
     for step in steps:

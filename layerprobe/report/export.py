@@ -7,26 +7,32 @@ from layerprobe.core.console import notice
 from layerprobe.core.files import write_text
 from layerprobe.report import curves, grids
 from layerprobe.report.figures import save_figure
-from layerprobe.report.findings import as_lines
+from layerprobe.report.findings import as_paragraphs
 from layerprobe.report.latex import latex_document, latex_table
 from layerprobe.report.markdown import markdown_table, plain
 from layerprobe.report.study import GAP_COLUMNS, Study
 from layerprobe.report.tables import Entry, Table, paper_tables, tables
 from layerprobe.results.csvfile import write_csv
+from layerprobe.results.ownership import adding_files
+from layerprobe.results.warnings import pointer_to_warnings
 
 _MARKS = "A box marks the choice on dev, where it stands out; a line, those not told from it."
 
 
 def export(studies: Sequence[Study], folder: Path) -> None:
-    """Studies that cannot be compared each get a folder inside it."""
-    for number, study in enumerate(studies, 1):
-        place = folder / f"part-{number}" if studies[1:] else folder
-        notes = [f"Protocol {study.protocol['name']}."] * study.protocol["comparable"] + study.notes
-        figures = grids.grids(study)
-        _write_tables(study, figures, notes, place)
-        _write_figures(study, figures, notes, place)
-        columns = ("task", *GAP_COLUMNS, "protocol", "data", "limit")
-        write_csv(place / "comparisons.csv", columns, _comparisons(study))
+    """Write every table and figure. Studies that cannot be compared each get a folder inside."""
+    earlier = [*folder.glob("comparisons.csv"), *folder.glob("part-*/comparisons.csv")]
+    is_export = any(path.read_bytes().startswith(b"task,encoder_a,layers_a,") for path in earlier)
+    with adding_files(folder, "Choose another --export", all_ours=is_export) as new:
+        for number, study in enumerate(studies, 1):
+            place = new / f"part-{number}" if len(studies) > 1 else new
+            notes = [f"Protocol {study.protocol['name']}."] if study.protocol["comparable"] else []
+            notes += [*study.notes, *pointer_to_warnings(study.warnings, "findings.md")]
+            figures = grids.grids(study)
+            _write_tables(study, figures, notes, place)
+            _write_figures(study, figures, notes, place)
+            columns = ("task", *GAP_COLUMNS, "protocol", "data", "limit")
+            write_csv(place / "comparisons.csv", columns, _comparisons(study))
 
 
 def _write_tables(
@@ -43,7 +49,10 @@ def _write_tables(
         write_text(folder / f"{table.key}.md", _markdown(table, notes))
     write_text(folder / "tables.tex", latex_document([table.key for table in made]))
     # "On" comes first, or a task named "# 1" would begin a heading.
-    points = "\n".join(f"- On {plain(line)}" for line in as_lines(study))
+    points = "\n".join(
+        f"- {'' if text.startswith('Warning: ') else 'On '}{plain(text)}"
+        for text in as_paragraphs(study)
+    )
     write_text(folder / "findings.md", f"## Findings\n\n{points}\n\n{plain(' '.join(notes))}\n")
 
 

@@ -8,27 +8,26 @@ from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path
 from layerprobe.report.export import export
-from layerprobe.report.findings import as_lines
+from layerprobe.report.findings import as_paragraphs
 from layerprobe.report.heatmap import draw_heatmap
 from layerprobe.report.merging import gather
 from layerprobe.report.page import write_page
 from layerprobe.report.results import Results
+from layerprobe.results.ownership import PAGE_MARK, check_replaceable
 from layerprobe.results.reading import Run
 
 
 def clear_report(folder: Path) -> None:
-    """They must never show an earlier command's scores."""
+    """Delete report.html and layers.png, so that a failed run leaves no stale report."""
     for name in ("layers.png", "report.html"):
         (folder / name).unlink(missing_ok=True)
 
 
-def write_report(folder: Path) -> Results:
-    """Write them for the run in `folder`. The results keep the analysis, for when they print."""
-    results = Results(folder)
+def write_report(results: Results) -> None:
+    """Write report.html and layers.png in the run's folder."""
     if not results.table.empty:
-        draw_heatmap(results._run, folder / "layers.png")
-    write_page([results._study], [], folder / "report.html")
-    return results
+        draw_heatmap(results._run, results.path / "layers.png")
+    write_page([results._study], [], results.path / "report.html")
 
 
 def report_runs(paths: Sequence[str], out: str | None, exports: str | None) -> str:
@@ -38,6 +37,7 @@ def report_runs(paths: Sequence[str], out: str | None, exports: str | None) -> s
     page, folder = local_path(out or default), local_path(exports) if exports else None
     if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
         raise LayerprobeError(f"--out is {page}. Give a file name that ends in .html.")
+    check_replaceable(page, PAGE_MARK)
     _check_writable(page.parent, "--out FILE.html")
     if folder:
         _check_writable(folder, "--export DIR")
@@ -52,7 +52,7 @@ def report_runs(paths: Sequence[str], out: str | None, exports: str | None) -> s
     parts = []
     for number, study in enumerate(studies, 1):
         heading = f"Part {number}: {', '.join(str(run.path) for run in study.runs)}"
-        lines = as_lines(study) or ["No cell is finished."]
+        lines = as_paragraphs(study) or ["No cell is finished."]
         parts.append("\n".join([*[heading] * bool(apart), *lines, *study.notes]))
     return "\n\n".join(parts)
 

@@ -19,6 +19,8 @@ class Finding(NamedTuple):
     cautions: tuple[str, ...] = ()
     positive: bool = False
     """It names a best variant or a winner."""
+    warnings: tuple[str, ...] = ()
+    """Saved with the run. Those about a task's data go with its last finding."""
 
 
 def findings(study: Study) -> list[Finding]:
@@ -30,12 +32,13 @@ def findings(study: Study) -> list[Finding]:
         for key in (key for key in study.groups if key[0] == task):
             encoder = study.encoders[key[1]] if len(study.encoders) > 1 else ""
             if choice := study.choices.get(key):
+                headline, details = _of_choice(study, choice)
                 cautions = tuple(_cautions(study, choice))
-                found.append(
-                    Finding(task, encoder, *_of_choice(study, choice), cautions, is_named(choice))
-                )
+                finding = Finding(task, encoder, headline, details, cautions, is_named(choice))
             else:
-                found.append(Finding(task, encoder, "No score is defined.", _UNDEFINED))
+                finding = Finding(task, encoder, "No score is defined.", _UNDEFINED)
+            found.append(finding._replace(warnings=tuple(study.warnings_of(*key))))
+        found[-1] = found[-1]._replace(warnings=(*found[-1].warnings, *study.warnings_of(task, "")))
     return found
 
 
@@ -63,13 +66,19 @@ def overview(study: Study) -> list[str]:
     return lines
 
 
-def as_lines(study: Study) -> list[str]:
-    """One for each finding, for a terminal or a text file."""
-    return [
-        " ".join([f"{where}:", each.headline, each.details, *each.cautions]).rstrip()
-        for each in findings(study)
-        for where in [", ".join(filter(None, [study.task_name(each.task), each.encoder]))]
-    ]
+def general_warnings(study: Study) -> list[str]:
+    """The warnings that belong to no one task, such as those about an encoder's weights."""
+    return [each.text for each in study.warnings if not each.task]
+
+
+def as_paragraphs(study: Study) -> list[str]:
+    """Plain text for each finding, with a line for each of its warnings; then the general ones."""
+    paragraphs = []
+    for finding in findings(study):
+        where = ", ".join(filter(None, [study.task_name(finding.task), finding.encoder]))
+        text = " ".join([f"{where}:", finding.headline, finding.details, *finding.cautions])
+        paragraphs.append("\n  Warning: ".join([text.rstrip(), *finding.warnings]))
+    return paragraphs + [f"Warning: {text}" for text in general_warnings(study)]
 
 
 def _sentence(text: str) -> str:
@@ -86,6 +95,17 @@ def _of_choice(study: Study, choice: Choice) -> tuple[str, str]:
     noun = noun if len({each.pooling for each in cells}) == 1 else "variant"
     values = [each.test.value for each in cells]
     spread = f"Test {metric_name(best.metric)} runs from {min(values):z.1f} to {max(values):z.1f}"
+    if not choice.testable:
+        return (
+            "No test is possible.",
+            f"{spread}, but the test set is too small for intervals.",
+        )
+    if choice.worse and not choice.above_chance:
+        return f"No {noun} is named the best.", f"{spread}."
+    if choice.worse and best.under_trained:
+        return f"No {noun} is named the best, as the probes may be under-trained.", (
+            f"{spread}. Dev prefers {name}: test {score}."
+        )
     if not choice.on_dev:
         headline = f"{_no_dev(choice)}, so no {noun} is chosen."
         if not choice.stands_out:
@@ -124,7 +144,13 @@ def _company(study: Study, choice: Choice, noun: str) -> str:
 
 
 def _cautions(study: Study, choice: Choice) -> Iterator[str]:
-    if choice.better:
+    best, alone = choice.best, is_named(choice) or len(choice.comparison.cells) == 1
+    who = "It" if alone else "Dev's pick" if choice.on_dev else "The top one"
+    if not choice.above_chance:
+        yield f"{who} scores {best.test.value:z.1f}, no better than chance ({best.chance:.1f})."
+    if alone and best.note:
+        yield f"Note: {best.note}."
+    if choice.better and not best.under_trained:
         named = study.name(*choice.better) if choice.stands_out else "another variant"
         yield f"Dev and test disagree: on test, {named} clearly beat the one that dev prefers."
     gaps = study.control_gaps[choice.best.task, choice.best.encoder]
@@ -134,8 +160,6 @@ def _cautions(study: Study, choice: Choice) -> Iterator[str]:
         if not gap.low > 0
     ]
     if unbeaten:
-        alone = is_named(choice) or not choice.comparison.cells[1:]
-        who = "It" if alone else "Dev's pick" if choice.on_dev else "The top one"
         yield f"{who} does not do clearly better than {listed(unbeaten, 'or')}."
 
 
@@ -149,6 +173,10 @@ def _of_contest(study: Study, task: str, contest: Contest) -> Finding:
             f"{with_interval(gap)}{', and the rest by more' * (len(contest.gaps) > 1)}."
         )
         return Finding(task, "", f"{leader} wins.", told, positive=True)
+    if contest.leader.under_trained:
+        return Finding(task, "", "No encoder is named the winner.", "Probes may be under-trained.")
+    if not contest.leader.beats_chance(contest.leader.test.value):
+        return Finding(task, "", "No encoder wins.", "None scores better than chance.")
     names = {
         clear: [study.encoders[c.encoder] for c, gap in contest.gaps.items() if gap.clear == clear]
         for clear in (False, True)

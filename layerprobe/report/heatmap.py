@@ -17,8 +17,10 @@ from matplotlib.transforms import IdentityTransform
 from numpy.typing import NDArray
 
 from layerprobe.core.files import replacing
+from layerprobe.results.ownership import FIGURE_MARK
 from layerprobe.results.reading import Run
 from layerprobe.results.summary import footnotes, task_marks
+from layerprobe.results.warnings import pointer_to_warnings, saved_warnings
 
 # A task whose scores span less than this many points is not stretched over all the colours.
 _LEAST_SPAN = 10
@@ -44,11 +46,14 @@ def draw_heatmap(results: Run, path: Path) -> None:
         f"Test scores under protocol {results.info['protocol']['name']}: accuracy, unless named. "
         "Brightest is the task's highest.",
         *footnotes(results.table, results.info),
+        *pointer_to_warnings(saved_warnings(results.info), "report.html"),
     ]
     figure.supxlabel("\n".join(notes), fontsize=8.5, color="0.3", parse_math=False)
     with replacing(path) as temporary, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # report.html shows what this font cannot
-        figure.savefig(temporary, dpi=130, pil_kwargs={"compress_level": 1})
+        figure.savefig(
+            temporary, dpi=130, metadata={"Comment": FIGURE_MARK}, pil_kwargs={"compress_level": 1}
+        )
 
 
 def _draw_panel(

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from layerprobe.analysis.disagreement import Example, disagreements
 from layerprobe.core.files import write_text
 from layerprobe.report import curves, grids
-from layerprobe.report.findings import findings, overview
+from layerprobe.report.findings import findings, general_warnings, overview
 from layerprobe.report.plotting import Frame
 from layerprobe.report.provenance import citations, protocol_of, records
 from layerprobe.report.study import Study, is_named
@@ -65,6 +65,7 @@ def _opening(study: Study) -> dict[str, Any]:
         "study": study,
         "overview": overview(study),
         "findings": {task: list(own) for task, own in by_task},
+        "warnings": general_warnings(study),
         "failures": [each for run in study.runs for each in run.info["failures"].items()],
     }
 

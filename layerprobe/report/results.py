@@ -6,25 +6,34 @@ from pathlib import Path
 
 import pandas as pd
 
-from layerprobe.core.errors import LayerprobeError, unknown
-from layerprobe.report.findings import as_lines
+from layerprobe.core.errors import LayerprobeError, check_choice, unknown
+from layerprobe.report.findings import as_paragraphs
+from layerprobe.report.lookup import labels_for
 from layerprobe.report.page import notebook_html
 from layerprobe.report.study import GAP_COLUMNS, Study
 from layerprobe.results.reading import Run
 from layerprobe.results.summary import summary
+from layerprobe.results.warnings import saved_warnings
 
 _BEST_COLUMNS = (
     *("encoder", "task", "metric", "layers", "pooling", "dev", "test", "ci_low", "ci_high"),
-    *("held_out", "stands_out", "tied"),
+    *("held_out", "stands_out", "tied", "warnings"),
 )
 
 
 class Results:
-    """A sweep's scores. `table` is results.csv and `info` is run.json. Print it for a summary."""
+    """A sweep's scores. Print it for a summary.
+
+    `table` is results.csv, `info` is run.json, and `warnings` lists what a reader of the scores
+    must know, such as a leak or an under-trained probe.
+    """
 
     def __init__(self, path: str | Path) -> None:
-        self._run = Run(path)
-        self.path, self.table, self.info = self._run.path, self._run.table, self._run.info
+        self._hold(Run(path))
+
+    def _hold(self, run: Run) -> None:
+        self._run, self.path, self.table, self.info = run, run.path, run.table, run.info
+        self.warnings = list(dict.fromkeys(each.text for each in saved_warnings(run.info)))
 
     @cached_property
     def _study(self) -> Study:
@@ -37,13 +46,15 @@ class Results:
     def predictions(self, **cell: str | int) -> pd.DataFrame:
         """One cell's dev and test predictions, for example `task="Tense", layers=6`.
 
-        `row` counts the examples of the task's file from 0. `metric=` picks a control's.
+        Names may be spelt as for `sweep`. `row` counts the examples of the task's file from 0.
+        `metric=` picks a control's.
         """
         rows = self.table
         if "metric" not in cell:
             rows = rows[rows["metric"] == rows["task"].map(self._run.main_metrics)]
         for column, value in cell.items():
-            rows = rows[rows[column] == str(value)] if column in rows else rows[:0]
+            check_choice("keyword", column, self.table.columns)
+            rows = rows[rows[column].astype(str).isin(labels_for(self._run, column, value))]
         files = rows["predictions"].unique()
         if len(files) != 1:
             raise LayerprobeError(
@@ -55,8 +66,9 @@ class Results:
     def best(self) -> pd.DataFrame:
         """For each encoder and task, the variant chosen on dev, and its test score and interval.
 
-        Unless `stands_out`, it is not clearly better than any other. `tied` lists the
-        (layers, pooling) that cannot be told from it. Without dev data, nothing is chosen.
+        Unless `stands_out`, it is not clearly better than any other, is no better than chance, or
+        may be under-trained. `tied` lists the (layers, pooling) that cannot be told from it.
+        Without dev data, nothing is chosen.
         """
         rows = []
         for (task, encoder), cells in self._study.groups.items():
@@ -68,9 +80,14 @@ class Results:
                 tied = [(cell.layers, cell.pooling) for cell in choice.tied]
                 values = best.layers, best.pooling, best.dev, *best.test, choice.held_out
                 found = dict(
-                    zip(_BEST_COLUMNS[3:], (*values, choice.stands_out, tied), strict=True)
+                    zip(_BEST_COLUMNS[3:-1], (*values, choice.stands_out, tied), strict=True)
                 )
-            rows.append(row | found)
+            warnings = [
+                warning.text
+                for warning in self._study.warnings
+                if warning.task in ("", task) and warning.encoder in ("", encoder)
+            ]
+            rows.append(row | found | {"warnings": warnings})
         return pd.DataFrame(rows, columns=list(_BEST_COLUMNS)).astype({"held_out": float})
 
     def compare(self, task: str) -> pd.DataFrame:
@@ -78,15 +95,16 @@ class Results:
 
         The 95% intervals and `p` are corrected for the number of pairs.
         """
-        if task not in self._study.tasks:
+        labels = labels_for(self._run, "task", task)
+        if len(labels) != 1:
             raise unknown("task", task, self._study.tasks)
-        return pd.DataFrame(self._study.paired_gaps(task), columns=list(GAP_COLUMNS))
+        return pd.DataFrame(self._study.paired_gaps(labels[0]), columns=list(GAP_COLUMNS))
 
     def __str__(self) -> str:
         if self.table.empty:
             return "No cell is finished."
         try:
-            lines = as_lines(self._study)
+            lines = as_paragraphs(self._study)
         except LayerprobeError as error:  # the scores are worth showing without the predictions
             lines = [f"No findings. {error}"]
         return "\n\n".join(
@@ -101,3 +119,10 @@ class Results:
             return notebook_html(self._study)
         except LayerprobeError:
             return f"<pre>{escape(str(self))}</pre>"
+
+
+def results_of(run: Run) -> Results:
+    """The results of a run that is already in memory."""
+    results = Results.__new__(Results)
+    results._hold(run)
+    return results

@@ -14,6 +14,7 @@ from layerprobe.analysis.comparison import Gap, against_controls, compare
 from layerprobe.report.words import listed, spans
 from layerprobe.results.reading import Run
 from layerprobe.results.summary import footnotes, task_marks
+from layerprobe.results.warnings import SavedWarning, saved_warnings
 
 GAP_COLUMNS = (
     *("encoder_a", "layers_a", "pooling_a", "encoder_b", "layers_b", "pooling_b"),
@@ -33,7 +34,11 @@ class Contest(NamedTuple):
 
     @property
     def won(self) -> bool:
-        return all(gap.clear for gap in self.gaps.values())
+        """Whether the leader may be called the winner."""
+        is_sound = (
+            self.leader.beats_chance(self.leader.test.value) and not self.leader.under_trained
+        )
+        return is_sound and all(gap.clear for gap in self.gaps.values())
 
 
 class Study:
@@ -102,6 +107,15 @@ class Study:
             notes.append("unofficial weights: local files, not the authors' release.")
         return list(dict.fromkeys(notes))
 
+    @cached_property
+    def warnings(self) -> list[SavedWarning]:
+        """Those that were saved with the runs, each once."""
+        return list(dict.fromkeys(each for run in self.runs for each in saved_warnings(run.info)))
+
+    def warnings_of(self, task: str, encoder: str) -> list[str]:
+        """The texts of the warnings that were saved under just this task and encoder."""
+        return [each.text for each in self.warnings if (each.task, each.encoder) == (task, encoder)]
+
     def paired_gaps(self, task: str) -> Iterator[tuple[object, ...]]:
         """Rows of `GAP_COLUMNS`: every pair of a task's variants, of all encoders, on test."""
         cells = [cell for cell in self.cells if cell.task == task and is_defined(cell)]
@@ -112,7 +126,8 @@ class Study:
                     comparison.gap(a, b),
                     (x for c in (a, b) for x in (c.encoder, c.layers, c.pooling)),
                 )
-                yield *names, a.metric, gap.value, gap.low, gap.high, gap.p, bool(gap.clear)
+                clear = bool(gap.clear) and not a.under_trained
+                yield *names, a.metric, gap.value, gap.low, gap.high, gap.p, clear
 
     def task_name(self, task: str) -> str:
         return f"{task} {self.marks[task]}".rstrip()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from layerprobe.analysis.cells import Scored
 from layerprobe.analysis.choice import Choice
 from layerprobe.analysis.comparison import Gap
-from layerprobe.report.study import Study, in_depth_order, is_named
+from layerprobe.report.study import Contest, Study, in_depth_order, is_named
 from layerprobe.report.words import CONTROLS, DASH, metric_name
 
 _TASKS_ACROSS = 4
@@ -112,6 +112,8 @@ def _gap(gap: Gap) -> Number:
 def _chosen(study: Study, choice: Choice) -> str:
     if is_named(choice) or not choice.comparison.cells[1:]:
         return study.name(choice.best)
+    if choice.best.under_trained:
+        return "none: may be under-trained"
     return "none stands out" if choice.on_dev else "no dev data"
 
 
@@ -136,6 +138,14 @@ def _best(study: Study) -> Table:
     return _table("best", "Best variants", about, rows)
 
 
+def _contest_verdict(contest: Contest, gap: Gap | None) -> str:
+    if gap is None:
+        return "wins" if contest.won else "top"
+    if contest.leader.under_trained:
+        return "may be under-trained"
+    return "clearly behind" if gap.clear else "not clearly behind"
+
+
 def _encoders(study: Study) -> Table:
     rows = [
         {
@@ -143,9 +153,7 @@ def _encoders(study: Study) -> Table:
             "Variant": _chosen(study, study.choices[task, cell.encoder]),
             "Test": Number(*cell.test, strong=gap is None and contest.won),
             "Behind by": _gap(gap) if gap else "",
-            "Verdict": ("clearly behind" if gap.clear else "not clearly behind")
-            if gap
-            else ("wins" if contest.won else "top"),
+            "Verdict": _contest_verdict(contest, gap),
         }
         for task, contest in study.contests.items()
         for cell, gap in [(contest.leader, None), *contest.gaps.items()]

@@ -12,8 +12,10 @@ from layerprobe.report.bars import draw_bars
 from layerprobe.report.markdown import markdown_table, plain
 from layerprobe.reproduce.paper import Paper, Row, Table
 from layerprobe.results.csvfile import write_csv
+from layerprobe.results.ownership import not_ours
 from layerprobe.results.reading import Run
 from layerprobe.results.summary import footnotes, task_marks
+from layerprobe.results.warnings import saved_warnings
 from layerprobe.sweep.entries import Entry
 
 _RETRIEVAL = [f"{way}_{name}" for way in ("i2t", "t2i") for name in ("r1", "r5", "r10", "medr")]
@@ -64,6 +66,23 @@ def _choices(paper: Paper) -> str:
     return markdown_table(["Choice", "Value", "Source", "Why"], rows)
 
 
+def _table_files(table: Table, out: Path) -> tuple[Path, Path]:
+    """Where a table's CSV file and figure go."""
+    name = slug(table.name)
+    return out / "tables" / f"{name}.csv", out / "figures" / f"{name}.png"
+
+
+def check_output_folder(paper: Paper, out: Path) -> None:
+    """Raise if the report would overwrite a file, in a folder where this paper has not yet run."""
+    runs = [out / paper.protocol(table.protocol).name / "run.json" for table in paper.tables]
+    if any(path.exists() for path in runs):
+        return
+    tables = [path for table in paper.tables for path in _table_files(table, out)]
+    for path in [out / "report.md", out / "study.toml", *tables]:
+        if path.exists() and not path.samefile(paper.path):
+            raise not_ours(path)
+
+
 def write_report(
     paper: Paper,
     entries: Mapping[Row, Entry],
@@ -74,8 +93,7 @@ def write_report(
     """Write report.md, tables/ and figures/, and return the report's text."""
     blocks = [f"# {plain(paper.title)}"]
     for table in paper.tables:
-        name = slug(table.name)
-        csv, figure = out / "tables" / f"{name}.csv", out / "figures" / f"{name}.png"
+        csv, figure = _table_files(table, out)
         for path in (csv, figure):  # they must never show an earlier command's scores
             path.unlink(missing_ok=True)
         if not paper.tasks(table) or table.protocol not in runs:
@@ -88,8 +106,10 @@ def write_report(
         blocks += [f"## {plain(table.title)}", markdown_table(["System", *scores.columns], shown)]
         if table.figure:
             draw_bars(scores, table.title, notes, figure)
-            blocks.append(f"![{name}](figures/{figure.name})")
+            blocks.append(f"![{figure.stem}](figures/{figure.name})")
     notes = [note for run in runs.values() for note in footnotes(run.table, run.info)]
+    for warning in (each for run in runs.values() for each in saved_warnings(run.info)):
+        notes.append(f"Warning: {warning.text}")
     if any("=unofficial-" in entry.label for entry in entries.values()):
         notes.append("unofficial weights: local files, which layerprobe check can test.")
     notes += [f"{name} is missing: {reason}" for name, reason in missing.items()]

@@ -9,7 +9,7 @@ from layerprobe.core.files import local_path, replacing
 from layerprobe.extraction.settings import Settings
 from layerprobe.reproduce.cost import check_room
 from layerprobe.reproduce.paper import Paper, Row
-from layerprobe.reproduce.report import write_report
+from layerprobe.reproduce.report import check_output_folder, write_report
 from layerprobe.results.reading import Run
 from layerprobe.store.root import parts_of
 from layerprobe.sweep.entries import Entry
@@ -26,6 +26,7 @@ def output_folder(paper: Paper, settings: Settings, out: str | None) -> Path:
 
 def run_paper(paper: Paper, settings: Settings, out: Path) -> tuple[str, list[Sweep]]:
     """Returns the report's text, and the sweeps with their failures."""
+    check_output_folder(paper, out)
     entries, missing = _open(paper, replace(settings, cache=settings.cache or out / "stores"))
     sweeps = {}
     for name in dict.fromkeys(table.protocol for table in paper.tables):
@@ -40,15 +41,16 @@ def run_paper(paper: Paper, settings: Settings, out: Path) -> tuple[str, list[Sw
             protocol = paper.protocol(name)
             sweeps[name] = plan_sweep(wanted, protocol, out / protocol.name)
     check_room(list(sweeps.values()), emptied=settings.cache is None)
+    results: dict[str, Run] = {}
     for store in dict.fromkeys(entry.extractor.path for entry in entries.values()):
-        for sweep in sweeps.values():
-            run_studies(sweep, [each for each in sweep.studies if each.extractor.path == store])
+        for name, sweep in sweeps.items():
+            studies = [each for each in sweep.studies if each.extractor.path == store]
+            results[name] = run_studies(sweep, studies)
         if settings.cache is None:  # all the stores together would outgrow an ordinary disk
             for part in parts_of(store):
                 part.drop_arrays()
     with replacing(out / "study.toml") as copy:
         copy.write_bytes(paper.path.read_bytes())
-    results = {name: Run(sweep.folder.path) for name, sweep in sweeps.items()}
     return write_report(paper, entries, missing, results, out), list(sweeps.values())
 
 

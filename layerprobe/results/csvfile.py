@@ -1,9 +1,11 @@
 """CSV files in which text stays text: for a spreadsheet, and when they are read back."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TextIO
 
 from layerprobe.core.files import replacing
 
@@ -20,22 +22,34 @@ def _is_formula(text: str) -> bool:
     return text.lstrip("'").startswith(tuple("=+-@\t\r")) and not _NUMBER.fullmatch(text)
 
 
+def _write(file: TextIO, columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    writer = csv.writer(file)
+    writer.writerow(columns)
+    writer.writerows(map(_protect, row) for row in rows)
+
+
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     """Write UTF-8, whole or not at all. None is an empty field."""
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(columns)
-        writer.writerows(map(_protect, row) for row in rows)
+        _write(file, columns, rows)
+
+
+def csv_bytes(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
+    """What `write_csv` would write."""
+    text = io.StringIO(newline="")
+    _write(text, columns, rows)
+    return text.getvalue().encode()
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:
     """The rows that `write_csv` was given, as text."""
+    return parse_csv(path.read_bytes())
+
+
+def parse_csv(data: bytes) -> list[dict[str, str]]:
+    """The rows that `csv_bytes` was given, as text."""
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return [
-            {
-                name: text.removeprefix("'") if _is_formula(text) else text
-                for name, text in row.items()
-            }
-            for row in csv.DictReader(file, restval="")
-        ]
+    return [
+        {name: text.removeprefix("'") if _is_formula(text) else text for name, text in row.items()}
+        for row in csv.DictReader(io.StringIO(data.decode("utf-8-sig"), newline=""), restval="")
+    ]

@@ -1,41 +1,40 @@
 """Reading a run folder."""
 
-from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
+from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.files import local_path
-from layerprobe.results.csvfile import read_csv
+from layerprobe.core.files import local_path, read_json
+from layerprobe.results.cell import Cell
+from layerprobe.results.csvfile import parse_csv, read_csv
 from layerprobe.results.header import read_info
-from layerprobe.results.run import COLUMNS, RunFolder
+from layerprobe.results.run import COLUMNS, RunFolder, Summary, table_checksum
 
 _NUMERIC = ("value", "ci_low", "ci_high", "limit", "seed", "penalty")
 _VARIANT = ["encoder", "layers", "pooling"]
 
 
 class Run:
-    """`table` is results.csv and `info` is run.json."""
+    """One command's scores. `table` is results.csv and `info` is run.json.
 
-    def __init__(self, path: str | Path) -> None:
+    A sweep passes its own `summary`, since another sweep may have written to the folder since.
+    """
+
+    def __init__(self, path: str | Path, summary: Summary | None = None) -> None:
         self.path = local_path(path)
-        info = read_info(self.path)
-        if info is None:
-            raise LayerprobeError(f"There is no run at {self.path}. `layerprobe sweep` makes one.")
-        self.info, self.folder = info, RunFolder(self.path)
-        rows: Iterable[Any]
-        if info["finished_cells"] == info["cells"] and (self.path / "results.csv").is_file():
-            rows = read_csv(self.path / "results.csv")
-        else:  # it is still running, or was killed, so more may be finished than is listed
-            cells = [cell for cell in self.folder.planned() if cell.task in info["tasks"]]
-            finished = self.folder.finished(cells)
-            rows, info["finished_cells"] = self.folder.rows(finished), len(finished)
-        self.table = pd.DataFrame(rows, columns=list(COLUMNS))
+        self.folder = RunFolder(self.path)
+        self.info, table = summary or _read_summary(self.folder)
+        self.table = pd.DataFrame(parse_csv(table), columns=list(COLUMNS))
         for column in _NUMERIC:
             self.table[column] = pd.to_numeric(self.table[column])
         self.table["comparable"] = self.table["comparable"].astype(str) == "True"
+
+    def is_latest(self) -> bool:
+        """Whether the folder's run.json is still this command's."""
+        return read_json(self.path / "run.json") == self.info
 
     def scores(self, metric: str | None = None) -> pd.DataFrame:
         """A metric, by default each task's main one: variants down, and tasks across."""
@@ -70,3 +69,40 @@ class Run:
     @property
     def main_metrics(self) -> dict[str, str]:
         return {task: about["metric"] for task, about in self.info["tasks"].items()}
+
+
+def _read_summary(folder: RunFolder) -> Summary:
+    """run.json, with results.csv if that is whole and unchanged, or else with the cells' scores."""
+    info, path = read_info(folder.path), folder.path / "results.csv"
+    if info is None:
+        raise LayerprobeError(f"There is no run at {folder.path}. `layerprobe sweep` makes one.")
+    table = path.read_bytes() if path.is_file() else b""
+    is_finished = info["finished_cells"] == info["cells"]
+    if is_finished and info.get("results_checksum") == table_checksum(table):
+        return Summary(info, table)
+    cells = [cell for cell in folder.planned() if cell.task in info["tasks"]]
+    if not is_finished:  # it is running, or was killed, so more may be finished than is listed
+        finished = folder.finished(cells)
+        return Summary({**info, "finished_cells": len(finished)}, folder.table(finished))
+    records = folder.records(cells)
+    if len(records) == info["cells"]:
+        rebuilt = folder.table(records)
+        if table and table != rebuilt:
+            notice(f"{path} differs from the run's saved cells, so the scores come from those.")
+        return Summary(info, rebuilt)
+    if "results_checksum" not in info and _lists_every_cell(table, cells):
+        return Summary(info, table)
+    raise LayerprobeError(
+        f"{path} is missing, cut short or saved again by another program, and the cells that it "
+        "was made from are not all there. Run the sweep again to mend it."
+    )
+
+
+def _lists_every_cell(table: bytes, cells: list[Cell]) -> bool:
+    """Whether a results.csv that has no checksum looks whole, and has the planned cells' labels."""
+    if not table.startswith(",".join(COLUMNS).encode()) or not table.endswith(b".csv\r\n"):
+        return False
+    with suppress(UnicodeError, AttributeError):  # the second is for a row with extra cells
+        listed = {(r["encoder"], r["layers"], r["pooling"], r["task"]) for r in parse_csv(table)}
+        return listed >= {(c.encoder, c.layers, c.pooling, c.task) for c in cells if not c.role}
+    return False

@@ -1,24 +1,35 @@
 """The run folder: saving cells, finding them again, and listing them."""
 
+import json
 import math
 import os
 import re
 import time
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.files import files_in, naming, read_json, replacing, slug, write_json
+from layerprobe.core.files import (
+    files_in,
+    naming,
+    read_json,
+    replacing,
+    slug,
+    write_bytes,
+    write_json,
+)
 from layerprobe.results.cell import Cell, Finished
-from layerprobe.results.csvfile import write_csv
+from layerprobe.results.csvfile import csv_bytes, write_csv
 from layerprobe.results.header import FORMAT, FORMAT_VERSION, is_cut_short, read_info
+from layerprobe.results.ownership import FIGURE_MARK, PAGE_MARK, check_replaceable
 from layerprobe.results.rows import Saved, result_rows
 from layerprobe.results.seals import Seals
 
@@ -38,6 +49,18 @@ def _settle(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+class Summary(NamedTuple):
+    """What one command wrote to run.json and results.csv."""
+
+    info: dict[str, Any]
+    table: bytes
+
+
+def table_checksum(table: bytes) -> int:
+    """What run.json keeps of results.csv, as `results_checksum`."""
+    return zlib.crc32(table)
+
+
 class RunFolder:
     """Finished cells accumulate here; results.csv and run.json describe the latest command."""
 
@@ -46,16 +69,24 @@ class RunFolder:
         self.earlier = {"format": FORMAT} if is_cut_short(path) else read_info(path) or {}
         self._damaged: set[str] = set()
         self._texts: dict[str, Callable[[], Mapping[int, str]]] = {}
-        foreign = not self.earlier and (path / "results.csv").exists() and not self.cell_count()
-        if path.is_file() or foreign:
+
+    def check_replaceable(self) -> None:
+        """Raise if a sweep here would overwrite a file that layerprobe did not write."""
+        if self.path.is_file():
             raise LayerprobeError(
-                f"{path} is not a layerprobe run, and writing one there would overwrite a file. "
-                "Choose another --out."
+                f"{self.path} is a file, and a run needs a folder. Choose another --out."
             )
+        if "format_version" not in self.earlier and not self.cell_count():
+            check_replaceable(self.path / "results.csv", ",".join(COLUMNS))
+            check_replaceable(self.path / "plan.json", '"cells": [\n  {\n   "key"')
+        check_replaceable(self.path / "report.html", PAGE_MARK)
+        # The releases that kept no warnings did not mark their figure either.
+        is_marked = not self.earlier or "warnings" in self.earlier
+        check_replaceable(self.path / "layers.png", FIGURE_MARK if is_marked else "Matplotlib")
 
     def cell_count(self) -> int:
         """How many cells have ever finished here."""
-        return len(list(self.path.glob("cells/[!.]*.json")))
+        return len(list(self.path.glob(f"cells/{'[0-9a-f]' * 16}*.json")))
 
     def result(self, cell: Cell) -> dict[str, Any] | None:
         """What was saved for a cell, if it is finished and none of its files is damaged."""
@@ -114,14 +145,24 @@ class RunFolder:
         """The records of those that are."""
         return [{**saved, **vars(cell)} for cell in cells if (saved := self.result(cell))]
 
-    def rows(self, finished: Sequence[Saved]) -> Iterator[list[Any]]:
-        """For results.csv."""
+    def records(self, cells: Sequence[Cell]) -> list[Saved]:
+        """Like `finished`, but a cell's scores count even if its other files are gone."""
+        found: list[Saved] = []
+        for cell in cells:
+            saved = read_json(self.path / "cells" / f"{cell.key}.json") or {}
+            if self._seals.are_whole(saved, only="") and saved["key"] == cell.key:
+                found.append({**saved, **vars(cell)})
+        return found
+
+    def table(self, finished: Sequence[Saved]) -> bytes:
+        """The content of results.csv for these cells."""
 
         def draws(cell: Saved) -> NDArray[Any] | None:
             saved = self.arrays(cell["predictions"], ["test"])
             return saved["test"][2:] if saved else None  # after the step and the score itself
 
-        return ([row.get(name) for name in COLUMNS] for row in result_rows(finished, draws))
+        rows = result_rows(finished, draws)
+        return csv_bytes(COLUMNS, ([row.get(name) for name in COLUMNS] for row in rows))
 
     def planned(self) -> list[Cell]:
         """The cells that the latest command asked for."""
@@ -129,25 +170,39 @@ class RunFolder:
             Cell(**cell) for cell in (read_json(self.path / "plan.json") or {}).get("cells", [])
         ]
 
-    def write_summary(self, cells: Sequence[Cell], info: Mapping[str, object]) -> None:
+    def write_summary(self, cells: Sequence[Cell], info: Mapping[str, object]) -> Summary:
         """Write the plan, run.json, and results.csv with those of `cells` that are finished."""
         finished = self.finished(cells)
+        table = self.table(finished)
         header = {"format": FORMAT, "format_version": FORMAT_VERSION, "cells": len(cells)}
+        self._keep_edited_table()
         # Until results.csv is in place the run counts as unfinished, so readers go by the plan.
         write_json(self.path / "run.json", {**header, "finished_cells": 0, **info})
         write_json(self.path / "plan.json", {"cells": [vars(cell) for cell in cells]})
-        self._write_table(self.path / "results.csv", COLUMNS, self.rows(finished))
-        write_json(self.path / "run.json", {**header, "finished_cells": len(finished), **info})
+        write_bytes(self.path / "results.csv", table)
+        _settle(self.path / "results.csv")
+        header |= {"finished_cells": len(finished), "results_checksum": table_checksum(table)}
+        write_json(self.path / "run.json", {**header, **info})
         for data, texts in list(self._texts.items()):
             rows = ((row, text[:_LONGEST_TEXT]) for row, text in texts().items())
-            self._write_table(self.texts_path(data), ("row", "text"), rows)
+            with naming(path := self.texts_path(data)):
+                write_csv(path, ("row", "text"), rows)
+            _settle(path)
             del self._texts[data]
         self._clear_litter()
+        return Summary(json.loads(json.dumps({**header, **info})), table)
 
-    def _write_table(self, path: Path, columns: Sequence[str], rows: Iterable[Any]) -> None:
-        with naming(path):
-            write_csv(path, columns, rows)
-        _settle(path)
+    def _keep_edited_table(self) -> None:
+        """Copy a results.csv that another program has saved, before it is replaced."""
+        info = read_json(self.path / "run.json") or {}
+        with suppress(FileNotFoundError):
+            table = (self.path / "results.csv").read_bytes()
+            checksum = table_checksum(table)
+            is_edited = table and info.get("results_checksum", checksum) != checksum
+            # If run.json has changed meanwhile, it was another sweep that wrote the table.
+            if is_edited and info == read_json(self.path / "run.json"):
+                write_bytes(copy := self.path / f"results-edited-{checksum:08x}.csv", table)
+                notice(f"results.csv was changed after the last sweep. That version is now {copy}.")
 
     def _clear_litter(self) -> None:
         """Delete the temporary files of commands that were killed before this one began."""

@@ -13,6 +13,7 @@ from layerprobe.core.errors import LayerprobeError, nearest, unknown
 from layerprobe.core.lists import items
 from layerprobe.results.reading import Run
 from layerprobe.results.summary import footnotes, task_marks
+from layerprobe.results.warnings import saved_warnings
 from layerprobe.shipping.candidates import Candidate, Name, survey
 from layerprobe.shipping.timing import sample_texts
 from layerprobe.shipping.verdicts import (
@@ -55,8 +56,9 @@ def advise(path: str | Path, tolerance: float, tasks: str | None, device: str) -
             body = _task(standings[task], cells, candidates)
             if cells[0].folds:
                 body.append("It is cross-validated, so dev holds the test rows too.")
+        body += _warnings(run, task)
         blocks.append("\n".join([f"{task} {marks[task]}".strip(), *body]))
-    notes = footnotes(table, run.info)
+    notes = _warnings(run, "") + footnotes(table, run.info)
     if run.info["finished_cells"] < run.info["cells"]:
         notes.append("A better or cheaper variant may be among the unfinished cells.")
     if standings:
@@ -73,6 +75,11 @@ def advise(path: str | Path, tolerance: float, tasks: str | None, device: str) -
     notes += [f"{reason} Its variants are ordered by depth." for reason in untimed]
     blocks += ["\n".join(notes), "\n".join(_conclusion(standings, candidates))]
     return "\n\n".join(filter(None, blocks))
+
+
+def _warnings(run: Run, task: str) -> list[str]:
+    """The lines for a task's warnings, or with no task, for the general ones."""
+    return [f"Warning: {each.text}" for each in saved_warnings(run.info) if each.task == task]
 
 
 def _cells_by_task(run: Run, tasks: str | None) -> dict[str, list[Scored]]:
@@ -92,6 +99,11 @@ def _unjudged(cells: Sequence[Scored]) -> list[str]:
         return ["No cell is finished, so nothing is chosen."]
     if all(cell.dev_metric is None for cell in cells):
         return ["It has no dev data, so nothing is chosen: a choice on test would flatter itself."]
+    if scores := [cell.dev for cell in cells if cell.dev is not None]:
+        return [
+            f"The best dev score, {max(scores):.2f}, is no better than chance "
+            f"({cells[0].chance:.2f}), so nothing is chosen."
+        ]
     return ["No dev score is defined, so nothing is chosen."]
 
 

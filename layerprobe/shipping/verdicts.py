@@ -41,9 +41,9 @@ class Standing:
 
 
 def judge(cells: Sequence[Scored], tolerance: float) -> Standing | None:
-    """One task's cells; None if none has a dev score."""
+    """One task's cells; None if none has a dev score above chance."""
     scores = {cell: cell.dev for cell in cells if cell.dev is not None}
-    if not scores:
+    if not any(cell.beats_chance(score) for cell, score in scores.items()):
         return None
     best, comparison = max(scores, key=scores.__getitem__), compare(list(scores), "dev")
     gaps = {name_of(cell): comparison.gap(cell, best) for cell in scores if cell is not best}

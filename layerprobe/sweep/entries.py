@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 
+from layerprobe.core.anatomy import Anatomy
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.lists import CommaList, items
 from layerprobe.datasets.catalogue import Task
@@ -46,9 +47,14 @@ class Entry:
         return Extractor(self.settings.open_encoder(self.encoder), self.settings)
 
     @cached_property
+    def anatomy(self) -> Anatomy:
+        """The encoder's layers. They stay known when its weights are unloaded."""
+        return self.extractor.anatomy
+
+    @cached_property
     def variants(self) -> list[Variant]:
         options = self.settings.pooling_options
-        return parse_variants(self.layers, self.pooling, self.extractor.anatomy, options)
+        return parse_variants(self.layers, self.pooling, self.anatomy, options)
 
     @cached_property
     def chosen_tasks(self) -> list[Task]:
@@ -57,7 +63,7 @@ class Entry:
     def on(self, tasks: Tasks) -> "Entry":
         """The same on other tasks, without opening the encoder again."""
         other = replace(self, tasks=tasks)
-        vars(other).update(extractor=self.extractor, variants=self.variants)
+        vars(other).update(extractor=self.extractor, anatomy=self.anatomy, variants=self.variants)
         return other
 
     @property

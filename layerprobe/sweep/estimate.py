@@ -13,6 +13,7 @@ from layerprobe.core.devices import probe_device
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import free_disk
 from layerprobe.core.scratch import VECTORS_SHARE
+from layerprobe.evaluation.folds import training_sets
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.variants import kind_of
 from layerprobe.extraction.estimate import START_SECONDS, closing_lines, speed_up
@@ -45,7 +46,7 @@ def _working_bytes(unit: Unit, variant: Variant, protocol: Protocol) -> int:
     """What a probe holds beside the vectors, and cannot stream."""
     examples = unit.examples
     scheme, width = examples.task.scheme, variant.width * PIECES[examples.task.pairs]
-    rows = rehearsal.lanes_of(examples, protocol)[1]
+    rows = training_sets(examples, protocol.kfold)[1]
     checking = variant.width * min(examples.vector_count, 1 << 14)  # for NaN, a block at a time
     if scheme in (*rehearsal.UNTRAINED, *rehearsal.OWN_PROBES):
         return checking

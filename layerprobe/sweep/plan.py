@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from layerprobe.core.console import notice
+from layerprobe.core.console import notice, warn
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path, slug
 from layerprobe.core.hashing import digest
@@ -12,6 +12,7 @@ from layerprobe.core.lists import items
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.own.selection import resolve_tasks
+from layerprobe.evaluation.corrections import corrections
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.variants import check_protocol
 from layerprobe.extraction.corpus import Corpus
@@ -22,11 +23,11 @@ from layerprobe.pooling.language import parse_poolings
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.cell import Cell
 from layerprobe.results.run import RunFolder
+from layerprobe.sweep.diagnostics import under_training
 from layerprobe.sweep.entries import Entry
 from layerprobe.sweep.grid import Study, Sweep, Unit
 from layerprobe.sweep.trials import Trial, stand_ins, trials
 
-_FEW = 2000
 _FOR_ALL = ("majority", "random")  # one cell serves every encoder and variant
 _SCORED_BY = ("format", "scheme", "pairs", "metric", "f1", "macro_f1", "linear_only")
 _SCORING_VERSION = 2  # raise it when a change to pooling, probes or evaluation alters scores
@@ -43,15 +44,13 @@ def plan_sweep(entries: Sequence[Entry], protocol: Protocol, out: str | Path | N
             parse_poolings(entry.pooling, entry.settings.pooling_options)
     names = list(dict.fromkeys(str(entry.encoder) for entry in entries))
     folder = RunFolder(local_path(out or _default_folder(names, protocol, settings)))
+    folder.check_replaceable()
     loaded, failures = _load([task for entry in entries for task in entry.chosen_tasks], settings)
     corpora = {examples.task.name: (examples, Corpus.of_task(examples)) for examples in loaded}
     for examples in loaded:
         folder.add_texts(examples.key, examples.scored_texts)
-        if examples.origin == "own" and protocol.probe == "torch" and len(examples.labels) < _FEW:
-            notice(
-                f"Warning: {examples.task.name} is so small that protocol {protocol.name} may stop "
-                "before it has learned much. Compare with --protocol quick."
-            )
+        if warning := under_training(examples, protocol):
+            warn(warning)
     studies: dict[str, Study] = {}
     for entry in entries:
         check_protocol(entry.variants, protocol)
@@ -155,6 +154,8 @@ def _cell(label: str, entry: Entry, unit: Unit, variant: Variant, protocol: Prot
         "protocol": asdict(protocol),
         "seed": unit.seed,
     }
+    if corrected := corrections(examples):
+        scoring["corrections"] = corrected
     names = label, variant.choice.label, variant.pooling.label
     return Cell(
         digest(scoring if unit.role == "majority" else scoring | vectors),

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from layerprobe.core import provenance
 from layerprobe.core.devices import choose_devices, describe
 from layerprobe.core.lists import items
+from layerprobe.sweep.diagnostics import chance_score, sweep_warnings, under_training
 from layerprobe.sweep.entries import Entry
 from layerprobe.sweep.grid import Sweep
 
@@ -41,6 +42,7 @@ def run_info(sweep: Sweep) -> dict[str, object]:
         "keep": sweep.keep,
         "protocol": {**asdict(sweep.protocol), "comparable": sweep.protocol.comparable},
         "failures": sweep.failures,
+        "warnings": [warning._asdict() for warning in sweep_warnings(sweep)],
         "tasks": {
             unit.examples.task.name: {
                 "data": unit.examples.origin,
@@ -50,6 +52,8 @@ def run_info(sweep: Sweep) -> dict[str, object]:
                 "limit": unit.examples.limit,
                 "citation": unit.examples.task.citation,
                 "classes": len(unit.examples.classes),
+                "chance": chance_score(unit.examples),
+                "under_trained": bool(under_training(unit.examples, sweep.protocol)),
                 "probing": unit.examples.words is not None
                 or bool({"probing", "starter"} & set(unit.examples.task.groups)),
             }
@@ -63,6 +67,7 @@ def run_info(sweep: Sweep) -> dict[str, object]:
                 "store": str(study.extractor.path),
                 "key": study.extractor.key,
                 "identity": study.extractor.identity,
+                "anatomy": asdict(study.entry.anatomy),
                 "parts": {
                     unit.corpus.name: study.extractor.part(unit.corpus).summary()
                     for unit in study.units

@@ -16,6 +16,7 @@ from layerprobe.core.devices import CPU
 from layerprobe.core.files import files_in
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.controls import evaluate_majority
+from layerprobe.evaluation.folds import training_sets
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.schemes import evaluate
 from layerprobe.evaluation.similarity import evaluate_regression_folds
@@ -51,18 +52,6 @@ def _timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def lanes_of(examples: Examples, protocol: Protocol) -> tuple[float, int]:
-    """How many lanes a cell trains, and on how many rows each. A refit counts for a third."""
-    scheme, k, count = examples.task.scheme, protocol.kfold, len(examples.labels)
-    train = int((examples.splits == "train").sum())
-    return {
-        "kfold": (k + 0.33, train * (k - 1) // k),
-        "nested": (k * (k + 0.33), count * (k - 1) ** 2 // k**2),
-        "regression-folds": (max(k, 3), count * (max(k, 3) - 2) // max(k, 3)),
-        "online": (1.5, train),
-    }.get(scheme, (1, train))
-
-
 def training_seconds(
     examples: Examples, variant: Variant, cells: int, protocol: Protocol, device: torch.device
 ) -> float:
@@ -82,7 +71,7 @@ def training_seconds(
     engine = "torch" if protocol.probe == "sklearn" and not examples.classes else protocol.probe
     if engine == "ridge":  # a wide one's decomposition alone takes minutes
         width = min(width, _RIDGE_WIDTH // PIECES[task.pairs])
-    lanes, rows = lanes_of(examples, protocol)
+    lanes, rows = training_sets(examples, protocol.kfold)
     # Lanes that train side by side: one on each core, or many on a card.
     together = torch.get_num_threads() if device.type == "cpu" and not variant.mixed else 64
     together = min(together, math.ceil(lanes * cells)) if engine == "torch" else 1

@@ -5,15 +5,16 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from layerprobe.core.budget import capped
-from layerprobe.core.console import notice
+from layerprobe.core.console import notice, warn
 from layerprobe.encoders.request import EncoderName
 from layerprobe.extraction.extractor import CannotLoad
 from layerprobe.extraction.job import Job
 from layerprobe.report.files import clear_report, write_report
-from layerprobe.report.results import Results
+from layerprobe.report.results import Results, results_of
+from layerprobe.results.reading import Run
 from layerprobe.store.cache import holding
-from layerprobe.sweep.cautions import warn_of_dominance
 from layerprobe.sweep.cluster.errand import ClusterError
+from layerprobe.sweep.diagnostics import dominance_warnings
 from layerprobe.sweep.estimate import Forecast
 from layerprobe.sweep.failures import TASK_ERRORS, reason_for
 from layerprobe.sweep.grid import Study, Sweep, Unit
@@ -37,21 +38,30 @@ def run_sweep(sweep: Sweep) -> Results:
     folder = sweep.folder
     Forecast(sweep, sweep.studies).check()
     clear_report(folder.path)
-    _run_checked(sweep, sweep.studies)
+    run = _run_checked(sweep, sweep.studies)
     if others := folder.cell_count() - len(
         {cell.key for cell in sweep.cells if folder.result(cell)}
     ):
         notice(f"{folder.path} also keeps {others} cell(s) that this command did not ask for.")
-    return write_report(folder.path)
+    results = results_of(run)
+    if run.is_latest():
+        write_report(results)
+    if not run.is_latest():  # also if that sweep came while the report was being written
+        notice(
+            f"Another sweep is using {folder.path} too, so results.csv and the report there may "
+            "show that one. No cell is lost: run this command again to list its own, and give "
+            "sweeps that run at the same time an --out each."
+        )
+    return results
 
 
-def run_studies(sweep: Sweep, studies: Sequence[Study]) -> None:
+def run_studies(sweep: Sweep, studies: Sequence[Study]) -> Run:
     """Run some of a sweep's studies, if those fit."""
     Forecast(sweep, studies).check()
-    _run_checked(sweep, studies)
+    return _run_checked(sweep, studies)
 
 
-def _run_checked(sweep: Sweep, studies: Sequence[Study]) -> None:
+def _run_checked(sweep: Sweep, studies: Sequence[Study]) -> Run:
     """Extract, then probe, one encoder at a time. Whatever happens, finished cells are listed."""
     encoders = [study.entry.encoder for study in studies]
     with ExitStack() as stack:
@@ -65,7 +75,8 @@ def _run_checked(sweep: Sweep, studies: Sequence[Study]) -> None:
                 with place.using(study.extractor, study.entry.encoder):
                     _run_study(sweep, study, place)
         finally:
-            sweep.folder.write_summary(sweep.cells, run_info(sweep))
+            summary = sweep.folder.write_summary(sweep.cells, run_info(sweep))
+    return Run(sweep.folder.path, summary)
 
 
 def _run_study(sweep: Sweep, study: Study, place: Here) -> None:
@@ -94,7 +105,8 @@ def _run_study(sweep: Sweep, study: Study, place: Here) -> None:
     for unit, reason in place.probe(sweep, extractor, units):
         fail(unit, reason)
     extractor.encoder.unload()
-    warn_of_dominance(study, sweep.folder)
+    for warning in dominance_warnings(study, sweep.folder):
+        warn(warning)
 
 
 def _extract(sweep: Sweep, study: Study) -> str | None:

@@ -24,7 +24,7 @@ from layerprobe.pooling.variants import Variant
 from layerprobe.probes.checkpoints import Checkpoints
 from layerprobe.results.cell import Finished
 from layerprobe.store.records import DamagedStore
-from layerprobe.sweep.cautions import dominance_in, pooling_notes
+from layerprobe.sweep.diagnostics import dominance_in, pooling_notes
 from layerprobe.sweep.evidence import finish, likeness
 from layerprobe.sweep.grid import Unit
 

@@ -44,5 +44,9 @@ def sweep(folder, strengths, name="Stack", tasks=None, weights_seed=0, **options
     encoder = type(name, (Stack,), {})(strengths, weights_seed)
     options = {"protocol": "quick", "cache": folder.parent / "cache", **options}
     return layerprobe.sweep(
-        encoder, tokenizer=tokenize, tasks=tasks or table(), out=folder, **options
+        encoder,
+        tokenizer=tokenize,
+        tasks=table() if tasks is None else tasks,
+        out=folder,
+        **options,
     )

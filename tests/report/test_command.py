@@ -7,6 +7,7 @@ import pytest
 
 import layerprobe
 from tests.report import planted
+from tests.support.runs import forge_results
 
 
 @pytest.fixture
@@ -65,7 +66,7 @@ def test_runs_that_differ_are_shown_apart(cli, signal, tmp_path, options, reason
 def test_runs_that_disagree_on_a_score_are_shown_apart(cli, signal, copy):
     table = pd.read_csv(copy / "results.csv", dtype=str)
     table.loc[0, "value"] = "1.0"
-    table.to_csv(copy / "results.csv", index=False)
+    forge_results(copy, table)
     assert "they give different scores" in cli("report", signal.path, copy)[2]
 
 

@@ -29,7 +29,7 @@ def test_the_report_names_the_planted_layer(signal):
         f"{high:.1f}). It is clearly better than every other layer."
     )
     assert sentence in section(signal, "findings")
-    assert str(signal).endswith(sentence)
+    assert f"table: {sentence}" in str(signal).splitlines()
     assert section(signal, "controls").count("clearly better") == 2
     assert "Mean over seeds" in section(signal, "seeds")
     assert "Compression" in section(signal, "probes")

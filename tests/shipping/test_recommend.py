@@ -18,6 +18,7 @@ from layerprobe.shipping import timing
 from layerprobe.shipping.verdicts import verdict
 from tests.support.models import TINY, save_transformer
 from tests.support.own_data import reviews
+from tests.support.runs import forge_results
 
 ROOT = Path(__file__).parents[2]
 TEMPLATE = "it's $a: {text}"
@@ -104,7 +105,7 @@ def test_test_scores_do_not_move_the_choice(run, cli):
     results = pd.read_csv("run/results.csv", dtype=str)
     on_test = results["metric"] == "acc"
     results.loc[on_test, "value"] = np.where(results["layers"][on_test] == "0", "100", "1")
-    results.to_csv("run/results.csv", index=False)
+    forge_results(Path("run"), results)
     before, after = (cli("recommend", each, "--tolerance", 5)[1] for each in (run.path, "run"))
     choices = [re.findall(r"(?:dev|good): (layer \d)", each) for each in (before, after)]
     assert choices[0] == choices[1] and len(choices[0]) == 4 and " 1.00 " in after

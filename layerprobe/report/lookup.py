@@ -1,0 +1,53 @@
+"""From names as they were given to `sweep` to the labels that results.csv has for them."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from layerprobe.core.anatomy import Anatomy
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.lists import name_and_options
+from layerprobe.datasets.catalogue import task_names
+from layerprobe.pooling.language import pooling_label
+from layerprobe.pooling.layers import parse_layers
+from layerprobe.results.reading import Run
+
+
+def labels_for(run: Run, column: str, value: object) -> list[str]:
+    """The labels in a column of the run's table that `value` may stand for. There may be none."""
+    text, known = str(value), list(run.table[column].astype(str).unique())
+    if text in known:
+        return [text]
+    spellings = _SPELLINGS[column](run, text) if column in _SPELLINGS else []
+    wanted = {spelling.lower() for spelling in [text, *spellings]}
+    return [label for label in known if label.lower() in wanted]
+
+
+def _tasks(run: Run, text: str) -> list[str]:
+    """An alias stands for its task, and a path for its file's name with the options in order."""
+    place, options = name_and_options(text)
+    names = [option.removeprefix("name=") for option in options if option.startswith("name=")]
+    return names or [*task_names(text), "@".join([Path(place).name, *sorted(options)])]
+
+
+def _layers(run: Run, text: str) -> list[str]:
+    """Negative numbers count from each encoder's last layer."""
+    labels = []
+    for about in run.info["encoders"].values():
+        with suppress(LayerprobeError):
+            if "anatomy" in about:
+                labels += [each.label for each in parse_layers(text, Anatomy(**about["anatomy"]))]
+    return labels
+
+
+def _encoders(run: Run, text: str) -> list[str]:
+    encoders = run.info["encoders"].items()
+    return [label for label, about in encoders if about["options"]["name"] == text]
+
+
+_SPELLINGS: dict[str, Callable[[Run, str], list[str]]] = {
+    "task": _tasks,
+    "layers": _layers,
+    "encoder": _encoders,
+    "pooling": lambda run, text: [pooling_label(text)],
+}
