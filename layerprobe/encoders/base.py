@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -30,6 +31,8 @@ class Tap:
     """Which call of the module, for models that use one block several times."""
     calls: int = 1
     """How many calls a whole forward pass makes."""
+    length_first: bool = False
+    """The module has padded values as (length, sentences, width). `Network.arrange` turns them."""
 
 
 def outlets(layers: Iterable[str]) -> dict[str, Tap]:
@@ -78,6 +81,18 @@ class Network(ABC):
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
         """Begin a body of text."""
 
+    def passes(self, lengths: Ints) -> list[Ints]:
+        """Split a batch's rows, by their places, into those that may share a forward pass.
+
+        Most networks take them all at once. A network that splits them must have only layers with
+        a row for every token or for every sentence, and must not use `Batch.rows`.
+        """
+        return [np.arange(len(lengths))]
+
+    def arrange(self, tap: Tap, values: Tensor, lengths: Ints) -> Tensor:
+        """Bring what a tap gave for rows of these lengths into the shape that `Tap` describes."""
+        return values
+
 
 class Encoder(ABC):
     """A model and its tokeniser. Weights load when first needed, so a finished job never waits."""
@@ -92,6 +107,10 @@ class Encoder(ABC):
     """A sentence's values depend on the others, so order and repeats must be kept."""
     lookup = False
     """Its tokens are quicker to look up again than to store, so `--keep auto` never keeps them."""
+    checks_weights = False
+    """Loading it may refuse its weights, or warn of them, so no store stands in for that check."""
+    opening_warnings: Sequence[str] = ()
+    """What a reader of its scores must know, as far as that is known before it loads."""
 
     @property
     @abstractmethod
@@ -106,6 +125,13 @@ class Encoder(ABC):
     @abstractmethod
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
         """Split `texts`. With `pretokenized`, spaces already separate the words."""
+
+    def load_warnings(self) -> list[str]:
+        """What a reader of its scores must know about its weights and tokeniser, in sentences.
+
+        This may load it. The store keeps the result.
+        """
+        return []
 
     def text_key(self, rows: Sequence[str], rows_digest: str) -> str:
         """Whatever decides this text's tokens that `identity` cannot cover."""

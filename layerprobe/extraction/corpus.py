@@ -16,6 +16,7 @@ from layerprobe.core.ragged import Ints, Tokenized, counts_in, offsets_of
 from layerprobe.core.textfile import read_sentences
 from layerprobe.datasets.examples import Examples
 from layerprobe.encoders.base import Encoder
+from layerprobe.store.oddities import doubled_starts
 from layerprobe.store.part import Part
 
 
@@ -123,6 +124,7 @@ class Plan:
             "tokens_read": int(text.tokens.lengths[self.rows].sum()),
             "tokens_lost": 0 if text.lost is None else int(text.lost[self.rows].sum()),
             "words_without_tokens": int(bare_words[self.rows].sum()),
+            "doubled_start_rows": int(doubled_starts(text)[self.rows].sum()),
             "coverage": {
                 name: 1 - int(unknown[self.rows].sum()) / max(words, 1)
                 for name, unknown in text.unknown.items()

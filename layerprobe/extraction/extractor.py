@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +22,14 @@ from layerprobe.extraction.settings import Settings
 from layerprobe.store.cache import store_place
 from layerprobe.store.index import write_index
 from layerprobe.store.part import ArrayName, Part
-from layerprobe.store.root import Header, create_store, find_header, part_at, read_header
+from layerprobe.store.root import (
+    Header,
+    create_store,
+    find_header,
+    part_at,
+    read_header,
+    rewrite_header,
+)
 
 _SAMPLE_SENTENCES = 2000
 
@@ -33,7 +42,11 @@ class CannotLoad(LayerprobeError):
 
 
 class Extractor:
-    """Nothing is written, and the weights may not even load, until there is work to do."""
+    """An encoder together with its store.
+
+    Nothing is written, and the weights may not even load, until there is work to do. The exception
+    is a store whose weights were never checked, for which they load once.
+    """
 
     def __init__(self, encoder: Encoder, settings: Settings, out: str | Path | None = None) -> None:
         self.encoder, self.settings = encoder, settings
@@ -54,6 +67,19 @@ class Extractor:
                 f"{self.path} holds {self._header.encoder}, extracted with another "
                 f"{', '.join(differ)}. Use the same encoder and options, or another --out."
             )
+        self._load_warnings_shown = False
+        if self._header is not None and self._header.warnings is None and encoder.checks_weights:
+            self._check_weights(self._header)
+
+    def _check_weights(self, header: Header) -> None:
+        """Load the encoder of an earlier release's store, which may hold weights that we refuse."""
+        notice(
+            f"Loading {self.encoder.label} to check it, since an earlier release made its store."
+        )
+        self._header = replace(header, warnings=self.encoder.load_warnings())
+        self._load_warnings_shown = True
+        with suppress(OSError, LayerprobeError):  # a finished store may be read-only
+            rewrite_header(self.path, self._header)
 
     @property
     def anatomy(self) -> Anatomy:
@@ -101,12 +127,14 @@ class Extractor:
             created=provenance.now(),
             versions=provenance.versions(),
             hardware=describe(device),
+            warnings=self.encoder.load_warnings(),
         )
 
     def create(self, header: Header) -> None:
         """Make the store, unless it is there."""
         create_store(self.path, header)
         self._header = read_header(self.path)
+        self._load_warnings_shown = True  # by the load that gave the header
 
     def fill(self, work: Work) -> None:
         """Make these arrays whole. The next text is tokenised while this one is computed."""
@@ -153,7 +181,25 @@ class Extractor:
         part.declare(summary)
         part.add_name(corpus.name, corpus.origin, corpus.training)
 
+    def warnings(self, corpus: Corpus) -> list[str]:
+        """What a reader of this text's scores must know, as whole sentences.
+
+        These are the warnings from opening and loading the encoder, and then the text's oddities
+        that can affect a score. The model is not loaded: they come from the store, so they are
+        complete once the text has been extracted.
+        """
+        oddities = self.part(corpus).oddities(any_coverage=False)
+        about_text = [f"{corpus.title}: {oddity}." for oddity in oddities]
+        return [*self.encoder.opening_warnings, *self._load_warnings(), *about_text]
+
+    def _load_warnings(self) -> list[str]:
+        return [] if self._header is None else self._header.warnings or []
+
     def report(self, corpus: Corpus) -> None:
-        """Tell the user about rows that did not go through as they stand."""
+        """Print this text's oddities, and once the load warnings if no load has printed them."""
+        if not self._load_warnings_shown:
+            self._load_warnings_shown = True
+            for warning in self._load_warnings():
+                notice(warning)
         for oddity in self.part(corpus).oddities():
             notice(f"{corpus.title}: {oddity}.")

@@ -18,6 +18,7 @@ def describe_store(path: Place, header: Header) -> str:
         "versions": ", ".join(f"{name} {version}" for name, version in header.versions.items()),
     }
     lines = [f"{name:<9} {value}" for name, value in fields.items()]
+    lines += [f"{'warning':<9} {warning}" for warning in header.warnings or ()]
     for part in parts_of(path):
         lines += ["", *_describe_part(part, list(header.anatomy.widths))]
     return "\n".join(lines)

@@ -1,6 +1,7 @@
 """A part: one body of text, with the layers that have been extracted for it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
@@ -18,13 +19,8 @@ from layerprobe.store import index
 from layerprobe.store.array import ShardedArray
 from layerprobe.store.inventory import ARRAYS, kind_of, remove
 from layerprobe.store.layout import Layout
-from layerprobe.store.records import ensure_group, group_attributes
-
-_ODDITIES = {
-    "empty_rows": "row(s) are empty; those with no tokens at all pool to zeros",
-    "truncated_rows": "row(s) were truncated at the model's length limit",
-    "words_without_tokens": "word(s) have no token",
-}
+from layerprobe.store.oddities import describe_oddities, doubled_starts
+from layerprobe.store.records import DamagedStore, ensure_group, group_attributes
 
 
 class ArrayName(NamedTuple):
@@ -50,15 +46,18 @@ class Part:
         """Counts of rows, sentences, tokens and oddities; empty if nothing has been written."""
         return group_attributes(self.path) or {}
 
-    def oddities(self) -> list[str]:
-        """What to tell the user about rows that did not go through as they stand."""
+    def oddities(self, *, any_coverage: bool = True) -> list[str]:
+        """What to tell the user about rows that did not go through as they stand.
+
+        Without `any_coverage`, a vocabulary's coverage is listed only if it is low.
+        """
         summary = self.summary()
-        found = [f"{summary[key]} {text}" for key, text in _ODDITIES.items() if summary.get(key)]
-        if lost := summary.get("tokens_lost"):
-            share = lost / (lost + summary["tokens_read"])
-            found.append(f"{share:.2%} of the tokens are lost to truncation; see --set long=")
-        shares = [f"{name} {share:.2%}" for name, share in summary.get("coverage", {}).items()]
-        return found + [f"vocabulary coverage: {', '.join(shares)} of the words"] * bool(shares)
+        if summary and "doubled_start_rows" not in summary:  # an earlier release wrote it
+            with suppress(DamagedStore):
+                stored = Part(self.path)  # so that this part does not keep the index in memory
+                doubled = doubled_starts(stored.tokenized(TOKENS))[stored.index("rows")]
+                summary["doubled_start_rows"] = int(doubled.sum())
+        return describe_oddities(summary, any_coverage=any_coverage)
 
     def title(self) -> str:
         """Enough to tell it from another part of the same name."""

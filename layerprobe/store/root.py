@@ -30,6 +30,8 @@ class Header:
     hardware: str
     format: str = FORMAT
     format_version: int = FORMAT_VERSION
+    warnings: list[str] | None = None
+    """What loading the encoder warned of. None in a store from a release that kept no warnings."""
 
 
 def find_header(path: Place, key: str | None = None) -> Header | None:
@@ -76,6 +78,11 @@ def create_store(path: Place, header: Header) -> None:
             f"Another run has just made {path} a store of {found.encoder}, with other weights or "
             "options. Give each its own --out."
         )
+
+
+def rewrite_header(path: Place, header: Header) -> None:
+    """Replace the root group of an existing store, whose key must be `header`'s."""
+    write_json(path / "zarr.json", group_metadata(asdict(header)))
 
 
 def part_at(store: Place, key: str) -> Part:
