@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from layerprobe.core.anatomy import SENTENCE, TOKENS, Anatomy
 from layerprobe.core.cuda import Download, upload
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.encoders.base import Batch, Network
+from layerprobe.core.ragged import Ints, gather_index, offsets_of
+from layerprobe.encoders.base import Batch, Network, Tap
 from layerprobe.encoders.long import window_lengths
 from layerprobe.extraction.corpus import Plan
 from layerprobe.extraction.hooks import run_tapped
@@ -129,8 +131,12 @@ class Worker:
 
         taps = {name.layer: self._network.taps[name.layer] for name in wanted}
         if len(ids) or self._stateful:
-            batch = Batch(ids, runs, slice(start, stop), taps)
-            run_tapped(lambda: self._forward(batch), taps, take)
+            batch, passes = Batch(ids, runs, slice(start, stop), taps), self._network.passes(runs)
+            if len(passes) > 1:
+                for layer, values in self._in_passes(batch, passes, taps).items():
+                    take(layer, values)
+            else:
+                self._one_pass(batch, taps, take)
         else:
             for layer in taps:
                 count = len(lengths) if anatomy.axis(layer) == SENTENCE else 0
@@ -138,3 +144,39 @@ class Worker:
         if ranges:
             outputs[RANGES] = torch.stack([end for pair in ranges.values() for end in pair]).float()
         return Computed(start, stop, list(ranges), Download(outputs, device))
+
+    def _one_pass(
+        self, batch: Batch, taps: Mapping[str, Tap], take: Callable[[str, Tensor], None]
+    ) -> None:
+        def arranged(layer: str, values: Tensor) -> None:
+            take(layer, self._network.arrange(taps[layer], values, batch.lengths))
+
+        run_tapped(lambda: self._forward(batch), taps, arranged)
+
+    def _in_passes(
+        self, batch: Batch, passes: list[Ints], taps: Mapping[str, Tap]
+    ) -> dict[str, Tensor]:
+        """Run each group of rows apart, and join each layer's values in the shape of one pass."""
+        device, lengths = self._network.device, batch.lengths
+        starts, joined = offsets_of(lengths), dict[str, Tensor]()
+
+        def keep(rows: Ints, tokens: Ints, layer: str, values: Tensor) -> None:
+            values, places = values.to(device), rows
+            if self._anatomy.axis(layer) == SENTENCE:
+                shape = [len(lengths)]
+            elif self._network.padding == "packed":
+                shape, places, values = [len(batch.ids)], tokens, values.flatten(0, -2)
+            else:
+                longest = int(lengths.max())
+                shape = [len(lengths), longest]
+                values = values.reshape(len(rows), int(lengths[rows].max()), -1)
+                values = pad(values, (0, 0, 0, longest - values.shape[1]))
+            if layer not in joined:
+                joined[layer] = values.new_zeros(*shape, values.shape[-1])
+            joined[layer][upload(places, device)] = values
+
+        for rows in passes:
+            tokens = gather_index(starts[rows], lengths[rows])
+            own = batch._replace(ids=batch.ids[tokens], lengths=lengths[rows])
+            self._one_pass(own, taps, partial(keep, rows, tokens))
+        return joined
