@@ -1,19 +1,19 @@
 import os
 import sys
 import threading
-from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import constants
 from hypothesis import settings
 
 from layerprobe.cli import main
 from tests.support.models import (
     TINY,
     generated_sentences,
+    point_at_hub,
     save_elmo,
     save_transformer,
     word_piece_tokenizer,
@@ -142,8 +142,7 @@ def server():
 @pytest.fixture
 def hub(server, monkeypatch, tmp_path):
     """Points the Hugging Face client at the loopback server, with an empty cache."""
-    monkeypatch.setattr(
-        "layerprobe.encoders.huggingface.checkpoint.hf_hub_download",
-        partial(hf_hub_download, endpoint=server.url, cache_dir=tmp_path / "hub", token=False),
-    )
+    point_at_hub(monkeypatch, server.url)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     return server

@@ -3,34 +3,30 @@
 import hashlib
 import json
 import shutil
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from huggingface_hub import HfApi, constants, hf_api
+from huggingface_hub import constants
 from transformers import AutoModel, AutoTokenizer
 
 import layerprobe
 from layerprobe import LayerprobeError
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.settings import Settings
 from tests.support.embedding_models import encode, save_adapter, save_sentence_model
-from tests.support.models import TINY, save_transformer
+from tests.support.models import TINY, point_at_hub, save_transformer
 
 TEXT = ["Hi", "the committee could not agree ."]
 
 
 @pytest.fixture
-def publish(server, monkeypatch, tmp_path):
+def publish(hub, server, monkeypatch):
     """Serves folders as the hub does. Like a mirror, it gives a plain 404 for a missing file."""
-    for name, value in {
-        "ENDPOINT": server.url,
-        "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
-        "HF_HUB_CACHE": str(tmp_path / "hub"),
-        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-    }.items():
-        monkeypatch.setattr(constants, name, value)
-    monkeypatch.setattr(hf_api.api, "endpoint", server.url)
-    monkeypatch.setattr("transformers.utils.hub._hf_api", HfApi(server.url), raising=False)
     handler, stamps = server.RequestHandlerClass, {}
 
     def end_headers(self, original=handler.end_headers):
@@ -41,7 +37,7 @@ def publish(server, monkeypatch, tmp_path):
     monkeypatch.setattr(handler, "end_headers", end_headers)
 
     def serve(name, folder, revision="main"):
-        commit = hashlib.sha1(f"{name}{revision}".encode()).hexdigest()
+        commit = hashlib.sha1(f"{name}{revision}{folder}".encode()).hexdigest()
         for path in filter(lambda path: path.is_file(), folder.rglob("*")):
             for pointer in (revision, commit):
                 url = f"/{name}/resolve/{pointer}/{path.relative_to(folder).as_posix()}"
@@ -151,3 +147,86 @@ def test_an_adapter_and_its_base_by_name(publish, tiny_bert, tmp_path):
     config.write_text(json.dumps(json.loads(config.read_text()) | pinned))
     publish("lab/adapter", tmp_path / "adapter")
     np.testing.assert_array_equal(layerprobe.extract("lab/adapter", TEXT).pool(3), expected)
+
+
+@pytest.fixture(params=["refusing", "silent"])
+def without_hub(request, hub, monkeypatch):
+    """Calls a function while the hub is a port that refuses connections, or never replies."""
+    monkeypatch.setattr("layerprobe.encoders.huggingface.hub.WAIT_SECONDS", 0.5, raising=False)
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1)
+
+    def call(function):
+        # The port closes first, which frees a thread that still waits on it.
+        with ThreadPoolExecutor(1) as thread, socket.socket() as port:
+            port.bind(("127.0.0.1", 0))
+            if request.param == "silent":
+                port.listen(64)
+            point_at_hub(monkeypatch, f"http://127.0.0.1:{port.getsockname()[1]}")
+            return thread.submit(function).result(timeout=15)
+
+    return call
+
+
+@pytest.mark.parametrize("how", ["main", "commit", "twin"])
+def test_a_cached_model_opens_at_once_without_the_hub(how, publish, nested, without_hub, capsys):
+    commit = publish("lab/model", nested).split("/")[-2]
+    name = "lab/model" + {"commit": f"@revision={commit}", "twin": "@random_init=true"}.get(how, "")
+    expected, identity = output(name, "a"), Settings().open_encoder(name).identity
+    capsys.readouterr()
+    found, encoder = without_hub(lambda: (output(name, "b"), Settings().open_encoder(name)))
+    np.testing.assert_array_equal(found, expected)
+    assert encoder.identity == identity and not constants.HF_HUB_OFFLINE
+    said = capsys.readouterr().err
+    assert (f"'main' is the cached commit {commit[:12]}" in said) == (how != "commit")
+    assert "counts as absent" not in said
+
+
+def test_a_model_that_transformers_cached_opens_without_the_hub_with_a_warning(
+    publish, tiny_bert, without_hub
+):
+    publish("lab/model", tiny_bert)
+    AutoModel.from_pretrained("lab/model"), AutoTokenizer.from_pretrained("lab/model")
+
+    def extract():
+        extractor = Extractor(Settings().open_encoder("lab/model"), Settings())
+        store = layerprobe.extract("lab/model", TEXT)
+        return store.pool(3), extractor.warnings(Corpus.of_text(TEXT, False))
+
+    found, warnings = without_hub(extract)
+    np.testing.assert_array_equal(found, layerprobe.extract(tiny_bert, TEXT).pool(3))
+    assert "Offline: lab/model's modules.json is not cached, so it counts as absent." in warnings
+
+
+def test_a_model_that_is_partly_cached_is_refused_without_the_hub(publish, tiny_bert, without_hub):
+    publish("lab/model", tiny_bert)
+    Settings().open_encoder("lab/model")  # this downloads its settings only
+    with pytest.raises(
+        LayerprobeError, match=r"Not all of lab/model is cached.*hub cannot be used"
+    ):
+        without_hub(lambda: layerprobe.extract("lab/model", TEXT))
+
+
+def test_main_follows_the_hub_while_that_answers(publish, tiny_bert, tokenizer):
+    later = save_transformer(Path("later"), "bert", tokenizer, **TINY | {"initializer_range": 0.02})
+    for folder in (tiny_bert, later):
+        publish("lab/model", folder)
+        found, expected = (layerprobe.extract(name, TEXT).pool(3) for name in ("lab/model", folder))
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_a_slow_hub_is_waited_for_while_weights_are_lacking(
+    publish, server, tiny_bert, monkeypatch
+):
+    publish("lab/model", tiny_bert)
+    Settings().open_encoder("lab/model")
+    handler = server.RequestHandlerClass
+
+    def slowly(self, original=handler.do_HEAD):
+        if self.path.endswith("/config.json"):
+            time.sleep(0.3)
+        original(self)
+
+    monkeypatch.setattr(handler, "do_HEAD", slowly)
+    monkeypatch.setattr("layerprobe.encoders.huggingface.hub.WAIT_SECONDS", 0.05)
+    found, expected = (layerprobe.extract(name, TEXT).pool(3) for name in ("lab/model", tiny_bert))
+    np.testing.assert_array_equal(found, expected)

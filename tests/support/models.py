@@ -8,6 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 import torch
+from huggingface_hub import HfApi, constants, hf_api
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast
 
@@ -66,6 +67,15 @@ def save_transformer(folder: Path, kind: str, tokenizer: Any, **settings: Any) -
     AutoModel.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def point_at_hub(monkeypatch: Any, url: str) -> None:
+    """Send all requests of the Hugging Face client and of transformers to `url`."""
+    template = url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "ENDPOINT", url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(hf_api.api, "endpoint", url)
+    monkeypatch.setattr("transformers.utils.hub._hf_api", HfApi(url), raising=False)
 
 
 def save_overflowing_gpt2(folder: Path, tokenizer: Any) -> Path:

@@ -3,15 +3,16 @@
 import json
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import constants, errors, hf_hub_download
+from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
 
 from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.hashing import digest, file_sha256
+from layerprobe.encoders.huggingface.hub import hub_failure, is_absent
 
 # Files that transformers never reads: notes, results, other frameworks, a trainer's state.
 _UNREAD = {".md", ".log", ".csv", ".npy", ".png", ".h5", ".msgpack", ".ot", ".onnx", ".pt", ".pth"}
@@ -41,6 +42,8 @@ class Checkpoint:
     """The hub's commit; None for a folder."""
     root: Path
     subfolder: str = ""
+    warnings: list[str] = field(default_factory=list, compare=False)
+    """A sentence for each file that was taken to be absent, without the hub to confirm it."""
 
     @property
     def folder(self) -> Path:
@@ -53,6 +56,29 @@ class Checkpoint:
             return {"pretrained_model_name_or_path": str(self.folder)}
         place = {"revision": self.revision, "subfolder": self.subfolder}
         return {"pretrained_model_name_or_path": self.source, **place}
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether any weights are on this machine."""
+        return any(path.suffix in (".safetensors", ".bin") for path in self.root.rglob("*"))
+
+    def hub_failure(self, *, patient: bool = False) -> str | None:
+        """Why loading must do without the hub, or None if it may use it.
+
+        The wait is longer if `patient` is set, or if the weights have yet to be downloaded.
+        """
+        if self.revision is not None:
+            file = next(name for name in _ENTRANCES if (self.root / name).is_file())
+            patient = patient or not self.has_weights
+            return hub_failure(self.source, self.revision, file, patient=patient)
+        # A folder's own code may lie in a repository, named as in "lab/code--modeling.Model".
+        for reference in self.read("config.json").get("auto_map", {}).values():
+            if isinstance(reference, str) and "--" in reference:
+                repository, _, place = reference.partition("--")
+                file = place.rpartition(".")[0] + ".py"
+                cached = _cached(repository, "main", file)
+                return hub_failure(repository, "main", file, patient=cached is None)
+        return None
 
     def within(self, subfolder: str) -> "Checkpoint":
         """The files of one of its sub-folders."""
@@ -72,26 +98,44 @@ class Checkpoint:
     def find(self, name: str) -> Path | None:
         """A file, downloaded if need be; None if there is no such file.
 
-        A failed download is an error, since it does not show that the file is absent.
+        A failed download is an error, since it does not show that the file is absent. But when
+        the hub cannot be used at all, a cached model is taken to be whole, with a warning.
         """
         path = self.folder / name
-        if path.is_file() or self.revision is None:
-            return path if path.is_file() else None
-        relative = path.relative_to(self.root).as_posix()
-        absent = self.root.parents[1] / ".no_exist" / self.revision / relative  # the client's own
-        if absent.exists():
+        if path.is_file():
+            return path
+        if self._is_known_absent(name):
             return None
+        failure, relative = self.hub_failure(), self._relative(name)
+        if failure is None:
+            return self._download(name)
+        if not (constants.HF_HUB_OFFLINE or self.has_weights):
+            raise partly_cached(self.source, f"it lacks {relative}", failure)
+        warning = f"Offline: {self.source}'s {relative} is not cached, so it counts as absent."
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+            notice(warning)
+        return None
+
+    def _relative(self, name: str) -> str:
+        return (self.folder / name).relative_to(self.root).as_posix()
+
+    def _absence_record(self, name: str) -> Path:
+        """The file by which the hub's client records that a commit has no such file."""
+        return self.root.parents[1] / ".no_exist" / str(self.revision) / self._relative(name)
+
+    def _is_known_absent(self, name: str) -> bool:
+        return self.revision is None or self._absence_record(name).exists()
+
+    def _download(self, name: str) -> Path | None:
+        relative, absent = self._relative(name), self._absence_record(name)
         try:
             return Path(hf_hub_download(self.source, relative, revision=self.revision))
         except _HUB_ERRORS as error:
-            if _is_absent(error):
+            if is_absent(error):
                 with suppress(OSError):  # the client keeps no record of a mirror's plain 404
                     absent.parent.mkdir(parents=True, exist_ok=True)
                     absent.touch()
-            elif constants.HF_HUB_OFFLINE:
-                notice(
-                    f"Offline: {self.source}'s {relative} is not cached, so it counts as absent."
-                )
             elif isinstance(error, errors.GatedRepoError):
                 raise gated(self.source) from error
             else:
@@ -103,9 +147,16 @@ class Checkpoint:
         return None
 
     def require(self, *names: str) -> Path:
-        """The first of these files that exists."""
+        """The first of these files that is on this machine, or else that can be downloaded."""
         for name in names:
-            if path := self.find(name):
+            if (self.folder / name).is_file():
+                return self.folder / name
+        for name in names:
+            if self._is_known_absent(name):
+                continue
+            if failure := self.hub_failure(patient=True):
+                raise partly_cached(self.source, f"it lacks {self._relative(name)}", failure)
+            if path := self._download(name):
                 return path
         raise LayerprobeError(
             f"{self.folder / names[0]} does not exist. Download or save the whole model again."
@@ -140,32 +191,40 @@ def from_folder(folder: Path) -> Checkpoint:
     return Checkpoint(str(folder), None, folder)
 
 
-def _is_absent(error: BaseException) -> bool:
-    """The server answered, and has no such file."""
-    response = getattr(error, "response", getattr(error.__cause__, "response", None))
-    wider = errors.RepositoryNotFoundError | errors.RevisionNotFoundError
-    return response is not None and response.status_code == 404 and not isinstance(error, wider)
+def _cached(name: str, revision: str, file: str) -> Path | None:
+    path = try_to_load_from_cache(name, file, revision=revision)
+    return Path(path) if isinstance(path, str) else None
 
 
 def _entrance(name: str, revision: str) -> Path:
-    def uncached(file: str) -> bool:
-        with suppress(*_HUB_ERRORS):
-            return not hf_hub_download(name, file, revision=revision, local_files_only=True)
-        return True
-
+    """The first of the model's files, which lies in a folder that is named for the commit."""
+    cached = [path for file in _ENTRANCES if (path := _cached(name, revision, file))]
+    if cached:
+        commit = cached[0].parent.name
+        if revision == commit or constants.HF_HUB_OFFLINE:
+            return cached[0]
+        if failure := hub_failure(name, revision, cached[0].name):
+            notice(
+                f"Could not ask the hub whether {name} has changed ({failure}), so '{revision}' "
+                f"is the cached commit {commit[:12]}."
+            )
+            return cached[0]
     failures = []
-    for file in sorted(_ENTRANCES, key=uncached):  # without a connection only a cached one works
+    for file in dict.fromkeys([*(path.name for path in cached), *_ENTRANCES]):
         try:
             return Path(hf_hub_download(name, file, revision=revision))
         except _HUB_ERRORS as error:
-            if not _is_absent(error):
+            if not is_absent(error):
                 raise
             failures.append(error)
     raise failures[0]
 
 
 def from_hub(name: str, revision: str) -> Checkpoint:
-    """A hub model, pinned to the commit that `revision` points to now."""
+    """A hub model, pinned to the commit that `revision` points to now.
+
+    If the hub does not answer, that is the commit that it pointed to when it was last downloaded.
+    """
     try:
         snapshot = _entrance(name, revision).parent
     except errors.GatedRepoError as error:
@@ -206,6 +265,14 @@ def gated(name: str) -> LayerprobeError:
     return LayerprobeError(
         f"{name} is gated. Request access at https://huggingface.co/{name}, then run "
         "`hf auth login` or set HF_TOKEN."
+    )
+
+
+def partly_cached(name: str, problem: str, hub_failure: str) -> LayerprobeError:
+    """The error for a model that needs a file from a hub that cannot be used."""
+    return LayerprobeError(
+        f"Not all of {name} is cached ({problem}), and the hub cannot be used ({hub_failure}). "
+        "Check the connection, or download the whole model with `hf download`."
     )
 
 

@@ -1,6 +1,6 @@
 """Hugging Face models behind the encoder protocol."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, replace
 from functools import cached_property, partial
@@ -19,6 +19,7 @@ from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.checkpoint import from_folder, from_hub
+from layerprobe.encoders.huggingface.lengths import depends_on_length
 from layerprobe.encoders.huggingface.sentence import OUTPUT
 from layerprobe.encoders.huggingface.sources import Sources, find_sources
 from layerprobe.encoders.huggingface.template import (
@@ -61,8 +62,17 @@ class Blueprint(NamedTuple):
     long: str
 
 
+class _Loaded(NamedTuple):
+    networks: list["HuggingFaceNetwork"]
+    tokenizer: SubwordTokenizer
+    blueprint: Blueprint
+    warnings: list[str]
+
+
 class HuggingFace(Encoder):
     """Layer i is `hidden_states[i]`. An encoder-decoder contributes its encoder."""
+
+    checks_weights = True
 
     def __init__(
         self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
@@ -100,7 +110,28 @@ class HuggingFace(Encoder):
             # Offline, one commit can be read with fewer of its files.
             "sentence_model": self._sentence and self._sentence.summary,
         }
+        if corrections := self._corrections():
+            self.identity = {**self.identity, "corrections": corrections}
         self._announce()
+
+    def _corrections(self) -> list[str]:
+        """Changes that altered the values of only some models, and so change only their keys."""
+        config, found = self._sources.model.read("config.json"), []
+        if self._trust and "AutoModel" in (config.get("auto_map") or {}):
+            found.append("restored buffers")
+        if depends_on_length(config):
+            found.append("passes by length")
+        return found
+
+    @property
+    def opening_warnings(self) -> Sequence[str]:  # type: ignore[override]
+        """Files that were taken to be absent, since the hub could not be asked."""
+        parts = (self._sources.model, self._sources.tokenizer, self._sources.adapter)
+        return list(dict.fromkeys(each for files in parts if files for each in files.warnings))
+
+    def load_warnings(self) -> list[str]:
+        """Ours and those of transformers. Each was printed as the model loaded."""
+        return self._loaded.warnings
 
     def _announce(self) -> None:
         if self._sources.adapter and self._twin is not None:
@@ -125,16 +156,16 @@ class HuggingFace(Encoder):
     @property
     def networks(self) -> Sequence["HuggingFaceNetwork"]:
         """A copy on each device, or one spread over all cards if it fits none alone."""
-        return self._loaded[0]
+        return self._loaded.networks
 
     @property
     def blueprint(self) -> Blueprint:
         """Reading it loads the model."""
-        return self._loaded[2]
+        return self._loaded.blueprint
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
         """The text goes in unchanged either way."""
-        tokenized = self._loaded[1](texts)
+        tokenized = self._loaded.tokenizer(texts)
         highest = int(tokenized.tokens.ids.max(initial=0))
         if highest >= self.networks[0].vocabulary_size:
             raise LayerprobeError(
@@ -145,7 +176,7 @@ class HuggingFace(Encoder):
         return tokenized
 
     @cached_property
-    def _loaded(self) -> tuple[list["HuggingFaceNetwork"], SubwordTokenizer, Blueprint]:
+    def _loaded(self) -> _Loaded:
         if self._sources.adapter and self._twin is None and not find_spec("peft"):
             raise LayerprobeError(
                 f"{self.label} is a LoRA adapter, which needs peft: pip install 'layerprobe[lora]'"
@@ -155,20 +186,31 @@ class HuggingFace(Encoder):
         from layerprobe.encoders.huggingface.head import Head
         from layerprobe.encoders.huggingface.network import HuggingFaceNetwork
 
+        warnings: list[str] = []
+
+        def warn(warning: str) -> None:
+            if warning not in warnings:
+                warnings.append(warning)
+                notice(warning)
+
+        # The weights download last, so that a cache that has them has the tokeniser too.
+        tokenizer = loading.load_tokenizer(self._sources.tokenizer, self._trust, warn)
         load = partial(loading.load_model, self._sources, self._precision, self._trust, self._twin)
-        model, missing = load(None)
-        tokenizer = loading.load_tokenizer(self._sources.tokenizer, self._trust)
+        model, missing = load(None, warn)
         sentence, head = self._sentence, None
         if sentence and sentence.lower_case and not lower_case(tokenizer):
-            notice(f"The tokeniser of {self.label} ignores do_lower_case, so case is kept.")
+            warn(f"The tokeniser of {self.label} ignores do_lower_case, so case is kept.")
         template = self._template.fill(tokenizer)
-        limit = self._limit(*loading.length_limit(model, tokenizer), overhead(tokenizer, template))
+        default, positions = loading.length_limit(model, tokenizer)
+        limit = self._limit(default, positions, overhead(tokenizer, template), warn)
         sample = np.array(tokenizer(SAMPLE, verbose=False)["input_ids"][:limit])
         if sentence and not sentence.obstacle and self._long != "windows":
             head = Head(sentence, prompt_length(tokenizer, template), self._twin)
 
         def network(model: Any, device: torch.device) -> HuggingFaceNetwork:
-            return HuggingFaceNetwork(self.label, model, device, sample, missing, deepcopy(head))
+            return HuggingFaceNetwork(
+                self.label, model, device, sample, positions, missing, deepcopy(head)
+            )
 
         size = sum(parameter.nbytes for parameter in model.parameters())
         cards = [device for device in self._devices if device.type == "cuda"]
@@ -176,7 +218,7 @@ class HuggingFace(Encoder):
             notice(f"{self.label} does not fit one card; spreading it with device_map.")
             del model
             budget = {card.index: int(_WEIGHTS_SHARE * free_memory(card)) for card in cards}
-            model, missing = load(budget)
+            model, missing = load(budget, warn)
             networks = [network(model, cards[0])]
         else:
             models = [model, *(deepcopy(model) for _ in self._devices[1:])]
@@ -191,10 +233,14 @@ class HuggingFace(Encoder):
             self._sources, self._trust, self._twin, tokenizer, template, limit, self._long
         )
         if template == Template():
-            return networks, SubwordTokenizer(tokenizer, limit, self._long), blueprint
-        return networks, TemplateTokenizer(tokenizer, limit, template, self._long), blueprint
+            tokenize = SubwordTokenizer(tokenizer, limit, self._long)
+        else:
+            tokenize = TemplateTokenizer(tokenizer, limit, template, self._long)
+        return _Loaded(networks, tokenize, blueprint, warnings)
 
-    def _limit(self, default: int | None, most: int | None, fixed: int) -> int | None:
+    def _limit(
+        self, default: int | None, most: int | None, fixed: int, warn: Callable[[str], None]
+    ) -> int | None:
         """`fixed` tokens of each sentence are special or the template's."""
         if self._max_length is not None:
             if not fixed < self._max_length <= (most or self._max_length):
@@ -207,7 +253,7 @@ class HuggingFace(Encoder):
         if self._sentence and (stated := self._sentence.length):
             default = min(stated, most or stated)
             if default < stated:
-                notice(f"{self.label} has positions for only {default} tokens, and is cut there.")
+                warn(f"{self.label} has positions for only {default} tokens, and is cut there.")
         if default is not None and default <= fixed:
             raise LayerprobeError(
                 f"The template takes {fixed} of the {default} tokens that {self.label} reads, "

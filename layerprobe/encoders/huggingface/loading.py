@@ -1,30 +1,43 @@
 """Loading a checkpoint strictly: never a random layer, never an empty tokeniser."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
+from functools import partial
 from importlib.util import find_spec
+from inspect import signature
 from typing import Any
 
 import torch
+import transformers
 from torch import nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from layerprobe.core.console import notice
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.encoders.huggingface.checkpoint import Checkpoint
+from layerprobe.encoders.huggingface.buffers import marking_buffers, restore_buffers
+from layerprobe.encoders.huggingface.checkpoint import Checkpoint, partly_cached
 from layerprobe.encoders.huggingface.reading import explained, seeded
+from layerprobe.encoders.huggingface.relay import Warn, relayed_warnings
 from layerprobe.encoders.huggingface.sentence import NO_LIMIT
 from layerprobe.encoders.huggingface.sources import Sources
+from layerprobe.encoders.huggingface.unused import check_unused
+
+# They share one model type, for which AutoModel always builds the question encoder.
+_DPR = ("DPRContextEncoder", "DPRReader")
 
 
-def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
+def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool, warn: Warn = notice) -> Any:
     """The checkpoint's tokeniser."""
-    with explained(checkpoint):
+    checkpoint.find("tokenizer_config.json")  # warns if a cache without the hub lacks it
+    with explained(checkpoint), relayed_warnings(checkpoint.source, warn):
         tokenizer = AutoTokenizer.from_pretrained(
             **checkpoint.location, trust_remote_code=trust_remote_code
         )
     # Without vocabulary files the library builds a tokeniser that maps every word to [UNK].
     if len(set(tokenizer.get_vocab()) - set(tokenizer.get_added_vocab())) < 2:
+        if checkpoint.revision is not None and (failure := checkpoint.hub_failure()):
+            raise partly_cached(checkpoint.source, "its tokeniser has no vocabulary", failure)
         raise LayerprobeError(
             f"{checkpoint.folder} has no tokeniser vocabulary, such as tokenizer.json. "
             "Save the tokeniser there with tokenizer.save_pretrained."
@@ -35,16 +48,41 @@ def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
 def _pretrained(
     checkpoint: Checkpoint, trust_remote_code: bool, twin: int | None, **options: Any
 ) -> Any:
+    """The whole model and the library's report on its weights."""
     trust: dict[str, Any] = {"trust_remote_code": trust_remote_code}
-    if twin is None:
-        return AutoModel.from_pretrained(**checkpoint.location, **trust, **options)
     config = AutoConfig.from_pretrained(**checkpoint.location, **trust)
-    with seeded(twin):
-        drawn = AutoModel.from_config(config, dtype=torch.float32, **trust)
-    # Loaded like trained weights: a cast would also round what the library keeps in float32.
-    return type(drawn).from_pretrained(
-        None, config=drawn.config, state_dict=drawn.state_dict(), **options
+    if twin is not None:
+        with seeded(twin):
+            drawn = AutoModel.from_config(config, dtype=torch.float32, **trust)
+        # Loaded like trained weights: a cast would also round what the library keeps in float32.
+        load = partial(
+            type(drawn).from_pretrained, None, config=drawn.config, state_dict=drawn.state_dict()
+        )
+    elif config.architectures and config.architectures[0] in _DPR:
+        load = partial(
+            getattr(transformers, config.architectures[0]).from_pretrained, **checkpoint.location
+        )
+    else:
+        load = partial(AutoModel.from_pretrained, **checkpoint.location, **trust)
+    is_registered = not type(config).__module__.startswith("transformers.")
+    has_own_code = is_registered or "AutoModel" in (getattr(config, "auto_map", None) or {})
+    with marking_buffers() if has_own_code else nullcontext():
+        model, report = load(**options)
+    if has_own_code:
+        restore_buffers(checkpoint.source, model, report["missing_keys"])
+    return model, report
+
+
+def _text_encoder(whole: Any) -> Any:
+    """The part of a model that gives a vector for each token of a text."""
+    if whole.config.model_type == "dpr":  # it wraps a BERT, and returns only the pooled vector
+        return next(each for each in whole.modules() if isinstance(each, transformers.BertModel))
+    # A checkpoint saved from the encoder alone says that it is no encoder-decoder. Funnel has
+    # modules of the same names, but they are two stages of one encoder.
+    has_halves = {"encoder", "decoder"} <= set(whole._modules) and (
+        "input_ids" in signature(whole.encoder.forward).parameters
     )
+    return whole.get_encoder() if whole.config.is_encoder_decoder or has_halves else whole
 
 
 def load_model(
@@ -53,13 +91,15 @@ def load_model(
     trust_remote_code: bool,
     twin: int | None,
     cards: Mapping[int, int] | None,
+    warn: Warn = notice,
 ) -> tuple[Any, list[str]]:
     """The model, or an encoder-decoder's encoder, and the names of weights that it lacks.
 
     Those weights are set to NaN, so that a layer that uses one cannot pass for a trained layer.
     Others, such as a pooler, are often absent and harmless. With `cards`, the bytes allowed on
     each, the model is spread over them, and what is left over waits in host memory. With
-    `twin`, the weights are drawn from that seed instead of being read.
+    `twin`, the weights are drawn from that seed instead of being read. Weights that the
+    encoder should use, but has no place for, are an error.
     """
     checkpoint = sources.model
     spread: dict[str, Any] = {}
@@ -70,7 +110,11 @@ def load_model(
                 "`pip install accelerate` so that it can be spread over several."
             )
         spread = {"device_map": "auto", "max_memory": {**cards, "cpu": free_memory(CPU)}}
-    with explained(checkpoint), torch.random.fork_rng(devices=[]):
+    with (
+        explained(checkpoint),
+        relayed_warnings(checkpoint.source, warn),
+        torch.random.fork_rng(devices=[]),
+    ):
         whole, report = _pretrained(
             checkpoint,
             trust_remote_code,
@@ -80,6 +124,8 @@ def load_model(
             ignore_mismatched_sizes=True,
             **spread,
         )
+    model = _text_encoder(whole)
+    check_unused(checkpoint, whole, model, report["unexpected_keys"], warn)
     for name, found, expected in sorted(report["mismatched_keys"]):
         raise LayerprobeError(
             f"{checkpoint.folder}: weight {name} has shape {tuple(found)}, but config.json calls "
@@ -91,9 +137,6 @@ def load_model(
         from layerprobe.encoders.huggingface.adapter import attach  # peft is optional
 
         lacking |= attach(sources.adapter, whole)
-    # A checkpoint saved from the encoder alone says that it is no encoder-decoder.
-    has_decoder = whole.config.is_encoder_decoder or {"encoder", "decoder"} <= set(whole._modules)
-    model = whole.get_encoder() if has_decoder else whole
     model.config.use_cache = False
     model.eval().requires_grad_(False)
     own = {id(tensor) for tensor in model.state_dict(keep_vars=True).values()}
@@ -101,14 +144,6 @@ def load_model(
     for name in missing:
         if lacking[name].is_floating_point():
             lacking[name].data.fill_(torch.nan)
-    blocks = [name for name, module in whole.named_modules() if isinstance(module, nn.ModuleList)]
-    surplus = sorted(
-        key
-        for key in report["unexpected_keys"]
-        if any(f"{name}.{len(whole.get_submodule(name)._modules)}." in key for name in blocks)
-    )
-    if surplus:
-        notice(f"{checkpoint.source} has more blocks than config.json uses, such as {surplus[0]}.")
     return model, missing
 
 

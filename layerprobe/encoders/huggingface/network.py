@@ -11,15 +11,17 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers.pytorch_utils import Conv1D
 
 from layerprobe.core.cuda import exact_cudnn, upload
-from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.kernels import pack_linears
 from layerprobe.core.ragged import Ints, Tokenized
 from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, outlets
-from layerprobe.encoders.huggingface.discovery import find_layers, trace
+from layerprobe.encoders.huggingface.discovery import find_layers, is_by_token, padded_length, trace
 from layerprobe.encoders.huggingface.head import Head
+from layerprobe.encoders.huggingface.lengths import LengthRules
 from layerprobe.encoders.huggingface.packing import find_packing
 from layerprobe.encoders.huggingface.sentence import OUTPUT
 from layerprobe.encoders.huggingface.sublayers import find_sublayers
+from layerprobe.encoders.huggingface.unsupported import failed_to_run, has_no_layers
 
 # cuDNN's attention compiles a kernel for each new shape, and sorted batches have many shapes.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -36,26 +38,32 @@ class HuggingFaceNetwork(Network):
         model: Any,
         device: torch.device,
         sample: Ints,
+        positions: int | None,
         missing: Sequence[str],
         head: Head | None,
     ) -> None:
-        """Study `model` on the token ids `sample`. `missing` weights have been set to NaN."""
+        """Study `model` on the token ids `sample`.
+
+        It takes at most `positions` tokens in a row. `missing` weights have been set to NaN.
+        """
         self._model, self._head = model, head and head.to(device)
         self.device, self.model_class = device, type(model)
         self.vocabulary_size = getattr(model.config.get_text_config(), "vocab_size", np.inf)
-        pack_linears(model, Conv1D)
-        unsupported = (
-            "layerprobe needs a text model that takes input_ids and gives one vector per token "
-            "from each of a list of blocks. Choose another model."
-        )
+        self._rules, self._positions = LengthRules(name, model), positions
+        sample = sample[: self._rules.short]
+        self._rules.prepare(len(sample))
         ids = upload(sample[None].astype(np.int64), self.device)
         try:
             with sdpa_kernel(_ATTENTION):
                 seen = trace(model, ids)
-        except (TypeError, ValueError, AttributeError, IndexError) as error:
-            raise LayerprobeError(
-                f"{name} does not run on text ({first_line(error)}). {unsupported}"
-            ) from error
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # a model may raise anything
+            raise failed_to_run(name, model, error) from error
+        if not is_by_token(seen, len(sample)):
+            raise has_no_layers(name, seen, len(sample))
+        # Only now, since it copies the weights, and RWKV rescales them in its first forward pass.
+        pack_linears(model, Conv1D)
         found = find_layers(seen)
         finite = all(bool(values.isfinite().all()) for values in (*seen.hidden_states, seen.final))
         # The sample may not reach every weight of a block: a mixture of experts picks a few.
@@ -65,23 +73,32 @@ class HuggingFaceNetwork(Network):
                 f"{', '.join(missing[:3])}. Those layers would be random. Check that config.json "
                 "belongs to the weights, and download or save the model again."
             )
-        if found is None or seen.final.shape[:2] != (1, len(sample)):
-            raise LayerprobeError(f"Could not find the layers of {name}. {unsupported}")
+        if found is None:
+            raise has_no_layers(name, seen, len(sample))
+        blocks = [tap.module for tap, _ in seen.stacks[found[0]][0]]
         with sdpa_kernel(_ATTENTION):
-            inner = find_sublayers(model, ids, [tap.module for tap, _ in seen.stacks[found[0]][0]])
+            inner = find_sublayers(model, ids, blocks)
+        self._shortest_row = padded_length(seen, found[0])
         # Sorting is stable, so within a block the sub-layers come first.
         layers = dict(sorted((inner | found[1]).items(), key=lambda x: int(x[0].split(".")[0])))
         if head is not None:
             layers[OUTPUT] = outlets([OUTPUT])[OUTPUT], head.width(seen.final.to(device))
         self.taps: Mapping[str, Tap] = {layer: tap for layer, (tap, _) in layers.items()}
         self.widths = {layer: width for layer, (_, width) in layers.items()}
-        self._packed = find_packing(model, sample) if device.type == "cpu" else None
-        self.padding: Padding = "packed"
-        if self._packed is None:
-            self.padding = "leaks" if self._padding_leaks(sample) else "masked"
+        self._sample, self._packed = sample, None
+        # A packed row may be longer than any text that the model is meant for.
+        self._rows_pass_positions = positions is not None and positions < self.cpu_batch_tokens
+        if device.type == "cpu":
+            longer_than = positions if self._rows_pass_positions else None
+            self._packed = find_packing(model, sample, blocks[0], longer_than)
+        self.padding: Padding = "packed" if self._packed else self._find_padding()
 
     def use_windows(self, name: str, size: int | None) -> None:
         """From now on, a longer sentence is several rows of `size` tokens and a shorter last."""
+        if self._packed and size is not None and not self._rows_pass_positions:
+            # One text's windows make a row of any length, and packing was not tried on such a row.
+            self._packed = None
+            self.padding = self._find_padding()
         if self.padding == "leaks":
             raise LayerprobeError(
                 f"{name} cannot be padded, as windows are. Use long=head or tail."
@@ -92,7 +109,29 @@ class HuggingFaceNetwork(Network):
         """The ids are the model's own, so there is nothing to prepare."""
         return self._run
 
+    def passes(self, lengths: Ints) -> list[Ints]:
+        """Rows that the model would treat differently if they were alone go apart.
+
+        So do rows that a model pads far beyond their length, which would take too much memory.
+        """
+        groups = self._rules.groups(lengths)
+        passes: list[Ints] = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+        if self._shortest_row is None:
+            return passes
+        tokens = max(int(lengths.sum()), self.cpu_batch_tokens)
+        size = max(tokens // self._shortest_row, 1)
+        return [rows[i : i + size] for rows in passes for i in range(0, len(rows), size)]
+
+    def arrange(self, tap: Tap, values: Tensor, lengths: Ints) -> Tensor:
+        """Put the sentences first, and drop any padding that the model has added to ours."""
+        if self._packed or values.ndim != 3:
+            return values
+        if tap.length_first:
+            values = values.transpose(0, 1)
+        return values[:, : lengths.max()]
+
     def _run(self, batch: Batch) -> None:
+        self._rules.prepare(int(batch.lengths.max()))
         values = (self._packed or self._forward)(batch.ids, batch.lengths)
         if self._head is not None and OUTPUT in batch.layers:
             if self._packed:
@@ -111,8 +150,10 @@ class HuggingFaceNetwork(Network):
         return values
 
     @torch.no_grad()
-    def _padding_leaks(self, sample: Ints) -> bool:
+    def _find_padding(self) -> Padding:
         """Convolutions and Fourier mixing ignore the mask, so other padding changes the values."""
+        room = min(self._positions or np.inf, self._rules.short or np.inf, 2 * len(self._sample))
+        sample = self._sample[: max(int(room) // 2, 1)]
         ids, lengths = np.tile(sample, 3), np.array([len(sample), 2 * len(sample)])
         results = [
             self._forward(ids, lengths, filler)[0, : len(sample)].float()
@@ -120,7 +161,6 @@ class HuggingFaceNetwork(Network):
         ]
         alone = self._forward(sample, lengths[:1])[0].float()
         rounding = 1e-4 if self._model.dtype == torch.float32 else 0.05
-        return bool(
-            (results[0] - results[1]).norm() > 1e-5 * alone.norm()
-            or (results[0] - alone).norm() > rounding * alone.norm()
-        )
+        reads_padding = (results[0] - results[1]).norm() > 1e-5 * alone.norm()
+        moves = (results[0] - alone).norm() > rounding * alone.norm()
+        return "leaks" if reads_padding or moves else "masked"

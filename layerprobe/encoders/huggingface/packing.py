@@ -18,6 +18,7 @@ from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from layerprobe.core.ragged import Ints, offsets_of
+from layerprobe.encoders.base import block_output
 
 Packed = Callable[[Ints, Ints], Tensor]
 """From ids and lengths to the last layer, (1, tokens, width)."""
@@ -67,8 +68,13 @@ def _run(model: Any, pad: int | None, ids: Ints, lengths: Ints) -> Tensor:
 
 
 @torch.no_grad()
-def find_packing(model: Any, sample: Ints) -> Packed | None:
-    """A packed pass, if one gives each sentence what it gets alone, wherever it lies."""
+def find_packing(
+    model: Any, sample: Ints, first_block: nn.Module, longer_than: int | None
+) -> Packed | None:
+    """A packed pass, if one gives each sentence what it gets alone, wherever it lies.
+
+    With `longer_than`, it must also work on a row of more tokens than that.
+    """
     config = model.config
     long_range = any(value and _LONG_RANGE.search(key) for key, value in config.to_dict().items())
     if config._attn_implementation != "sdpa" or long_range or config.sub_configs:
@@ -84,9 +90,33 @@ def find_packing(model: Any, sample: Ints) -> Packed | None:
     alone = model(input_ids=torch.from_numpy(sample.astype(np.int64))[None])[0][0].float()
     rounding = 1e-5 if model.dtype == torch.float32 else 0.02
     for skipped in dict.fromkeys([None, pad]):
-        with suppress(TypeError, ValueError, KeyError, IndexError, RuntimeError):
-            first, _, last = _run(model, skipped, ids, lengths)[0].float().split(lengths.tolist())
+        packed = partial(_run, model, skipped)
+        with suppress(Exception):  # whatever the model raises, it can be padded instead
+            first, _, last = packed(ids, lengths)[0].float().split(lengths.tolist())
             moved, changed = ((first - each).norm() / alone.norm() for each in (last, alone))
-            if moved <= 1e-5 and changed <= rounding:
-                return partial(_run, model, skipped)
+            is_right = moved <= 1e-5 and changed <= rounding
+            if is_right and longer_than is not None:
+                is_right = _long_row_error(packed, sample, first_block, longer_than) <= rounding
+            if is_right:
+                return packed
     return None
+
+
+class _Stop(Exception):
+    """Ends a forward pass early, and carries a block's output."""
+
+
+def _long_row_error(packed: Packed, sample: Ints, block: nn.Module, longer_than: int) -> float:
+    """How far the last copy of `sample` in a long row is from the first, after `block`."""
+
+    def stop(_: object, __: object, output: object) -> None:
+        raise _Stop(block_output(output))
+
+    copies = longer_than // len(sample) + 2
+    with block.register_forward_hook(stop):
+        try:
+            packed(np.tile(sample, copies), np.full(copies, len(sample)))
+        except _Stop as stopped:
+            values = stopped.args[0].float().reshape(copies, -1)
+            return float((values[0] - values[-1]).norm() / values[0].norm())
+    return np.inf

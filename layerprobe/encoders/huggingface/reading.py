@@ -2,36 +2,37 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 from huggingface_hub.errors import GatedRepoError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
-from transformers.utils import logging
 
 from layerprobe.core.devices import CPU
 from layerprobe.core.errors import LayerprobeError, first_line
-from layerprobe.encoders.huggingface.checkpoint import Checkpoint, damaged, gated
+from layerprobe.encoders.huggingface.checkpoint import Checkpoint, damaged, gated, partly_cached
+from layerprobe.encoders.huggingface.hub import offline
 
 
 @contextmanager
 def explained(checkpoint: Checkpoint) -> Iterator[None]:
-    """Silence the library's load report, which we act on ourselves, and explain its failures."""
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
+    """Let transformers read the checkpoint, and explain its failures.
+
+    If the hub does not answer, only cached files are read.
+    """
+    hub_failure = checkpoint.hub_failure()
     try:
-        yield
+        with offline() if hub_failure else nullcontext():
+            yield
     except (LayerprobeError, torch.OutOfMemoryError):
         raise
     except Exception as error:  # its parsers and unpicklers raise a dozen unrelated types
-        raise _explain(checkpoint, error) from error
-    finally:
-        logging.set_verbosity(verbosity)
+        raise _explain(checkpoint, error, hub_failure) from error
 
 
-def _explain(checkpoint: Checkpoint, error: Exception) -> LayerprobeError:
+def _explain(checkpoint: Checkpoint, error: Exception, hub_failure: str | None) -> LayerprobeError:
     if isinstance(error.__cause__, GatedRepoError):
         return gated(checkpoint.source)
     if "trust_remote_code" in str(error):
@@ -49,6 +50,8 @@ def _explain(checkpoint: Checkpoint, error: Exception) -> LayerprobeError:
                 torch.load(path, map_location="meta", weights_only=True)
         except (SafetensorError, ValueError, OSError, RuntimeError, EOFError) as damage:
             return damaged(path, damage)
+    if hub_failure and isinstance(error, OSError):
+        return partly_cached(checkpoint.source, first_line(error), hub_failure)
     return LayerprobeError(
         f"Could not load {checkpoint.source}: {first_line(error)}. Check that {checkpoint.folder} "
         "holds the whole model and its tokeniser, and that transformers is new enough for it."
