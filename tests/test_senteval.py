@@ -1,8 +1,18 @@
 """Scripts written for SentEval."""
 
+import copy
+import logging
+import os
+import runpy
+import subprocess
+import sys
+import zlib
+
 import numpy as np
 import pytest
 import torch
+from scipy import stats
+from scipy.spatial import distance
 from torch import nn
 
 from layerprobe import LayerprobeError, senteval
@@ -41,7 +51,8 @@ def test_classification_results(run, reference):
 
 def test_relatedness_results(run, reference):
     result, wanted = run("SICKRelatedness"), expected(reference, "senteval", "SICKRelatedness")
-    assert set(result) == {"devpearson", "pearson", "spearman", "mse", "yhat", "ndev", "ntest"}
+    own = {"devpearson", "pearson", "spearman", "mse", "yhat", "ndev", "ntest"}
+    assert set(result) == own | {"train", "dev", "test", "all"}
     assert result["pearson"] == pytest.approx(wanted["pearson"] / 100, abs=0.002)
     examples = load_examples(catalogue()["SICKRelatedness"], reference.data)
     gold = examples.labels[examples.rows("test")]
@@ -63,10 +74,12 @@ def test_sts_results(run, reference):
     assert flipped["all"]["pearson"]["mean"] == pytest.approx(-result["all"]["pearson"]["mean"])
 
 
-def test_retrieval_results(run, reference, monkeypatch):
+def test_retrieval_results(run, reference, monkeypatch, caplog):
+    caplog.set_level(logging.DEBUG)
     monkeypatch.setattr("layerprobe.probes.ranker._MAX_PASSES", 1)
     result = run(COCO, task_path=reference.retrieval_data)
     assert (result["ndev"], result["ntest"]) == (25000, 25000)
+    assert "Test scores | Text to image: {}, {}, {}, {}".format(*result["acc"][1]) in caplog.text
     for r1, r5, r10, median in result["acc"]:
         assert 0.2 < r1 < r5 < r10 < 100
         assert median < 400
@@ -144,3 +157,127 @@ def test_bad_names_and_settings():
     ):
         with pytest.raises(LayerprobeError, match=message):
             senteval.SE({"classifier": {"nhid": 0, "optim": optim}}, print)
+
+
+def drawn(_, batch):
+    """A batcher that gives float64 means of seeded random word vectors."""
+
+    def vector(word):
+        return np.random.RandomState(zlib.crc32(word.encode())).randn(8)
+
+    return np.array([np.mean([vector(word) for word in words], 0) for words in batch])
+
+
+@pytest.fixture
+def pairs(tmp_path):
+    """Writes a small STSBenchmark and SICK under data/. Gives each split's (text, text, score)."""
+    rng = np.random.RandomState(0)
+    text = (" ".join(rng.choice(list("abcdefghijklmnop"), rng.randint(3, 7))) for _ in range(160))
+    sick_names = {"train": "train", "dev": "trial", "test": "test_annotated"}
+    found = {}
+    for split, size in (("train", 40), ("dev", 18), ("test", 22)):
+        rows = found[split] = [(next(text), next(text), rng.uniform(1, 5)) for _ in range(size)]
+        files = {
+            f"STS/STSBenchmark/sts-{split}.csv": [f"g\tf\ty\t0\t{s}\t{a}\t{b}" for a, b, s in rows],
+            f"SICK/SICK_{sick_names[split]}.txt": [
+                "pair_ID\tsentence_A\tsentence_B\trelatedness_score\tentailment_judgment",
+                *(f"0\t{a}\t{b}\t{s}\tNEUTRAL" for a, b, s in rows),
+            ],
+        }
+        for name, lines in files.items():
+            path = tmp_path / "data/downstream" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text("\n".join(lines) + "\n")
+    return found
+
+
+@pytest.mark.parametrize("task", ["STSBenchmark", "SICKRelatedness", "STSBenchmark-cosine"])
+def test_simcses_keys_hold_untrained_cosines(task, pairs):
+    result = senteval.SE({"task_path": "data"}, drawn).eval(task)
+    cosines, gold = {}, {}
+    for split, rows in pairs.items():
+        sides = [drawn(None, [a.split(), b.split()]) for a, b, _ in rows]
+        cosines[split] = [1 - distance.cosine(*each) for each in sides]
+        gold[split] = [score for _, _, score in rows]
+        assert result[split]["nsamples"] == len(rows)
+    for kind, function in (("pearson", stats.pearsonr), ("spearman", stats.spearmanr)):
+        each = [function(cosines[split], gold[split]) for split in pairs]
+        for split, wanted in zip(pairs, each, strict=True):
+            assert tuple(result[split][kind]) == pytest.approx(tuple(wanted), abs=1e-12)
+            assert result[split][kind].correlation == result[split][kind][0]
+        joined = function(*(np.concatenate([*side.values()]) for side in (cosines, gold)))
+        scores = [wanted[0] for wanted in each]
+        assert result["all"][kind] == pytest.approx(
+            {"all": joined[0], "mean": np.mean(scores), "wmean": np.dot(scores, [40, 18, 22]) / 80}
+        )
+    # SentEval's own keys are as they are for float32 embeddings.
+    rounded = senteval.SE({"task_path": "data"}, lambda *given: drawn(*given).astype("f4"))
+    assert result["pearson"] == rounded.eval(task)["pearson"]
+
+
+def test_simcses_keys_follow_the_scripts_similarity_even_if_it_is_constant(pairs):
+    params = {"task_path": "data", "similarity": lambda u, v: 1.0}
+    result = senteval.SE(params, drawn).eval("STSBenchmark")
+    assert np.isnan(result["test"]["spearman"].correlation) and result["spearman"] != 0
+
+
+def test_a_script_that_reads_simcses_keys(shared, monkeypatch, capsys):
+    monkeypatch.chdir(shared / "cases/simcse-result-keys")
+    runpy.run_path("run.py")
+    assert float(capsys.readouterr().out) == pytest.approx(0.5816, abs=5e-5)
+
+
+def test_scores_are_logged_under_sentevals_labels(run, caplog):
+    caplog.set_level(logging.DEBUG)
+    results = run(["Tense", "MRPC", "STS16"], kfold=2)
+    tense, mrpc, sts = results.values()
+    headlines = [sts["headlines"][kind][0] for kind in ("pearson", "spearman")]
+    weighted = [sts["all"][kind]["wmean"] for kind in ("pearson", "spearman")]
+    assert {record.message for record in caplog.records if record.levelname == "DEBUG"} >= {
+        "***** Transfer task : Tense *****",
+        f"Dev acc : {tense['devacc']} Test acc : {tense['acc']} for Tense",
+        f"Dev acc : {mrpc['devacc']} Test acc {mrpc['acc']}; Test F1 {mrpc['f1']} for MRPC.",
+        "headlines : pearson = {:.4f}, spearman = {:.4f}".format(*headlines),
+        "ALL (weighted average) : Pearson = {:.4f}, Spearman = {:.4f}".format(*weighted),
+    }
+
+
+def test_the_regressors_scores_are_logged_after_the_cosines(pairs, caplog):
+    caplog.set_level(logging.DEBUG)
+    result = senteval.SE({"task_path": "data"}, drawn).eval("STSBenchmark")
+    assert caplog.messages[-2:] == [
+        f"Dev : Pearson {result['devpearson']}",
+        "Test : Pearson {pearson} Spearman {spearman} MSE {mse} for STSBenchmark".format(**result),
+    ]
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_compiling_logs_nothing_unless_numbas_own_logger_is_turned_on(asked):
+    # Numba compiles a small function here, since the probes' own may come from its cache.
+    script = f"""
+import logging
+logging.basicConfig(level=logging.DEBUG, format="%(name)s")
+if {asked}:
+    logging.getLogger("numba").setLevel(logging.DEBUG)
+from layerprobe.probes.steps import numba
+numba.njit(lambda x: x + 1)(1)
+"""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True
+    )
+    assert ("numba" in done.stderr) == asked
+
+
+def test_utils():
+    utils = senteval.utils
+    words, numbers = utils.create_dictionary([["b", "a", "</s>"], ["c", "a"]])
+    assert words == ["<s>", "</s>", "<p>", "a", "b", "c"]
+    assert numbers == {"<s>": 0, "</s>": 1, "<p>": 2, "a": 3, "b": 4, "c": 5}
+    assert utils.cosine([3, 4], [4, 3]) == pytest.approx(24 / 25)
+    assert utils.get_optimizer("sgd,lr=0.1") == (torch.optim.SGD, {"lr": 0.1})
+    params = utils.dotdict({"task_path": "."})
+    params.kfold = 7
+    assert (params["kfold"], params.task_path, params.absent) == (7, ".", None)
+    given = senteval.SE(copy.deepcopy(params), print).params
+    assert isinstance(given, utils.dotdict) and given.kfold == 7

@@ -5,6 +5,7 @@ the tuple of weight and bias for two layers, each with K leading; without a hidd
 two are empty.
 """
 
+import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -17,6 +18,11 @@ Array = NDArray[Any]
 Model = tuple[Array, Array, Array, Array]
 Function = TypeVar("Function", bound=Callable[..., Any])
 f32 = np.float32
+
+# Numba logs every step of compiling at DEBUG, which would bury the output of a script that has
+# turned the root logger to DEBUG. A level that was set for Numba itself stays.
+if logging.getLogger("numba").level == logging.NOTSET:
+    logging.getLogger("numba").setLevel(logging.WARNING)
 
 
 def _compiled(function: Function) -> Function:

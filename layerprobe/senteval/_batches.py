@@ -12,6 +12,7 @@ from layerprobe.core.ragged import Ints
 from layerprobe.core.scratch import room_for_vectors
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.schemes import check_finite
+from layerprobe.senteval._results import SIMILARITY_SCHEMES
 
 
 def _batches(examples: Examples, size: int) -> Iterator[Ints]:
@@ -38,7 +39,10 @@ def _as_array(output: Any) -> NDArray[Any]:
 def encode(
     examples: Examples, batcher: Callable[[list[list[str]]], Any], size: int
 ) -> NDArray[Any]:
-    """(sentences, width) in file order: float32, but for STS float64 stays as it is."""
+    """Run the batcher on every sentence, and return (sentences, width) in file order.
+
+    The result is float32. Where cosines are taken, float64 stays as it is.
+    """
     vectors = None
     for places in _batches(examples, size):
         output = batcher([examples.sentences[place].split() for place in places])
@@ -56,7 +60,7 @@ def encode(
                 "sentences. Return one row of one width for each sentence, empty ones included."
             )
         if vectors is None:
-            precise = examples.task.scheme == "sts" and found.dtype == np.float64
+            precise = examples.task.scheme in SIMILARITY_SCHEMES and found.dtype == np.float64
             shape = (len(examples.sentences), found.shape[1])
             vectors = room_for_vectors(shape, None, np.float64 if precise else np.float32)
         vectors[places] = found

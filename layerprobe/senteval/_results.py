@@ -1,6 +1,6 @@
 """Results under SentEval's keys and on its scales."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,20 @@ from layerprobe.evaluation.similarity import (
     cosine,
     similarities,
 )
+
+SIMILARITY_SCHEMES = ("sts", "regression", "cosine")
+"""The schemes of the tasks whose results hold correlations of untrained similarities."""
+
+
+class _Undefined(NamedTuple):
+    """The correlation with a constant, under the attribute names of SciPy's results."""
+
+    statistic: float = np.nan
+    pvalue: float = np.nan
+
+    @property
+    def correlation(self) -> float:
+        return self.statistic
 
 
 def as_dictionary(outcome: Outcome, examples: Examples) -> dict[str, Any]:
@@ -42,13 +56,18 @@ def as_dictionary(outcome: Outcome, examples: Examples) -> dict[str, Any]:
 def sts_dictionary(
     vectors: NDArray[Any], examples: Examples, measure: Similarity | None
 ) -> dict[str, Any]:
-    """A year of STS, with the aggregation 'all' that SimCSE's fork adds."""
+    """Correlate similarities with the gold scores, for each subset or split and over them all.
+
+    The layout is that of an STS year in SimCSE's fork, which adds the aggregation 'all'.
+    """
     subsets = {}
     for name in dict.fromkeys(examples.splits.tolist()):
         rows = examples.rows(name)
         subsets[name] = similarities(vectors, rows, measure or cosine), examples.labels[rows]
-    results = {
-        name: {**{kind: correlate(kind, *pair) for kind in CORRELATIONS}, "nsamples": len(pair[1])}
-        for name, pair in subsets.items()
-    }
+    results: dict[str, Any] = {name: {} for name in subsets}
+    for name, (found, gold) in subsets.items():
+        for kind in CORRELATIONS:
+            correlation = correlate(kind, found, gold)
+            results[name][kind] = _Undefined() if np.isnan(correlation[0]) else correlation
+        results[name]["nsamples"] = len(gold)
     return {**results, "all": {kind: aggregate(kind, subsets) for kind in CORRELATIONS}}

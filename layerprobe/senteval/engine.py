@@ -3,17 +3,23 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from layerprobe.core.console import notice
 from layerprobe.core.devices import exact_arithmetic, probe_device
 from layerprobe.core.errors import LayerprobeError, unknown
 from layerprobe.datasets.catalogue import catalogue, task_names
+from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.loading import load_examples
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.schemes import evaluate
 from layerprobe.probes.autograd import parse_optimizer
 from layerprobe.probes.training import Training
 from layerprobe.senteval._batches import encode
-from layerprobe.senteval._results import as_dictionary, sts_dictionary
+from layerprobe.senteval._log import log_scores, log_start, logger
+from layerprobe.senteval._results import SIMILARITY_SCHEMES, as_dictionary, sts_dictionary
+from layerprobe.senteval.utils import dotdict
 
 __all__ = ["SE"]
 
@@ -27,21 +33,6 @@ _CLASSIFIER_KEYS = {
     "max_epoch": ("max_epoch", int),
     "dropout": ("dropout", float),
 }
-
-
-class _Params(dict[str, Any]):
-    """A dict with attribute access, in which an absent attribute reads as None."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):  # pickle and copy look for these
-            raise AttributeError(name)
-        return self.get(name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        self[name] = value
-
-    def __delattr__(self, name: str) -> None:
-        del self[name]
 
 
 class _Refused(LayerprobeError, AssertionError):
@@ -60,7 +51,7 @@ class SE:
         batcher: Callable[[Any, list[list[str]]], Any],
         prepare: Callable[[Any, list[list[str]]], Any] | None = None,
     ) -> None:
-        self.params = _Params({**_DEFAULTS, **params})
+        self.params = dotdict({**_DEFAULTS, **params})
         self.params.classifier = self.params.classifier or {"nhid": 0}
         self.batcher = batcher
         self.prepare = prepare or (lambda params, samples: None)
@@ -80,20 +71,35 @@ class SE:
 
     def _eval(self, name: str) -> dict[str, Any]:
         task, params = catalogue()[task_names(name)[0]], self.params
+        log_start(task)
         examples = load_examples(task, params.task_path)
         if examples.origin != "official":
             notice(f"{task.name}: the data is {examples.origin}, so the scores are not comparable.")
         params.current_task = name
         self.prepare(params, [sentence.split() for sentence in examples.sentences])
+        logger.info("Computing embeddings for %s", task.name)
         vectors = encode(examples, lambda batch: self.batcher(params, batch), params.batch_size)
-        if task.scheme == "sts":
-            return sts_dictionary(vectors, examples, params.similarity)
+        results = {}
+        if task.scheme != "sts":
+            results |= self._evaluate(vectors, examples)
+        if task.scheme in SIMILARITY_SCHEMES:
+            # SimCSE's fork treats the splits of STSBenchmark and SICK as the subsets of a year.
+            results |= sts_dictionary(vectors, examples, params.similarity)
+        log_scores(task, results)
+        return results
+
+    def _evaluate(self, vectors: NDArray[Any], examples: Examples) -> dict[str, Any]:
+        """Score (sentences, width) vectors by the task's own scheme, in float32."""
+        vectors = vectors.astype(np.float32, copy=False)
         with exact_arithmetic():
             (outcome,) = evaluate(
-                vectors[None], examples, self._protocol(), params.seed, probe_device("auto")
+                vectors[None], examples, self._protocol(), self.params.seed, probe_device("auto")
             )
         for note in outcome.notes:
-            notice(f"{task.name}: {note}.")
+            notice(f"{examples.task.name}: {note}.")
+        if examples.classes and outcome.penalty is not None:
+            best = outcome.penalty, outcome.metrics["devacc"]
+            logger.info("Validation : best param found is reg = %s with score %s", *best)
         return as_dictionary(outcome, examples)
 
     def _protocol(self) -> Protocol:

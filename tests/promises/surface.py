@@ -64,6 +64,7 @@ def surface():
     return {
         **dict(_python(layerprobe)),
         **dict(_python(senteval)),
+        **dict(_python(senteval.utils)),
         **dict(_commands("$ layerprobe", typer.main.get_command(app))),
         **{f"setting {each.name}": repr(each.default) for each in fields(Settings)},
         **{f"Sentence.{name}": place for place, name in enumerate(Sentence._fields)},
