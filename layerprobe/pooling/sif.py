@@ -65,4 +65,4 @@ def _download() -> Path:
 
     target = download_folder() / "sif" / Path(URL).name
     manual = "Get that file, or any list of `word count` lines, and pass --word-counts FILE."
-    return fetch([URL], target, check, manual)
+    return fetch([URL], target, check, manual, checksummed=True)

@@ -64,6 +64,11 @@ def contents(folder, pattern="**/*"):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
+@pytest.fixture(autouse=True)
+def _no_waits(monkeypatch):
+    monkeypatch.setattr("layerprobe.core.downloads._RETRY_SECONDS", (0, 0))
+
+
 @pytest.fixture
 def root(tmp_path):
     return tmp_path / "data"

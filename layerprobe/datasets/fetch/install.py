@@ -16,6 +16,7 @@ from layerprobe.core.console import notice
 from layerprobe.core.downloads import download, download_folder
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import slug
+from layerprobe.core.partial_file import delete_partial_files
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.fetch.archives import read_lines
 from layerprobe.datasets.fetch.checksums import verify
@@ -38,7 +39,10 @@ def download_task(task: Task, root: Path) -> None:
         for url, wanted in by_url.items():
             notice(f"Getting {task.name} from {url}")
             try:
-                (_from_archive if wanted[0][0].member else _from_file)(wanted)
+                if wanted[0][0].member:
+                    _from_archive(wanted)
+                else:
+                    _from_file(wanted)
             except LayerprobeError as error:
                 failures.append(f"  {url}: {error}")
                 notice(f"That failed: {error}.")
@@ -69,14 +73,14 @@ def _absent(task: Task, root: Path) -> dict[str, Path]:
 
 
 def _from_file(wanted: list[_Wanted]) -> None:
+    """Make files that each have an address of their own."""
     for origin, target, official in wanted:
-        with _staged(target) as staged:
-            if origin.preprocess:
-                raw = staged.parent / "raw" / target.name
-                download(origin.url, raw, partial(_check_reply, origin.checksum))
-                _convert(raw, origin, staged, official)
-            else:
-                download(origin.url, staged, partial(_check_reply, official))
+        if origin.preprocess:
+            raw = target.with_name(f".raw-{target.name}")
+            _download_and_convert(raw, [(origin, target, official)])
+            raw.unlink(missing_ok=True)
+        else:
+            download(origin.url, target, partial(_check_reply, official), checksummed=True)
 
 
 def _from_archive(wanted: list[_Wanted]) -> None:
@@ -89,19 +93,26 @@ def _from_archive(wanted: list[_Wanted]) -> None:
         with suppress(LayerprobeError):
             _unpack(archive, wanted)
             return
-    download(origin.url, archive, partial(_check_reply, origin.checksum))
-    _unpack(archive, wanted)
+        archive.unlink(missing_ok=True)
+    _download_and_convert(archive, wanted)
+
+
+def _download_and_convert(path: Path, wanted: list[_Wanted]) -> None:
+    """Download to `path` the reply that these files are made from. Making them is its check."""
+    origin = wanted[0][0]
+
+    def check(reply: Path) -> None:
+        _check_reply(origin.checksum, reply)
+        _unpack(reply, wanted)
+
+    download(origin.url, path, check, checksummed=True)
 
 
 def _unpack(archive: Path, wanted: list[_Wanted]) -> None:
-    """An archive that fails is deleted, so that it cannot stand in for a better reply."""
-    try:
-        for origin, target, official in wanted:
-            with _staged(target) as staged:
-                _convert(archive, origin, staged, official)
-    except LayerprobeError:
-        archive.unlink(missing_ok=True)
-        raise
+    for origin, target, official in wanted:
+        with _staged(target) as staged:
+            _convert(archive, origin, staged, official)
+        delete_partial_files(target)
 
 
 def _check_reply(expected: str, path: Path) -> None:
