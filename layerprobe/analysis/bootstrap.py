@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse, special
 
+from layerprobe.core.threads import one_blas_thread
+
 Floats = NDArray[np.float64]
 
 RESAMPLES = 2000
@@ -68,7 +70,8 @@ class Resampling:
         """(1 + RESAMPLES,) totals of a value for each row; with `kinds`, one line for each kind."""
         amounts, units = np.asarray(values, float), len(self._counts)
         if kinds is None:
-            return np.asarray(np.bincount(self._unit, amounts, units) @ self._counts)
+            with one_blas_thread():  # it runs between one probe and the next
+                return np.asarray(np.bincount(self._unit, amounts, units) @ self._counts)
         lines = np.asarray(kinds)
         table = sparse.csr_array((amounts, (lines, self._unit)), (int(lines.max()) + 1, units))
         return np.asarray(table @ self._counts)

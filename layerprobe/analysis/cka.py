@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from layerprobe.analysis.cells import Scored
 from layerprobe.core.ragged import Ints
+from layerprobe.core.threads import one_blas_thread
 
 _SAMPLE, _FEWEST = 256, 4
 
@@ -27,7 +28,8 @@ def gram_of(vectors: NDArray[np.float32]) -> NDArray[np.float16]:
     n, shifted = len(vectors), vectors.astype(float) - vectors[0]
     if n < _FEWEST:
         return np.zeros(1, np.float16)
-    gram = shifted @ shifted.T
+    with one_blas_thread():  # it runs between one probe and the next
+        gram = shifted @ shifted.T
     np.fill_diagonal(gram, 0)
     sums = gram.sum(0) / (n - 2)
     upper = (gram - sums - sums[:, None] + sums.sum() / (n - 1))[np.triu_indices(n, 1)]

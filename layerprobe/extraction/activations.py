@@ -1,5 +1,6 @@
 """A store, as users open it."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError, unknown
 from layerprobe.core.files import Place, as_place, claim, local_path, replacing
 from layerprobe.core.lists import CommaList, items
+from layerprobe.core.mapped import run_and_unmap
 from layerprobe.datasets.catalogue import task_names
 from layerprobe.extraction.vectors import pool_parts
 from layerprobe.pooling.language import PoolingOptions
@@ -92,10 +94,7 @@ class Store:
         with holding(self.path):
             if out is None:
                 return fill(np.empty(shape, np.float32))
-            with replacing(local_path(out)) as temporary:
-                vectors = np.lib.format.open_memmap(temporary, "w+", np.float32, shape)
-                claim(temporary)
-                fill(vectors)
+            _write_npy(local_path(out), shape, fill)
         saved: NDArray[np.float32] = np.load(local_path(out), mmap_mode="r")
         return saved
 
@@ -174,3 +173,26 @@ class Store:
                     notice(f"This is a subsample: {found[0].title()}")
                 chosen.append(found[0])
         return chosen
+
+
+def _write_npy(
+    path: Path, shape: tuple[int, int], fill: Callable[[NDArray[np.float32]], object]
+) -> None:
+    """Write a float32 .npy file, whole or not at all, by letting `fill` fill a memory map."""
+
+    def write(temporary: Path) -> None:
+        vectors = np.lib.format.open_memmap(temporary, "w+", np.float32, shape)
+        claim(temporary)
+        fill(vectors)
+
+    try:
+        with replacing(path) as temporary:
+            run_and_unmap(partial(write, temporary))
+    except PermissionError as error:
+        if error.filename2 is None:  # it is not the rename that failed
+            raise
+        raise LayerprobeError(
+            f"Cannot replace {path}: {error.strerror}. If it is in use, as it is while the array "
+            "from an earlier pool(out=...) exists, close it or delete that array. Or choose "
+            "another file."
+        ) from error

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
 
@@ -16,6 +15,7 @@ from layerprobe.core.console import notice
 from layerprobe.core.devices import CPU
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.scratch import room_for_vectors
+from layerprobe.core.threads import torch_workers
 from layerprobe.core.urls import Url, each_at
 from layerprobe.pooling.pooler import TextPooler
 from layerprobe.pooling.variants import Ingredient, Variant
@@ -90,7 +90,8 @@ def read_vectors(
     edges = np.searchsorted(size, np.arange(0, size[-1], BLOCK_BYTES))
     blocks = pairwise(np.unique([*edges, len(offsets) - 1]).tolist())
     fewest = _URL_READERS if isinstance(part.path, Url) else 1
-    with ThreadPoolExecutor(max(fewest, min(_MAX_READERS, (os.cpu_count() or 1) // 2))) as readers:
+    most = min(_MAX_READERS, (os.cpu_count() or 1) // 2, torch.get_num_threads())
+    with torch_workers(max(fewest, most)) as readers:
         list(readers.map(fill, blocks))
 
 

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from layerprobe.core.threads import one_blas_thread
+
 Transform = Callable[[Tensor], Tensor]
 
 
@@ -36,8 +38,9 @@ def component_remover(blocks: Iterable[Tensor]) -> Transform:
     """SIF's last step: project out the first right singular vector of the uncentred vectors."""
     from scipy.linalg import eigh
 
-    gram = np.asarray(sum(rows.T @ rows for rows in (block.double().numpy() for block in blocks)))
-    top = torch.from_numpy(eigh(gram, subset_by_index=[len(gram) - 1] * 2)[1]).float()
+    with one_blas_thread():  # torch, NumPy and SciPy take turns here
+        gram = np.asarray(sum(x.T @ x for x in (block.double().numpy() for block in blocks)))
+        top = torch.from_numpy(eigh(gram, subset_by_index=[len(gram) - 1] * 2)[1]).float()
     return lambda vectors: vectors - (vectors @ top) @ top.T
 
 

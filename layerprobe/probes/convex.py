@@ -12,11 +12,14 @@ from torch import Tensor
 
 from layerprobe.core.console import notice
 from layerprobe.core.ragged import Ints
+from layerprobe.core.threads import sklearn_threads
 from layerprobe.probes.checkpoints import Arrays
 from layerprobe.probes.features import Features
 from layerprobe.probes.training import Fitted, Lane, Objective
 
 _ROWS_AT_ONCE = 8192
+_PARALLEL_PRODUCT = 1 << 26
+"""The multiplications in one product of features and weights from which threads are used."""
 
 
 def _fitted(number: int, penalty: int, lane: Lane, objective: Objective, predict: Any) -> Fitted:
@@ -36,15 +39,23 @@ def _pieces(features: Features, variant: int, rows: Ints) -> Iterator[tuple[Ints
 def fit_sklearn(
     features: Features, objective: Objective, lanes: Sequence[Lane], seed: int
 ) -> Iterator[Fitted]:
-    """SentEval's `usepytorch=False`. A penalty is scikit-learn's C. Nothing streams."""
+    """Fit scikit-learn's logistic regression, as SentEval does with `usepytorch=False`.
+
+    A penalty is scikit-learn's C. A lane's features are held in memory. Small fits run on one
+    thread, and large ones use more only for their matrix products.
+    """
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
     told = False
+    outputs = objective.outputs if objective.outputs > 2 else 1  # two classes share one weight row
 
     def fit(x: NDArray[Any], y: Ints, strength: float) -> Arrays:
         nonlocal told
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with (
+            sklearn_threads(parallel_products=x.size * outputs >= _PARALLEL_PRODUCT),
+            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+        ):
             model = LogisticRegression(C=strength, random_state=seed).fit(x, y)
         if model.n_iter_.max() >= model.max_iter and not told:
             told = True
@@ -54,7 +65,8 @@ def fit_sklearn(
     def predict(fitted: Arrays, variant: int, rows: Ints) -> NDArray[Any]:
         model = LogisticRegression()
         model.coef_, model.intercept_, model.classes_ = fitted
-        return np.asarray(model.predict(features.of(variant, rows).cpu().numpy()))
+        with sklearn_threads(parallel_products=False):
+            return np.asarray(model.predict(features.of(variant, rows).cpu().numpy()))
 
     for number, lane in enumerate(lanes):
         x, y = features.of(lane.variant, lane.train).cpu().numpy(), objective.labels[lane.train]

@@ -6,7 +6,7 @@ minibatch positions, whatever their layer, fold or penalty. Training them togeth
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import as_completed
 from functools import partial
 from threading import Event
 from typing import Any, NamedTuple
@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from layerprobe.core.devices import free_memory
 from layerprobe.core.ragged import Ints
+from layerprobe.core.threads import one_blas_thread, torch_workers
 from layerprobe.probes.autograd import AutogradProbe
 from layerprobe.probes.block import Block, predict
 from layerprobe.probes.features import Features
@@ -99,8 +99,7 @@ def train_probes(
         for tile in tiles:
             yield from train(tile)
         return
-    _fast_stepper(engine)  # loads the BLAS whose threads are limited next
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(torch.get_num_threads()) as cores:
+    with one_blas_thread(), torch_workers(torch.get_num_threads()) as cores:
 
         def stop() -> None:
             cancelled.set()
