@@ -9,6 +9,8 @@ from layerprobe.encoders.huggingface.template import Template
 from layerprobe.shipping.checking import Agreement
 from layerprobe.shipping.cutting import Cut
 from layerprobe.shipping.design import Design
+from layerprobe.shipping.formats import choose_format
+from layerprobe.shipping.transformers4 import needs_transformers_5
 
 _CARD = """\
 ---
@@ -34,8 +36,8 @@ Written by layerprobe {ours}, and checked with sentence-transformers {library} a
 """
 
 
-def describe(design: Design, cut: Cut, agreement: Agreement) -> str:
-    """What the model is, how well it agreed, and what its user must know."""
+def describe(design: Design, cut: Cut, agreement: Agreement, folder: Path) -> str:
+    """Say what the model in `folder` is, how well it agreed, and what its user must know."""
     variant, made = design.variant, design.blueprint
     kept = "last" if design.keeps_tail else "first"
     lines = [
@@ -51,17 +53,41 @@ def describe(design: Design, cut: Cut, agreement: Agreement) -> str:
         lines.append(f"It puts each text into the template {made.template}.")
     if cut.blocks > max(design.states):
         lines.append("The last block is a spare: without it, this model does not give the layer.")
-    if cut.output != "last_hidden_state":
+    if cut.untied or cut.blocks > max(design.states):
         lines.append(
             f"The layer is hidden_states[{max(design.states)}], not last_hidden_state. Load the "
             "folder with sentence-transformers: another runtime may read the wrong one."
+        )
+    elif cut.mixes_layers(design):
+        lines.append(
+            "A WeightedLayerPooling module averages the layers. Load the folder with "
+            "sentence-transformers: another runtime may skip that module."
         )
     if agreement.tokenless:
         lines.append(
             "An empty text has no token to pool in this model, and was not checked: "
             "sentence-transformers may give anything for it, or fail. Leave such texts out."
         )
-    return "\n".join(lines)
+    return "\n".join([*lines, *_requirements(design, cut, folder)])
+
+
+def _requirements(design: Design, cut: Cut, folder: Path) -> list[str]:
+    """Name the folder's format, and the versions of the libraries that it needs."""
+    chosen = choose_format(design, cut)
+    needs = f"It needs sentence-transformers {chosen.version} or later"
+    if cut.untied:
+        needs += f", and transformers {metadata.version('transformers')} or later"
+    elif needs_transformers_5(folder) or not chosen.classic:
+        needs += ", and transformers 5 or later"
+    if chosen.classic:
+        return [
+            f"{needs}. The folder is in the classic format.",
+            "Before 5.4, sentence-transformers strips the white space around a text.",
+        ]
+    return [
+        f"{needs}: the classic folder format cannot express {chosen.reason}.",
+        "A server that reads the folder by itself may silently give other vectors.",
+    ]
 
 
 def write_card(description: str, folder: Path) -> None:

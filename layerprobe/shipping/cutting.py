@@ -16,10 +16,12 @@ class Cut(NamedTuple):
     """One way to get at a layer."""
 
     blocks: int
-    output: str | list[str | int]
-    """The path to the layer in what the model returns."""
     untied: bool = False
     """The last of `hidden_states` is to be the last block's output, not the final norm's."""
+
+    def mixes_layers(self, design: Design) -> bool:
+        """Whether a module has to average the layers, or pick one below a spare block."""
+        return len(design.states) > 1 or self.blocks > max(design.states)
 
 
 def cuts(design: Design) -> list[Cut]:
@@ -28,11 +30,12 @@ def cuts(design: Design) -> list[Cut]:
     Some models ignore `tie_last_hidden_states`, or do not run without blocks. One more block
     makes the layer an inner one, which no final norm touches.
     """
-    top = max(design.states)
-    inner: list[str | int] = ["hidden_states", top]
-    exact = Cut(top, inner, True) if design.before_norm else Cut(top, "last_hidden_state")
-    spare = [Cut(top + 1, inner)] * (top < design.depth)
-    return spare if design.before_norm and not top else [exact, *spare]
+    top, found = max(design.states), []
+    if top or not design.before_norm:
+        found.append(Cut(top, untied=design.before_norm))
+    if top < design.depth:
+        found.append(Cut(top + 1))
+    return found
 
 
 class Weights:
@@ -59,7 +62,7 @@ class Weights:
         """Write config.json, and the weights that the cut model has."""
         config = deepcopy(self._config)
         _shorten(config.get_text_config(), self._design.depth, cut.blocks)
-        config.output_hidden_states = len(self._design.states) > 1
+        config.output_hidden_states = cut.mixes_layers(self._design)
         if cut.untied:
             config.get_text_config().tie_last_hidden_states = False
         with seeded(0):  # an unused pooler that the checkpoint lacks is drawn

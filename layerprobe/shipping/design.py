@@ -52,6 +52,12 @@ class Design:
         return bool(own.get("include_prompt", True))
 
     @property
+    def needs_chat_template(self) -> bool:
+        """Whether the template is more than a prompt, which can only go in front of the text."""
+        template = self.blueprint.template
+        return bool(template.after or template.complete)
+
+    @property
     def keeps_tail(self) -> bool:
         """A text that is too long loses its beginning."""
         long, side = self.blueprint.long, self.blueprint.tokenizer.truncation_side

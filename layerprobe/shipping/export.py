@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,6 +12,7 @@ from layerprobe.core.console import notice
 from layerprobe.core.devices import exact_arithmetic
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.files import local_path
+from layerprobe.core.mapped import run_and_unmap
 from layerprobe.core.textfile import read_sentences
 from layerprobe.extraction.settings import Settings
 from layerprobe.shipping.checking import Reference
@@ -74,13 +76,13 @@ def _build(design: Design, width: int, reference: Reference, device: str, folder
         try:
             weights.save(cut, folder)
             write_folder(design, cut, width, folder)
-            agreement = reference.check(folder, device)
+            agreement = run_and_unmap(partial(reference.check, folder, device))
         except OSError:
             raise
         except Exception as error:  # noqa: BLE001 (a cut model may raise anything)
             failure = error
         else:
-            description = describe(design, cut, agreement)
+            description = describe(design, cut, agreement, folder)
             write_card(description, folder)
             return description
     assert failure is not None

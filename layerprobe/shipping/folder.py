@@ -9,45 +9,36 @@ from typing import Any
 import torch
 from sentence_transformers.sentence_transformer import modules
 
-from layerprobe.core.files import write_json
+from layerprobe.core.files import read_json, write_json
 from layerprobe.encoders.huggingface.head import Head
 from layerprobe.encoders.huggingface.sentence import Step, activation
 from layerprobe.encoders.huggingface.tokens import SAMPLE
 from layerprobe.shipping.cutting import Cut
 from layerprobe.shipping.design import MODES, Design
+from layerprobe.shipping.formats import CLASSIC_FLAGS, choose_format, classic_settings
+from layerprobe.shipping.transformers4 import add_old_names
 
 _PROMPT = "default"
 
 
 def write_folder(design: Design, cut: Cut, width: int, folder: Path) -> None:
-    """`width` is that of the layer's tokens."""
-    made = design.blueprint
-    template, sentence = made.template, made.sources.sentence
-    tokenizer = _tokenizer(design)
-    call = {"method": "forward", "method_output_name": cut.output}
-    modalities: dict[str, object] = {"text": call}
-    prompt = template.before
-    if template.after or template.complete:  # a prompt can only go in front
+    """Write the tokeniser, the modules and their settings. `width` is that of the layer."""
+    made, classic = design.blueprint, choose_format(design, cut).classic
+    sentence, tokenizer, prompt = made.sources.sentence, _tokenizer(design), made.template.before
+    if design.needs_chat_template:
         tokenizer.chat_template, prompt = _chat_template(design), ""
-        modalities["message"] = {**call, "format": "flat"}
     tokenizer.save_pretrained(folder)
-    transformer = {
+    if classic:
+        add_old_names(made.sources.model.read("config.json"), folder)
+    transformer: dict[str, object] = {
         "max_seq_length": made.limit,
         "do_lower_case": bool(sentence and sentence.lower_case),
-        "modality_config": modalities,
-        "module_output_name": "token_embeddings",
     }
+    if not classic:
+        transformer["modality_config"] = _modalities(design, cut)
+        transformer["module_output_name"] = "token_embeddings"
     write_json(folder / "sentence_bert_config.json", transformer)
-
-    entries = [{"idx": 0, "name": "0", "path": "", "type": _path_of(modules.Transformer)}]
-    for place, module in enumerate(_modules(design, cut, width), 1):
-        path = f"{place}_{type(module).__name__}"
-        (folder / path).mkdir()
-        module.save(str(folder / path))
-        entries.append(
-            {"idx": place, "name": str(place), "path": path, "type": _path_of(type(module))}
-        )
-    write_json(folder / "modules.json", entries)
+    _save_modules(_modules(design, cut, width, classic), classic, folder)
 
     versions = {name: metadata.version(name) for name in ("sentence_transformers", "transformers")}
     whole: dict[str, object] = {"model_type": "SentenceTransformer", "__version__": versions}
@@ -62,8 +53,35 @@ def write_folder(design: Design, cut: Cut, width: int, folder: Path) -> None:
     write_json(folder / "config_sentence_transformers.json", whole)
 
 
-def _path_of(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__name__}"
+def _modalities(design: Design, cut: Cut) -> dict[str, object]:
+    """How the new format calls the transformer, and where in its result the layer lies."""
+    output = ["hidden_states", cut.blocks] if cut.untied else "last_hidden_state"
+    call = {"method": "forward", "method_output_name": output}
+    modalities: dict[str, object] = {"text": call}
+    if design.needs_chat_template:
+        modalities["message"] = {**call, "format": "flat"}
+    return modalities
+
+
+def _save_modules(chain: list[Any], classic: bool, folder: Path) -> None:
+    """Save each module that follows the transformer in its own folder, and write modules.json."""
+    entries = [{"idx": 0, "name": "0", "path": "", "type": _path_of(modules.Transformer, classic)}]
+    for place, module in enumerate(chain, 1):
+        kind = type(module)
+        path = f"{place}_{kind.__name__}"
+        (folder / path).mkdir()
+        module.save(str(folder / path))
+        if classic and (settings := read_json(folder / path / "config.json")):
+            write_json(folder / path / "config.json", classic_settings(kind.__name__, settings))
+        entries.append(
+            {"idx": place, "name": str(place), "path": path, "type": _path_of(kind, classic)}
+        )
+    write_json(folder / "modules.json", entries)
+
+
+def _path_of(kind: type, classic: bool) -> str:
+    package = "sentence_transformers.models" if classic else kind.__module__
+    return f"{package}.{kind.__name__}"
 
 
 def _tokenizer(design: Design) -> Any:
@@ -98,28 +116,41 @@ def _chat_template(design: Design) -> str:
     return "{{ " + " ~ ".join([first, text, last]) + " }}"
 
 
-def _modules(design: Design, cut: Cut, width: int) -> list[Any]:
-    """Those after the transformer."""
+def _modules(design: Design, cut: Cut, width: int, classic: bool) -> list[Any]:
+    """Build the modules that follow the transformer."""
     pooling, sentence = design.variant.pooling, design.blueprint.sources.sentence
     normalize = [modules.Normalize() for _ in pooling.steps]  # /l2 is the only one not fitted
     if design.is_output:
         assert sentence is not None
         ours = Head(sentence, 0, design.blueprint.twin).steps
         rest = [_step(*pair) for pair in zip(sentence.steps[2:], ours, strict=True)]
-        own: Any = list(sentence.modes)
-        return [modules.Pooling(width, own, design.pools_prompt), *rest, *normalize]
+        own = _pooling(width, list(sentence.modes), design.pools_prompt, classic)
+        return [*own, *rest, *normalize]
     names = [pooler.name for pooler in pooling.poolers]
-    modes: Any = [MODES[name] for name in names]
-    chain: list[Any] = [modules.Pooling(width, modes)]
+    chain = _pooling(width, [MODES[name] for name in names], True, classic)
     if "min" in names:
         negate = _negation(width, "token_embeddings")
         chain = [negate, *chain, _negation(width * len(names), "sentence_embedding")]
-    if len(design.states) > 1:
+    if cut.mixes_layers(design):
         counts = torch.bincount(torch.tensor(design.states), minlength=cut.blocks + 1)
         start = min(design.states)
         weights = torch.nn.Parameter(counts[start:].float())
         chain.insert(0, modules.WeightedLayerPooling(width, cut.blocks, start, weights))
     return [*chain, *normalize]
+
+
+def _pooling(width: int, modes: Any, include_prompt: bool, classic: bool) -> list[Any]:
+    """Build the modules that concatenate the pooling `modes`, in that order.
+
+    The classic format has a fixed order, so for another a Dense module rearranges the values.
+    """
+    fixed: Any = [mode for mode in CLASSIC_FLAGS if mode in modes]
+    if not classic or fixed == modes:
+        return [modules.Pooling(width, modes, include_prompt)]
+    blocks = torch.tensor([[float(mode == other) for other in fixed] for mode in modes])
+    weight = torch.kron(blocks, torch.eye(width))
+    reorder = modules.Dense(weight.shape[1], weight.shape[0], False, None, init_weight=weight)
+    return [modules.Pooling(width, fixed, include_prompt), reorder]
 
 
 def _negation(width: int, feature: str) -> Any:

@@ -1,10 +1,14 @@
+import gc
 import json
 import re
+import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import hf_hub_download
 from sentence_transformers import SentenceTransformer
 from transformers import AutoModel, AutoTokenizer
 
@@ -13,6 +17,7 @@ from layerprobe.shipping import cutting
 from layerprobe.shipping.design import MODES
 from tests.support.embedding_models import CHAT, save_adapter, save_sentence_model
 from tests.support.models import KINDS, TINY, generated_sentences, save_transformer
+from tests.support.windows import forbid_changes_to_files_in_use
 
 # None of these is among the texts that export checks itself on.
 TEXT = [*generated_sentences(6, seed=7), "Ça VA, Señor?", "", "the old cat sleeps " * 50]
@@ -130,7 +135,7 @@ def test_real_gpt2_which_has_no_padding_and_no_token_for_an_empty_text(agrees):
 
 
 def test_a_plain_cut_of_a_pre_norm_model_fails_the_check(tiny, cli, monkeypatch, tmp_path):
-    monkeypatch.setattr(cutting, "cuts", lambda _: [cutting.Cut(1, "last_hidden_state")])
+    monkeypatch.setattr(cutting, "cuts", lambda _: [cutting.Cut(1)])
     status, output, errors = cli("export", tiny("llama"), "--layers", 1, "--out", "new/model")
     assert status == 2 and not output and "differs from layerprobe's" in errors
     assert not list((tmp_path / "new").iterdir())
@@ -203,3 +208,93 @@ def test_models_that_the_format_cannot_hold_are_refused(tiny, tiny_elmo, cli):
     ]:
         status, _, errors = cli("export", encoder, "--layers", 1, "--out", "model")
         assert status == 2 and reason in errors and "layerprobe pool" in errors
+
+
+def saved(name):
+    return json.loads(Path("model", name).read_text())
+
+
+def test_the_classic_format_is_that_of_published_models(tiny_bert, agrees):
+    _, output = agrees(tiny_bert, "2", "mean/l2")
+    published = partial(hf_hub_download, "sentence-transformers/all-MiniLM-L6-v2")
+    modules, transformer, pooling = (
+        json.loads(Path(published(name)).read_text())
+        for name in ("modules.json", "sentence_bert_config.json", "1_Pooling/config.json")
+    )
+    assert saved("modules.json") == modules
+    assert saved("sentence_bert_config.json").keys() == transformer.keys()
+    later = {"pooling_mode_weightedmean_tokens": False, "pooling_mode_lasttoken": False}
+    wanted = pooling | later | {"word_embedding_dimension": 32, "include_prompt": True}
+    assert saved("1_Pooling/config.json") == wanted
+    assert saved("tokenizer_config.json")["tokenizer_class"] == "PreTrainedTokenizerFast"
+    assert "needs sentence-transformers 3.1 or later" in output
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "version"),
+    [
+        ("bert", ["1", "mean+max"], "3.1"),  # the classic order is max, mean
+        ("bert", ["avg:1+2", "last"], "3.1"),
+        ("gpt2", ["0", "mean", "--set=template=q: {text}"], "3.1"),  # under a spare block
+        ("bert", ["1", "min"], "5.4"),
+        ("bert", ["1", "mean", "--set=template=chat"], "6.0"),
+        ("gpt2", ["1", "mean"], "6.0"),
+    ],
+)
+def test_the_card_names_the_version_that_the_format_needs(kind, arguments, version, tiny, agrees):
+    folder = tiny(kind)
+    special = {"cls_token": "[CLS]", "sep_token": "[SEP]", "chat_template": CHAT}
+    AutoTokenizer.from_pretrained(folder, **special).save_pretrained(folder)
+    agrees(folder, *arguments)
+    assert f"needs sentence-transformers {version} or later" in Path("model/README.md").read_text()
+    packages = {entry["type"].rpartition(".")[0] for entry in saved("modules.json")}
+    assert (packages == {"sentence_transformers.models"}) == (version == "3.1")
+    if version == "3.1":  # old versions pass every setting to the module's constructor
+        names = {
+            key for path in Path("model").glob("*/config.json") for key in saved(path.resolve())
+        }
+        assert not names & {"embedding_dimension", "pooling_mode", "module_input_name"}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"truncate_dim": 12},
+        {
+            "include_prompt": False,
+            "prompts": {"q": "q "},
+            "default_prompt_name": "q",
+        },
+    ],
+)
+def test_what_old_versions_would_silently_ignore_takes_the_new_format(settings, tiny_bert, agrees):
+    source = save_sentence_model(Path("source"), tiny_bert, **settings)
+    _, output = agrees(source, "output", "none", text=TEXT[:3])
+    assert "classic folder format cannot express" in output
+    assert ".models." not in saved("modules.json")[0]["type"]
+
+
+@pytest.mark.parametrize("old", [True, False])
+def test_rotary_settings_keep_their_old_names_or_the_card_says_so(old, tiny, agrees):
+    path = tiny("llama") / "config.json"
+    config = json.loads(path.read_text())
+    if old:
+        del config["rope_parameters"]
+        path.write_text(json.dumps(config | {"rope_theta": 50.0}))
+    # An instruction-tuned model's chat template must not come into use.
+    AutoTokenizer.from_pretrained(path.parent, chat_template=CHAT).save_pretrained(path.parent)
+    _, output = agrees(path.parent, "-1", "last")
+    assert saved("config.json").get("rope_theta") == (50.0 if old else None)
+    assert ("transformers 5 or later" in output) != old and "in the classic format" in output
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it imitates Windows through /proc")
+def test_no_folder_is_moved_or_deleted_while_its_weights_are_mapped(tiny, cli, monkeypatch):
+    folder = tiny("gpt_neo")  # its first cut fails the check, and is deleted
+    refused = forbid_changes_to_files_in_use(monkeypatch)
+    gc.disable()  # or chance would decide when the checked model is freed
+    try:
+        status, _, errors = cli("export", folder, "--layers", 1, "--out", "model")
+    finally:
+        gc.enable()
+    assert not refused and status == 0 and "Keeping one more" in errors
