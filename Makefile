@@ -38,6 +38,7 @@ bench: $(INSTALLED)
 	$(BENCH) benchmarks/scale.py
 	$(BENCH) benchmarks/scale.py --capped
 	$(BENCH) benchmarks/probes.py
+	$(BENCH) benchmarks/threads.py
 	$(BENCH) benchmarks/sweep.py
 	$(BENCH) benchmarks/export.py
 	$(BENCH) benchmarks/estimates.py

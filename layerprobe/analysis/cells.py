@@ -61,15 +61,17 @@ class Scored:
         """If every example is both dev and test data, the dev metric of each outer fold."""
         return [name for name in self.estimates if name.startswith(f"{self.dev_metric}:fold-")]
 
-    @property
-    def chance(self) -> float:
-        """The main test score of the best constant guess, or of a uniform one if none was saved."""
+    def chance(self, split: str = "test") -> float:
+        """The score of the best constant guess, or of a uniform one if none was saved."""
         about = self.run.info["tasks"][self.task]
-        return float(about.get("chance", 100 / about["classes"] if about["classes"] else 0))
+        if "chance" in about:
+            return float(about["chance"][split])
+        return 100 / about["classes"] if about["classes"] else 0.0
 
-    def beats_chance(self, score: float) -> bool:
-        """Whether a score is above chance by more than rounding."""
-        return score > self.chance + _ROUNDING
+    def beats_chance(self, split: str = "test") -> bool:
+        """Whether its score on 'test' or 'dev' is above chance by more than rounding."""
+        score = self.dev if split == "dev" else self.test.value
+        return score is not None and score > self.chance(split) + _ROUNDING
 
     @property
     def under_trained(self) -> bool:

@@ -35,7 +35,7 @@ class Choice:
     @property
     def above_chance(self) -> bool:
         """Whether the best variant's test score is."""
-        return self.best.beats_chance(self.best.test.value)
+        return self.best.beats_chance()
 
     @property
     def testable(self) -> bool:

@@ -4,6 +4,7 @@ It rounds scores to two decimals before it compares them, and a tie goes to the 
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ class _Tuned(NamedTuple):
     test: tuple[Ints, NDArray[Any]]
     mix: NDArray[np.float64] | None
     dev_folds: Ints
+    converged: bool
 
 
 def _outer_folds(
@@ -79,7 +81,8 @@ def evaluate_split(
         found = best.predict(test)
         metrics = {**test_metrics(examples, test, found), "devacc": _percent(best.dev_score)}
         predictions = {"dev": (dev, best.dev_predictions), "test": (test, found)}
-        yield Outcome(best.lane, metrics, predictions, penalties[best.penalty], mix=best.mix)
+        outcome = Outcome(best.lane, metrics, predictions, penalties[best.penalty], mix=best.mix)
+        yield replace(outcome, converged=best.converged)
 
 
 def evaluate_kfold(
@@ -91,7 +94,8 @@ def evaluate_kfold(
         metrics = {**test_metrics(examples, *tuned.test), "devacc": tuned.devacc}
         predictions = {"dev": tuned.dev, "test": tuned.test}
         extra = {"fold": {"dev": tuned.dev_folds, "test": np.full(len(tuned.test[0]), -1)}}
-        yield Outcome(variant, metrics, predictions, tuned.penalty, mix=tuned.mix, extra=extra)
+        outcome = Outcome(variant, metrics, predictions, tuned.penalty, mix=tuned.mix, extra=extra)
+        yield replace(outcome, converged=tuned.converged)
 
 
 def evaluate_nested(
@@ -141,7 +145,8 @@ def _over_folds(variant: int, folds: Sequence[_Tuned], examples: Examples) -> Ou
     }
     predictions = {"dev": (rows, voted[rows]), "test": (rows, found)}
     dev = [{"devacc": each.devacc} for each in folds]
-    return Outcome(variant, metrics, predictions, mix=mix, extra=extra, folds=dev)
+    outcome = Outcome(variant, metrics, predictions, mix=mix, extra=extra, folds=dev)
+    return replace(outcome, converged=all(each.converged for each in folds))
 
 
 def _inner_votes(folds: Sequence[_Tuned], examples: Examples) -> tuple[Ints, NDArray[np.float64]]:
@@ -201,6 +206,8 @@ def _cross_validate(
                 test = sets[i][1], probe.predict(sets[i][1])
                 devacc = float(devaccs[probe.lane, winner])
                 fold_of = np.repeat(np.arange(kfold), [len(rows) for _, rows in folds[i]])
-                dev = held, found
-                tuned.append(_Tuned(devacc, penalties[winner], dev, test, probe.mix, fold_of))
+                dev, penalty = (held, found), penalties[winner]
+                tuned.append(
+                    _Tuned(devacc, penalty, dev, test, probe.mix, fold_of, probe.converged)
+                )
             yield variant, tuned

@@ -32,6 +32,8 @@ class Outcome:
     """Further columns of the predictions, each by split."""
     folds: Sequence[Mapping[str, float]] = ()
     """Under cross-validation, each outer fold's dev scores."""
+    converged: bool = True
+    """False if a probe that was tested had stopped at its solver's iteration limit."""
 
     def columns(self, examples: Examples) -> dict[str, NDArray[Any]]:
         """The predictions as they are saved: by source row, with classes under their names."""

@@ -181,16 +181,17 @@ class Extractor:
         part.declare(summary)
         part.add_name(corpus.name, corpus.origin, corpus.training)
 
-    def warnings(self, corpus: Corpus) -> list[str]:
-        """What a reader of this text's scores must know, as whole sentences.
+    def model_warnings(self) -> list[str]:
+        """The warnings from opening and loading the encoder, as whole sentences.
 
-        These are the warnings from opening and loading the encoder, and then the text's oddities
-        that can affect a score. The model is not loaded: they come from the store, so they are
-        complete once the text has been extracted.
+        This does not load it: they come from the store, and are complete once that exists.
         """
+        return [*self.encoder.opening_warnings, *self._load_warnings()]
+
+    def text_warnings(self, corpus: Corpus) -> list[str]:
+        """The oddities of an extracted text that can affect a score, as whole sentences."""
         oddities = self.part(corpus).oddities(any_coverage=False)
-        about_text = [f"{corpus.title}: {oddity}." for oddity in oddities]
-        return [*self.encoder.opening_warnings, *self._load_warnings(), *about_text]
+        return [f"{corpus.title}: {oddity}." for oddity in oddities]
 
     def _load_warnings(self) -> list[str]:
         return [] if self._header is None else self._header.warnings or []

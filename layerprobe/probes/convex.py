@@ -10,7 +10,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from layerprobe.core.console import notice
 from layerprobe.core.ragged import Ints
 from layerprobe.core.threads import sklearn_threads
 from layerprobe.probes.checkpoints import Arrays
@@ -47,33 +46,30 @@ def fit_sklearn(
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
-    told = False
     outputs = objective.outputs if objective.outputs > 2 else 1  # two classes share one weight row
 
     def fit(x: NDArray[Any], y: Ints, strength: float) -> Arrays:
-        nonlocal told
         with (
             sklearn_threads(parallel_products=x.size * outputs >= _PARALLEL_PRODUCT),
             warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
         ):
             model = LogisticRegression(C=strength, random_state=seed).fit(x, y)
-        if model.n_iter_.max() >= model.max_iter and not told:
-            told = True
-            notice("scikit-learn stopped some fits at its iteration limit, as under SentEval.")
-        return [model.coef_.copy("K"), model.intercept_, model.classes_]
+        converged = np.array([model.n_iter_.max() < model.max_iter])
+        return [model.coef_.copy("K"), model.intercept_, model.classes_, converged]
 
     def predict(fitted: Arrays, variant: int, rows: Ints) -> NDArray[Any]:
         model = LogisticRegression()
-        model.coef_, model.intercept_, model.classes_ = fitted
+        model.coef_, model.intercept_, model.classes_, _ = fitted
         with sklearn_threads(parallel_products=False):
             return np.asarray(model.predict(features.of(variant, rows).cpu().numpy()))
 
     for number, lane in enumerate(lanes):
         x, y = features.of(lane.variant, lane.train).cpu().numpy(), objective.labels[lane.train]
         for place, strength in enumerate(lane.penalties):
-            name = lane.name("sklearn", strength, seed)
+            name = lane.name("scikit-learn", strength, seed)
             fitted = features.checkpoints.once(lane.variant, name, partial(fit, x, y, strength))
-            yield _fitted(number, place, lane, objective, partial(predict, fitted, lane.variant))
+            probe = _fitted(number, place, lane, objective, partial(predict, fitted, lane.variant))
+            yield probe._replace(converged=bool(fitted[-1][0]))
 
 
 def fit_ridge(features: Features, objective: Objective, lanes: Sequence[Lane]) -> Iterator[Fitted]:

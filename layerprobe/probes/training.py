@@ -67,6 +67,8 @@ class Fitted(NamedTuple):
     parameters: tuple[Tensor, ...] = ()
     mix: NDArray[np.float64] | None = None
     """The layers' learned weights, and then gamma."""
+    converged: bool = True
+    """False if a solver stopped at its iteration limit."""
 
 
 @dataclass(frozen=True)

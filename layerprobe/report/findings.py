@@ -147,7 +147,7 @@ def _cautions(study: Study, choice: Choice) -> Iterator[str]:
     best, alone = choice.best, is_named(choice) or len(choice.comparison.cells) == 1
     who = "It" if alone else "Dev's pick" if choice.on_dev else "The top one"
     if not choice.above_chance:
-        yield f"{who} scores {best.test.value:z.1f}, no better than chance ({best.chance:.1f})."
+        yield f"{who} scores {best.test.value:z.1f}, no better than chance ({best.chance():.1f})."
     if alone and best.note:
         yield f"Note: {best.note}."
     if choice.better and not best.under_trained:
@@ -175,7 +175,7 @@ def _of_contest(study: Study, task: str, contest: Contest) -> Finding:
         return Finding(task, "", f"{leader} wins.", told, positive=True)
     if contest.leader.under_trained:
         return Finding(task, "", "No encoder is named the winner.", "Probes may be under-trained.")
-    if not contest.leader.beats_chance(contest.leader.test.value):
+    if not contest.leader.beats_chance():
         return Finding(task, "", "No encoder wins.", "None scores better than chance.")
     names = {
         clear: [study.encoders[c.encoder] for c, gap in contest.gaps.items() if gap.clear == clear]

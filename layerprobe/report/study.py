@@ -35,9 +35,7 @@ class Contest(NamedTuple):
     @property
     def won(self) -> bool:
         """Whether the leader may be called the winner."""
-        is_sound = (
-            self.leader.beats_chance(self.leader.test.value) and not self.leader.under_trained
-        )
+        is_sound = self.leader.beats_chance() and not self.leader.under_trained
         return is_sound and all(gap.clear for gap in self.gaps.values())
 
 

@@ -97,6 +97,8 @@ class SE:
             )
         for note in outcome.notes:
             notice(f"{examples.task.name}: {note}.")
+        if not outcome.converged:
+            notice(f"{examples.task.name}: scikit-learn stopped at its iteration limit.")
         if examples.classes and outcome.penalty is not None:
             best = outcome.penalty, outcome.metrics["devacc"]
             logger.info("Validation : best param found is reg = %s with score %s", *best)

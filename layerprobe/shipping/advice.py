@@ -102,7 +102,7 @@ def _unjudged(cells: Sequence[Scored]) -> list[str]:
     if scores := [cell.dev for cell in cells if cell.dev is not None]:
         return [
             f"The best dev score, {max(scores):.2f}, is no better than chance "
-            f"({cells[0].chance:.2f}), so nothing is chosen."
+            f"({cells[0].chance('dev'):.2f}), so nothing is chosen."
         ]
     return ["No dev score is defined, so nothing is chosen."]
 

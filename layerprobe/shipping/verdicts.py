@@ -43,7 +43,7 @@ class Standing:
 def judge(cells: Sequence[Scored], tolerance: float) -> Standing | None:
     """One task's cells; None if none has a dev score above chance."""
     scores = {cell: cell.dev for cell in cells if cell.dev is not None}
-    if not any(cell.beats_chance(score) for cell, score in scores.items()):
+    if not any(cell.beats_chance("dev") for cell in scores):
         return None
     best, comparison = max(scores, key=scores.__getitem__), compare(list(scores), "dev")
     gaps = {name_of(cell): comparison.gap(cell, best) for cell in scores if cell is not best}

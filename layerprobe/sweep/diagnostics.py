@@ -14,7 +14,7 @@ from layerprobe.pooling.variants import Variant
 from layerprobe.results.run import RunFolder
 from layerprobe.results.warnings import SavedWarning
 from layerprobe.store.part import Part
-from layerprobe.sweep.grid import Study, Sweep
+from layerprobe.sweep.grid import Study, Sweep, Unit
 
 ENOUGH_STEPS = 1000
 """A probe that may stop sooner counts as under-trained. See the manual's method page."""
@@ -45,12 +45,14 @@ def under_training(examples: Examples, protocol: Protocol) -> str:
     )
 
 
-def chance_score(examples: Examples) -> float:
-    """The main test score of the best constant guess: the commonest class's share, or else 0."""
+def chance_score(examples: Examples, split: str) -> float:
+    """The best constant guess's score on 'dev' or 'test': the commonest class's share, or 0."""
     if not examples.classes:
         return 0.0
-    tested = examples.labels[np.isin(examples.splits, ["test", "all"])]
-    return round(100 * int(np.bincount(tested).max()) / len(tested), 2)
+    labels = examples.labels[examples.splits == split]
+    if not len(labels):  # cross-validation scores all the other rows
+        labels = examples.labels[examples.splits != "test"]
+    return round(100 * int(np.bincount(labels).max()) / len(labels), 2)
 
 
 def sweep_warnings(sweep: Sweep) -> list[SavedWarning]:
@@ -62,10 +64,25 @@ def sweep_warnings(sweep: Sweep) -> list[SavedWarning]:
             examples, task = unit.examples, unit.examples.task.name
             of_task = [*examples.warnings, under_training(examples, sweep.protocol)]
             found += [SavedWarning(task, "", text) for text in of_task if text]
-            for text in study.extractor.part(unit.corpus).oddities():
-                found.append(SavedWarning(task, encoder, f"{text}."))
-        found += [SavedWarning("", encoder, x) for x in dominance_warnings(study, sweep.folder)]
+            of_both = study.extractor.text_warnings(unit.corpus)
+            of_both += convergence_warnings(unit, encoder, sweep.folder)
+            found += [SavedWarning(task, encoder, text) for text in of_both]
+        of_encoder = study.extractor.model_warnings() + dominance_warnings(study, sweep.folder)
+        found += [SavedWarning("", encoder, text) for text in of_encoder]
     return list(dict.fromkeys(found))
+
+
+def convergence_warnings(unit: Unit, encoder: str, folder: RunFolder) -> list[str]:
+    """A warning if some of a task's finished cells stopped at their solver's iteration limit."""
+    results = [folder.result(cell) or {} for cell in unit.cells.values()]
+    stopped = sum(not result.get("converged", True) for result in results)
+    if not stopped:
+        return []
+    return [
+        f"On {unit.examples.task.name}, {stopped} of {len(results)} variant(s) of {encoder} "
+        "stopped at scikit-learn's iteration limit, as they would under SentEval, and may score "
+        "too low. Pooling with /standardize helps them converge."
+    ]
 
 
 def pooling_notes(variant: Variant, part: Part) -> list[str]:

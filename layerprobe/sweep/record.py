@@ -52,7 +52,7 @@ def run_info(sweep: Sweep) -> dict[str, object]:
                 "limit": unit.examples.limit,
                 "citation": unit.examples.task.citation,
                 "classes": len(unit.examples.classes),
-                "chance": chance_score(unit.examples),
+                "chance": {name: chance_score(unit.examples, name) for name in ("dev", "test")},
                 "under_trained": bool(under_training(unit.examples, sweep.protocol)),
                 "probing": unit.examples.words is not None
                 or bool({"probing", "starter"} & set(unit.examples.task.groups)),

@@ -102,6 +102,6 @@ def score_group(
                 notice(f"{cell.task}, layers {cell.layers}, {cell.pooling}: {'; '.join(notes)}.")
             found = dominance_in(variant, part, raw, unit.corpus.by_word)
             notes += gaps + [advice(*finding) for finding in found.items()]
-            details = {"note": "; ".join(notes), "dominance": found}
+            details = {"note": "; ".join(notes), "dominance": found, "converged": outcome.converged}
             yield finish(cell, outcome, examples, details, likeness(variant, raw))
             checkpoints.forget(outcome.variant)

@@ -264,7 +264,7 @@ def saved_warnings(name, text, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(loading, "load_model")
         extractor = Extractor(Settings().open_encoder(name), Settings())
-        return extractor.warnings(Corpus.of_text(text, False))
+        return extractor.model_warnings() + extractor.text_warnings(Corpus.of_text(text, False))
 
 
 def test_an_old_store_is_checked_once_and_gains_its_warnings(reads_cls, monkeypatch, computed):

@@ -15,7 +15,6 @@ from transformers import AutoModel, AutoTokenizer
 
 import layerprobe
 from layerprobe import LayerprobeError
-from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.settings import Settings
 from tests.support.embedding_models import encode, save_adapter, save_sentence_model
@@ -190,7 +189,7 @@ def test_a_model_that_transformers_cached_opens_without_the_hub_with_a_warning(
     def extract():
         extractor = Extractor(Settings().open_encoder("lab/model"), Settings())
         store = layerprobe.extract("lab/model", TEXT)
-        return store.pool(3), extractor.warnings(Corpus.of_text(TEXT, False))
+        return store.pool(3), extractor.model_warnings()
 
     found, warnings = without_hub(extract)
     np.testing.assert_array_equal(found, layerprobe.extract(tiny_bert, TEXT).pool(3))

@@ -1,14 +1,21 @@
 """Whatever a reader needs to judge a score is saved with the run, and shown beside the score."""
 
 import html
+import json
+import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 import layerprobe
 from tests.report import planted
+
+LARGE = planted.table(1500)
+ONE_ITERATION = partial(LogisticRegression, max_iter=1)
 
 
 def everywhere(cli, results):
@@ -72,6 +79,23 @@ def test_under_training_is_judged_by_steps(task, protocol, limit, steps):
     assert [f"after {steps} training steps" in text for text in said] == ([True] if steps else [])
 
 
+def test_a_fit_that_stops_at_the_iteration_limit_is_a_saved_warning(tmp_path, monkeypatch):
+    assert not planted.sweep(tmp_path / "whole", [0, 4], tasks=LARGE, protocol="sklearn").warnings
+    monkeypatch.setattr("sklearn.linear_model.LogisticRegression", ONE_ITERATION)
+    planted.sweep(tmp_path / "run", [0, 4], "Cut", tasks=LARGE, protocol="sklearn")
+    (warning,) = layerprobe.load_results(tmp_path / "run").warnings
+    assert "2 of 2 variant(s)" in warning and "iteration limit" in warning
+
+
+def test_a_warning_from_loading_the_model_is_saved_with_the_run(tiny_bert, cli):
+    shutil.copytree(tiny_bert, "model")
+    config = json.loads(Path("model/config.json").read_text())
+    Path("model/config.json").write_text(json.dumps(config | {"num_hidden_layers": 2}))
+    results = layerprobe.sweep("./model", tasks="starter-tense", protocol="quick", limit=50)
+    for where, text in everywhere(cli, results).items():
+        assert "more blocks than config.json uses" in text, where
+
+
 def test_gaps_between_under_trained_probes_are_not_called_clear(cli, tmp_path):
     options = {"protocol": "senteval-fast"}
     results = planted.sweep(tmp_path / "run", [0, 12], **options)
@@ -97,3 +121,13 @@ def test_a_score_at_chance_is_never_the_best_layer(cli, tmp_path, monkeypatch):
     assert 'class="lp-chosen"' not in (results.path / "report.html").read_text(encoding="utf-8")
     advice = cli("recommend", results.path)[1]
     assert "no better than chance" in advice and "Best on dev" not in advice
+
+
+def test_recommend_judges_dev_scores_by_devs_own_classes(cli, tmp_path):
+    frame = pd.DataFrame(planted.table(1500))
+    skewed = frame[(frame["split"] != "test") | (frame["label"] == "even") | (frame.index > 1490)]
+    results = planted.sweep(tmp_path / "run", [0, 2], tasks=skewed)
+    chance = results.info["tasks"]["table"]["chance"]
+    assert chance == {"dev": 50, "test": round(100 * 250 / 255, 2)}
+    assert results.best()["dev"][0] < chance["test"]
+    assert "Best on dev: layer 1" in cli("recommend", results.path)[1]

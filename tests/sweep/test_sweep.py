@@ -175,7 +175,7 @@ def test_a_mistake_in_the_last_encoder_stops_the_sweep_at_once(
 
 def test_someone_elses_results_are_not_overwritten(sweep, tmp_path):
     (tmp_path / "results.csv").write_text("mine")
-    with pytest.raises(LayerprobeError, match="not a layerprobe run"):
+    with pytest.raises(LayerprobeError, match="not written by layerprobe"):
         sweep(out=tmp_path)
     assert (tmp_path / "results.csv").read_text() == "mine"
 
