@@ -79,7 +79,7 @@ class SE:
         self.prepare(params, [sentence.split() for sentence in examples.sentences])
         logger.info("Computing embeddings for %s", task.name)
         vectors = encode(examples, lambda batch: self.batcher(params, batch), params.batch_size)
-        results = {}
+        results: dict[str, Any] = {}
         if task.scheme != "sts":
             results |= self._evaluate(vectors, examples)
         if task.scheme in SIMILARITY_SCHEMES:

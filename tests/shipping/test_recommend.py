@@ -36,6 +36,7 @@ def table():
 def run(tiny_bert, tmp_path_factory):
     folder = tmp_path_factory.mktemp("recommend")
     table().to_csv(folder / "easy.csv", index=False)
+    # With this seed, the best dev score on noise happens to be above chance.
     noise = np.random.RandomState(4).permutation(table()["label"])
     table().assign(label=noise).to_csv(folder / "noise.csv", index=False)
     return layerprobe.sweep(
