@@ -16,6 +16,8 @@ from layerprobe.probes.training import Fitted, Lane, Objective, Training
 class Protocol:
     """A kind of probe, its settings, and the folds of tasks that are cross-validated."""
 
+    ALWAYS_IN_KEY = ("name", "training", "kfold", "probe")
+
     name: str
     training: Training = field(default_factory=Training)
     kfold: int = 10

@@ -21,6 +21,11 @@ GRADES = 5
 class Training:
     """The defaults are SentEval's standard settings."""
 
+    ALWAYS_IN_KEY = (
+        *("hidden", "optimizer", "batch_size", "tenacity"),
+        *("epoch_size", "max_epoch", "loss", "dropout"),
+    )
+
     hidden: int = 0
     """Sigmoid units in the hidden layer; 0 is logistic regression."""
     optimizer: str = "adam"

@@ -1,13 +1,12 @@
 """Checking a sweep's arguments and laying out its cells, before any long work."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 from layerprobe.core.console import notice, warn
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path, slug
-from layerprobe.core.hashing import digest
+from layerprobe.core.hashing import digest, key_fields
 from layerprobe.core.lists import items
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
@@ -151,7 +150,7 @@ def _cell(label: str, entry: Entry, unit: Unit, variant: Variant, protocol: Prot
         "version": _SCORING_VERSION,
         "data": [examples.task.name, examples.key],
         "task": [getattr(examples.task, name) for name in _SCORED_BY],
-        "protocol": asdict(protocol),
+        "protocol": key_fields(protocol),
         "seed": unit.seed,
     }
     if corrected := corrections(examples):

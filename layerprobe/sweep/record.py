@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 from layerprobe.core import provenance
 from layerprobe.core.devices import choose_devices, describe
+from layerprobe.core.hashing import key_fields
 from layerprobe.core.lists import items
 from layerprobe.sweep.diagnostics import chance_score, sweep_warnings, under_training
 from layerprobe.sweep.entries import Entry
@@ -40,7 +41,7 @@ def run_info(sweep: Sweep) -> dict[str, object]:
         "written": provenance.now(),
         "options": {"encoders": own, **shared},
         "keep": sweep.keep,
-        "protocol": {**asdict(sweep.protocol), "comparable": sweep.protocol.comparable},
+        "protocol": {**key_fields(sweep.protocol), "comparable": sweep.protocol.comparable},
         "failures": sweep.failures,
         "warnings": [warning._asdict() for warning in sweep_warnings(sweep)],
         "tasks": {
