@@ -26,9 +26,9 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Only these files, since the others import extras that a card's machine may lack.
+# Only these files, since the others import extras that a GPU's machine may lack.
 test-gpu: $(INSTALLED)
-	$(RUN) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no CUDA card.")'
+	$(RUN) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no CUDA GPU.")'
 	$(RUN) -m pytest -m gpu $$(grep -rl mark.gpu tests --include='test_*.py')
 
 bench: $(INSTALLED)

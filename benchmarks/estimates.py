@@ -14,7 +14,7 @@ _MINI_LM = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 
 _PRELUDE = """
 import atexit, time
 from layerprobe.extraction.extractor import Extractor
-from layerprobe.sweep.places import Here
+from layerprobe.runner.executors import Here
 time.perf_counter = time.{clock}
 spent = dict(extracting=0, probing=0)
 def timed(stage, function):

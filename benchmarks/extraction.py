@@ -48,13 +48,13 @@ def first_means(path: Path, lengths: list[int], keep: str) -> NDArray[Any]:
 
 
 def sentence_transformer(folder: Path, bench: harness.Bench, precision: str) -> Callable[..., Any]:
-    """`encode`, which gives the last layer only. On a card it gets batches that suit one."""
+    """`encode`, which gives the last layer only. On a GPU it gets batches that suit one."""
     from sentence_transformers import SentenceTransformer
 
     model = SentenceTransformer(str(folder), device=str(bench.device)).to(PRECISIONS[precision])
 
     def encode(text: list[str], out: Path) -> Any:
-        vectors: Any = model.encode(text, batch_size=512 if bench.on_card else 32)
+        vectors: Any = model.encode(text, batch_size=512 if bench.on_gpu else 32)
         np.save(out / "vectors.npy", vectors)
         return vectors
 
@@ -83,7 +83,7 @@ def measure(bench: harness.Bench, folder: Path, text: list[str], precision: str,
     operations = gemm.useful_operations(list(map(len, tokenizer(text)["input_ids"])))
     gemm.compare(bench, ours, operations, PRECISIONS[precision])
 
-    if precision == "fp32" and not bench.on_card and torch.cpu._is_avx512_bf16_supported():
+    if precision == "fp32" and not bench.on_gpu and torch.cpu._is_avx512_bf16_supported():
         halved = replace(settings, precision="bf16")
         extract = partial(harness.extract, halved.open_encoder(folder))
         name = f"layerprobe (bf16, {keep})"

@@ -21,7 +21,7 @@ def useful_operations(lengths: list[int]) -> float:
 @torch.inference_mode()
 def compare(bench: harness.Bench, ours: str, operations: float, dtype: torch.dtype) -> None:
     """Time as many operations in the fastest kind of linear layer, on BERT's fastest shape."""
-    rows = 65536 if bench.on_card else 2048
+    rows = 65536 if bench.on_gpu else 2048
     calls: list[tuple[float, int, Callable[[], Tensor]]] = []
     for (outputs, width), packed in product([(768, 768), (3072, 768), (768, 3072)], [True, False]):
         inputs, weight = (torch.randn(n, width).to(bench.device, dtype) for n in (rows, outputs))
@@ -31,7 +31,7 @@ def compare(bench: harness.Bench, ours: str, operations: float, dtype: torch.dty
         size = 2 * rows * weight.numel()
         for _ in range(8):
             start = time.perf_counter()
-            linear(inputs)[0, 0].item()  # waits for a card
+            linear(inputs)[0, 0].item()  # waits for a GPU
             calls.append((size / (time.perf_counter() - start), size, partial(linear, inputs)))
     peak, size, best = max(calls, key=lambda call: call[0])
     bench.time("best GEMM", lambda _: [best().shape for _ in range(round(operations / size))], None)

@@ -15,12 +15,12 @@ import torch
 from matplotlib.figure import Figure
 
 from layerprobe.core import provenance
-from layerprobe.core.devices import choose_devices, describe
+from layerprobe.core.devices import choose_devices, describe_device
 from layerprobe.encoders.base import Encoder
 from layerprobe.extraction.activations import Store
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
-from layerprobe.extraction.job import Job
+from layerprobe.extraction.job import ExtractionJob
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.variants import parse_variants
 from tests.support.models import generated_sentences
@@ -51,9 +51,9 @@ def sentences(count: int) -> tuple[list[str], str]:
 
 def extract(encoder: Encoder, text: list[str], settings: Settings, out: Path) -> Store:
     """All that `layerprobe.extract` does for every layer, apart from loading the model."""
-    variants = parse_variants("all", "mean", encoder.anatomy, settings.pooling_options)
+    variants = parse_variants("all", "mean", encoder.layer_spec, settings.pooling_options)
     extractor = Extractor(encoder, settings, out / "store")
-    Job(extractor, [(Corpus.of_text(text, True), variants)], settings.keep).run(deep=True)
+    ExtractionJob(extractor, [(Corpus.of_text(text, True), variants)], settings.keep).run(deep=True)
     return Store(extractor.path)
 
 
@@ -63,15 +63,15 @@ class Bench:
     def __init__(self, name: str, arguments: argparse.Namespace, scratch: Path) -> None:
         self.name, self.scratch = name, scratch
         self.device = choose_devices(arguments.device)[0]
-        self.on_card = self.device.type == "cuda"
+        self.on_gpu = self.device.type == "cuda"
         self._arguments, self._work = arguments, scratch / "work"
-        self.facts: dict[str, Any] = {"hardware": describe(self.device), **provenance.versions()}
+        self.facts: dict[str, Any] = {"hardware": describe_device(self.device), **provenance.versions()}
         self.timings: dict[str, dict[str, Any]] = {}
         self.ratios: dict[str, float] = {}
 
-    def size(self, cpu: int, card: int) -> int:
+    def size(self, cpu: int, gpu: int) -> int:
         """`--size`, or the default for this device."""
-        return int(self._arguments.size or (card if self.on_card else cpu))
+        return int(self._arguments.size or (gpu if self.on_gpu else cpu))
 
     def time(
         self, name: str, work: Callable[[Path], Result], warm_up: Callable[[Path], object] | None
@@ -86,17 +86,17 @@ class Bench:
         for run in [warm_up, *runs] if warm_up else runs:
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
-            if self.on_card:
+            if self.on_gpu:
                 torch.cuda.synchronize()
                 torch.cuda.reset_peak_memory_stats()
             start = time.perf_counter()
             result: Any = run(folder)
-            if self.on_card:
+            if self.on_gpu:
                 torch.cuda.synchronize()
             seconds.append(round(time.perf_counter() - start, 4))
         seconds = self.timings.get(name, {}).get("runs", []) + seconds[-len(runs) :]
         self.timings[name] = {"seconds": min(seconds), "runs": seconds}
-        if self.on_card:
+        if self.on_gpu:
             self.timings[name]["peak_card_bytes"] = torch.cuda.max_memory_allocated()
         print(f"{name}: {self.timings[name]}", flush=True)
         return cast(Result, result)

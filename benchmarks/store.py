@@ -18,7 +18,7 @@ from zarr.codecs import BloscCodec
 from benchmarks import harness
 from layerprobe.pooling.poolings import POOLINGS
 from layerprobe.store.array import ReadBuffer, ShardedArray
-from layerprobe.store.layout import Layout
+from layerprobe.store.layout import ArrayLayout
 from layerprobe.store.writer import ShardWriter
 
 WIDTH, BATCH, BLOCK, SENTENCE_TOKENS = 768, 2048, 10_000, 25
@@ -52,7 +52,7 @@ def npy_reader(path: Path, values: NDArray[Any]) -> Read:
     return read
 
 
-def write_store(values: NDArray[Any], layout: Layout, out: Path) -> ShardedArray:
+def write_store(values: NDArray[Any], layout: ArrayLayout, out: Path) -> ShardedArray:
     """A batch at a time, with checksums and records."""
     array = ShardedArray.create(out, "layer", layout)
     writer = ShardWriter(array, range(layout.shards))
@@ -61,7 +61,7 @@ def write_store(values: NDArray[Any], layout: Layout, out: Path) -> ShardedArray
     return array
 
 
-def write_zarr(values: NDArray[Any], layout: Layout, codec: Any, out: Path) -> Path:
+def write_zarr(values: NDArray[Any], layout: ArrayLayout, codec: Any, out: Path) -> Path:
     """A whole shard at a time, which is zarr's best case."""
     pieces: Any = {"chunks": (layout.chunk_rows, WIDTH), "shards": (layout.shard_rows, WIDTH)}
     array = zarr.create_array(out, shape=values.shape, dtype="float16", compressors=codec, **pieces)
@@ -90,7 +90,7 @@ def main() -> None:
     with harness.bench("store", parser.parse_args()) as bench:
         rows = bench.size(400_000, 400_000) // SENTENCE_TOKENS * SENTENCE_TOKENS
         values = np.random.default_rng(0).standard_normal((rows, WIDTH), np.float32).astype("f2")
-        ours = Layout.plan("tokens", rows, WIDTH, "float16")
+        ours = ArrayLayout.plan("tokens", rows, WIDTH, "float16")
         bench.facts |= {"rows": rows, "bytes": values.nbytes}
 
         def measure(name: str, write: Callable[[Path], Any], reader: Callable[..., Read]) -> None:

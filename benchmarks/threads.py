@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks import harness
 from layerprobe.probes.convex import fit_sklearn
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import Lane, Objective
+from layerprobe.probes.training import FitSpec, Objective
 from tests.support.plain_probe import noisy_classes
 
 WIDTH, STRENGTHS = 576, (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
@@ -32,7 +32,7 @@ def measure(bench: harness.Bench, case: str) -> None:
             ]
 
     def ours(_: Path) -> list[float]:
-        lanes = [Lane(layer, train, dev, STRENGTHS) for layer in range(layers)]
+        lanes = [FitSpec(layer, train, dev, STRENGTHS) for layer in range(layers)]
         probes = fit_sklearn(Features(vectors), Objective(y, classes), lanes, 0)
         return [probe.dev_score for probe in probes]
 

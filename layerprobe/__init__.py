@@ -8,11 +8,6 @@ from layerprobe.core.version import __version__
 
 if TYPE_CHECKING:
     from layerprobe.api import Results, Store, extract, load_results, open_store, sweep
-else:
-    # The function `sweep` shares its name with a subpackage, and Python binds a subpackage to its
-    # name when it is first imported. Importing it now, and unbinding it, leaves the name free.
-    import_module("layerprobe.sweep")
-    del globals()["sweep"]
 
 __all__ = [
     "LayerprobeError",

@@ -8,17 +8,17 @@ from torch import nn
 
 from layerprobe.core.devices import exact_arithmetic
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.lists import CommaList, items
-from layerprobe.datasets.own.selection import Tasks, resolve_tasks
+from layerprobe.core.lists import CommaList, parse_list
+from layerprobe.datasets.user.selection import Tasks, resolve_tasks
 from layerprobe.encoders.request import EncoderName, LiveModule
 from layerprobe.evaluation.protocols import get_protocol
 from layerprobe.extraction.activations import Store
 from layerprobe.extraction.job import plan_extraction
 from layerprobe.extraction.settings import Settings
 from layerprobe.report.results import Results
-from layerprobe.sweep.entries import Entry
-from layerprobe.sweep.plan import plan_sweep
-from layerprobe.sweep.running import run_extraction, run_sweep
+from layerprobe.runner.entries import EncoderEntry
+from layerprobe.runner.plan import plan_sweep
+from layerprobe.runner.running import run_extraction, run_sweep
 
 __all__ = ["Results", "Store", "extract", "load_results", "open_store", "sweep"]
 
@@ -107,10 +107,10 @@ def sweep(
         [encoders] if isinstance(encoders, str | Path | nn.Module) else encoders, tokenizer
     )
     chosen = Settings.from_keywords(settings)
-    tasks, layers = resolve_tasks(tasks), items(layers, "layers")  # an iterator is read only once
-    pooling = None if pooling is None else items(pooling, "pooling")
-    controls = items(controls, "controls") if controls else None
-    entries = [Entry(name, chosen, tasks, layers, pooling, controls, seeds) for name in names]
+    tasks, layers = resolve_tasks(tasks), parse_list(layers, "layers")  # an iterator is read only once
+    pooling = None if pooling is None else parse_list(pooling, "pooling")
+    controls = parse_list(controls, "controls") if controls else None
+    entries = [EncoderEntry(name, chosen, tasks, layers, pooling, controls, seeds) for name in names]
     with exact_arithmetic():
         plan = plan_sweep(entries, get_protocol(protocol), out)
         results = run_sweep(plan)

@@ -26,7 +26,7 @@ settings.load_profile("quick")
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA card")
+        pytest.skip("needs a CUDA GPU")
 
 
 @pytest.fixture(scope="session")
@@ -84,15 +84,15 @@ def small_shards(monkeypatch):
 @pytest.fixture
 def computed(monkeypatch):
     """The sentences that have gone through any encoder, in order."""
-    from layerprobe.extraction.compute import Worker
+    from layerprobe.extraction.compute import BatchRunner
 
-    seen, original = [], Worker._compute
+    seen, original = [], BatchRunner._compute
 
     def spy(self, start, stop, wanted):
         seen.extend(self._plan.text[start:stop])
         return original(self, start, stop, wanted)
 
-    monkeypatch.setattr(Worker, "_compute", spy)
+    monkeypatch.setattr(BatchRunner, "_compute", spy)
     return seen
 
 

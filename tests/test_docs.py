@@ -41,9 +41,12 @@ def test_the_tutorial_runs(cli, tiny_bert):
     assert scope["results"].scores().shape == (4, 5) and Path("paper/best.tex").is_file()
 
 
-def test_the_encoder_of_the_how_to_works(cli, monkeypatch):
+@pytest.mark.parametrize(
+    "page", ["docs/how-to/add-an-encoder.md", "tests/promises/add-an-encoder-0.1.0.md"]
+)
+def test_the_encoder_of_the_how_to_works(page, cli, monkeypatch):
     module = ModuleType("vowels")
-    exec(blocks("docs/how-to/add-an-encoder.md", "python"), vars(module))
+    exec(blocks(page, "python"), vars(module))
     monkeypatch.setitem(sys.modules, "layerprobe.encoders.vowels", module)
     monkeypatch.setitem(ENCODERS, "vowels", "vowels:Vowels")
     vectors = layerprobe.extract("vowels", ["banana oboe", ""]).pool(0, "max")

@@ -10,8 +10,6 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_every_public_name_exists_and_sweep_is_the_function():
-    import layerprobe.sweep.plan
-
     assert all(getattr(layerprobe, name) for name in layerprobe.__all__)
     assert layerprobe.sweep.__module__ == "layerprobe.api"
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from layerprobe.analysis.cells import Scored
+from layerprobe.analysis.cells import ScoredCell
 
 _FEWEST_VARIANTS = 3
 
 
-class Mix(NamedTuple):
+class MixWeights(NamedTuple):
     """A trained scalar mix."""
 
     weights: dict[str, float]
@@ -19,7 +19,7 @@ class Mix(NamedTuple):
     """The mean layer under the weights (Tenney, Das and Pavlick 2019), if all are numbered."""
 
 
-def mix_of(cell: Scored) -> Mix | None:
+def mix_of(cell: ScoredCell) -> MixWeights | None:
     """None unless the cell trained one."""
     weights = {
         name.removeprefix("mix_weight:"): estimate.value
@@ -30,10 +30,10 @@ def mix_of(cell: Scored) -> Mix | None:
         return None
     numbered = all(layer.isdecimal() for layer in weights)
     centre = sum(int(layer) * weight for layer, weight in weights.items()) if numbered else None
-    return Mix(weights, cell.estimates["mix_gamma"].value, centre)
+    return MixWeights(weights, cell.estimates["mix_gamma"].value, centre)
 
 
-def task_correlations(cells: Sequence[Scored]) -> pd.DataFrame | None:
+def task_correlations(cells: Sequence[ScoredCell]) -> pd.DataFrame | None:
     """Spearman's rho over the variants: probing tasks down, and downstream tasks across.
 
     It has no p-values, as an encoder's layers are not independent. None if nothing is defined.

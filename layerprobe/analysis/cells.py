@@ -16,7 +16,7 @@ _CONTROLS = ("majority", "random", "untrained", "shuffled", "control", "baseline
 _ROUNDING = 0.05
 
 
-class Estimate(NamedTuple):
+class Score(NamedTuple):
     """A score and its 95% interval. NaN stands for what is missing or undefined."""
 
     value: float
@@ -25,7 +25,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Scored:
+class ScoredCell:
     """One variant on one task."""
 
     run: Run
@@ -36,14 +36,14 @@ class Scored:
     protocol: str
     metric: str
     """The task's main one."""
-    estimates: Mapping[str, Estimate]
+    estimates: Mapping[str, Score]
     """All its rows of results.csv, by metric."""
     note: str
     files: Mapping[str, tuple[Run, str]]
     """Each metric's predictions."""
 
     @property
-    def test(self) -> Estimate:
+    def test(self) -> Score:
         return self.estimates[self.metric]
 
     @property
@@ -79,7 +79,7 @@ class Scored:
         return bool(self.run.info["tasks"][self.task].get("under_trained"))
 
     @property
-    def controls(self) -> dict[str, Estimate]:
+    def controls(self) -> dict[str, Score]:
         """Those that are in the main metric. 'control' is the control task."""
         names = {control: f"{control}_{self.metric}" for control in _CONTROLS}
         return {key: self.estimates[name] for key, name in names.items() if name in self.estimates}
@@ -107,24 +107,24 @@ class Scored:
             return Draws(saved[1:].astype(float), float(saved[0]))
         return bootstrap(self.predictions(control), [metric])[metric]
 
-    def joined(self, other: "Scored") -> "Scored":
+    def joined(self, other: "ScoredCell") -> "ScoredCell":
         """With the controls and seeds that another run has for the same cell."""
         estimates, files = {**other.estimates, **self.estimates}, {**other.files, **self.files}
         return replace(self, estimates=estimates, files=files)
 
 
-def scored_cells(run: Run) -> list[Scored]:
+def scored_cells(run: Run) -> list[ScoredCell]:
     """In the order of results.csv."""
     names = ["encoder", "layers", "pooling", "task", "protocol"]
     columns = [*names, "metric", "value", "ci_low", "ci_high", "note", "predictions"]
-    cells: dict[tuple[str, ...], dict[str, tuple[Estimate, str, str]]] = {}
+    cells: dict[tuple[str, ...], dict[str, tuple[Score, str, str]]] = {}
     for *cell, metric, value, low, high, note, file in run.table[columns].to_numpy().tolist():
-        cells.setdefault(tuple(cell), {})[metric] = Estimate(value, low, high), note, file
+        cells.setdefault(tuple(cell), {})[metric] = Score(value, low, high), note, file
     found = []
     for (encoder, layers, pooling, task, protocol), rows in cells.items():
         main = run.info["tasks"][task]["metric"]
         estimates = {metric: row[0] for metric, row in rows.items()}
         files = {metric: (run, row[2]) for metric, row in rows.items()}
         labels = encoder, layers, pooling, task, protocol
-        found.append(Scored(run, *labels, main, estimates, rows[main][1], files))
+        found.append(ScoredCell(run, *labels, main, estimates, rows[main][1], files))
     return found

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from layerprobe.analysis.cells import Scored
+from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.comparison import Comparison, compare
 from layerprobe.analysis.metrics import bootstrap
 
@@ -15,13 +15,13 @@ from layerprobe.analysis.metrics import bootstrap
 class Choice:
     """Among variants on one task. The three lists set the others against `best`, on test."""
 
-    best: Scored
+    best: ScoredCell
     """The highest on dev, the first of them in a tie; or unless `on_dev`, the highest on test."""
     on_dev: bool
     """False if the task has no dev data, so that nothing is chosen."""
-    tied: list[Scored]
-    worse: list[Scored]
-    better: list[Scored]
+    tied: list[ScoredCell]
+    worse: list[ScoredCell]
+    better: list[ScoredCell]
     comparison: Comparison
     held_out: float | None
     """Under cross-validation, where one fold's dev examples are another's test examples: the test
@@ -44,7 +44,7 @@ class Choice:
         return bool(self.worse or self.better) or not all(np.isnan(gap.low) for gap in gaps)
 
 
-def choose(cells: Sequence[Scored]) -> Choice | None:
+def choose(cells: Sequence[ScoredCell]) -> Choice | None:
     """None if no score is defined."""
     cells = [cell for cell in cells if not np.isnan(cell.test.value)]
     if not cells:
@@ -59,7 +59,7 @@ def choose(cells: Sequence[Scored]) -> Choice | None:
     return Choice(best, on_dev, tied, worse, better, comparison, _held_out(cells))
 
 
-def _held_out(cells: Sequence[Scored]) -> float | None:
+def _held_out(cells: Sequence[ScoredCell]) -> float | None:
     folds = cells[0].folds
     if not folds or len(cells) == 1:
         return None

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from layerprobe.analysis.cells import Scored
+from layerprobe.analysis.cells import ScoredCell
 from layerprobe.core.ragged import Ints
 from layerprobe.core.threads import one_blas_thread
 
@@ -36,10 +36,10 @@ def gram_of(vectors: NDArray[np.float32]) -> NDArray[np.float16]:
     return np.asarray(upper / (np.sqrt(np.mean(upper**2)) or 1), np.float16)
 
 
-def cka_matrix(cells: Sequence[Scored]) -> pd.DataFrame | None:
+def cka_matrix(cells: Sequence[ScoredCell]) -> pd.DataFrame | None:
     """The mean over the tasks that two variants share. None if there are not two to compare."""
     places: dict[tuple[str, str, str], int] = {}
-    by_data: dict[str, dict[int, Scored]] = {}
+    by_data: dict[str, dict[int, ScoredCell]] = {}
     for cell in cells:
         place = places.setdefault((cell.encoder, cell.layers, cell.pooling), len(places))
         by_data.setdefault(cell.run.info["tasks"][cell.task]["hash"], {})[place] = cell

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from layerprobe.analysis.bootstrap import NORMAL_95, Draws
-from layerprobe.analysis.cells import Scored
+from layerprobe.analysis.cells import ScoredCell
 from layerprobe.core.errors import LayerprobeError
 
 
@@ -61,15 +61,15 @@ class PairedTests:
 class Comparison:
     """Variants on one task."""
 
-    cells: list[Scored]
+    cells: list[ScoredCell]
     _tests: PairedTests
 
-    def gap(self, a: Scored, b: Scored) -> Gap:
+    def gap(self, a: ScoredCell, b: ScoredCell) -> Gap:
         """`a` less `b`."""
         return self._tests.gap(self.cells.index(a), self.cells.index(b))
 
 
-def compare(cells: Sequence[Scored], split: str = "test") -> Comparison:
+def compare(cells: Sequence[ScoredCell], split: str = "test") -> Comparison:
     """On 'test', or on 'dev'. There, retrieval's gaps are in the mean of its six recalls."""
     if len({(cell.run.info["tasks"][cell.task]["hash"], cell.metric) for cell in cells}) > 1:
         raise LayerprobeError(
@@ -79,7 +79,7 @@ def compare(cells: Sequence[Scored], split: str = "test") -> Comparison:
     return Comparison(list(cells), PairedTests([cell.draws(split) for cell in cells]))
 
 
-def against_controls(cell: Scored) -> dict[str, Gap]:
+def against_controls(cell: ScoredCell) -> dict[str, Gap]:
     """The cell's test score less each of its controls'."""
     if not cell.controls:
         return {}

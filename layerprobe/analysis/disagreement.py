@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from layerprobe.analysis.cells import Scored
+from layerprobe.analysis.cells import ScoredCell
 
 
-class Example(NamedTuple):
+class DisputedExample(NamedTuple):
     """`word` is empty unless examples are words. A pair's two sides are on two lines."""
 
     text: str
@@ -17,11 +17,11 @@ class Example(NamedTuple):
     wrong: str
 
 
-Sample = tuple[int, list[Example]]
+Sample = tuple[int, list[DisputedExample]]
 """How many there are, and a seeded few."""
 
 
-def disagreements(a: Scored, b: Scored, count: int) -> tuple[Sample, Sample]:
+def disagreements(a: ScoredCell, b: ScoredCell, count: int) -> tuple[Sample, Sample]:
     """Those that `a` gets right and `b` wrong, and the reverse. For classes only."""
     if not a.run.info["tasks"][a.task]["classes"]:
         return (0, []), (0, [])
@@ -34,7 +34,7 @@ def _won(ours: pd.DataFrame, theirs: pd.DataFrame, texts: dict[int, str], count:
     both = ours.assign(wrong=theirs["prediction"]).reset_index()
     both = both[(both["prediction"] == both["label"]) & (both["wrong"] != both["label"])]
     return len(both), [
-        Example(
+        DisputedExample(
             texts.get(row.get("sentence", row["row"]), ""),
             row.get("word", ""),
             row["label"],

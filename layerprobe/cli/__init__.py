@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from layerprobe.cli import cache, data, encoding, papers, reports, shipping, stores
+from layerprobe.cli import cache, data, encoding, export, papers, recommend, reports, stores
 from layerprobe.cli.signals import stopping_calmly
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.version import __version__
@@ -21,8 +21,8 @@ app = typer.Typer(
 for _command in (
     encoding.sweep,
     reports.report,
-    shipping.recommend,
-    shipping.export,
+    recommend.recommend,
+    export.export,
     encoding.extract,
     encoding.layers,
     encoding.check,

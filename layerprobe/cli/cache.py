@@ -13,10 +13,10 @@ app = Typer(no_args_is_help=True, rich_markup_mode=None, help="Show the cache, o
 def list_cache(cache: shared.Cache = None) -> None:
     """Show each store's size, parts, last use and holders, then the downloads."""
     from layerprobe.core.downloads import download_folder
-    from layerprobe.store.cache import cache_place
+    from layerprobe.store.cache import cache_path
     from layerprobe.store.listing import describe_cache, describe_downloads
 
-    print(f"{describe_cache(cache_place(cache))}\n\n{describe_downloads(download_folder())}")
+    print(f"{describe_cache(cache_path(cache))}\n\n{describe_downloads(download_folder())}")
 
 
 @app.command("prune")
@@ -37,12 +37,12 @@ def prune_cache(
     Stores in use, and files that layerprobe did not write, stay. Exits 1 if a named store stays.
     """
     from layerprobe.core.console import human_bytes
-    from layerprobe.store.cache import cache_place
-    from layerprobe.store.prune import Selection, prune
+    from layerprobe.store.cache import cache_path
+    from layerprobe.store.prune import PruneSelection, prune
 
-    selection = Selection(stores or (), older_than, tokens, everything)
+    selection = PruneSelection(stores or (), older_than, tokens, everything)
     verb, freed, refused = "would delete" if dry_run else "deleted", 0, False
-    for each in prune(cache_place(cache), selection, dry_run=dry_run):
+    for each in prune(cache_path(cache), selection, dry_run=dry_run):
         if each.kept_because:
             print(f"{each.name}: kept, as {each.kept_because}")
             refused = True

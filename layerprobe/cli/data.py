@@ -28,8 +28,8 @@ def tasks(
         _build(names[1:], out, seed)
         return
     from layerprobe.datasets.loading import data_folder, load_examples, origin_of
-    from layerprobe.datasets.own.description import describe
-    from layerprobe.datasets.own.selection import resolve_tasks
+    from layerprobe.datasets.user.description import describe
+    from layerprobe.datasets.user.selection import resolve_tasks
 
     root, descriptions = data_folder(data), []
     rows = [("task", "size", "metric", "present", "licence", "citation")]
@@ -52,7 +52,7 @@ def tasks(
 
 def _build(treebanks: list[str], out: str | None, seed: int) -> None:
     from layerprobe.core.files import local_path
-    from layerprobe.datasets.own.building import build_tasks
+    from layerprobe.datasets.user.building import build_tasks
 
     if len(treebanks) != 1:
         raise LayerprobeError("Name one treebank: layerprobe tasks build FOLDER_OR_FILE.conllu")

@@ -64,10 +64,10 @@ def sweep(
     """Score every layer and pooling on every task."""
     from layerprobe.encoders.request import parse_options
     from layerprobe.evaluation.protocols import get_protocol
-    from layerprobe.sweep.config import entries_of, read_config
-    from layerprobe.sweep.estimate import Forecast
-    from layerprobe.sweep.plan import plan_sweep
-    from layerprobe.sweep.running import run_sweep
+    from layerprobe.runner.config import entries_of, read_config
+    from layerprobe.runner.estimate import Forecast
+    from layerprobe.runner.plan import plan_sweep
+    from layerprobe.runner.running import run_sweep
 
     study = read_config(Path(config).expanduser()) if config else {}
     sources = {name: context.get_parameter_source(name) for name in context.params}
@@ -116,7 +116,7 @@ def extract(
     settings = _settings(locals())
     from layerprobe.extraction.job import plan_extraction
     from layerprobe.extraction.settings import Settings
-    from layerprobe.sweep.running import run_extraction
+    from layerprobe.runner.running import run_extraction
 
     job = plan_extraction(
         encoder, text, tasks, layers, pooling, pretokenized, out, Settings(**settings)
@@ -139,12 +139,12 @@ def layers(
     settings = _settings(locals())
     from layerprobe.extraction.settings import Settings
 
-    anatomy = Settings(**settings).open_encoder(encoder).anatomy
-    size = max(12, *(len(name) + 2 for name in anatomy.widths))
+    layer_spec = Settings(**settings).open_encoder(encoder).layer_spec
+    size = max(12, *(len(name) + 2 for name in layer_spec.widths))
     print(f"{'layer':<{size}}{'width':>6}  axis")
-    for name, width in anatomy.widths.items():
-        print(f"{name:<{size}}{width:>6}  {anatomy.axis(name)}")
-    print(f"Default pooling: {anatomy.pooling}", file=sys.stderr)
+    for name, width in layer_spec.widths.items():
+        print(f"{name:<{size}}{width:>6}  {layer_spec.axis(name)}")
+    print(f"Default pooling: {layer_spec.pooling}", file=sys.stderr)
 
 
 def check(

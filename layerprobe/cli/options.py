@@ -50,7 +50,7 @@ Keep = Annotated[
     Option(help="Store tokens, pooled vectors, or (auto) tokens if half the free disk will do."),
 ]
 SpecialTokens = Annotated[str, Option(help="keep or drop tokens such as [CLS] when pooling.")]
-Device = Annotated[str, Option(help="auto, cpu, mps, cuda, or several cards: cuda:0,cuda:1.")]
+Device = Annotated[str, Option(help="auto, cpu, mps, cuda, or several GPUs: cuda:0,cuda:1.")]
 Precision = Annotated[str, Option(help="Arithmetic: fp32, bf16 or fp16.")]
 Dtype = Annotated[str, Option(help="Storage of tokens: float16 or float32.")]
 Seed = Annotated[int, Option(help="Seeds the probes and --limit.")]

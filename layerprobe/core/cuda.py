@@ -13,24 +13,24 @@ from torch import Tensor
 Key = TypeVar("Key", bound=Hashable)
 
 
-def card_count() -> int:
-    """The number of usable CUDA cards."""
+def gpu_count() -> int:
+    """The number of usable CUDA GPUs."""
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def card_name(device: torch.device) -> str:
-    """The card's model."""
+def gpu_name(device: torch.device) -> str:
+    """The GPU's model."""
     return torch.cuda.get_device_name(device)
 
 
 def free_memory(device: torch.device) -> int:
-    """Free bytes on a card, counting what torch has reserved but does not use."""
+    """Free bytes on a GPU, counting what torch has reserved but does not use."""
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + cached
 
 
-def use_card(device: torch.device) -> None:
-    """Make `device` this thread's card, so that the process claims no memory on any other."""
+def use_gpu(device: torch.device) -> None:
+    """Make `device` this thread's GPU, so that the process claims no memory on any other."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
 
@@ -59,7 +59,7 @@ def exact_cudnn() -> Iterator[None]:
         backend.conv.fp32_precision, backend.rnn.fp32_precision = before
 
 
-def upload(array: NDArray[Any] | Tensor, device: torch.device) -> Tensor:
+def to_device(array: NDArray[Any] | Tensor, device: torch.device) -> Tensor:
     """Send a small host array to `device` without waiting for the work queued there."""
     tensor = torch.as_tensor(array)
     if device.type == "cuda":
@@ -67,7 +67,7 @@ def upload(array: NDArray[Any] | Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
-class Download(Generic[Key]):
+class HostCopy(Generic[Key]):
     """Tensors on their way to the host, in pinned buffers on a stream of their own."""
 
     def __init__(self, tensors: Mapping[Key, Tensor], device: torch.device) -> None:
@@ -87,7 +87,7 @@ class Download(Generic[Key]):
         self._done.record(stream)
 
     def wait(self) -> dict[Key, Tensor]:
-        """The host copies. Only the calling thread waits; the card keeps computing."""
+        """The host copies. Only the calling thread waits; the GPU keeps computing."""
         if self._done is not None:
             self._done.synchronize()
         return self._host

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 import torch
 
 from layerprobe.core import cuda
-from layerprobe.core.budget import spare_memory
-from layerprobe.core.errors import LayerprobeError, unknown
+from layerprobe.core.memory import spare_memory
+from layerprobe.core.errors import LayerprobeError, unknown_choice
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 CPU = torch.device("cpu")
@@ -18,7 +18,7 @@ CPU = torch.device("cpu")
 def choose_devices(names: str) -> tuple[torch.device, ...]:
     """Resolve `--device`: 'auto' (CUDA, else MPS, else the CPU) or a comma list."""
     if names.strip().lower() == "auto":
-        names = "cuda" if cuda.card_count() else "mps" if torch.mps.is_available() else "cpu"
+        names = "cuda" if cuda.gpu_count() else "mps" if torch.mps.is_available() else "cpu"
     devices = tuple(_device(name.strip().lower()) for name in names.split(","))
     if len({device.type for device in devices}) > 1:
         raise LayerprobeError(f"--device {names} mixes kinds of device. List one kind only.")
@@ -26,7 +26,7 @@ def choose_devices(names: str) -> tuple[torch.device, ...]:
 
 
 def probe_device(names: str) -> torch.device:
-    """Where probes train: the first card, or else the CPU. Their steps are too small for MPS."""
+    """Where probes train: the first GPU, or else the CPU. Their steps are too small for MPS."""
     device = choose_devices(names)[0]
     return device if device.type == "cuda" else CPU
 
@@ -34,15 +34,15 @@ def probe_device(names: str) -> torch.device:
 def _device(name: str) -> torch.device:
     if name == "cpu" or (name == "mps" and torch.mps.is_available()):
         return torch.device(name)
-    card = re.fullmatch(r"cuda(?::([0-9]+))?", name)
-    if card and int(card[1] or 0) < cuda.card_count():
-        return torch.device("cuda", int(card[1] or 0))
-    if card or name == "mps":
+    gpu = re.fullmatch(r"cuda(?::([0-9]+))?", name)
+    if gpu and int(gpu[1] or 0) < cuda.gpu_count():
+        return torch.device("cuda", int(gpu[1] or 0))
+    if gpu or name == "mps":
         raise LayerprobeError(
             f"Device '{name}' is not available: torch {torch.__version__} sees "
-            f"{cuda.card_count()} CUDA card(s) here. Use --device auto or --device cpu."
+            f"{cuda.gpu_count()} CUDA GPU(s) here. Use --device auto or --device cpu."
         )
-    raise unknown("device", name, ["auto", "cpu", "cuda", "cuda:0", "mps"])
+    raise unknown_choice("device", name, ["auto", "cpu", "cuda", "cuda:0", "mps"])
 
 
 def free_memory(device: torch.device) -> int:
@@ -65,10 +65,10 @@ def exact_arithmetic() -> Iterator[None]:
         yield
 
 
-def describe(device: torch.device) -> str:
+def describe_device(device: torch.device) -> str:
     """The hardware's name, for provenance."""
     if device.type == "cuda":
-        return cuda.card_name(device)
+        return cuda.gpu_name(device)
     if device.type == "mps":
         return "Apple MPS"
     capability = torch.backends.cpu.get_cpu_capability()

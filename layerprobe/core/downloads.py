@@ -12,9 +12,9 @@ import urllib3
 
 from layerprobe.core.console import human_bytes, notice, progress
 from layerprobe.core.errors import LayerprobeError, first_line
-from layerprobe.core.files import naming
+from layerprobe.core.files import path_in_errors
 from layerprobe.core.hashing import digest
-from layerprobe.core.partial_file import PartialFile, Version, delete_partial_files
+from layerprobe.core.partial_file import PartialFile, FileVersion, delete_partial_files
 
 Check = Callable[[Path], object]
 """A function that raises LayerprobeError for a bad file."""
@@ -80,7 +80,7 @@ def download(url: str, target: Path, check: Check, *, checksummed: bool = False)
         if reason:
             raise LayerprobeError(reason)
         if os.path.lexists(target):
-            transfer.file.restart(Version())
+            transfer.file.restart(FileVersion())
         else:
             transfer.file.path.replace(target)
         delete_partial_files(target)
@@ -121,7 +121,7 @@ class _Transfer:
         else:
             return None
         # Only now, since the error's traceback may have kept the file open or mapped.
-        self.file.restart(Version())
+        self.file.restart(FileVersion())
         return reason
 
     def close(self) -> None:
@@ -129,7 +129,7 @@ class _Transfer:
         if self._resumable_bytes():
             self.file.release()
         else:
-            self.file.restart(Version())
+            self.file.restart(FileVersion())
 
     def _resumable_bytes(self) -> int:
         version = self.file.version
@@ -185,7 +185,7 @@ class _Transfer:
         megabytes = (expected - self.file.size) / 1e6 if expected else None
         with (
             progress(self._name, megabytes, "MB") as advance,
-            naming(self.file.path),
+            path_in_errors(self.file.path),
             self.file.path.open("ab") as file,
         ):
             # Unlike iter_content, read1 does not lose the last bytes before a cut.
@@ -197,7 +197,7 @@ class _Transfer:
             raise _Transient("the reply was cut short")
 
 
-def _continues(reply: requests.Response, start: int, version: Version) -> bool:
+def _continues(reply: requests.Response, start: int, version: FileVersion) -> bool:
     """Whether the reply holds `version` of the file from byte `start` on."""
     return (
         reply.status_code == HTTPStatus.PARTIAL_CONTENT
@@ -206,15 +206,15 @@ def _continues(reply: requests.Response, start: int, version: Version) -> bool:
     )
 
 
-def _version_of(reply: requests.Response) -> Version:
+def _version_of(reply: requests.Response) -> FileVersion:
     """Read the version of the whole file from a reply that holds all or part of it."""
     headers = reply.headers
     if headers.get("Content-Encoding", "identity") != "identity":
-        return Version()
+        return FileVersion()
     size = headers.get("Content-Length", "")
     if reply.status_code == HTTPStatus.PARTIAL_CONTENT:
         size = headers.get("Content-Range", "").rpartition("/")[2]
     tag = headers.get("ETag")
     if not tag or tag.startswith("W/"):  # a weak ETag does not promise the same bytes
         tag = headers.get("Last-Modified")
-    return Version(int(size) if size.isdecimal() else 0, digest(tag) if tag else "")
+    return FileVersion(int(size) if size.isdecimal() else 0, digest(tag) if tag else "")

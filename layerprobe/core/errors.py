@@ -8,14 +8,14 @@ class LayerprobeError(Exception):
     """A problem with the input or the set-up. The message says what, where and what to do."""
 
 
-def nearest(value: str, choices: Iterable[str]) -> str | None:
+def closest_match(value: str, choices: Iterable[str]) -> str | None:
     """The choice that `value` most plausibly misspells, ignoring letter case."""
     by_lower = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(value.lower(), by_lower, n=1, cutoff=0.5)
     return by_lower[close[0]] if close else None
 
 
-def unknown(
+def unknown_choice(
     kind: str, value: str, choices: Iterable[str], more: str = "", guess: str | None = None
 ) -> LayerprobeError:
     """The error for a name that is not among `choices`.
@@ -23,7 +23,7 @@ def unknown(
     `more` is a closing sentence. `guess` overrides the suggestion of the nearest choice.
     """
     valid = list(choices)
-    guess = guess or nearest(value, valid)
+    guess = guess or closest_match(value, valid)
     hint = f" Did you mean '{guess}'?" if guess else ""
     return LayerprobeError(
         f"Unknown {kind} '{value}'.{hint} Valid choices: {', '.join(valid)}. {more}".rstrip()
@@ -34,7 +34,7 @@ def check_choice(kind: str, value: str, choices: Iterable[str]) -> None:
     """Raise unless `value` is one of `choices`."""
     valid = list(choices)
     if value not in valid:
-        raise unknown(kind, value, valid)
+        raise unknown_choice(kind, value, valid)
 
 
 def check_format_version(place: object, found: object, readable: int) -> None:

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.urls import Entry, Url
+from layerprobe.core.urls import FileInfo, Url
 
-Place = Path | Url
+StoragePath = Path | Url
 """Where a store or a file of it lies."""
 UNLIMITED_BYTES = 10**18
 
@@ -35,7 +35,7 @@ def local_path(path: str | Path) -> Path:
     return Path(path).expanduser()
 
 
-def as_place(place: str | Place) -> Place:
+def as_storage_path(place: str | StoragePath) -> StoragePath:
     """A path or an fsspec URL that the user gave."""
     text = str(place)
     if re.match(r"s3:/(?!/)|\w+:///*$", text):  # the first is what Path makes of a URL
@@ -46,26 +46,26 @@ def as_place(place: str | Place) -> Place:
     return Path(text.removeprefix("file://")).expanduser()
 
 
-def existing(path: Path) -> Path:
+def nearest_existing(path: Path) -> Path:
     """`path`, or the nearest folder above it that is there."""
     return next(each for each in (path.absolute(), *path.absolute().parents) if each.exists())
 
 
-def free_disk(path: Place) -> int:
+def free_disk(path: StoragePath) -> int:
     """Bytes free where `path` is, or will be. Object storage counts as unlimited."""
     if isinstance(path, Url):
         return UNLIMITED_BYTES
-    return shutil.disk_usage(existing(path)).free
+    return shutil.disk_usage(nearest_existing(path)).free
 
 
-def claim(path: Path) -> None:
+def preallocate(path: Path) -> None:
     """Set aside the blocks of a file that is mapped: on a full disk, a write would be a crash."""
     with path.open("r+b") as file:
-        if (code := reserve(file.fileno(), path.stat().st_size)) in (errno.ENOSPC, errno.EDQUOT):
+        if (code := try_preallocate(file.fileno(), path.stat().st_size)) in (errno.ENOSPC, errno.EDQUOT):
             raise OSError(code, os.strerror(code), str(path))
 
 
-def reserve(descriptor: int, size: int) -> int:
+def try_preallocate(descriptor: int, size: int) -> int:
     """Set a file's blocks aside, which speeds up writing. Returns the error's number, or 0.
 
     `os.posix_fallocate` would imitate this by writing zeros where a file system lacks it.
@@ -88,7 +88,7 @@ def _temporary(path: Path) -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` only if the block succeeds."""
     temporary = _temporary(path)
     try:
@@ -99,7 +99,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def path_in_errors(path: Path) -> Iterator[None]:
     """Put `path` into an error such as "No space left on device", which names no file."""
     try:
         yield
@@ -109,12 +109,12 @@ def naming(path: Path) -> Iterator[None]:
         raise
 
 
-def write_bytes(path: Place, data: bytes) -> None:
+def write_bytes(path: StoragePath, data: bytes) -> None:
     """Write a file whole or not at all."""
     if isinstance(path, Url):
         path.write_bytes(data)
         return
-    with naming(path), replacing(path) as temporary:
+    with path_in_errors(path), atomic_write(path) as temporary:
         temporary.write_bytes(data)
 
 
@@ -123,19 +123,19 @@ def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode(errors="replace"))
 
 
-def write_json(path: Place, value: object) -> None:
+def write_json(path: StoragePath, value: object) -> None:
     """Write a JSON file whole or not at all."""
     write_bytes(path, _json(value))
 
 
-def create_json(path: Place, value: object) -> None:
+def create_json(path: StoragePath, value: object) -> None:
     """Like `write_json`, but of two writers the first wins, if the storage can see to that."""
     if isinstance(path, Url):
         path.create(_json(value))
         return
     temporary = _temporary(path)
     try:
-        with naming(path):
+        with path_in_errors(path):
             temporary.write_bytes(_json(value))
         with suppress(OSError):
             os.link(temporary, path)
@@ -149,7 +149,7 @@ def _json(value: object) -> bytes:
     return (json.dumps(value, indent=1) + "\n").encode()
 
 
-def read_json(path: Place) -> dict[str, Any] | None:
+def read_json(path: StoragePath) -> dict[str, Any] | None:
     """The JSON object in a file of ours, or None if it is absent or was cut short."""
     try:
         value = json.loads(path.read_bytes())
@@ -158,17 +158,17 @@ def read_json(path: Place) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def file_entry(path: Place) -> Entry | None:
+def file_info(path: StoragePath) -> FileInfo | None:
     """A file's size and time, or None if there is no such file."""
     if isinstance(path, Url):
         return path.entry()
     with suppress(FileNotFoundError, NotADirectoryError):
         status = path.stat()
-        return Entry(status.st_size, status.st_mtime) if stat.S_ISREG(status.st_mode) else None
+        return FileInfo(status.st_size, status.st_mtime) if stat.S_ISREG(status.st_mode) else None
     return None
 
 
-def files_in(folder: Place, *, deep: bool = True) -> dict[str, Entry]:
+def files_in(folder: StoragePath, *, deep: bool = True) -> dict[str, FileInfo]:
     """The files under `folder`, by relative name. Symbolic links are listed, never followed."""
     if isinstance(folder, Url):
         return {name: entry for name, entry in folder.entries(deep=deep).items() if entry}
@@ -178,7 +178,7 @@ def files_in(folder: Place, *, deep: bool = True) -> dict[str, Entry]:
             if not child.is_dir(follow_symlinks=False):
                 with suppress(FileNotFoundError):
                     status = child.stat(follow_symlinks=False)
-                    found[child.name] = Entry(status.st_size, status.st_mtime, child.is_symlink())
+                    found[child.name] = FileInfo(status.st_size, status.st_mtime, child.is_symlink())
             elif deep:
                 below = files_in(folder / child.name)
                 found |= {f"{child.name}/{name}": entry for name, entry in below.items()}

@@ -14,16 +14,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from layerprobe.core.hashing import digest
-from layerprobe.core.owners import OWNER, is_running, new_owner
+from layerprobe.core.process_ids import PROCESS_ID, is_running, new_process_id
 
 _NAME = re.compile(
     rf"\.download-\w+-(?P<url>\w+)-(?P<size>\d+)-(?P<tag>\w*)"
-    rf"(?:-(?P<owner>{OWNER}))?\.part"
+    rf"(?:-(?P<owner>{PROCESS_ID}))?\.part"
 )
 _IDLE_SECONDS = 3600  # after this, a writer on another machine is taken to be dead
 
 
-class Version(NamedTuple):
+class FileVersion(NamedTuple):
     """What a server says about its file, which changes when the file does."""
 
     size: int = 0
@@ -39,12 +39,12 @@ class PartialFile:
     """
 
     def __init__(self, url: str, target: Path) -> None:
-        self._folder, self._owner = target.parent, new_owner()
+        self._folder, self._owner = target.parent, new_process_id()
         self._stem = f".download-{_short(target.name)}-{_short(url)}"
-        self.version = Version()
+        self.version = FileVersion()
         for path, name in _abandoned(target):
             if name["url"] == _short(url):
-                version = Version(int(name["size"]), name["tag"])
+                version = FileVersion(int(name["size"]), name["tag"])
                 with suppress(OSError):  # another process was quicker, or it is another user's
                     os.utime(path)
                     path.rename(self._path(version, self._owner))
@@ -61,7 +61,7 @@ class PartialFile:
         """The number of bytes that have arrived."""
         return self.path.stat().st_size if self.path.exists() else 0
 
-    def restart(self, version: Version) -> None:
+    def restart(self, version: FileVersion) -> None:
         """Delete the bytes, to make way for those of `version`."""
         self.path.unlink(missing_ok=True)
         self.version = version
@@ -70,7 +70,7 @@ class PartialFile:
         """Leave the bytes for a later command."""
         self.path.replace(self._path(self.version, None))
 
-    def _path(self, version: Version, owner: str | None) -> Path:
+    def _path(self, version: FileVersion, owner: str | None) -> Path:
         name = f"{self._stem}-{version.size}-{version.tag}"
         return self._folder / (f"{name}-{owner}.part" if owner else f"{name}.part")
 

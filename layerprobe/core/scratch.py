@@ -14,13 +14,13 @@ from numpy.typing import DTypeLike, NDArray
 from layerprobe.core.console import human_bytes
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.files import reserve
+from layerprobe.core.files import try_preallocate
 
 VECTORS_SHARE = 0.4  # of free memory
 _ZEROS = 1 << 22
 
 
-def room_for_vectors(
+def allocate_vectors(
     shape: tuple[int, ...], folder: Path | None, dtype: DTypeLike = np.float32
 ) -> NDArray[Any]:
     """An empty array: in memory if it fits, else mapped to a temporary file in `folder`."""
@@ -41,7 +41,7 @@ def room_for_vectors(
 
 def _set_aside(file: IO[bytes], size: int) -> None:
     """A write to a mapped page that the disk has no block for ends the process with SIGBUS."""
-    if (code := reserve(file.fileno(), size)) in (errno.ENOSPC, errno.EDQUOT):
+    if (code := try_preallocate(file.fileno(), size)) in (errno.ENOSPC, errno.EDQUOT):
         raise OSError(code, os.strerror(code))
     if code or sys.platform != "linux":  # this file system gives blocks only for writes
         for start in range(0, size, _ZEROS):

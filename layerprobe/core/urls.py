@@ -29,7 +29,7 @@ class StorageError(LayerprobeError, OSError):
     """Object storage could not be reached, or refused."""
 
 
-class Entry(NamedTuple):
+class FileInfo(NamedTuple):
     """A file in a listing."""
 
     size: int
@@ -90,7 +90,7 @@ class Url:
         with suppress(FileNotFoundError), self._asking("delete") as files:
             files.rm_file(self.text)
 
-    def entry(self) -> Entry | None:
+    def entry(self) -> FileInfo | None:
         """The object's size and time, if there is one."""
         with suppress(FileNotFoundError), self._asking("read") as files:
             about = files.info(self.text)
@@ -100,7 +100,7 @@ class Url:
     def is_file(self) -> bool:
         return self.entry() is not None
 
-    def entries(self, *, deep: bool) -> dict[str, Entry | None]:
+    def entries(self, *, deep: bool) -> dict[str, FileInfo | None]:
         """What lies under this prefix, by relative name. A folder has no entry."""
         with suppress(FileNotFoundError), self._asking("list") as files:
             prefix = files._strip_protocol(self.text) + "/"
@@ -178,10 +178,10 @@ def _file_system(root: str, s3: bool, *_renew_when_these_change: object) -> Any:
     return fsspec.url_to_fs(root, skip_instance_cache=True, use_listings_cache=False, **options)[0]
 
 
-def _entry(about: dict[str, Any]) -> Entry:
+def _entry(about: dict[str, Any]) -> FileInfo:
     times = (about.get(name) for name in ("LastModified", "last_modified", "mtime", "created"))
     when = next((each for each in times if each), 0)
-    return Entry(about["size"], when.timestamp() if isinstance(when, datetime) else float(when))
+    return FileInfo(about["size"], when.timestamp() if isinstance(when, datetime) else float(when))
 
 
 def _advice(error: Exception, s3: bool) -> str:
@@ -202,7 +202,7 @@ def _advice(error: Exception, s3: bool) -> str:
     )
 
 
-def each_at(place: object, call: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def map_concurrently(place: object, call: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`map`, with many requests under way at once if `place` is a URL."""
     items = list(items)
     if not isinstance(place, Url) or len(items) < 2:

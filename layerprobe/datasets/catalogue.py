@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from layerprobe.core.errors import nearest, unknown
-from layerprobe.core.lists import CommaList, items
+from layerprobe.core.errors import closest_match, unknown_choice
+from layerprobe.core.lists import CommaList, parse_list
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Task:
     """SentEval probes it without a hidden layer, whatever the protocol."""
     macro_f1: bool = False
     options: Mapping[str, str] = field(default_factory=dict)
-    """For the formats `records` and `conll`; see `datasets.own`."""
+    """For the formats `records` and `conll`; see `datasets.user`."""
     root: Path | None = None
     """For a user's own task, the folder that its files are relative to."""
     table: Any = field(default=None, compare=False)
@@ -95,10 +95,10 @@ def select_tasks(names: CommaList) -> list[Task]:
     """Resolve `--tasks`, each task once."""
     tasks = catalogue()
     chosen: dict[str, Task] = {}
-    for name in items(names, "tasks"):
+    for name in parse_list(names, "tasks"):
         if not (found := task_names(name)):
             choices = [*dict.fromkeys(g for task in tasks.values() for g in task.groups), *tasks]
             aliases = [alias for task in tasks.values() for alias in task.aliases]
-            raise unknown("task", name, choices, guess=nearest(name, choices + aliases))
+            raise unknown_choice("task", name, choices, guess=closest_match(name, choices + aliases))
         chosen |= {each: tasks[each] for each in found}
     return list(chosen.values())

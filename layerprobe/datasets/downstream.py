@@ -12,7 +12,7 @@ from layerprobe.core.textfile import lines_of, read_bytes
 from layerprobe.datasets.catalogue import Task
 
 
-class Row(NamedTuple):
+class FileRow(NamedTuple):
     """One example as a file gives it."""
 
     split: str
@@ -21,7 +21,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnLayout:
     """Where a table's fields lie. Columns count from 0."""
 
     text: Sequence[int]
@@ -56,7 +56,7 @@ def _label(task: Task, text: str, path: Path, number: int) -> str | float:
     )
 
 
-def _fields(line: str, layout: Layout, path: Path, number: int) -> list[str]:
+def _fields(line: str, layout: ColumnLayout, path: Path, number: int) -> list[str]:
     fields = re.split(layout.separator, line, maxsplit=layout.splits)
     if len(fields) < (needed := max(layout.label, *layout.text) + 1):
         raise LayerprobeError(
@@ -80,43 +80,43 @@ def _groups(task: Task) -> list[str]:
     return list(dict.fromkeys(role.rpartition(".")[0] for role in task.files))
 
 
-def _read_classes(task: Task, root: Path) -> Iterator[Row]:
+def _read_classes(task: Task, root: Path) -> Iterator[FileRow]:
     """One file per class. Blank lines are examples, as in the published counts."""
     for label in task.files:
-        yield from (Row("all", label, [line]) for line in _lines(task, root, label)[1])
+        yield from (FileRow("all", label, [line]) for line in _lines(task, root, label)[1])
 
 
-def _read_table(task: Task, root: Path) -> Iterator[Row]:
-    layout = Layout(**task.layout)
+def _read_table(task: Task, root: Path) -> Iterator[FileRow]:
+    layout = ColumnLayout(**task.layout)
     for split in task.files:
         path, lines = _lines(task, root, split)
         numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
         for number, line in numbered[layout.header :]:
             fields = _fields(line, layout, path, number)
             label = _label(task, fields[layout.label], path, number)
-            yield Row(split, label, [fields[column] for column in layout.text])
+            yield FileRow(split, label, [fields[column] for column in layout.text])
 
 
-def _read_snli(task: Task, root: Path) -> Iterator[Row]:
+def _read_snli(task: Task, root: Path) -> Iterator[FileRow]:
     for split in _groups(task):
         (_, first), (_, second), (path, labels) = _parallel(
             task, root, split, ["s1", "s2", "labels"]
         )
         for number, (label, *pair) in enumerate(zip(labels, first, second, strict=True), 1):
-            yield Row(split, _label(task, label, path, number), pair)
+            yield FileRow(split, _label(task, label, path, number), pair)
 
 
-def _read_sts(task: Task, root: Path) -> Iterator[Row]:
+def _read_sts(task: Task, root: Path) -> Iterator[FileRow]:
     """Pairs whose gold line is blank were never scored, and are dropped."""
     for subset in _groups(task):
         (path, pairs), (gold_path, golds) = _parallel(task, root, subset, ["input", "gs"])
         for number, (line, gold) in enumerate(zip(pairs, golds, strict=True), 1):
             if gold.strip():
-                sides = _fields(line, Layout([0, 1], 0), path, number)[:2]
-                yield Row(subset, _label(task, gold, gold_path, number), sides)
+                sides = _fields(line, ColumnLayout([0, 1], 0), path, number)[:2]
+                yield FileRow(subset, _label(task, gold, gold_path, number), sides)
 
 
-READERS: dict[str, Callable[[Task, Path], Iterator[Row]]] = {
+READERS: dict[str, Callable[[Task, Path], Iterator[FileRow]]] = {
     "classes": _read_classes,
     "table": _read_table,
     "snli": _read_snli,

@@ -12,11 +12,11 @@ from layerprobe.core.hashing import digest
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
 
-Origin = Literal["official", "unofficial", "synthetic", "own"]
+DataOrigin = Literal["official", "unofficial", "synthetic", "own"]
 CAPTIONS_PER_IMAGE = 5
 
 
-class Words(NamedTuple):
+class WordIndex(NamedTuple):
     """Where each example lies, if examples are words."""
 
     sentence: Ints
@@ -26,8 +26,8 @@ class Words(NamedTuple):
     forms: NDArray[Any]
     punctuation: NDArray[np.bool_]
 
-    def at(self, rows: Ints) -> "Words":
-        return Words(*(column[rows] for column in self))  # type: ignore[arg-type]
+    def at(self, rows: Ints) -> "WordIndex":
+        return WordIndex(*(column[rows] for column in self))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Examples:
     """An example is a sentence, a pair, a caption or a word."""
 
     task: Task
-    origin: Origin
+    origin: DataOrigin
     sentences: list[str]
     """The two sides of a pair stand one after the other."""
     classes: list[str]
@@ -50,7 +50,7 @@ class Examples:
     limit: int | None = None
     groups: Ints | None = None
     """Examples with the same number must stay in one fold."""
-    words: Words | None = None
+    words: WordIndex | None = None
     folds: int | None = None
     """The number of outer folds, if the user chose it."""
     unused_columns: tuple[str, ...] = ()

@@ -14,11 +14,11 @@ from layerprobe.core.files import local_path
 from layerprobe.core.textfile import lines_of, read_bytes
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.coco import read_coco
-from layerprobe.datasets.downstream import READERS, Row
-from layerprobe.datasets.examples import CAPTIONS_PER_IMAGE, Examples, Origin
+from layerprobe.datasets.downstream import READERS, FileRow
+from layerprobe.datasets.examples import CAPTIONS_PER_IMAGE, Examples, DataOrigin
 from layerprobe.datasets.fetch import download_task, is_official
-from layerprobe.datasets.own.sentences import read_table_task
-from layerprobe.datasets.own.words import read_word_task
+from layerprobe.datasets.user.table_tasks import read_table_task
+from layerprobe.datasets.user.word_tasks import read_word_task
 from layerprobe.datasets.probing import SPLITS, parse_probing
 from layerprobe.datasets.starter import GENERATORS
 
@@ -36,7 +36,7 @@ def data_folder(data: str | Path | None) -> Path:
     return _users_folder(data) or download_folder() / "senteval"
 
 
-def origin_of(task: Task, root: Path) -> Origin | None:
+def origin_of(task: Task, root: Path) -> DataOrigin | None:
     """What kind of data the task has in the folder `root`; None if a file is absent."""
     if task.format == "starter":
         return "synthetic"
@@ -76,7 +76,7 @@ def _read_senteval_format(task: Task, data: str | Path | None) -> Examples:
         parts = {split: read_coco(root / name) for split, name in task.files.items()}
         captions = [(split, text) for split, (texts, _) in parts.items() for text in texts]
         rows = [
-            Row(split, i // CAPTIONS_PER_IMAGE, [text]) for i, (split, text) in enumerate(captions)
+            FileRow(split, i // CAPTIONS_PER_IMAGE, [text]) for i, (split, text) in enumerate(captions)
         ]
         images = np.concatenate([features for _, features in parts.values()])
     else:
@@ -106,7 +106,7 @@ def _read_senteval_format(task: Task, data: str | Path | None) -> Examples:
     return examples
 
 
-def _text_rows(task: Task, root: Path) -> list[Row]:
+def _text_rows(task: Task, root: Path) -> list[FileRow]:
     if task.format in READERS:
         return list(READERS[task.format](task, root))
     if task.format == "starter":
@@ -114,7 +114,7 @@ def _text_rows(task: Task, root: Path) -> list[Row]:
     else:
         path = root / task.files["all"]
         found = parse_probing(lines_of(read_bytes(path), path), path)
-    return [Row(SPLITS[split], label, [sentence]) for split, label, sentence in found]
+    return [FileRow(SPLITS[split], label, [sentence]) for split, label, sentence in found]
 
 
 def _check_complete(examples: Examples, root: Path) -> None:

@@ -4,13 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from layerprobe.core.anatomy import Anatomy
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.ragged import Ints, Tokenized
 
 Padding = Literal["packed", "masked", "leaks"]
@@ -35,9 +36,13 @@ class Tap:
     """The module has padded values as (length, sentences, width). `Network.arrange` turns them."""
 
 
-def outlets(layers: Iterable[str]) -> dict[str, Tap]:
+def manual_taps(layers: Iterable[str]) -> dict[str, Tap]:
     """Taps for values that no module gives: the network calls `taps[layer].module(values)`."""
     return {layer: Tap(nn.Identity()) for layer in layers}
+
+
+outlets = manual_taps
+"""The name that encoders written for release 0.1 import."""
 
 
 def block_input(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
@@ -112,9 +117,14 @@ class Encoder(ABC):
     opening_warnings: Sequence[str] = ()
     """What a reader of its scores must know, as far as that is known before it loads."""
 
+    def __init_subclass__(cls) -> None:
+        """Accept `anatomy`, the name that encoders written for release 0.1 give `layer_spec`."""
+        if "anatomy" in vars(cls):
+            setattr(cls, "layer_spec", property(attrgetter("anatomy")))  # noqa: B010
+
     @property
     @abstractmethod
-    def anatomy(self) -> Anatomy:
+    def layer_spec(self) -> LayerSpec:
         """Its layers."""
 
     @property

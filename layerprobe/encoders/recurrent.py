@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from layerprobe.core.cuda import upload
+from layerprobe.core.cuda import to_device
 from layerprobe.core.kernels import packed_linear
 from layerprobe.core.ragged import Ints
 from layerprobe.encoders.elmo.schedule import shared_prefixes
@@ -19,7 +19,7 @@ from layerprobe.encoders.elmo.schedule import shared_prefixes
 _GRU_GATES = 3
 
 
-class Cell(NamedTuple):
+class RecurrentWeights(NamedTuple):
     """One direction's weights. Three gates make a GRU, and four an LSTM."""
 
     weight_ih: Tensor
@@ -33,7 +33,7 @@ class Cell(NamedTuple):
         return self.weight_hh.shape[1]
 
 
-def untrained(cells: Sequence[Cell], seed: int, stream: int = 0) -> list[Cell]:
+def untrained(cells: Sequence[RecurrentWeights], seed: int, stream: int = 0) -> list[RecurrentWeights]:
     """Cells of these shapes as `torch.nn` initialises them: uniform within 1 / sqrt(size)."""
     mixed = np.random.SeedSequence([seed, stream]).generate_state(1)
     generator = torch.Generator().manual_seed(int(mixed[0]))
@@ -41,16 +41,16 @@ def untrained(cells: Sequence[Cell], seed: int, stream: int = 0) -> list[Cell]:
     def draw(like: Tensor, bound: float) -> Tensor:
         return torch.empty(like.shape).uniform_(-bound, bound, generator=generator)
 
-    return [Cell(*(draw(part, cell.size**-0.5) for part in cell)) for cell in cells]
+    return [RecurrentWeights(*(draw(part, cell.size**-0.5) for part in cell)) for cell in cells]
 
 
 class Recurrence:
     """One direction on one device. States stay in float32, whatever the precision of products."""
 
     def __init__(
-        self, cell: Cell, backward: bool, device: torch.device, precision: torch.dtype
+        self, cell: RecurrentWeights, backward: bool, device: torch.device, precision: torch.dtype
     ) -> None:
-        cell = Cell(*(part.to(device, precision) for part in cell))
+        cell = RecurrentWeights(*(part.to(device, precision) for part in cell))
         self.backward, self._size = backward, cell.size
         self._is_gru = len(cell.bias_hh) == _GRU_GATES * cell.size
         self._from_word = packed_linear(cell.weight_ih, cell.bias_ih)
@@ -63,10 +63,10 @@ class Recurrence:
         if not len(ids):
             return hidden[:0]
         distinct, ids = np.unique(ids, return_inverse=True)
-        inputs = self._from_word(vectors[upload(distinct, device)])
+        inputs = self._from_word(vectors[to_device(distinct, device)])
         schedule = shared_prefixes(ids, lengths, 0, self.backward)
-        words = upload(schedule.words, device).split(schedule.sizes)
-        parents = upload(schedule.parents, device).split(schedule.sizes)
+        words = to_device(schedule.words, device).split(schedule.sizes)
+        parents = to_device(schedule.parents, device).split(schedule.sizes)
         states = [hidden]  # the trie's root reads no word: it is the zero state
         for word, parent in zip(words[1:], parents[1:], strict=True):
             old = self._from_state(hidden.to(vectors.dtype)).index_select(0, parent).float()
@@ -81,4 +81,4 @@ class Recurrence:
                 memory.addcmul_(admit.sigmoid_(), candidate.tanh_())
                 hidden = memory.tanh().mul_(show.sigmoid_())
             states.append(hidden)
-        return torch.cat(states)[upload(schedule.token_nodes, device)]
+        return torch.cat(states)[to_device(schedule.token_nodes, device)]

@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 
 import torch
 
-from layerprobe.core.errors import nearest, unknown
+from layerprobe.core.errors import closest_match, unknown_choice
 from layerprobe.core.plugins import plugins
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.checkpoint import NoSuchModel, familiar_models
@@ -33,7 +33,7 @@ def open_encoder(
     """A live module, a built-in encoder or a plugin's; any other name is a Hugging Face model."""
     family, key = _family("huggingface.encoder:HuggingFace"), request.name.lower()
     if isinstance(name, LiveModule):
-        family = partial(_family("module.encoder:Module"), name)
+        family = partial(_family("module.encoder:ModuleEncoder"), name)
     elif key in ENCODERS:
         family = _family(ENCODERS[key])
     elif key in plugins("encoders"):
@@ -44,8 +44,8 @@ def open_encoder(
         known = [*ENCODERS, *plugins("encoders")]
         others = [name for name in familiar_models() if name != request.name]
         choices = [*known, "a Hugging Face model's name or folder"]
-        guess = nearest(request.name, [*known, *others])
-        raise unknown("encoder", request.name, choices, str(error), guess) from error
+        guess = closest_match(request.name, [*known, *others])
+        raise unknown_choice("encoder", request.name, choices, str(error), guess) from error
 
 
 def _family(place: str) -> Callable[..., Encoder]:

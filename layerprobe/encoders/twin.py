@@ -1,20 +1,6 @@
-"""The options that give an encoder's untrained twin."""
+"""The old names of `random_init.py`, which encoders written for release 0.1 import."""
 
-from collections.abc import Mapping
+from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 
-from layerprobe.core.errors import LayerprobeError
-from layerprobe.encoders.request import is_true
-
-TWIN_DEFAULTS = {"random_init": "false", "init_seed": "0"}
-
-
-def twin_seed(settings: Mapping[str, str]) -> int | None:
-    """The seed of the twin's weights, or None if the trained weights are wanted."""
-    seed = settings["init_seed"]
-    if not (seed.isascii() and seed.isdecimal() and int(seed) < 2**32):
-        raise LayerprobeError(f"init_seed is '{seed}'. Use a number from 0 to {2**32 - 1}.")
-    if is_true(settings, "random_init"):
-        return int(seed)
-    if seed != TWIN_DEFAULTS["init_seed"]:
-        raise LayerprobeError("init_seed seeds untrained weights only. Add --set random_init=true.")
-    return None
+TWIN_DEFAULTS = RANDOM_INIT_DEFAULTS
+twin_seed = random_init_seed

@@ -16,7 +16,7 @@ from layerprobe.evaluation.folds import inner_fold_count, make_folds, outer_fold
 from layerprobe.evaluation.outcome import Outcome, in_groups
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import Lane, Objective
+from layerprobe.probes.training import FitSpec, Objective
 
 
 class _Tuned(NamedTuple):
@@ -74,7 +74,7 @@ def evaluate_split(
         protocol.penalties(examples.task),
         Objective(examples.labels, len(examples.classes)),
     )
-    lanes = [Lane(variant, train, dev, penalties) for variant in range(len(features.vectors))]
+    lanes = [FitSpec(variant, train, dev, penalties) for variant in range(len(features.vectors))]
     probes = protocol.fit(examples.task, features, objective, lanes, seed)
     for candidates in in_groups(probes, lambda probe: probe.lane, len(penalties)):
         best = max(candidates, key=lambda probe: (_percent(probe.dev_score), -probe.penalty))
@@ -173,12 +173,12 @@ def _cross_validate(
     )
     kfold = min(inner_fold_count(examples, protocol.kfold, train) for train, _ in sets)
     folds = [make_folds(examples, train, kfold, fold_seed) for train, _ in sets]
-    # A card trains all the variants at once. A CPU gains nothing by that, so it finishes each.
+    # A GPU trains all the variants at once. A CPU gains nothing by that, so it finishes each.
     count = len(features.vectors)
     size = count if features.device.type == "cuda" else 1
     for first in range(0, count, size):
         jobs = [(variant, i) for variant in range(first, first + size) for i in range(len(sets))]
-        lanes = [Lane(variant, *fold, penalties) for variant, i in jobs for fold in folds[i]]
+        lanes = [FitSpec(variant, *fold, penalties) for variant, i in jobs for fold in folds[i]]
         scores = np.empty((len(jobs), len(penalties), kfold))
         guesses = {}
         for probe in protocol.fit(examples.task, features, objective, lanes, seed, dev_only=True):
@@ -193,7 +193,7 @@ def _cross_validate(
         devaccs = np.round(100 * means, 2)
         winners = devaccs.argmax(1)
         finals = [
-            Lane(variant, sets[i][0], None, (penalties[winner],))
+            FitSpec(variant, sets[i][0], None, (penalties[winner],))
             for (variant, i), winner in zip(jobs, winners, strict=True)
         ]
         refits = protocol.fit(examples.task, features, objective, finals, seed)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from layerprobe.datasets.examples import Examples
-from layerprobe.datasets.own.splitting import deal
+from layerprobe.datasets.user.splitting import stratified_split
 from layerprobe.evaluation.classification import test_metrics
 from layerprobe.evaluation.outcome import Outcome
 
@@ -44,7 +44,7 @@ def _online(examples: Examples, seed: int) -> Examples | None:
     if "dev" not in splits:
         rows = np.flatnonzero(splits == "train")
         groups = rows if examples.groups is None else examples.groups[rows]
-        splits[rows] = deal(examples.labels[rows], groups, {"train": 0.9, "dev": 0.1}, seed)
+        splits[rows] = stratified_split(examples.labels[rows], groups, {"train": 0.9, "dev": 0.1}, seed)
     return replace(examples, splits=splits, task=replace(examples.task, scheme="online"))
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.outcome import Outcome, in_groups
 from layerprobe.evaluation.protocols import Protocol
-from layerprobe.probes.block import surprisal
+from layerprobe.probes.batched import surprisal
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import Lane, Objective
+from layerprobe.probes.training import FitSpec, Objective
 
 BLOCK_ENDS = np.array([0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.25, 12.5, 25, 50, 100]) / 100
 
@@ -28,7 +28,7 @@ def evaluate_online(
     penalties, uniform = protocol.penalties(examples.task), np.log2(len(examples.classes))
     objective, count = Objective(examples.labels, len(examples.classes)), len(features.vectors)
     bits, blocks = np.full((count, len(order)), uniform), len(ends) - 1
-    lanes = [Lane(i, order[:end], dev, penalties) for i in range(count) for end in ends[:-1]]
+    lanes = [FitSpec(i, order[:end], dev, penalties) for i in range(count) for end in ends[:-1]]
     probes, left = protocol.fit(examples.task, features, objective, lanes, seed), [blocks] * count
     for candidates in in_groups(probes, lambda probe: probe.lane, len(penalties)):
         variant, block = divmod(candidates[0].lane, blocks)

@@ -9,7 +9,7 @@ from layerprobe.datasets.catalogue import Task
 from layerprobe.probes.convex import fit_ridge, fit_sklearn
 from layerprobe.probes.features import Features
 from layerprobe.probes.lockstep import train_probes
-from layerprobe.probes.training import Fitted, Lane, Objective, Training
+from layerprobe.probes.training import FittedProbe, FitSpec, Objective, Training
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,11 @@ class Protocol:
         task: Task,
         features: Features,
         objective: Objective,
-        lanes: Sequence[Lane],
+        lanes: Sequence[FitSpec],
         seed: int,
         *,
         dev_only: bool = False,
-    ) -> Iterator[Fitted]:
+    ) -> Iterator[FittedProbe]:
         """A probe for each lane and penalty, with the settings that SentEval forces on the task."""
         if training := self.training_for(task):
             return train_probes(features, objective, lanes, training, seed, dev_only=dev_only)

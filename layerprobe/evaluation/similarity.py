@@ -13,7 +13,7 @@ from layerprobe.evaluation.folds import make_folds, outer_fold_count
 from layerprobe.evaluation.outcome import Outcome, in_groups
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import GRADES, Lane, Objective
+from layerprobe.probes.training import GRADES, FitSpec, Objective
 
 CORRELATIONS = ("pearson", "spearman")
 Similarity = Callable[[NDArray[Any], NDArray[Any]], Any]
@@ -77,7 +77,7 @@ def evaluate_regression(
     if examples.task.format == "records":  # any scale, so the training range becomes 1 to 5
         step = float(np.ptp(gold[train])) / (GRADES - 1) or 1
         low = gold[train].min() - step
-    lanes = [Lane(variant, train, dev, penalties) for variant in range(len(features.vectors))]
+    lanes = [FitSpec(variant, train, dev, penalties) for variant in range(len(features.vectors))]
     objective = Objective((gold - low) / step, None)
     probes = protocol.fit(examples.task, features, objective, lanes, seed)
     for candidates in in_groups(probes, lambda probe: probe.lane, len(penalties)):

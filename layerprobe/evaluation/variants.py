@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
-from layerprobe.core.scratch import room_for_vectors
+from layerprobe.core.scratch import allocate_vectors
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.classification import evaluate_nested_refitting
 from layerprobe.evaluation.outcome import Outcome
@@ -64,12 +64,12 @@ def evaluate_variants(
         vectors, mixed = raw, variants[0].mixed
         if variants[0].fitted:
             sentences = (examples.sides * training[:, None] + np.arange(examples.sides)).ravel()
-            vectors = room_for_vectors((*raw.shape[:2], variants[0].width), scratch)
+            vectors = allocate_vectors((*raw.shape[:2], variants[0].width), scratch)
             for variant, source, target in zip(variants, raw, vectors, strict=True):
                 variant.finish(source, sentences, target)
         if mixed and scheme in _WITHOUT_PROBE:
             layers = vectors.reshape(*vectors.shape[:2], mixed, -1)
-            vectors, mixed = room_for_vectors(layers[:, :, 0].shape, scratch), 0
+            vectors, mixed = allocate_vectors(layers[:, :, 0].shape, scratch), 0
             layers.mean(2, out=vectors)
         checked = features_of(vectors, examples, device, mixed)
         return replace(checked, checkpoints=checkpoints, siblings=siblings)

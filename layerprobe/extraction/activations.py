@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from layerprobe.core.anatomy import SENTENCE
+from layerprobe.core.layer_spec import SENTENCE
 from layerprobe.core.console import notice
-from layerprobe.core.errors import LayerprobeError, unknown
-from layerprobe.core.files import Place, as_place, claim, local_path, replacing
-from layerprobe.core.lists import CommaList, items
+from layerprobe.core.errors import LayerprobeError, unknown_choice
+from layerprobe.core.files import StoragePath, as_storage_path, preallocate, local_path, atomic_write
+from layerprobe.core.lists import CommaList, parse_list
 from layerprobe.core.mapped import run_and_unmap
 from layerprobe.datasets.catalogue import task_names
 from layerprobe.extraction.vectors import pool_parts
 from layerprobe.pooling.language import PoolingOptions
 from layerprobe.pooling.layers import parse_layers
 from layerprobe.pooling.variants import parse_variants
-from layerprobe.store.cache import holding
+from layerprobe.store.cache import using_store
 from layerprobe.store.describe import describe_store
 from layerprobe.store.part import ArrayName, Part
 from layerprobe.store.root import parts_of, read_header
@@ -45,8 +45,8 @@ class Store:
     out if the store has one part, or if this object came from `extract`.
     """
 
-    def __init__(self, path: str | Place, _extracted: dict[Part, list[str]] | None = None) -> None:
-        self.path = as_place(path)
+    def __init__(self, path: str | StoragePath, _extracted: dict[Part, list[str]] | None = None) -> None:
+        self.path = as_storage_path(path)
         self._header = read_header(self.path)
         self._extracted = _extracted or {}  # the parts and layers that `extract` was asked for
         self._parts: dict[str, Part] = {}
@@ -91,7 +91,7 @@ class Store:
                 notice(f"{', '.join(part.names())}: {oddity}.")
         shape = (sum(len(part.index("rows")) for part in parts), variants[0].width)
         fill = partial(pool_parts, parts, variants[0])
-        with holding(self.path):
+        with using_store(self.path):
             if out is None:
                 return fill(np.empty(shape, np.float32))
             _write_npy(local_path(out), shape, fill)
@@ -157,13 +157,13 @@ class Store:
             return exact or [p for p, label in labels if label.startswith(f"{name.lower()}@limit=")]
 
         chosen = []
-        for entry in items(tasks, "tasks"):
+        for entry in parse_list(tasks, "tasks"):
             entry = entry if called(entry) else Path(entry).name  # a task's file, by its path
             for name in [entry] if called(entry) else task_names(entry) or [entry]:
                 found = called(name)
                 if not found:
                     every = [name for part in parts for name in names[part.key]]
-                    raise unknown("part", name, every, "Extract it first if it is not among them.")
+                    raise unknown_choice("part", name, every, "Extract it first if it is not among them.")
                 if len(found) > 1:
                     raise LayerprobeError(
                         f"{len(found)} different texts in {self.path} are called {name}. "
@@ -182,11 +182,11 @@ def _write_npy(
 
     def write(temporary: Path) -> None:
         vectors = np.lib.format.open_memmap(temporary, "w+", np.float32, shape)
-        claim(temporary)
+        preallocate(temporary)
         fill(vectors)
 
     try:
-        with replacing(path) as temporary:
+        with atomic_write(path) as temporary:
             run_and_unmap(partial(write, temporary))
     except PermissionError as error:
         if error.filename2 is None:  # it is not the rename that failed

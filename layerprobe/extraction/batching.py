@@ -8,7 +8,7 @@ from layerprobe.core.devices import free_memory
 from layerprobe.core.ragged import Ints, offsets_of
 from layerprobe.encoders.base import Network
 
-# Launching a batch costs the host the same whatever its size, and a fast card waits for the host.
+# Launching a batch costs the host the same whatever its size, and a fast GPU waits for the host.
 MAX_DEVICE_TOKENS = 65536
 _MAX_OUTPUT_BYTES = 1 << 30  # of one batch; a few at a time lie in pinned host memory
 # One more batch costs a CPU about as much as this many tokens: it reads all the weights again.

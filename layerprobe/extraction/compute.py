@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from layerprobe.core.anatomy import SENTENCE, TOKENS, Anatomy
-from layerprobe.core.cuda import Download, upload
+from layerprobe.core.layer_spec import SENTENCE, TOKENS, LayerSpec
+from layerprobe.core.cuda import HostCopy, to_device
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints, gather_index, offsets_of
 from layerprobe.encoders.base import Batch, Network, Tap
 from layerprobe.encoders.long import window_lengths
-from layerprobe.extraction.corpus import Plan
+from layerprobe.extraction.corpus import CorpusPlan
 from layerprobe.extraction.hooks import run_tapped
 from layerprobe.pooling.pooler import Pooler, TextPooler
 from layerprobe.store.part import ArrayName
@@ -27,7 +27,7 @@ NORMS = "token norms"
 """In place of a pooling, names the norms of a layer's tokens among the first batch's outputs."""
 
 
-class Recipe(NamedTuple):
+class OutputSpec(NamedTuple):
     """How an array's values come from its layer's."""
 
     dtype: str
@@ -36,26 +36,26 @@ class Recipe(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Computed:
+class BatchOutputs:
     """The outputs for sentences `start` to `stop`, on their way to the host."""
 
     start: int
     stop: int
     layers: list[str]
     """The rows of `RANGES`."""
-    outputs: Download[ArrayName]
+    outputs: HostCopy[ArrayName]
 
 
-class Worker:
+class BatchRunner:
     """One network at work on one plan. Nothing here waits for the device."""
 
-    def __init__(self, network: Network, plan: Plan, anatomy: Anatomy, stateful: bool) -> None:
-        self._network, self._plan, self._anatomy, self._stateful = network, plan, anatomy, stateful
+    def __init__(self, network: Network, plan: CorpusPlan, layer_spec: LayerSpec, stateful: bool) -> None:
+        self._network, self._plan, self._layer_spec, self._stateful = network, plan, layer_spec, stateful
         self._forward = network.start(plan.text, plan.tokenized)
         self._pooler = cache(lambda pooler, axis: TextPooler(pooler, plan.axes[axis]))
         self._too_many: float = np.inf
 
-    def run(self, start: int, stop: int, wanted: Mapping[ArrayName, Recipe]) -> Iterator[Computed]:
+    def run(self, start: int, stop: int, wanted: Mapping[ArrayName, OutputSpec]) -> Iterator[BatchOutputs]:
         """Compute each array in `wanted`.
 
         A batch that runs out of memory is halved, as are later ones of that size.
@@ -80,8 +80,8 @@ class Worker:
         yield from self.run(start, middle, wanted)
         yield from self.run(middle, stop, wanted)
 
-    def _compute(self, start: int, stop: int, wanted: Mapping[ArrayName, Recipe]) -> Computed:
-        device, text, anatomy = self._network.device, self._plan.tokenized, self._anatomy
+    def _compute(self, start: int, stop: int, wanted: Mapping[ArrayName, OutputSpec]) -> BatchOutputs:
+        device, text, layer_spec = self._network.device, self._plan.tokenized, self._layer_spec
         span = slice(self._plan.offsets[start], self._plan.offsets[stop])
         ids, lengths = text.tokens.ids[span], text.tokens.lengths[start:stop]
         runs = window_lengths(lengths, self._network.window)
@@ -95,23 +95,23 @@ class Worker:
             if self._network.padding != "packed":
                 places = np.flatnonzero(np.arange(runs.max()) < runs[:, None])
             if axis != TOKENS:
-                return upload(places[text.subsets[axis][span]], device)
+                return to_device(places[text.subsets[axis][span]], device)
             padded = self._network.padding != "packed" and runs.min() < runs.max()
-            return upload(places, device) if padded else None
+            return to_device(places, device) if padded else None
 
         @cache
         def pooling(pooler: Pooler, axis: str) -> Callable[[Tensor], Tensor]:
             return self._pooler(pooler, axis).at(start, stop, device)
 
         def take(layer: str, values: Tensor) -> None:
-            axis, rows = anatomy.axis(layer), values.to(device).flatten(0, -2)
+            axis, rows = layer_spec.axis(layer), values.to(device).flatten(0, -2)
             if axis == SENTENCE:
                 if not lengths.all():
-                    rows = rows.masked_fill(upload(lengths[:, None] == 0, device), 0)
+                    rows = rows.masked_fill(to_device(lengths[:, None] == 0, device), 0)
             elif (index := chosen(axis)) is not None:
                 rows = rows.index_select(0, index)
             count = self._plan.edges[axis][stop] - self._plan.edges[axis][start]
-            if rows.shape != (count, anatomy.widths[layer]):
+            if rows.shape != (count, layer_spec.widths[layer]):
                 raise LayerprobeError(
                     f"Layer {layer} gave values of shape {tuple(values.shape)} for {len(lengths)} "
                     f"sentence(s) of up to {lengths.max()} tokens, which is not what it gave for "
@@ -139,11 +139,11 @@ class Worker:
                 self._one_pass(batch, taps, take)
         else:
             for layer in taps:
-                count = len(lengths) if anatomy.axis(layer) == SENTENCE else 0
-                take(layer, torch.zeros(count, anatomy.widths[layer], device=device))
+                count = len(lengths) if layer_spec.axis(layer) == SENTENCE else 0
+                take(layer, torch.zeros(count, layer_spec.widths[layer], device=device))
         if ranges:
             outputs[RANGES] = torch.stack([end for pair in ranges.values() for end in pair]).float()
-        return Computed(start, stop, list(ranges), Download(outputs, device))
+        return BatchOutputs(start, stop, list(ranges), HostCopy(outputs, device))
 
     def _one_pass(
         self, batch: Batch, taps: Mapping[str, Tap], take: Callable[[str, Tensor], None]
@@ -162,7 +162,7 @@ class Worker:
 
         def keep(rows: Ints, tokens: Ints, layer: str, values: Tensor) -> None:
             values, places = values.to(device), rows
-            if self._anatomy.axis(layer) == SENTENCE:
+            if self._layer_spec.axis(layer) == SENTENCE:
                 shape = [len(lengths)]
             elif self._network.padding == "packed":
                 shape, places, values = [len(batch.ids)], tokens, values.flatten(0, -2)
@@ -173,7 +173,7 @@ class Worker:
                 values = pad(values, (0, 0, 0, longest - values.shape[1]))
             if layer not in joined:
                 joined[layer] = values.new_zeros(*shape, values.shape[-1])
-            joined[layer][upload(places, device)] = values
+            joined[layer][to_device(places, device)] = values
 
         for rows in passes:
             tokens = gather_index(starts[rows], lengths[rows])

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from layerprobe.core.anatomy import SENTENCE, TOKENS
+from layerprobe.core.layer_spec import SENTENCE, TOKENS
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.hashing import digest
 from layerprobe.core.ragged import Ints, Tokenized, counts_in, offsets_of
@@ -80,7 +80,7 @@ class Corpus:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CorpusPlan:
     """The distinct sentences in the order in which they are computed and stored."""
 
     text: list[str]
@@ -134,25 +134,25 @@ class Plan:
         }
 
 
-def make_plan(corpus: Corpus, encoder: Encoder) -> Plan:
+def make_plan(corpus: Corpus, encoder: Encoder) -> CorpusPlan:
     """Longest first, so that a lack of memory shows at once; then by text, so that the file's order
     changes nothing and sentences that begin alike are neighbours."""
     if encoder.stateful:
         text = list(corpus.rows)
-        return Plan(text, np.arange(len(text)), encoder.tokenize(text, corpus.pretokenized))
+        return CorpusPlan(text, np.arange(len(text)), encoder.tokenize(text, corpus.pretokenized))
     distinct = sorted(set(corpus.rows))
     tokenized = encoder.tokenize(distinct, corpus.pretokenized)
     order = np.argsort(-tokenized.tokens.lengths, kind="stable")
     text = [distinct[i] for i in order.tolist()]
     place = dict(zip(text, range(len(text)), strict=True))
     rows = np.fromiter(map(place.__getitem__, corpus.rows), np.int64)
-    return Plan(text, rows, tokenized.reordered(order))
+    return CorpusPlan(text, rows, tokenized.reordered(order))
 
 
-def stored_plan(part: Part, encoder: Encoder, pretokenized: bool) -> Plan:
+def stored_plan(part: Part, encoder: Encoder, pretokenized: bool) -> CorpusPlan:
     """The plan whose index a part holds. Reading it is far quicker than tokenising again."""
     text, rows = part.index("text").tolist(), part.index("rows")
     if part.summary().get("axes", [TOKENS]) == [TOKENS]:
-        return Plan(text, rows, part.tokenized(TOKENS))
+        return CorpusPlan(text, rows, part.tokenized(TOKENS))
     # The index lists a further axis's tokens, but not which of the main ones they are.
     return make_plan(Corpus("", "", [text[row] for row in rows], pretokenized), encoder)

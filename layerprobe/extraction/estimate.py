@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from layerprobe.core.anatomy import SENTENCE, Anatomy
-from layerprobe.core.budget import capped, used_memory, watching_memory
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
+from layerprobe.core.memory import memory_cap, used_memory, watching_memory
 from layerprobe.core.console import human_bytes
-from layerprobe.core.cuda import card_count
+from layerprobe.core.cuda import gpu_count
 from layerprobe.core.devices import choose_devices
-from layerprobe.extraction.compute import RANGES, Recipe, Worker
+from layerprobe.extraction.compute import RANGES, OutputSpec, BatchRunner
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor, Work
-from layerprobe.extraction.pipeline import Arrays, batches_of
+from layerprobe.extraction.pipeline import OutputArrays, batches_of
 from layerprobe.extraction.settings import Settings
 from layerprobe.extraction.sizes import Blocks, TextSize, measure_text, part_bytes
 from layerprobe.store.records import checksum
@@ -55,11 +55,11 @@ def closing_lines(
 
 
 def speed_up(settings: Settings) -> int:
-    """Local workers share this machine's cores, so they gain only with a card each."""
+    """Local workers share this machine's cores, so they gain only with a GPU each."""
     devices = choose_devices(settings.device)
     if devices[0].type != "cuda" or not settings.workers:
         return 1
-    return min(settings.workers, len(devices) if ":" in settings.device else card_count())
+    return min(settings.workers, len(devices) if ":" in settings.device else gpu_count())
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Estimate:
     """For one encoder's work."""
 
     extractor: Extractor
-    anatomy: Anatomy
+    layer_spec: LayerSpec
     """Kept, as asking again may load the model again."""
     texts: dict[str, TextSize] = field(default_factory=dict)
     """By the part's key."""
@@ -85,13 +85,13 @@ class Estimate:
         return self.texts[key]
 
     def part_size(
-        self, corpus: Corpus, names: Arrays, dtype: str | None = None, share: float = 1
+        self, corpus: Corpus, names: OutputArrays, dtype: str | None = None, share: float = 1
     ) -> int:
         """Bytes still to write. Another `dtype`, or a `share` of the text, starts from nothing."""
         extractor, text = self.extractor, self.text(corpus).shrunk(share)
         begun = extractor.part(corpus) if dtype is None and share == 1 else None
         dtype, blocks = dtype or extractor.settings.dtype, Blocks.at(extractor.path)
-        return part_bytes(text, names, self.anatomy, dtype, self.wide, blocks, begun)
+        return part_bytes(text, names, self.layer_spec, dtype, self.wide, blocks, begun)
 
     def size(
         self, work: Work, dtype: str | None = None, shares: Mapping[str, float] | None = None
@@ -108,9 +108,9 @@ def estimate_extraction(extractor: Extractor, work: Work) -> Estimate:
     """The largest texts are rehearsed. Once the time for that is up, the rest go at their rate."""
     began, encoder = time.perf_counter(), extractor.encoder
     if not work:
-        return Estimate(extractor, extractor.anatomy)
-    with capped(None), watching_memory() as peak:
-        copies, estimate = len(encoder.networks), Estimate(extractor, encoder.anatomy)
+        return Estimate(extractor, extractor.layer_spec)
+    with memory_cap(None), watching_memory() as peak:
+        copies, estimate = len(encoder.networks), Estimate(extractor, encoder.layer_spec)
         encoder.tokenize(["a"], work[0][0].pretokenized)
         estimate.load_seconds = time.perf_counter() - began
         texts = sorted(work, key=lambda each: -estimate.text(each[0]).tokens)
@@ -132,7 +132,7 @@ def estimate_extraction(extractor: Extractor, work: Work) -> Estimate:
     return estimate
 
 
-def _share_missing(extractor: Extractor, corpus: Corpus, names: Arrays) -> float:
+def _share_missing(extractor: Extractor, corpus: Corpus, names: OutputArrays) -> float:
     arrays = map(extractor.part(corpus).array, names)
     shares = (len(a.damage(deep=False)) / max(a.layout.shards, 1) if a else 1 for a in arrays)
     share = max(shares, default=0)
@@ -140,17 +140,17 @@ def _share_missing(extractor: Extractor, corpus: Corpus, names: Arrays) -> float
 
 
 @torch.inference_mode()
-def _rehearse(estimate: Estimate, text: TextSize, names: Arrays, allowed: float) -> float:
+def _rehearse(estimate: Estimate, text: TextSize, names: OutputArrays, allowed: float) -> float:
     """Seconds for a token, over batches that are spread from the longest to the shortest."""
     extractor, plan = estimate.extractor, text.sample
-    encoder, anatomy, dtype = extractor.encoder, extractor.anatomy, extractor.settings.dtype
+    encoder, layer_spec, dtype = extractor.encoder, extractor.layer_spec, extractor.settings.dtype
     wanted = {
-        name: Recipe("float32" if anatomy.axis(name.layer) == SENTENCE else dtype, pooler)
+        name: OutputSpec("float32" if layer_spec.axis(name.layer) == SENTENCE else dtype, pooler)
         for name, pooler in names.items()
     }
     bounds = batches_of(plan, encoder, names)
     began = time.perf_counter()
-    worker = Worker(encoder.networks[0], plan, anatomy, encoder.stateful)
+    worker = BatchRunner(encoder.networks[0], plan, layer_spec, encoder.stateful)
     starting = (time.perf_counter() - began) * text.vocabulary_growth
 
     network, before, sizes = encoder.networks[0], used_memory(), [(1, 0)]
@@ -171,7 +171,7 @@ def _rehearse(estimate: Estimate, text: TextSize, names: Arrays, allowed: float)
         return tokens
 
     with watching_memory() as peak:
-        # A first call is slow, and on a card so is the first of each size.
+        # A first call is slow, and on a GPU so is the first of each size.
         run(0, 1 if network.device.type == "cpu" else int(bounds[1]))
         tokens, began = 0, time.perf_counter()
         for batch in ((0.5 + _GOLDEN * np.arange(len(bounds) - 1)) % 1).argsort().argsort():

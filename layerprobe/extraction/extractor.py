@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 
 from layerprobe.core import provenance
-from layerprobe.core.anatomy import SENTENCE, Anatomy
-from layerprobe.core.budget import capped
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
+from layerprobe.core.memory import memory_cap
 from layerprobe.core.console import notice
-from layerprobe.core.devices import describe
+from layerprobe.core.devices import describe_device
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.hashing import digest
 from layerprobe.encoders.base import Encoder
-from layerprobe.extraction.corpus import Corpus, Plan, make_plan
-from layerprobe.extraction.pipeline import Arrays, fill_part, shape_of
+from layerprobe.extraction.corpus import Corpus, CorpusPlan, make_plan
+from layerprobe.extraction.pipeline import OutputArrays, fill_part, shape_of
 from layerprobe.extraction.settings import Settings
-from layerprobe.store.cache import store_place
+from layerprobe.store.cache import store_path
 from layerprobe.store.index import write_index
 from layerprobe.store.part import ArrayName, Part
 from layerprobe.store.root import (
@@ -33,7 +33,7 @@ from layerprobe.store.root import (
 
 _SAMPLE_SENTENCES = 2000
 
-Work = Sequence[tuple[Corpus, Arrays]]
+Work = Sequence[tuple[Corpus, OutputArrays]]
 """The arrays to make whole for each text."""
 
 
@@ -56,7 +56,7 @@ class Extractor:
             "dtype": settings.dtype,
         }
         self.key = digest(self.identity)
-        self.path = store_place(settings.cache, out, encoder.label, self.key)
+        self.path = store_path(settings.cache, out, encoder.label, self.key)
         self.filler: Callable[[Work], None] | None = None
         """Does the work of `fill` elsewhere, if set."""
         self._header = find_header(self.path, self.key)
@@ -82,9 +82,9 @@ class Extractor:
             rewrite_header(self.path, self._header)
 
     @property
-    def anatomy(self) -> Anatomy:
+    def layer_spec(self) -> LayerSpec:
         """The encoder's layers; from the store if there is one, which spares loading the model."""
-        return self.encoder.anatomy if self._header is None else self._header.anatomy
+        return self.encoder.layer_spec if self._header is None else self._header.anatomy
 
     @property
     def has_header(self) -> bool:
@@ -94,7 +94,7 @@ class Extractor:
         """Where this text lies, or will."""
         return part_at(self.path, corpus.key(self.encoder))
 
-    def size(self, corpus: Corpus, names: Arrays) -> int:
+    def size(self, corpus: Corpus, names: OutputArrays) -> int:
         """Bytes in these arrays. New text is estimated from a sample."""
         summary = self.part(corpus).summary()
         if summary:
@@ -104,9 +104,9 @@ class Extractor:
             picks = np.random.RandomState(0).permutation(len(text))[:_SAMPLE_SENTENCES]
             sample = self.encoder.tokenize([text[i] for i in picks], corpus.pretokenized)
             sentences, tokens = len(text), round(sample.tokens.lengths.mean() * len(text))
-        size, anatomy = 0, self.anatomy
+        size, layer_spec = 0, self.layer_spec
         for name, pooler in names.items():
-            axis, width = shape_of(anatomy, name.layer, pooler)
+            axis, width = shape_of(layer_spec, name.layer, pooler)
             if axis == SENTENCE:
                 size += 4 * sentences * width
             else:
@@ -123,10 +123,10 @@ class Extractor:
             key=self.key,
             identity=self.identity,
             encoder=self.encoder.label,
-            anatomy=self.encoder.anatomy,
+            anatomy=self.encoder.layer_spec,
             created=provenance.now(),
             versions=provenance.versions(),
-            hardware=describe(device),
+            hardware=describe_device(device),
             warnings=self.encoder.load_warnings(),
         )
 
@@ -143,7 +143,7 @@ class Extractor:
         if self.filler is not None:
             self.filler(work)
             return
-        with capped(None):  # or a cap could choose other kernels, which round otherwise
+        with memory_cap(None):  # or a cap could choose other kernels, which round otherwise
             self.create(self.load())
         with ThreadPoolExecutor(2) as background:
             upcoming = background.submit(make_plan, work[0][0], self.encoder)
@@ -161,7 +161,7 @@ class Extractor:
                 if writing is not None:
                     writing.result()
 
-    def repair(self, corpus: Corpus, names: Arrays) -> None:
+    def repair(self, corpus: Corpus, names: OutputArrays) -> None:
         """Recompute what is damaged in those of these arrays that have been begun, and are read."""
         begun = set(self.part(corpus).array_names())
         pooled = [name for name in names if name.pooling and not corpus.by_word]
@@ -170,7 +170,7 @@ class Extractor:
         self.fill([(corpus, {name: names[name] for name in names if name in read})])
         self.encoder.unload()
 
-    def declare(self, part: Part, plan: Plan, corpus: Corpus) -> None:
+    def declare(self, part: Part, plan: CorpusPlan, corpus: Corpus) -> None:
         """Make the part's group, or check that the one there has these tokens."""
         summary = plan.summary()
         if part.summary().get("tokens_digest") not in (None, summary["tokens_digest"]):

@@ -13,7 +13,7 @@ from layerprobe.core.lists import CommaList
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.loading import load_examples
-from layerprobe.datasets.own.selection import Tasks, resolve_tasks
+from layerprobe.datasets.user.selection import Tasks, resolve_tasks
 from layerprobe.encoders.request import EncoderName
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.estimate import (
@@ -22,7 +22,7 @@ from layerprobe.extraction.estimate import (
     estimate_extraction,
 )
 from layerprobe.extraction.extractor import Extractor, Work
-from layerprobe.extraction.pipeline import Arrays
+from layerprobe.extraction.pipeline import OutputArrays
 from layerprobe.extraction.room import Demand, Rehearsed, ample_size, model_over_cap, refuse
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.language import parse_poolings
@@ -32,7 +32,7 @@ from layerprobe.store.part import ArrayName, Part
 Needs = Sequence[tuple[Corpus, Sequence[Variant]]]
 
 
-def sources(variants: Iterable[Variant]) -> Arrays:
+def sources(variants: Iterable[Variant]) -> OutputArrays:
     """Every array that these variants could be read from: the layers' own, then the pooled."""
     wanted = [ingredient for variant in variants for ingredient in variant.ingredients]
     pooled = {ArrayName(each.layer, each.pooling): each.pooler for each in wanted}
@@ -40,7 +40,7 @@ def sources(variants: Iterable[Variant]) -> Arrays:
 
 
 @dataclass(frozen=True)
-class Job:
+class ExtractionJob:
     """The variants that one encoder must be able to give for each text."""
 
     extractor: Extractor
@@ -50,7 +50,7 @@ class Job:
     tasks: Mapping[str, Examples] = field(default_factory=dict)
     """Those behind the texts, by the texts' names."""
 
-    def missing(self, *, deep: bool = False, afresh: bool = False) -> list[tuple[Corpus, Arrays]]:
+    def missing(self, *, deep: bool = False, afresh: bool = False) -> list[tuple[Corpus, OutputArrays]]:
         """The arrays to extract for each text that needs work.
 
         `deep` reads every stored byte. `afresh` answers as if nothing were stored.
@@ -59,7 +59,7 @@ class Job:
         def lacks(part: Part, name: ArrayName) -> bool:
             return afresh or not part.has(name, deep=deep)
 
-        work: list[tuple[Corpus, Arrays]] = []
+        work: list[tuple[Corpus, OutputArrays]] = []
         by_part: dict[str, tuple[Corpus, list[Variant], list[Variant]]] = {}
         for corpus, variants in self.needs:  # tasks with the same text share a part
             shared = by_part.setdefault(self.extractor.part(corpus).key, (corpus, [], []))
@@ -128,7 +128,7 @@ def choose_keep(keep: str, studies: Sequence[tuple[Extractor, Needs]]) -> str:
         return "pooled"
     size = 0
     for extractor, needs in studies:
-        missing = Job(extractor, needs, "tokens").missing()
+        missing = ExtractionJob(extractor, needs, "tokens").missing()
         size += sum(extractor.size(corpus, names) for corpus, names in missing)
         if len(studies) > 1:
             extractor.encoder.unload()
@@ -161,7 +161,7 @@ def plan_extraction(
     pretokenized: bool,
     out: str | Path | None,
     settings: Settings,
-) -> Job:
+) -> ExtractionJob:
     """Check the arguments of `extract`, and work out its job."""
     loaded = {}
     if pooling is not None:
@@ -178,9 +178,9 @@ def plan_extraction(
     else:
         corpora = [Corpus.of_text(text, pretokenized)]
     extractor = Extractor(settings.open_encoder(encoder), settings, out)
-    variants = parse_variants(layers, pooling, extractor.anatomy, settings.pooling_options)
+    variants = parse_variants(layers, pooling, extractor.layer_spec, settings.pooling_options)
     needs = [(corpus, variants) for corpus in corpora]
     keep = keep_for(extractor, choose_keep(settings.keep, [(extractor, needs)]))
     if keep == "tokens" and (pooling is not None or settings.special_tokens == "drop"):
         notice("Tokens are kept whole: give --pooling and --special-tokens when you pool them.")
-    return Job(extractor, needs, keep, loaded)
+    return ExtractionJob(extractor, needs, keep, loaded)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from layerprobe.core.ragged import Ints
-from layerprobe.extraction.corpus import Corpus, Plan, make_plan
+from layerprobe.extraction.corpus import Corpus, CorpusPlan, make_plan
 from layerprobe.extraction.extractor import Extractor
-from layerprobe.extraction.pipeline import Arrays, Shards, batches_of, begun, layout_for
+from layerprobe.extraction.pipeline import OutputArrays, Shards, batches_of, begun, layout_for
 from layerprobe.store.index import write_index
-from layerprobe.store.layout import Layout
+from layerprobe.store.layout import ArrayLayout
 from layerprobe.store.part import ArrayName, Part
 
 MIN_BATCHES = 8  # in a piece, since neighbours both compute the batch between them
@@ -37,7 +37,7 @@ class Piece:
 
 
 def prepare(
-    extractor: Extractor, corpus: Corpus, names: Arrays, wide: Collection[ArrayName], count: int
+    extractor: Extractor, corpus: Corpus, names: OutputArrays, wide: Collection[ArrayName], count: int
 ) -> list[Piece]:
     """Write a part's index, declare its arrays, and cut what they lack into about `count` pieces.
 
@@ -51,7 +51,7 @@ def prepare(
     bounds = batches_of(plan, encoder, names)
     count = 1 if encoder.stateful else max(1, min(count, (len(bounds) - 1) // MIN_BATCHES))
     dtypes = {name: "float32" if name in wide else extractor.settings.dtype for name in names}
-    fresh = {n: layout_for(plan, encoder.anatomy, n.layer, names[n], dtypes[n]) for n in names}
+    fresh = {n: layout_for(plan, encoder.layer_spec, n.layer, names[n], dtypes[n]) for n in names}
     mixed = count > 1 and len({layout.axis for layout in fresh.values()}) > 1
     for name in names:
         if name in wide or part.array(name) is None:
@@ -61,7 +61,7 @@ def prepare(
     return cut(plan, bounds, {name: each.layout for name, each in arrays.items()}, missing, count)
 
 
-def refined(layout: Layout, shards: int) -> Layout:
+def refined(layout: ArrayLayout, shards: int) -> ArrayLayout:
     """`layout`, or if it has too few shards to share out, one with about `shards`."""
     rows = max(1, -(-layout.rows // shards))
     if layout.shard_rows <= rows or shards == 1:
@@ -72,7 +72,7 @@ def refined(layout: Layout, shards: int) -> Layout:
 
 
 def cut(
-    plan: Plan, bounds: Ints, layouts: Mapping[ArrayName, Layout], missing: Shards, count: int
+    plan: CorpusPlan, bounds: Ints, layouts: Mapping[ArrayName, ArrayLayout], missing: Shards, count: int
 ) -> list[Piece]:
     """At most `count` pieces; fewer if more would compute too many batches twice.
 
@@ -112,7 +112,7 @@ def cut(
     return pieces(count)
 
 
-def _spans(plan: Plan, bounds: Ints, layout: Layout) -> Ints:
+def _spans(plan: CorpusPlan, bounds: Ints, layout: ArrayLayout) -> Ints:
     """(shards, 2) each shard's first batch, and the batch after its last."""
     edges = plan.edges[layout.axis][bounds]
     first, stop = np.array([layout.span(shard) for shard in range(layout.shards)]).T

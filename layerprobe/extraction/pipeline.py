@@ -10,18 +10,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from layerprobe.core.anatomy import SENTENCE, Anatomy
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.console import notice, progress
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
 from layerprobe.encoders.base import Encoder
 from layerprobe.extraction.batching import batch_bounds, batch_limits
-from layerprobe.extraction.compute import NORMS, RANGES, Computed, Recipe, Worker
-from layerprobe.extraction.corpus import Plan
+from layerprobe.extraction.compute import NORMS, RANGES, BatchOutputs, OutputSpec, BatchRunner
+from layerprobe.extraction.corpus import CorpusPlan
 from layerprobe.pooling.dominance import first_ratio
 from layerprobe.pooling.pooler import Pooler
 from layerprobe.store.array import ShardedArray
-from layerprobe.store.layout import Layout
+from layerprobe.store.layout import ArrayLayout
 from layerprobe.store.part import ArrayName, Part
 from layerprobe.store.records import DamagedStore
 from layerprobe.store.writer import ShardWriter
@@ -29,7 +29,7 @@ from layerprobe.store.writer import ShardWriter
 _ROUNDS_TO_INFINITY = 65520  # in float16
 _MAX_WRITERS = 8
 
-Arrays = Mapping[ArrayName, Pooler | None]
+OutputArrays = Mapping[ArrayName, Pooler | None]
 """Arrays to extract, each with its pooler if it has one."""
 Shards = Mapping[ArrayName, Collection[int]]
 """Some shards of each array."""
@@ -47,20 +47,20 @@ class Overflow(Exception):
         notice(f"{title}: layer {layers} overflows float16; writing it again as float32.")
 
 
-def shape_of(anatomy: Anatomy, layer: str, pooler: Pooler | None) -> tuple[str, int]:
+def shape_of(layer_spec: LayerSpec, layer: str, pooler: Pooler | None) -> tuple[str, int]:
     """The axis and width of a layer's array, or of its pooled vectors."""
-    width = anatomy.widths[layer]
-    return (SENTENCE, pooler.width(width)) if pooler else (anatomy.axis(layer), width)
+    width = layer_spec.widths[layer]
+    return (SENTENCE, pooler.width(width)) if pooler else (layer_spec.axis(layer), width)
 
 
 def layout_for(
-    plan: Plan, anatomy: Anatomy, layer: str, pooler: Pooler | None, token_dtype: str
-) -> Layout:
+    plan: CorpusPlan, layer_spec: LayerSpec, layer: str, pooler: Pooler | None, token_dtype: str
+) -> ArrayLayout:
     """The layout of a new array."""
-    axis, width = shape_of(anatomy, layer, pooler)
+    axis, width = shape_of(layer_spec, layer, pooler)
     if axis == SENTENCE and not pooler:
         token_dtype = "float32"
-    return Layout.plan(axis, int(plan.edges[axis][-1]), width, token_dtype)
+    return ArrayLayout.plan(axis, int(plan.edges[axis][-1]), width, token_dtype)
 
 
 def begun(part: Part, name: ArrayName) -> ShardedArray:
@@ -72,13 +72,13 @@ def begun(part: Part, name: ArrayName) -> ShardedArray:
 
 
 def fill_part(
-    part: Part, plan: Plan, encoder: Encoder, names: Arrays, dtype: str, title: str
+    part: Part, plan: CorpusPlan, encoder: Encoder, names: OutputArrays, dtype: str, title: str
 ) -> None:
     """Make the arrays `names` whole, computing only the batches that their missing shards need."""
     new = [name for name in names if part.array(name) is None]
     while True:
         for name in new:
-            layout = layout_for(plan, encoder.anatomy, name.layer, names[name], dtype)
+            layout = layout_for(plan, encoder.layer_spec, name.layer, names[name], dtype)
             part.create_array(name, layout)
         arrays, new = {name: begun(part, name) for name in names}, []
         missing = {name: array.damage(deep=True) for name, array in arrays.items()}
@@ -93,7 +93,7 @@ def fill_part(
 
 
 def fill_shards(
-    part: Part, plan: Plan, encoder: Encoder, names: Arrays, shards: Shards, title: str
+    part: Part, plan: CorpusPlan, encoder: Encoder, names: OutputArrays, shards: Shards, title: str
 ) -> None:
     """Write just these shards of the arrays `names`, with the values that a whole run gives."""
     with ExitStack() as stack:
@@ -106,12 +106,12 @@ def fill_shards(
             _run(part, plan, encoder, names, writers, title)
 
 
-def batches_of(plan: Plan, encoder: Encoder, names: Arrays) -> Ints:
+def batches_of(plan: CorpusPlan, encoder: Encoder, names: OutputArrays) -> Ints:
     """(batches + 1,) the first sentence of each batch, whichever shards are to be written."""
-    anatomy = encoder.anatomy
-    layers = [*anatomy.main_layers, *(name.layer for name in names)]
-    widths = {layer: anatomy.widths[layer] for layer in layers}
-    pooled = all(names[name] or anatomy.axis(name.layer) == SENTENCE for name in names)
+    layer_spec = encoder.layer_spec
+    layers = [*layer_spec.main_layers, *(name.layer for name in names)]
+    widths = {layer: layer_spec.widths[layer] for layer in layers}
+    pooled = all(names[name] or layer_spec.axis(name.layer) == SENTENCE for name in names)
     limits = batch_limits(encoder.networks, widths, pooled)
     return batch_bounds(plan.tokenized.tokens.lengths, *limits)
 
@@ -128,13 +128,13 @@ def _batches_for(writer: ShardWriter, edges: Ints) -> NDArray[np.bool_]:
 @torch.inference_mode()
 def _run(
     part: Part,
-    plan: Plan,
+    plan: CorpusPlan,
     encoder: Encoder,
-    names: Arrays,
+    names: OutputArrays,
     writers: Mapping[ArrayName, ShardWriter],
     title: str,
 ) -> None:
-    networks, anatomy = encoder.networks, encoder.anatomy
+    networks, layer_spec = encoder.networks, encoder.layer_spec
     bounds = batches_of(plan, encoder, names)
     needs = {
         name: _batches_for(writer, plan.edges[writer.array.layout.axis][bounds])
@@ -153,7 +153,7 @@ def _run(
     ):
         failed = False
 
-        def save(batch: Computed) -> None:
+        def save(batch: BatchOutputs) -> None:
             nonlocal failed
             if not failed:  # later batches would leave a gap in their shards
                 failed = True
@@ -161,11 +161,11 @@ def _run(
                 advance(int(plan.offsets[batch.stop] - plan.offsets[batch.start]))
                 failed = False
 
-        workers = [Worker(network, plan, anatomy, encoder.stateful) for network in networks]
+        workers = [BatchRunner(network, plan, layer_spec, encoder.stateful) for network in networks]
         saving: deque[Future[None]] = deque()
         for turn, batch in enumerate(batches):
             wanted = {
-                name: Recipe(writer.array.layout.token_dtype, names[name])
+                name: OutputSpec(writer.array.layout.token_dtype, names[name])
                 for name, writer in writers.items()
                 if needs[name][batch] or encoder.stateful
             }
@@ -179,9 +179,9 @@ def _run(
 
 
 def _save(
-    batch: Computed,
+    batch: BatchOutputs,
     part: Part,
-    plan: Plan,
+    plan: CorpusPlan,
     writers: Mapping[ArrayName, ShardWriter],
     files: ThreadPoolExecutor,
 ) -> None:

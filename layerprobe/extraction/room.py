@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from layerprobe.core.console import human_bytes
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.files import Place, existing, free_disk
+from layerprobe.core.files import StoragePath, nearest_existing, free_disk
 from layerprobe.extraction.estimate import Estimate
 from layerprobe.extraction.extractor import Work
 from layerprobe.extraction.settings import Settings
-from layerprobe.store.cache import cache_place
-from layerprobe.store.prune import Selection, prune
+from layerprobe.store.cache import cache_path
+from layerprobe.store.prune import PruneSelection, prune
 
 if TYPE_CHECKING:
-    from layerprobe.extraction.job import Job
+    from layerprobe.extraction.job import ExtractionJob
 
 _LIMITS = (30_000, 10_000, 3000, 1000, 300, 100)
 _SURE = 0.95  # an option that only just fits by its estimate might not
@@ -26,7 +26,7 @@ _EXTRA_TOKENS, _FILE_BYTES, _INDEX_FILES = 64, 8192, 80
 class Rehearsed(NamedTuple):
     """A job, what it lacks, and what that will take."""
 
-    job: "Job"
+    job: "ExtractionJob"
     work: Work
     estimate: Estimate
 
@@ -51,7 +51,7 @@ def refuse(refusals: Iterable[str | None]) -> None:
         raise LayerprobeError(reasons)
 
 
-def ample_size(job: "Job", work: Work) -> int:
+def ample_size(job: "ExtractionJob", work: Work) -> int:
     """Far more than `work` will take, without loading the model: a token for each character."""
     size, widths = 0, Counter[str]()
     for _, variants in job.needs:
@@ -65,17 +65,17 @@ def ample_size(job: "Job", work: Work) -> int:
     return size
 
 
-def same_disk(one: Place, other: Place) -> bool:
+def same_disk(one: StoragePath, other: StoragePath) -> bool:
     if not (isinstance(one, Path) and isinstance(other, Path)):
         return False
-    return existing(one).stat().st_dev == existing(other).stat().st_dev
+    return nearest_existing(one).stat().st_dev == nearest_existing(other).stat().st_dev
 
 
 @dataclass(frozen=True)
 class Demand:
     """What some jobs will write to one disk."""
 
-    place: Place
+    place: StoragePath
     jobs: Sequence[Rehearsed]
     beside: Callable[[float, Mapping[str, float]], float] = lambda cells, shares: 0
     """A run folder's bytes, for a share of its cells and of each text."""
@@ -154,13 +154,13 @@ class Demand:
         if not self.jobs:
             return [f"--out on a disk with {human_bytes(size)} free"]
         stores = {each.job.extractor.path for each in self.jobs}
-        cache = cache_place(self.jobs[0].job.extractor.settings.cache)
+        cache = cache_path(self.jobs[0].job.extractor.settings.cache)
         option = "--cache" if all(store.parent == cache for store in stores) else "--out"
         ways = [f"{option} on a disk with {human_bytes(size - folder)} free, or on S3"]
         if folder > free:
             ways = [f"--cache and --out on a disk with {human_bytes(size)} free"]
         ours, names, freed = {store.name for store in stores}, list[str](), 0
-        others = prune(cache, Selection(everything=True), dry_run=True)
+        others = prune(cache, PruneSelection(everything=True), dry_run=True)
         for other in sorted(others, key=lambda o: -o.size) if same_disk(cache, self.place) else ():
             if other.name not in ours and other.size and free + freed < size:
                 names, freed = [*names, other.name], freed + other.size

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from layerprobe.core.budget import parse_memory
+from layerprobe.core.memory import parse_memory
 from layerprobe.core.devices import PRECISIONS, choose_devices
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.encoders.base import Encoder

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layerprobe.core.anatomy import SENTENCE, TOKENS, Anatomy
-from layerprobe.core.files import Place, existing, files_in
+from layerprobe.core.layer_spec import SENTENCE, TOKENS, LayerSpec
+from layerprobe.core.files import StoragePath, nearest_existing, files_in
 from layerprobe.encoders.base import Encoder
-from layerprobe.extraction.corpus import Corpus, Plan, make_plan
-from layerprobe.extraction.pipeline import Arrays, shape_of
+from layerprobe.extraction.corpus import Corpus, CorpusPlan, make_plan
+from layerprobe.extraction.pipeline import OutputArrays, shape_of
 from layerprobe.store.index import write_index
-from layerprobe.store.layout import Layout
+from layerprobe.store.layout import ArrayLayout
 from layerprobe.store.part import Part
 
 # Runs of neighbours in sorted order, which compress, and share their beginnings, as the whole does.
@@ -32,11 +32,11 @@ class Blocks(NamedTuple):
     folder: int = 0
 
     @classmethod
-    def at(cls, path: Place) -> "Blocks":
+    def at(cls, path: StoragePath) -> "Blocks":
         if not isinstance(path, Path) or not hasattr(os, "statvfs"):
             return cls()
-        size = min(os.statvfs(existing(path)).f_frsize, 4096)  # NFS gives the size of a transfer
-        return cls(size, min(size, 512 * existing(path).stat().st_blocks))
+        size = min(os.statvfs(nearest_existing(path)).f_frsize, 4096)  # NFS gives the size of a transfer
+        return cls(size, min(size, 512 * nearest_existing(path).stat().st_blocks))
 
     def file(self, size: float) -> int:
         return math.ceil(size / self.size) * self.size
@@ -54,7 +54,7 @@ class Blocks(NamedTuple):
 class TextSize:
     """A whole text's measures."""
 
-    sample: Plan
+    sample: CorpusPlan
     rows: Mapping[str, int]
     """On each axis."""
     index: Mapping[str, float]
@@ -121,8 +121,8 @@ def measure_text(corpus: Corpus, encoder: Encoder) -> TextSize:
 
 def part_bytes(
     text: TextSize,
-    names: Arrays,
-    anatomy: Anatomy,
+    names: OutputArrays,
+    layer_spec: LayerSpec,
     dtype: str,
     wide: Collection[str],
     blocks: Blocks,
@@ -139,13 +139,13 @@ def part_bytes(
         if begun and (array := begun.array(name)):
             layout, shards = array.layout, list(array.damage(deep=False))
         else:
-            axis, width = shape_of(anatomy, name.layer, pooler)
+            axis, width = shape_of(layer_spec, name.layer, pooler)
             kept = "float32" if name.layer in wide else dtype
-            layout = Layout.plan(axis, text.rows[axis], width, kept)
+            layout = ArrayLayout.plan(axis, text.rows[axis], width, kept)
             shards = list(range(layout.shards))
             size += 3 * blocks.folder + blocks.file(_METADATA_BYTES) + blocks.groups(1)
             fresh |= {("pooled", name.layer)} if pooler else set()
-            fresh |= {("norms", name.layer)} if anatomy.axis(name.layer) == TOKENS else set()
+            fresh |= {("norms", name.layer)} if layer_spec.axis(name.layer) == TOKENS else set()
         for shard in shards:
             record = _RECORD_BYTES + 14 * layout.chunks_in(shard)
             size += blocks.folder + blocks.file(layout.file_bytes(shard)) + blocks.file(record)

@@ -10,15 +10,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from layerprobe.core.anatomy import SENTENCE
+from layerprobe.core.layer_spec import SENTENCE
 from layerprobe.core.console import notice
 from layerprobe.core.devices import CPU
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.scratch import room_for_vectors
+from layerprobe.core.scratch import allocate_vectors
 from layerprobe.core.threads import torch_workers
-from layerprobe.core.urls import Url, each_at
+from layerprobe.core.urls import Url, map_concurrently
 from layerprobe.pooling.pooler import TextPooler
-from layerprobe.pooling.variants import Ingredient, Variant
+from layerprobe.pooling.variants import PooledLayer, Variant
 from layerprobe.store.array import ReadBuffer, ShardedArray
 from layerprobe.store.part import ArrayName, Part
 
@@ -28,7 +28,7 @@ _MAX_READERS = 8
 _URL_READERS = 4  # they mostly wait
 
 
-def _source(part: Part, ingredient: Ingredient) -> ShardedArray:
+def _source(part: Part, ingredient: PooledLayer) -> ShardedArray:
     """The pooled array if it is whole, else the layer's own. A broken one raises when read."""
     layer, pooling = ingredient.layer, ingredient.pooling
     arrays = map(part.array, (ArrayName(layer, pooling), ArrayName(layer)))
@@ -51,7 +51,7 @@ def read_vectors(
     """Fill each variant's (rows, raw_width) output, in the input's order, reading a layer once."""
     wanted = dict.fromkeys(each for variant in variants for each in variant.ingredients)
     ordered = sorted(wanted, key=lambda each: each.layer)
-    sources = dict(zip(ordered, each_at(part.path, partial(_source, part), ordered), strict=True))
+    sources = dict(zip(ordered, map_concurrently(part.path, partial(_source, part), ordered), strict=True))
     if any(pooler and pooler.drop_special and pooler.name == "first" for _, pooler, _ in wanted):
         notice("With special tokens dropped, 'first' is the first word piece, not [CLS].")
     pairs = {(each.pooler, array.layout.axis) for each, array in sources.items()}
@@ -66,7 +66,7 @@ def read_vectors(
 
     def fill(bounds: tuple[int, int]) -> None:
         start, stop = bounds
-        pooled: dict[Ingredient, Tensor] = {}
+        pooled: dict[PooledLayer, Tensor] = {}
         tokens: dict[str, Tensor] = {}
         for each, array in sources.items():
             axis = array.layout.axis
@@ -104,7 +104,7 @@ def pool_parts(
         if not variant.fitted:
             read_vectors(part, [variant], [rows])
             continue
-        raw, training = room_for_vectors((len(rows), variant.raw_width), None), part.training()
+        raw, training = allocate_vectors((len(rows), variant.raw_width), None), part.training()
         read_vectors(part, [variant], [raw])
         fit_on = np.arange(len(rows)) if training is None else np.flatnonzero(training)
         basis = "all rows, as there is no training split" if training is None else "training rows"

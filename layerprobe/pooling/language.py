@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from layerprobe.core.errors import LayerprobeError, check_choice, unknown
-from layerprobe.core.lists import CommaList, items
+from layerprobe.core.errors import LayerprobeError, check_choice, unknown_choice
+from layerprobe.core.lists import CommaList, parse_list
 from layerprobe.core.plugins import plugins
 from layerprobe.pooling.pooler import Pooler
 from layerprobe.pooling.poolings import POOLINGS
@@ -50,7 +50,7 @@ class Pooling:
 
 def parse_poolings(text: CommaList, options: PoolingOptions) -> list[Pooling]:
     """Resolve a comma list such as `mean,mean+max/l2`."""
-    return list(dict.fromkeys(_parse(entry, options) for entry in items(text, "pooling")))
+    return list(dict.fromkeys(_parse(entry, options) for entry in parse_list(text, "pooling")))
 
 
 def pooling_label(entry: str) -> str:
@@ -63,7 +63,7 @@ def _parse(entry: str, options: PoolingOptions) -> Pooling:
     head, *steps = entry.lower().replace(" ", "").split("/")
     for step in steps:
         if step != SKIP_FIRST and step not in STEPS:
-            raise unknown("pooling step", step, [SKIP_FIRST, *STEPS], "Write mean+max/l2.")
+            raise unknown_choice("pooling step", step, [SKIP_FIRST, *STEPS], "Write mean+max/l2.")
     if SKIP_FIRST in steps[1:]:
         raise LayerprobeError(
             f"In '{entry}', /{SKIP_FIRST} acts on tokens. Write it once, before the other steps."
@@ -72,7 +72,7 @@ def _parse(entry: str, options: PoolingOptions) -> Pooling:
     for name in [] if head == NONE else head.split("+"):
         if name not in POOLINGS and name not in _ALIASES and name not in plugins("poolings"):
             choices = [*POOLINGS, *_ALIASES, *plugins("poolings")]
-            raise unknown("pooling", name, choices, "Join them with + to concatenate.")
+            raise unknown_choice("pooling", name, choices, "Join them with + to concatenate.")
         drop = options.special_tokens == "drop"
         poolers.append(
             Pooler.named(

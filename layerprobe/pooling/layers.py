@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 import torch
 from torch import Tensor
 
-from layerprobe.core.anatomy import Anatomy
-from layerprobe.core.errors import check_choice, nearest, unknown
-from layerprobe.core.lists import CommaList, items
+from layerprobe.core.layer_spec import LayerSpec
+from layerprobe.core.errors import check_choice, closest_match, unknown_choice
+from layerprobe.core.lists import CommaList, parse_list
 
 COMBINATIONS: dict[str, Callable[[list[Tensor]], Tensor]] = {
     "avg": lambda vectors: torch.stack(vectors).mean(0),
@@ -40,10 +40,10 @@ def _matches(name: str, glob: str) -> bool:
 
 
 def parse_layers(
-    text: CommaList, anatomy: Anatomy, stored: Sequence[str] | None = None
+    text: CommaList, layer_spec: LayerSpec, stored: Sequence[str] | None = None
 ) -> list[LayerChoice]:
     """Resolve `--layers` against an encoder's layers. `stored` narrows what `all` means."""
-    main, names = anatomy.main_layers, list(anatomy.widths)
+    main, names = layer_spec.main_layers, list(layer_spec.widths)
     listed = names if len(names) <= _MOST_LISTED else [*main, "and the parts of these"]
 
     def among(layers: list[str]) -> list[str]:
@@ -55,11 +55,11 @@ def parse_layers(
                 return main[int(name)]
             if str(int(name)) in names:
                 return str(int(name))
-            raise unknown("layer", name, listed, _SYNTAX, main[-1 if int(name) > 0 else 0])
+            raise unknown_choice("layer", name, listed, _SYNTAX, main[-1 if int(name) > 0 else 0])
         for known in sorted(names, key=name.__ne__):
             if known.lower() == name.lower():
                 return known
-        raise unknown("layer", name, listed, _SYNTAX, nearest(name, [*names, "all"]))
+        raise unknown_choice("layer", name, listed, _SYNTAX, closest_match(name, [*names, "all"]))
 
     def expand(term: str) -> tuple[str, list[str]]:
         if term.lower() == "all":
@@ -75,7 +75,7 @@ def parse_layers(
         return resolve(term), [resolve(term)]
 
     choices: list[LayerChoice] = []
-    for entry in items(text, "layers"):
+    for entry in parse_list(text, "layers"):
         combination, colon, terms = entry.replace(" ", "").rpartition(":")
         if not colon:
             choices.extend(LayerChoice(layer, (layer,)) for layer in expand(terms)[1])

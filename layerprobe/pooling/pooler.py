@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from layerprobe.core import plugins
-from layerprobe.core.cuda import upload
+from layerprobe.core.cuda import to_device
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.hashing import digest
 from layerprobe.core.ragged import Tokenized, counts_in, offsets_of
@@ -87,8 +87,8 @@ class TextPooler:
     def at(self, start: int, stop: int, device: torch.device) -> Callable[[Tensor], Tensor]:
         """The function from the tokens of sentences `start` to `stop` to their vectors."""
         span, pooler = slice(self._offsets[start], self._offsets[stop]), self._pooler
-        kept = None if self._kept is None else upload(np.flatnonzero(self._kept[span]), device)
-        weights = None if self._weights is None else upload(self._weights[span, None], device)
+        kept = None if self._kept is None else to_device(np.flatnonzero(self._kept[span]), device)
+        weights = None if self._weights is None else to_device(self._weights[span, None], device)
 
         def apply(tokens: Tensor) -> Tensor:
             if weights is not None:

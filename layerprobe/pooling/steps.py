@@ -12,7 +12,7 @@ from layerprobe.core.threads import one_blas_thread
 Transform = Callable[[Tensor], Tensor]
 
 
-class Step(NamedTuple):
+class PoolingStep(NamedTuple):
     """`make` gets the training vectors, in blocks of (sentences, width)."""
 
     make: Callable[[Iterable[Tensor]], Transform]
@@ -45,6 +45,6 @@ def component_remover(blocks: Iterable[Tensor]) -> Transform:
 
 
 STEPS = {
-    "standardize": Step(_standardizer, fitted=True),
-    "l2": Step(lambda _: _unit_length, fitted=False),
+    "standardize": PoolingStep(_standardizer, fitted=True),
+    "l2": PoolingStep(lambda _: _unit_length, fitted=False),
 }

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from layerprobe.core.anatomy import SENTENCE, Anatomy
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.lists import CommaList
 from layerprobe.core.ragged import Ints
@@ -21,7 +21,7 @@ from layerprobe.pooling.steps import STEPS, Transform, component_remover
 _BLOCK_VALUES = 1 << 22
 
 
-class Ingredient(NamedTuple):
+class PooledLayer(NamedTuple):
     """One layer under one pooler, or under none if it has one vector per sentence already."""
 
     layer: str
@@ -44,10 +44,10 @@ class Variant:
 
     choice: LayerChoice
     pooling: Pooling
-    by_layer: tuple[tuple[Ingredient, ...], ...]
+    by_layer: tuple[tuple[PooledLayer, ...], ...]
 
     @property
-    def ingredients(self) -> list[Ingredient]:
+    def ingredients(self) -> list[PooledLayer]:
         return [ingredient for layer in self.by_layer for ingredient in layer]
 
     @property
@@ -72,7 +72,7 @@ class Variant:
         """The length of what `assemble` gives."""
         return sum(each.width for each in self.ingredients) if self.fitted else self.width
 
-    def assemble(self, pooled: Mapping[Ingredient, Tensor]) -> Tensor:
+    def assemble(self, pooled: Mapping[PooledLayer, Tensor]) -> Tensor:
         """Its vectors; or if it is `fitted`, its ingredients side by side, for `finish`."""
         pieces = [pooled[ingredient] for ingredient in self.ingredients]
         raw = pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1)
@@ -124,30 +124,30 @@ def _joined(parts: Sequence[Transform], join: Callable[[list[Tensor]], Tensor]) 
 def parse_variants(
     layers: CommaList,
     pooling: CommaList | None,
-    anatomy: Anatomy,
+    layer_spec: LayerSpec,
     options: PoolingOptions,
     stored: Sequence[str] | None = None,
 ) -> list[Variant]:
     """Every choice of layers with every pooling, by default the encoder's own."""
-    poolings = parse_poolings(anatomy.pooling if pooling is None else pooling, options)
-    choices = parse_layers(layers, anatomy, stored)
-    return list(dict.fromkeys(_variant(c, each, anatomy) for c in choices for each in poolings))
+    poolings = parse_poolings(layer_spec.pooling if pooling is None else pooling, options)
+    choices = parse_layers(layers, layer_spec, stored)
+    return list(dict.fromkeys(_variant(c, each, layer_spec) for c in choices for each in poolings))
 
 
-def _variant(choice: LayerChoice, pooling: Pooling, anatomy: Anatomy) -> Variant:
-    by_layer: list[tuple[Ingredient, ...]] = []
+def _variant(choice: LayerChoice, pooling: Pooling, layer_spec: LayerSpec) -> Variant:
+    by_layer: list[tuple[PooledLayer, ...]] = []
     for layer in choice.layers:
-        width = anatomy.widths[layer]
-        if anatomy.axis(layer) == SENTENCE:
-            by_layer.append((Ingredient(layer, None, width),))
+        width = layer_spec.widths[layer]
+        if layer_spec.axis(layer) == SENTENCE:
+            by_layer.append((PooledLayer(layer, None, width),))
         elif pooling.poolers:
-            by_layer.append(tuple(Ingredient(layer, p, p.width(width)) for p in pooling.poolers))
+            by_layer.append(tuple(PooledLayer(layer, p, p.width(width)) for p in pooling.poolers))
         else:
             raise LayerprobeError(
                 f"Layer {layer} has a vector for each token, so pooling '{NONE}' does not suit "
                 "it. Name a pooling such as mean; layers such as output will go without it."
             )
-    if all(anatomy.axis(layer) == SENTENCE for layer in choice.layers):
+    if all(layer_spec.axis(layer) == SENTENCE for layer in choice.layers):
         pooling = replace(pooling, poolers=())
     widths = {each[0].layer: sum(part.width for part in each) for each in by_layer}
     if choice.combination != "concat" and len(set(widths.values())) > 1:

@@ -12,9 +12,9 @@ from torch.nn import functional
 
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.ragged import Ints
-from layerprobe.probes.block import predict
+from layerprobe.probes.batched import predict
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import Lane, Objective, Training
+from layerprobe.probes.training import FitSpec, Objective, Training
 
 _OPTIMIZERS = {
     name.lower(): getattr(torch.optim, name)
@@ -39,14 +39,14 @@ def parse_optimizer(text: str) -> tuple[Any, dict[str, float]]:
     return _OPTIMIZERS[name], arguments
 
 
-class AutogradProbe:
+class AutogradEngine:
     """A stepper for one lane with one penalty. `generator` draws the dropout masks."""
 
     def __init__(
         self,
         features: Features,
         objective: Objective,
-        lane: Lane,
+        lane: FitSpec,
         initial: Sequence[Tensor],
         training: Training,
         generator: torch.Generator,

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from layerprobe.core.console import note_saved, notice
 from layerprobe.core.errors import first_line
-from layerprobe.core.files import Place, files_in, write_bytes
+from layerprobe.core.files import StoragePath, files_in, write_bytes
 from layerprobe.core.urls import StorageError
 
 SAVE_SECONDS = 30.0
@@ -35,7 +35,7 @@ class Checkpoints:
     Files go to the first of `folders` that takes them. Any thread may call any method.
     """
 
-    def __init__(self, keys: Sequence[str] = (), folders: Sequence[Place] = ()) -> None:
+    def __init__(self, keys: Sequence[str] = (), folders: Sequence[StoragePath] = ()) -> None:
         self._keys, self._folders, self._warned = keys, folders, False
         self._cells: dict[int, dict[str, Sequence[Any]]] = {}
         for variant, key in enumerate(keys):

@@ -11,17 +11,17 @@ from torch import Tensor
 from layerprobe.core.ragged import Ints
 from layerprobe.probes import steps
 from layerprobe.probes.features import PIECES, Features
-from layerprobe.probes.training import Lane, Objective, Training
+from layerprobe.probes.training import FitSpec, Objective, Training
 
 
-class CompiledLane:
+class CompiledEngine:
     """A stepper for one lane."""
 
     def __init__(
         self,
         features: Features,
         objective: Objective,
-        lanes: Sequence[Lane],
+        lanes: Sequence[FitSpec],
         initial: Sequence[Tensor],
         training: Training,
     ) -> None:

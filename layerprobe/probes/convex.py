@@ -14,19 +14,19 @@ from layerprobe.core.ragged import Ints
 from layerprobe.core.threads import sklearn_threads
 from layerprobe.probes.checkpoints import Arrays
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import Fitted, Lane, Objective
+from layerprobe.probes.training import FittedProbe, FitSpec, Objective
 
 _ROWS_AT_ONCE = 8192
 _PARALLEL_PRODUCT = 1 << 26
 """The multiplications in one product of features and weights from which threads are used."""
 
 
-def _fitted(number: int, penalty: int, lane: Lane, objective: Objective, predict: Any) -> Fitted:
+def _fitted(number: int, penalty: int, lane: FitSpec, objective: Objective, predict: Any) -> FittedProbe:
     if lane.dev is None:
-        return Fitted(number, penalty, np.nan, np.empty(0), predict)
+        return FittedProbe(number, penalty, np.nan, np.empty(0), predict)
     predictions = predict(lane.dev)
     score = float(objective.score(predictions, objective.labels[lane.dev]))
-    return Fitted(number, penalty, score, predictions, predict)
+    return FittedProbe(number, penalty, score, predictions, predict)
 
 
 def _pieces(features: Features, variant: int, rows: Ints) -> Iterator[tuple[Ints, Tensor]]:
@@ -36,8 +36,8 @@ def _pieces(features: Features, variant: int, rows: Ints) -> Iterator[tuple[Ints
 
 
 def fit_sklearn(
-    features: Features, objective: Objective, lanes: Sequence[Lane], seed: int
-) -> Iterator[Fitted]:
+    features: Features, objective: Objective, lanes: Sequence[FitSpec], seed: int
+) -> Iterator[FittedProbe]:
     """Fit scikit-learn's logistic regression, as SentEval does with `usepytorch=False`.
 
     A penalty is scikit-learn's C. A lane's features are held in memory. Small fits run on one
@@ -72,7 +72,7 @@ def fit_sklearn(
             yield probe._replace(converged=bool(fitted[-1][0]))
 
 
-def fit_ridge(features: Features, objective: Objective, lanes: Sequence[Lane]) -> Iterator[Fitted]:
+def fit_ridge(features: Features, objective: Objective, lanes: Sequence[FitSpec]) -> Iterator[FittedProbe]:
     """Penalised least squares on standardised features, with one decomposition per lane.
 
     For scores that is ridge regression. For classes it is the ridge-penalised linear discriminant,
@@ -93,7 +93,7 @@ def fit_ridge(features: Features, objective: Objective, lanes: Sequence[Lane]) -
             yield _fitted(number, place, lane, objective, model)
 
 
-def _solve(features: Features, objective: Objective, lane: Lane) -> Arrays:
+def _solve(features: Features, objective: Objective, lane: FitSpec) -> Arrays:
     """The weight and the bias for each penalty in turn."""
     mean, covariance, sums = _moments(features, objective, lane)
     deviation, gold = covariance.diagonal().sqrt(), objective.labels[lane.train]
@@ -113,7 +113,7 @@ def _solve(features: Features, objective: Objective, lane: Lane) -> Arrays:
     return [each.cpu().numpy() for each in solved]
 
 
-def _moments(features: Features, objective: Objective, lane: Lane) -> tuple[Tensor, Tensor, Tensor]:
+def _moments(features: Features, objective: Objective, lane: FitSpec) -> tuple[Tensor, Tensor, Tensor]:
     """The features' mean and covariance, and their covariance with each class or with the score."""
     count, width = len(lane.train), features.width
     pieces = partial(_pieces, features, lane.variant, lane.train)

@@ -12,7 +12,7 @@ from layerprobe.probes.checkpoints import Checkpoints
 PIECES = {"": 1, "symmetric": 2, "directed": 4}
 """Vector widths in an example's features: u; |u-v| and u*v; or u, v, u*v and |u-v|."""
 
-_CARD_SHARE = 0.5  # of its free memory
+_GPU_SHARE = 0.5  # of its free memory
 
 
 def pair_features(sides: Tensor, pairs: str) -> Tensor:
@@ -43,7 +43,7 @@ class Features:
 
     def on(self, device: torch.device) -> "Features":
         """For training on `device`, with the vectors moved there if they fit."""
-        fits = self.vectors.nbytes <= _CARD_SHARE * free_memory(device)
+        fits = self.vectors.nbytes <= _GPU_SHARE * free_memory(device)
         return replace(
             self, vectors=self.vectors.to(device) if fits else self.vectors, device=device
         )

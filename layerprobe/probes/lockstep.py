@@ -19,17 +19,17 @@ from torch import Tensor
 from layerprobe.core.devices import free_memory
 from layerprobe.core.ragged import Ints
 from layerprobe.core.threads import one_blas_thread, torch_workers
-from layerprobe.probes.autograd import AutogradProbe
-from layerprobe.probes.block import Block, predict
+from layerprobe.probes.autograd import AutogradEngine
+from layerprobe.probes.batched import BatchedEngine, predict
 from layerprobe.probes.features import Features
-from layerprobe.probes.ledger import Ledger
+from layerprobe.probes.state import ProbeStates
 from layerprobe.probes.mixing import initial_mix, learned_mix
 from layerprobe.probes.stopping import train_until_stopped, with_holdout
 from layerprobe.probes.training import (
-    Fitted,
-    Lane,
+    FittedProbe,
+    FitSpec,
     Objective,
-    Stepper,
+    Engine,
     Training,
     initial_parameters,
 )
@@ -58,12 +58,12 @@ def engine_for(features: Features, training: Training) -> str:
 def train_probes(
     features: Features,
     objective: Objective,
-    lanes: Sequence[Lane],
+    lanes: Sequence[FitSpec],
     training: Training,
     seed: int,
     *,
     dev_only: bool = False,
-) -> Iterator[Fitted]:
+) -> Iterator[FittedProbe]:
     """Yield a probe for each lane and penalty, in the order in which they finish.
 
     With `dev_only` they come without parameters, which keeps a cell's checkpoint small.
@@ -71,21 +71,21 @@ def train_probes(
     engine, cancelled = engine_for(features, training), Event()
     tiles = _tiles(features, objective, lanes, training, engine)
 
-    def train(tile: _Tile) -> Iterator[Fitted]:
+    def train(tile: _Tile) -> Iterator[FittedProbe]:
         rng, generator = np.random.RandomState(seed), torch.Generator().manual_seed(seed)
         own = [lanes[i]._replace(penalties=lanes[i].penalties[tile.penalties]) for i in tile.lanes]
-        ledger = Ledger(features, own, training, seed, dev_only)
+        ledger = ProbeStates(features, own, training, seed, dev_only)
         own = with_holdout(own, rng)
         initial = initial_parameters(features.width, training.hidden, objective.outputs, generator)
         initial += initial_mix(features.mixed) if features.mixed else []
-        stepper: Callable[[], Stepper] = (
-            partial(AutogradProbe, features, objective, own[0], initial, training, generator)
+        stepper: Callable[[], Engine] = (
+            partial(AutogradEngine, features, objective, own[0], initial, training, generator)
             if engine == "autograd"
             else partial(_fast_stepper(engine), features, objective, own, initial, training)
         )
         stopped = train_until_stopped(stepper, own, objective, training, rng, ledger, cancelled)
         for row, column, probe in stopped:
-            yield Fitted(
+            yield FittedProbe(
                 tile.lanes[row],
                 tile.penalties.start + column,
                 probe.dev_score,
@@ -117,10 +117,10 @@ def train_probes(
 
 def _fast_stepper(engine: str) -> Any:
     if engine == "block":
-        return Block
-    from layerprobe.probes.compiled import CompiledLane  # Numba takes a second to import
+        return BatchedEngine
+    from layerprobe.probes.compiled import CompiledEngine  # Numba takes a second to import
 
-    return CompiledLane
+    return CompiledEngine
 
 
 def _predict(
@@ -134,7 +134,7 @@ def _predict(
 
 
 def _tiles(
-    features: Features, objective: Objective, lanes: Sequence[Lane], training: Training, engine: str
+    features: Features, objective: Objective, lanes: Sequence[FitSpec], training: Training, engine: str
 ) -> list[_Tile]:
     units = training.hidden or objective.outputs
     parameters = features.width * units + training.hidden * objective.outputs

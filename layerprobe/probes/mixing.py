@@ -23,7 +23,7 @@ def learned_mix(parameters: Sequence[Tensor]) -> NDArray[np.float64]:
     return torch.cat([parameters[-2].softmax(0), parameters[-1]]).cpu().double().numpy()
 
 
-class Mix:
+class ScalarMix:
     """One minibatch's features under each probe's own mix."""
 
     def __init__(

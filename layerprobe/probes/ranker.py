@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
-from layerprobe.probes.descent import Descent
+from layerprobe.probes.adam_trainer import AdamTrainer
 from layerprobe.probes.features import Features
 from layerprobe.probes.training import draw_linear
 
@@ -68,7 +68,7 @@ class Ranker:
                 f"{len(train)} captions are too few: negatives come from outside a minibatch of "
                 f"{_BATCH}. Use more data, or a larger --limit."
             )
-        descent = Descent(self._parameters, self._rng, self._captions.checkpoints, self._variant)
+        descent = AdamTrainer(self._parameters, self._rng, self._captions.checkpoints, self._variant)
         while descent.passes < _MAX_PASSES and descent.failures <= _TENACITY:
             descent.train_pass(len(train), _BATCH, partial(self._loss, train))
             if (score := self.ranks(dev).recall_sum()) > descent.score:

@@ -15,7 +15,7 @@ import scipy.linalg  # noqa: F401 (the BLAS behind the matrix products)
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Model = tuple[Array, Array, Array, Array]
+ModelArrays = tuple[Array, Array, Array, Array]
 Function = TypeVar("Function", bound=Callable[..., Any])
 f32 = np.float32
 
@@ -59,7 +59,7 @@ def _gather(vectors: Array, pieces: int, rows: Array) -> Array:
 
 
 @_compiled
-def _forward(model: Model, batch: Array) -> tuple[Array, Array]:
+def _forward(model: ModelArrays, batch: Array) -> tuple[Array, Array]:
     """The first layer's output (B, K, H or C), and the logits (B, K, C)."""
     weight, bias, top_weight, top_bias = model
     size, (probes, units) = len(batch), bias.shape
@@ -98,7 +98,7 @@ def _softmax(values: Array) -> None:
 
 
 @_compiled
-def predict(model: Model, vectors: Array, pieces: int, rows: Array, grades: bool) -> Array:
+def predict(model: ModelArrays, vectors: Array, pieces: int, rows: Array, grades: bool) -> Array:
     """(K, rows) classes, or with `grades` the expected grade."""
     predictions = np.zeros((len(model[1]), len(rows)))
     for start in range(0, len(rows), 256):
@@ -137,7 +137,7 @@ def _to_error(logits: Array, rows: Array, labels: Array, targets: Array, mean: b
 
 
 @_compiled
-def _backward(model: Model, gradients: Model, batch: Array, first: Array, error: Array) -> None:
+def _backward(model: ModelArrays, gradients: ModelArrays, batch: Array, first: Array, error: Array) -> None:
     """Fill `gradients`. `first` ends up as the error at the first layer."""
     size, probes, units = first.shape
     top_weight = model[2]
@@ -185,9 +185,9 @@ def _update(
 
 @_compiled
 def train_pass(
-    model: Model,
-    gradients: Model,
-    flat: tuple[Model, ...],
+    model: ModelArrays,
+    gradients: ModelArrays,
+    flat: tuple[ModelArrays, ...],
     penalties: Array,
     data: tuple[Array, int, Array, Array],
     rows: Array,

@@ -9,18 +9,18 @@ import numpy as np
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
-from layerprobe.probes.ledger import Best, Ledger, Standing
-from layerprobe.probes.training import Lane, Objective, Resumable, Stepper, Training
+from layerprobe.probes.state import BestRound, ProbeStates, ProbeState
+from layerprobe.probes.training import FitSpec, Objective, ResumableEngine, Engine, Training
 
 HOLDOUT = 0.05
 STRETCH = 256
 """Steps between chances to stop or save. It is a whole number of the block engine's graphs."""
 
-Stopped = tuple[int, int, Best]
+Stopped = tuple[int, int, BestRound]
 """A row and a column of the grid, and that probe."""
 
 
-def with_holdout(lanes: Sequence[Lane], rng: np.random.RandomState) -> list[Lane]:
+def with_holdout(lanes: Sequence[FitSpec], rng: np.random.RandomState) -> list[FitSpec]:
     """Give dev rows to lanes that have none. All are of one size, so one draw serves them."""
     if lanes[0].dev is not None:
         return list(lanes)
@@ -35,19 +35,19 @@ def with_holdout(lanes: Sequence[Lane], rng: np.random.RandomState) -> list[Lane
 
 
 def train_until_stopped(
-    new_stepper: Callable[[], Stepper],
-    lanes: Sequence[Lane],
+    new_stepper: Callable[[], Engine],
+    lanes: Sequence[FitSpec],
     objective: Objective,
     training: Training,
     rng: np.random.RandomState,
-    ledger: Ledger,
+    ledger: ProbeStates,
     cancelled: Event,
 ) -> Iterator[Stopped]:
     """Yield each probe as it stops, going on from where the ledger has it.
 
     Probes that were saved from different grids may be at different steps. Those train in turn.
     """
-    cohorts: dict[int, dict[tuple[int, int], Standing]] = {}
+    cohorts: dict[int, dict[tuple[int, int], ProbeState]] = {}
     for row, column in np.ndindex(len(lanes), len(lanes[0].penalties)):
         standing = ledger.read(row, column)
         if standing.best and standing.stopped:
@@ -93,11 +93,11 @@ class _Grid:
 
     def __init__(
         self,
-        stepper: Stepper,
-        lanes: Sequence[Lane],
+        stepper: Engine,
+        lanes: Sequence[FitSpec],
         objective: Objective,
-        ledger: Ledger,
-        standings: dict[tuple[int, int], Standing],
+        ledger: ProbeStates,
+        standings: dict[tuple[int, int], ProbeState],
     ) -> None:
         self.stepper, self._objective, self._ledger = stepper, objective, ledger
         self._rows, self._columns = np.arange(len(lanes)), np.arange(len(lanes[0].penalties))
@@ -105,13 +105,13 @@ class _Grid:
         shape = len(self._rows), len(self._columns)
         self._scores, self._failures = np.full(shape, -np.inf), np.zeros(shape, int)
         self.active = np.zeros(shape, bool)
-        self._best: dict[tuple[int, int], Best] = {}
+        self._best: dict[tuple[int, int], BestRound] = {}
         for place, (steps, failures, best, state) in standings.items():
             self.active[place], self._failures[place] = True, failures
             if best:
                 self._best[place], self._scores[place] = best, best.dev_score
             if state:
-                assert isinstance(stepper, Resumable)
+                assert isinstance(stepper, ResumableEngine)
                 stepper.count_from(steps)
                 for live, saved in zip(stepper.state(), state, strict=True):
                     live[place].copy_(saved)
@@ -133,7 +133,7 @@ class _Grid:
             each[where[0].tolist(), where[1].tolist()].unbind() for each in self.stepper.parameters
         ]
         for v, k, *parameters in zip(*where, *copies, strict=True):
-            best = Best(float(scores[v, k]), predictions[v, k].copy(), tuple(parameters))
+            best = BestRound(float(scores[v, k]), predictions[v, k].copy(), tuple(parameters))
             self._best[self._place(v, k)] = best
         stopped = self.active & ((self._failures > tenacity) | last)
         places = [self._place(v, k) for v, k in np.argwhere(stopped)]
@@ -143,11 +143,11 @@ class _Grid:
 
     def record(self, steps: int) -> None:
         """Write the standing of each probe that is still training to the ledger."""
-        if self.active.any() and isinstance(self.stepper, Resumable):
+        if self.active.any() and isinstance(self.stepper, ResumableEngine):
             state = [each.to("cpu", copy=True) for each in self.stepper.state()]
             for v, k in np.argwhere(self.active).tolist():
                 place, own = self._place(v, k), [each[v, k] for each in state]
-                standing = Standing(steps, int(self._failures[v, k]), self._best.get(place), own)
+                standing = ProbeState(steps, int(self._failures[v, k]), self._best.get(place), own)
                 self._ledger.write(*place, standing)
 
     def _narrow(self) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from layerprobe.core.ragged import Ints
-from layerprobe.probes.descent import Descent
+from layerprobe.probes.adam_trainer import AdamTrainer
 from layerprobe.probes.features import Features
 
 RANK, BATCH_SENTENCES, MAX_PASSES, PATIENCE = 128, 20, 40, 4
@@ -64,7 +64,7 @@ class StructuralProbe:
             batch = [train[i] for i in order[start : start + BATCH_SENTENCES]]
             return self._loss(batch) / len(batch)
 
-        descent = Descent([self._map], self._rng, self._features.checkpoints, self._variant)
+        descent = AdamTrainer([self._map], self._rng, self._features.checkpoints, self._variant)
         while descent.passes < MAX_PASSES and descent.failures < PATIENCE:
             descent.train_pass(len(train), BATCH_SENTENCES, batch_loss)
             with torch.no_grad():

@@ -41,7 +41,7 @@ class Training:
     dropout: float = 0.0
 
 
-class Lane(NamedTuple):
+class FitSpec(NamedTuple):
     """One variant on one split of the examples, with a probe for each penalty."""
 
     variant: int
@@ -59,7 +59,7 @@ class Lane(NamedTuple):
         return seal.hexdigest()[:20]
 
 
-class Fitted(NamedTuple):
+class FittedProbe(NamedTuple):
     """A probe at its best round."""
 
     lane: int
@@ -109,7 +109,7 @@ class Objective:
         return np.asarray(np.arange(1.0, GRADES + 1) @ logits.softmax(-2).cpu().numpy())
 
 
-class Stepper(Protocol):
+class Engine(Protocol):
     """A grid of L lanes by K penalties in training. All its lanes are of one size."""
 
     parameters: list[Tensor]
@@ -126,7 +126,7 @@ class Stepper(Protocol):
 
 
 @runtime_checkable
-class Resumable(Protocol):
+class ResumableEngine(Protocol):
     """A stepper that draws nothing itself, so that its tensors and its step are all there is."""
 
     def state(self) -> list[Tensor]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from layerprobe.core.files import replacing
+from layerprobe.core.files import atomic_write
 
 _PANELS_ACROSS = 5
 
@@ -34,5 +34,5 @@ def draw_bars(scores: pd.DataFrame, title: str, notes: Sequence[str], path: Path
     figure.suptitle(title, parse_math=False)
     footer = "\n".join(["Test scores. Orange is the task's highest.", *notes])
     figure.supxlabel(footer, fontsize=8.5, color="0.3", parse_math=False)
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         figure.savefig(temporary, dpi=120)

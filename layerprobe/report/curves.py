@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from layerprobe.analysis.cells import Estimate, Scored
+from layerprobe.analysis.cells import Score, ScoredCell
 from layerprobe.report.grids import LEAST_SPAN
-from layerprobe.report.study import Study, in_depth_order, is_defined, is_layer
-from layerprobe.report.words import CONTROLS, metric_name, shortened
+from layerprobe.report.comparable_runs import ComparableRuns, in_depth_order, is_defined, is_layer
+from layerprobe.report.phrases import CONTROLS, metric_name, shortened
 
 # Okabe and Ito's colours, without the yellow, which is faint on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -22,7 +22,7 @@ _MOST_TICKS = 9
 class Point(NamedTuple):
     x: float
     """From 0 to 1."""
-    score: Estimate
+    score: Score
     name: str
     chosen: bool = False
     joined: bool = True
@@ -55,7 +55,7 @@ class Chart(NamedTuple):
         return low - margin - (beyond if high - low < LEAST_SPAN else 0), high + margin - beyond
 
 
-class Sheet(NamedTuple):
+class ChartGroup(NamedTuple):
     """A chart for each task, with one axis and one legend."""
 
     title: str
@@ -73,7 +73,7 @@ class Sheet(NamedTuple):
         return any(len(label) > 4 for label in self.ticks.values())
 
 
-def sheets(study: Study) -> list[Sheet]:
+def sheets(study: ComparableRuns) -> list[ChartGroup]:
     """The encoders together, and then each with its poolings and controls."""
     found = [*_together(study), *(s for label in study.encoders for s in _alone(study, label))]
     return [sheet for sheet in found if sheet.charts]
@@ -101,7 +101,7 @@ def _axis(labels: Sequence[str]) -> tuple[dict[str, float], dict[float, str]]:
     return scaled, ticks
 
 
-def _points(study: Study, cells: Sequence[Scored], places: Mapping[str, float]) -> list[Point]:
+def _points(study: ComparableRuns, cells: Sequence[ScoredCell], places: Mapping[str, float]) -> list[Point]:
     return [
         Point(places[c.layers], c.test, study.name(c), chosen, is_layer(c.layers))
         for c in sorted(cells, key=lambda cell: places[cell.layers])
@@ -110,13 +110,13 @@ def _points(study: Study, cells: Sequence[Scored], places: Mapping[str, float]) 
 
 
 def _control_lines(
-    cells: Sequence[Scored], places: Mapping[str, float], colour: str, suffix: str
+    cells: Sequence[ScoredCell], places: Mapping[str, float], colour: str, suffix: str
 ) -> Iterator[Line]:
     controls = {c: c.controls for c in sorted(cells, key=lambda cell: places[cell.layers])}
     for name, dashes in DASHES.items():
         points = [
             Point(
-                places[c.layers], Estimate(value, math.nan, math.nan), "", False, is_layer(c.layers)
+                places[c.layers], Score(value, math.nan, math.nan), "", False, is_layer(c.layers)
             )
             for c, own in controls.items()
             if name in own and not math.isnan(value := own[name].value)
@@ -128,11 +128,11 @@ def _control_lines(
             yield Line(label + suffix, colour, points, dashes)
 
 
-def _chart(study: Study, task: str, lines: Sequence[Line]) -> Chart:
+def _chart(study: ComparableRuns, task: str, lines: Sequence[Line]) -> Chart:
     return Chart(task, study.marks[task], metric_name(study.tasks[task]["metric"]), lines)
 
 
-def _alone(study: Study, label: str) -> Iterator[Sheet]:
+def _alone(study: ComparableRuns, label: str) -> Iterator[ChartGroup]:
     cells = [cell for cell in study.cells if cell.encoder == label and is_defined(cell)]
     if not cells:
         return
@@ -158,10 +158,10 @@ def _alone(study: Study, label: str) -> Iterator[Sheet]:
             charts += [_chart(study, task, list({x.label: x for x in lines}.values()))] * bool(
                 lines
             )
-        yield Sheet(study.encoders[label], "layer", ticks, charts)
+        yield ChartGroup(study.encoders[label], "layer", ticks, charts)
 
 
-def _together(study: Study) -> Iterator[Sheet]:
+def _together(study: ComparableRuns) -> Iterator[ChartGroup]:
     """Each encoder's numbered layers at its first pooling, up to the deepest that was scored."""
     stacks = {}
     for label in study.encoders:
@@ -181,4 +181,4 @@ def _together(study: Study) -> Iterator[Sheet]:
             lines[task].append(Line(name, colour, _points(study, own, places)))
     charts = [_chart(study, task, each) for task, each in lines.items() if each[1:]]
     ticks = {x: f"{x:.0%}" for x in (0, 0.25, 0.5, 0.75, 1)}
-    yield Sheet("All encoders", "share of the depth scored", ticks, charts)
+    yield ChartGroup("All encoders", "share of the depth scored", ticks, charts)

@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
-from layerprobe.core.files import replacing
-from layerprobe.report.curves import GREY, Line, Sheet
+from layerprobe.core.files import atomic_write
+from layerprobe.report.curves import GREY, Line, ChartGroup
 from layerprobe.report.grids import Grid
-from layerprobe.report.words import printable, shortened
+from layerprobe.report.phrases import printable, shortened
 
 _ACROSS = 4
 # Text stays text, a $ begins no formula, and fonts are the TrueType that publishers ask for.
@@ -31,7 +31,7 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def save_figure(content: Grid | Sheet, caption: str, stem: Path) -> bool:
+def save_figure(content: Grid | ChartGroup, caption: str, stem: Path) -> bool:
     """Write STEM.pdf and STEM.svg. Returns whether the PDF's font had every character."""
     with rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph")
@@ -43,7 +43,7 @@ def save_figure(content: Grid | Sheet, caption: str, stem: Path) -> bool:
         figure.suptitle("\n".join(title), fontsize=10)
         figure.supxlabel("\n".join(footer), fontsize=7, color=GREY)
         for kind, undated in (("pdf", "CreationDate"), ("svg", "Date")):
-            with replacing(stem.with_name(f"{stem.name}.{kind}")) as temporary:
+            with atomic_write(stem.with_name(f"{stem.name}.{kind}")) as temporary:
                 figure.savefig(temporary, metadata={undated: None})
             figure.set_layout_engine("none")  # it is laid out now
     return not any("Glyph" in str(warning.message) for warning in caught)
@@ -89,7 +89,7 @@ def _heatmap(grid: Grid) -> Figure:
     return figure
 
 
-def _curves(sheet: Sheet) -> Figure:
+def _curves(sheet: ChartGroup) -> Figure:
     across = min(_ACROSS, len(sheet.charts))
     down, legend = -(-len(sheet.charts) // across), sheet.legend
     width = max(4.0, 2.5 * across)

@@ -7,10 +7,10 @@ from tempfile import TemporaryFile
 from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path
-from layerprobe.report.export import export
+from layerprobe.report.paper_files import export
 from layerprobe.report.findings import as_paragraphs
 from layerprobe.report.heatmap import draw_heatmap
-from layerprobe.report.merging import gather
+from layerprobe.report.merging import group_comparable
 from layerprobe.report.page import write_page
 from layerprobe.report.results import Results
 from layerprobe.results.ownership import PAGE_MARK, check_replaceable
@@ -41,7 +41,7 @@ def report_runs(paths: Sequence[str], out: str | None, exports: str | None) -> s
     _check_writable(page.parent, "--out FILE.html")
     if folder:
         _check_writable(folder, "--export DIR")
-    studies, apart = gather(runs)
+    studies, apart = group_comparable(runs)
     for reason in apart:
         notice(f"Warning: {reason}")
     write_page(studies, apart, page)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from layerprobe.analysis.choice import Choice
-from layerprobe.report.study import Contest, Study, is_named
-from layerprobe.report.words import CONTROLS, counted, listed, metric_name, with_interval
+from layerprobe.report.comparable_runs import EncoderComparison, ComparableRuns, is_named
+from layerprobe.report.phrases import CONTROLS, counted, listed, metric_name, with_interval
 
 
 class Finding(NamedTuple):
@@ -23,7 +23,7 @@ class Finding(NamedTuple):
     """Saved with the run. Those about a task's data go with its last finding."""
 
 
-def findings(study: Study) -> list[Finding]:
+def findings(study: ComparableRuns) -> list[Finding]:
     """Task by task."""
     found = []
     for task in study.tasks:
@@ -45,7 +45,7 @@ def findings(study: Study) -> list[Finding]:
 _UNDEFINED = "A correlation with constant scores has no value."
 
 
-def overview(study: Study) -> list[str]:
+def overview(study: ComparableRuns) -> list[str]:
     """The findings in a line or two, where there are too many to take in at a glance."""
     if len(study.tasks) < 3:
         return []
@@ -66,12 +66,12 @@ def overview(study: Study) -> list[str]:
     return lines
 
 
-def general_warnings(study: Study) -> list[str]:
+def general_warnings(study: ComparableRuns) -> list[str]:
     """The warnings that belong to no one task, such as those about an encoder's weights."""
     return [each.text for each in study.warnings if not each.task]
 
 
-def as_paragraphs(study: Study) -> list[str]:
+def as_paragraphs(study: ComparableRuns) -> list[str]:
     """Plain text for each finding, with a line for each of its warnings; then the general ones."""
     paragraphs = []
     for finding in findings(study):
@@ -86,7 +86,7 @@ def _sentence(text: str) -> str:
     return text[0].upper() + text[1:] if text.startswith(("layer ", "layers ")) else text
 
 
-def _of_choice(study: Study, choice: Choice) -> tuple[str, str]:
+def _of_choice(study: ComparableRuns, choice: Choice) -> tuple[str, str]:
     best, cells = choice.best, choice.comparison.cells
     name, score = study.name(best), f"{metric_name(best.metric)} {with_interval(best.test)}"
     if len(cells) == 1:
@@ -132,7 +132,7 @@ def _no_dev(choice: Choice) -> str:
     return "No dev score is defined" if choice.best.dev_metric else "There is no dev data"
 
 
-def _company(study: Study, choice: Choice, noun: str) -> str:
+def _company(study: ComparableRuns, choice: Choice, noun: str) -> str:
     if not choice.tied and not choice.better:
         return f"It is clearly better than {'every' if choice.worse[1:] else 'the'} other {noun}."
     worse = (
@@ -143,7 +143,7 @@ def _company(study: Study, choice: Choice, noun: str) -> str:
     return f"{_sentence(study.name(*choice.tied))} cannot be told from it; {worse}"
 
 
-def _cautions(study: Study, choice: Choice) -> Iterator[str]:
+def _cautions(study: ComparableRuns, choice: Choice) -> Iterator[str]:
     best, alone = choice.best, is_named(choice) or len(choice.comparison.cells) == 1
     who = "It" if alone else "Dev's pick" if choice.on_dev else "The top one"
     if not choice.above_chance:
@@ -163,7 +163,7 @@ def _cautions(study: Study, choice: Choice) -> Iterator[str]:
         yield f"{who} does not do clearly better than {listed(unbeaten, 'or')}."
 
 
-def _of_contest(study: Study, task: str, contest: Contest) -> Finding:
+def _of_contest(study: ComparableRuns, task: str, contest: EncoderComparison) -> Finding:
     leader = study.encoders[contest.leader.encoder]
     how = "at its variant chosen on dev" if contest.on_dev else "at its top test score"
     if contest.won:

@@ -10,11 +10,11 @@ from matplotlib import colormaps
 from numpy.typing import NDArray
 
 from layerprobe.analysis.across import mix_of, task_correlations
-from layerprobe.analysis.cells import Scored
+from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.cka import cka_matrix
-from layerprobe.report.study import Study, in_depth_order, is_defined
-from layerprobe.report.tables import Entry, Number, Table
-from layerprobe.report.words import metric_name
+from layerprobe.report.comparable_runs import ComparableRuns, in_depth_order, is_defined
+from layerprobe.report.tables import TableValue, Number, ReportTable
+from layerprobe.report.phrases import metric_name
 
 LEAST_SPAN = 10
 """A task whose scores span fewer points than this is not stretched over all the colours."""
@@ -46,10 +46,10 @@ class Grid:
         rgb[np.isnan(self.values)] = 0.95
         return (255 * rgb).round().astype(np.uint8), rgb**2.2 @ [0.2126, 0.7152, 0.0722] < 0.2
 
-    def table(self, key: str, about: str) -> Table:
+    def table(self, key: str, about: str) -> ReportTable:
         """The same numbers, turned so that the longer side runs down."""
         header = [*self.columns, *self.beside]
-        body: list[Sequence[Entry]] = [
+        body: list[Sequence[TableValue]] = [
             [*(Number(v, digits=self.digits) for v in row), *(x[i] for x in self.beside.values())]
             for i, row in enumerate(self.values)
         ]
@@ -57,7 +57,7 @@ class Grid:
         if len(header) > len(names):
             header, names, body = names, header, list(zip(*body, strict=True))
         rows = [[name, *row] for name, row in zip(names, body, strict=True)]
-        return Table(key, self.title, about, ["", *(h.replace(" (", "\n(") for h in header)], rows)
+        return ReportTable(key, self.title, about, ["", *(h.replace(" (", "\n(") for h in header)], rows)
 
 
 ABOUT = {
@@ -74,7 +74,7 @@ ABOUT = {
 }
 
 
-def grids(study: Study) -> dict[str, list[Grid]]:
+def grids(study: ComparableRuns) -> dict[str, list[Grid]]:
     """By the keys of `ABOUT`."""
     return {
         "heatmap": list(score_grids(study)),
@@ -84,7 +84,7 @@ def grids(study: Study) -> dict[str, list[Grid]]:
     }
 
 
-def score_grids(study: Study) -> Iterator[Grid]:
+def score_grids(study: ComparableRuns) -> Iterator[Grid]:
     """One for each encoder and pooling, with tasks down and layers across."""
     scales = {task: _scale([c for c in study.cells if c.task == task]) for task in study.tasks}
     for label, pooling in dict.fromkeys((cell.encoder, cell.pooling) for cell in study.cells):
@@ -107,7 +107,7 @@ def score_grids(study: Study) -> Iterator[Grid]:
         )
 
 
-def _scale(cells: Sequence[Scored]) -> tuple[float, float]:
+def _scale(cells: Sequence[ScoredCell]) -> tuple[float, float]:
     """The middle and the span of a task's colours. A span of two intervals keeps noise faint."""
     tests = [cell.test for cell in cells if is_defined(cell)]
     if not tests:
@@ -117,11 +117,11 @@ def _scale(cells: Sequence[Scored]) -> tuple[float, float]:
     return (low + high) / 2, max(high - low, noise, LEAST_SPAN)
 
 
-def _title(study: Study, label: str, pooling: str) -> str:
+def _title(study: ComparableRuns, label: str, pooling: str) -> str:
     return f"{study.encoders[label]}, {'no' if pooling == 'none' else pooling} pooling"
 
 
-def _correlations(study: Study) -> Iterator[Grid]:
+def _correlations(study: ComparableRuns) -> Iterator[Grid]:
     found = task_correlations(study.cells)
     if found is not None:
         rows, columns = (list(map(study.task_name, axis)) for axis in found.axes)
@@ -130,7 +130,7 @@ def _correlations(study: Study) -> Iterator[Grid]:
         yield Grid(title, rows, columns, values, 0.5 + 0.42 * values, palette="RdBu")
 
 
-def _similarities(study: Study) -> Iterator[Grid]:
+def _similarities(study: ComparableRuns) -> Iterator[Grid]:
     """Within each encoder and pooling, and between encoders at the pooling with most layers."""
     found = cka_matrix(study.cells)
     if found is None:
@@ -154,7 +154,7 @@ def _similarities(study: Study) -> Iterator[Grid]:
             yield Grid(title, rows, columns, values, values, palette="Purples", bare=bare)
 
 
-def _mixes(study: Study) -> Iterator[Grid]:
+def _mixes(study: ComparableRuns) -> Iterator[Grid]:
     mixes = [(cell, mix) for cell in study.cells if (mix := mix_of(cell))]
     for key in dict.fromkeys((cell.encoder, cell.pooling, cell.layers) for cell, _ in mixes):
         own = {c.task: mix for c, mix in mixes if (c.encoder, c.pooling, c.layers) == key}

@@ -16,7 +16,7 @@ from matplotlib.textpath import TextPath
 from matplotlib.transforms import IdentityTransform
 from numpy.typing import NDArray
 
-from layerprobe.core.files import replacing
+from layerprobe.core.files import atomic_write
 from layerprobe.results.ownership import FIGURE_MARK
 from layerprobe.results.reading import Run
 from layerprobe.results.summary import footnotes, task_marks
@@ -49,7 +49,7 @@ def draw_heatmap(results: Run, path: Path) -> None:
         *pointer_to_warnings(saved_warnings(results.info), "report.html"),
     ]
     figure.supxlabel("\n".join(notes), fontsize=8.5, color="0.3", parse_math=False)
-    with replacing(path) as temporary, warnings.catch_warnings():
+    with atomic_write(path) as temporary, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # report.html shows what this font cannot
         figure.savefig(
             temporary, dpi=130, metadata={"Comment": FIGURE_MARK}, pil_kwargs={"compress_level": 1}

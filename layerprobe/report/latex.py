@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from layerprobe.report.tables import Entry, Table
-from layerprobe.report.words import printable
+from layerprobe.report.tables import TableValue, ReportTable
+from layerprobe.report.phrases import printable
 
 _ROWS_PER_PAGE = 36
 _SPECIAL = {
@@ -34,7 +34,7 @@ def escape(text: str) -> str:
     )
 
 
-def _entry(entry: Entry) -> str:
+def _entry(entry: TableValue) -> str:
     if isinstance(entry, str):
         return escape(entry)
     value = rf"\textbf{{{entry.text}}}" if entry.strong else entry.text
@@ -51,7 +51,7 @@ def _heading(text: str, side: str) -> str:
     )
 
 
-def latex_table(table: Table, notes: Sequence[str]) -> str:
+def latex_table(table: ReportTable, notes: Sequence[str]) -> str:
     """A float for each pageful of rows, scaled down if it is wider than the text."""
     sides = ["r" if numeric else "l" for numeric in table.numeric]
     header = " & ".join(map(_heading, table.header, sides))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from layerprobe.core.anatomy import Anatomy
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.lists import name_and_options
 from layerprobe.datasets.catalogue import task_names
@@ -36,7 +36,7 @@ def _layers(run: Run, text: str) -> list[str]:
     for about in run.info["encoders"].values():
         with suppress(LayerprobeError):
             if "anatomy" in about:
-                labels += [each.label for each in parse_layers(text, Anatomy(**about["anatomy"]))]
+                labels += [each.label for each in parse_layers(text, LayerSpec(**about["anatomy"]))]
     return labels
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from layerprobe.report.study import Study
+from layerprobe.report.comparable_runs import ComparableRuns
 from layerprobe.results.reading import Run
 
 _CELL = ["encoder", "layers", "pooling", "task", "metric"]
 
 
-def gather(runs: Sequence[Run]) -> tuple[list[Study], list[str]]:
+def group_comparable(runs: Sequence[Run]) -> tuple[list[ComparableRuns], list[str]]:
     """Each run joins the first study that it agrees with. Also why any are kept apart."""
     groups: list[list[Run]] = []
     reasons = []
@@ -22,7 +22,7 @@ def gather(runs: Sequence[Run]) -> tuple[list[Study], list[str]]:
             reasons.append(f"{other.path} and {run.path} are shown apart: {'; '.join(why)}.")
         else:
             groups.append([run])
-    return [Study(group) for group in groups], reasons
+    return [ComparableRuns(group) for group in groups], reasons
 
 
 def _differences(first: Run, second: Run) -> Iterator[str]:

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from layerprobe.analysis.disagreement import Example, disagreements
+from layerprobe.analysis.disagreement import DisputedExample, disagreements
 from layerprobe.core.files import write_text
 from layerprobe.report import curves, grids
 from layerprobe.report.findings import findings, general_warnings, overview
-from layerprobe.report.plotting import Frame
+from layerprobe.report.plotting import ChartArea
 from layerprobe.report.provenance import citations, protocol_of, records
-from layerprobe.report.study import Study, is_named
+from layerprobe.report.comparable_runs import ComparableRuns, is_named
 from layerprobe.report.tables import tables
-from layerprobe.report.words import counted, listed, with_interval
+from layerprobe.report.phrases import counted, listed, with_interval
 
 _EXAMPLES = 4
 
@@ -27,7 +27,7 @@ class Contrast(NamedTuple):
     right: str
     wrong: str
     total: int
-    examples: Sequence[Example]
+    examples: Sequence[DisputedExample]
 
 
 @cache
@@ -39,12 +39,12 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"Frame": Frame, "ABOUT": {**grids.ABOUT, "curves": curves.ABOUT}}
+    templates.globals |= {"Frame": ChartArea, "ABOUT": {**grids.ABOUT, "curves": curves.ABOUT}}
     templates.filters |= {"counted": counted, "with_interval": with_interval}
     return templates
 
 
-def write_page(studies: Sequence[Study], apart: Sequence[str], path: Path) -> None:
+def write_page(studies: Sequence[ComparableRuns], apart: Sequence[str], path: Path) -> None:
     """Each study has a part of its own. `apart` says why there are several."""
     names = list(dict.fromkeys(name for study in studies for name in study.encoders.values()))
     title = counted(len(names), "encoder") if names[3:] else listed(names or ["No scores yet"])
@@ -53,13 +53,13 @@ def write_page(studies: Sequence[Study], apart: Sequence[str], path: Path) -> No
     write_text(path, page)
 
 
-def notebook_html(study: Study) -> str:
+def notebook_html(study: ComparableRuns) -> str:
     """The findings and the heat maps, with no script, and no style that reaches outside."""
     template = _templates().get_template("notebook.html")
     return template.render(part=_opening(study), maps=list(grids.score_grids(study)))
 
 
-def _opening(study: Study) -> dict[str, Any]:
+def _opening(study: ComparableRuns) -> dict[str, Any]:
     by_task = groupby(findings(study), lambda finding: finding.task)
     return {
         "study": study,
@@ -70,7 +70,7 @@ def _opening(study: Study) -> dict[str, Any]:
     }
 
 
-def _part(study: Study) -> dict[str, Any]:
+def _part(study: ComparableRuns) -> dict[str, Any]:
     figures = grids.grids(study)
     return _opening(study) | {
         "grids": figures,
@@ -83,7 +83,7 @@ def _part(study: Study) -> dict[str, Any]:
     }
 
 
-def _contrasts(study: Study) -> Iterator[tuple[str, list[Contrast]]]:
+def _contrasts(study: ComparableRuns) -> Iterator[tuple[str, list[Contrast]]]:
     """The chosen variant against the worst on test, both ways round."""
     for (task, label), choice in study.choices.items():
         if is_named(choice):

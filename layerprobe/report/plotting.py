@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from layerprobe.report.curves import Chart, Point
 
 
-class Frame:
+class ChartArea:
     """A chart's coordinates in its SVG, whose y runs down."""
 
     width, left, right, top, bottom = 300, 32, 292, 8, 158

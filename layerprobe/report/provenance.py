@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from layerprobe.report.study import Study
-from layerprobe.report.tables import Entry, Number, Table
+from layerprobe.report.comparable_runs import ComparableRuns
+from layerprobe.report.tables import TableValue, Number, ReportTable
 
 _METHODS = {
     "uuas": "Structural probes: Hewitt and Manning 2019",
@@ -23,7 +23,7 @@ def _pairs(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} {value}" for name, value in values.items())
 
 
-def protocol_of(study: Study) -> str:
+def protocol_of(study: ComparableRuns) -> str:
     """In a sentence."""
     protocol = study.protocol
     probe = {
@@ -36,9 +36,9 @@ def protocol_of(study: Study) -> str:
     )
 
 
-def records(study: Study) -> list[Table]:
+def records(study: ComparableRuns) -> list[ReportTable]:
     """The data, the encoders and the runs."""
-    data: list[list[Entry]] = [
+    data: list[list[TableValue]] = [
         [
             task,
             about["data"] + (f", subsample (--limit {about['limit']})" if about["limit"] else ""),
@@ -68,14 +68,14 @@ def records(study: Study) -> list[Table]:
     ]
     header = ["Encoder", "Precision", "Storage", "Seed", "Store key"]
     made = [
-        Table("data", "Data", "", ["Task", "Data", "Examples", "Main metric", "Hash"], data),
-        Table("stores", "Encoders", "", header, list(encoders.values())),
-        Table("runs", "Runs", "", ["Run", "Written", "Hardware", "Versions"], runs),
+        ReportTable("data", "Data", "", ["Task", "Data", "Examples", "Main metric", "Hash"], data),
+        ReportTable("stores", "Encoders", "", header, list(encoders.values())),
+        ReportTable("runs", "Runs", "", ["Run", "Written", "Hardware", "Versions"], runs),
     ]
     return [table for table in made if table.rows]
 
 
-def citations(study: Study, figures: Mapping[str, object]) -> list[str]:
+def citations(study: ComparableRuns, figures: Mapping[str, object]) -> list[str]:
     """Of the tasks and methods that this study used."""
     tasks: dict[str, list[str]] = {}
     for task, about in study.tasks.items():

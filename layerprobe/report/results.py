@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from layerprobe.core.errors import LayerprobeError, check_choice, unknown
+from layerprobe.core.errors import LayerprobeError, check_choice, unknown_choice
 from layerprobe.report.findings import as_paragraphs
 from layerprobe.report.lookup import labels_for
 from layerprobe.report.page import notebook_html
-from layerprobe.report.study import GAP_COLUMNS, Study
+from layerprobe.report.comparable_runs import GAP_COLUMNS, ComparableRuns
 from layerprobe.results.reading import Run
 from layerprobe.results.summary import summary
 from layerprobe.results.warnings import saved_warnings
@@ -36,8 +36,8 @@ class Results:
         self.warnings = list(dict.fromkeys(each.text for each in saved_warnings(run.info)))
 
     @cached_property
-    def _study(self) -> Study:
-        return Study([self._run])
+    def _study(self) -> ComparableRuns:
+        return ComparableRuns([self._run])
 
     def scores(self, metric: str | None = None) -> pd.DataFrame:
         """A metric, by default each task's main one: variants down, and tasks across."""
@@ -97,7 +97,7 @@ class Results:
         """
         labels = labels_for(self._run, "task", task)
         if len(labels) != 1:
-            raise unknown("task", task, self._study.tasks)
+            raise unknown_choice("task", task, self._study.tasks)
         return pd.DataFrame(self._study.paired_gaps(labels[0]), columns=list(GAP_COLUMNS))
 
     def __str__(self) -> str:

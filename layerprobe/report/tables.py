@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from layerprobe.analysis.cells import Scored
+from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.choice import Choice
 from layerprobe.analysis.comparison import Gap
-from layerprobe.report.study import Contest, Study, in_depth_order, is_named
-from layerprobe.report.words import CONTROLS, DASH, metric_name
+from layerprobe.report.comparable_runs import EncoderComparison, ComparableRuns, in_depth_order, is_named
+from layerprobe.report.phrases import CONTROLS, DASH, metric_name
 
 _TASKS_ACROSS = 4
 _VERDICTS = {
@@ -36,17 +36,17 @@ class Number(NamedTuple):
         return "" if math.isnan(self.low) else f"[{ends}]"
 
 
-Entry = str | Number
+TableValue = str | Number
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     key: str
     """Names its section and its files."""
     title: str
     about: str
     header: Sequence[str]
     """A line break in one of these sets the rest beneath."""
-    rows: Sequence[Sequence[Entry]]
+    rows: Sequence[Sequence[TableValue]]
 
     @property
     def numeric(self) -> list[bool]:
@@ -54,13 +54,13 @@ class Table(NamedTuple):
         return [any(isinstance(entry, Number) for entry in column) for column in columns]
 
 
-def tables(study: Study) -> dict[str, Table]:
+def tables(study: ComparableRuns) -> dict[str, ReportTable]:
     """Those that this study has something to put in, by key."""
     made = (make(study) for make in (_best, _encoders, _controls, _probes, _seeds, _scores))
     return {table.key: table for table in made if table.rows}
 
 
-def paper_tables(study: Study) -> Iterator[Table]:
+def paper_tables(study: ComparableRuns) -> Iterator[ReportTable]:
     """Variants down and a few tasks across, to fit a page."""
     count = 0
     for label, name in study.encoders.items():
@@ -79,29 +79,29 @@ def paper_tables(study: Study) -> Iterator[Table]:
             count += 1
             about = "With 95% intervals. Bold is the variant chosen on dev, where it stands out."
             title = f"Test scores of {name}"
-            yield Table(f"scores-{count}", title, about, ["Layers", "Pooling", *header], rows)
+            yield ReportTable(f"scores-{count}", title, about, ["Layers", "Pooling", *header], rows)
 
 
-def _table(key: str, title: str, about: str, rows: Sequence[Mapping[str, Entry]]) -> Table:
+def _table(key: str, title: str, about: str, rows: Sequence[Mapping[str, TableValue]]) -> ReportTable:
     """Columns with nothing in them are left out."""
     header = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
-    return Table(key, title, about, header, [[row[name] for name in header] for row in rows])
+    return ReportTable(key, title, about, header, [[row[name] for name in header] for row in rows])
 
 
-def _where(study: Study, cell: Scored) -> dict[str, Entry]:
+def _where(study: ComparableRuns, cell: ScoredCell) -> dict[str, TableValue]:
     encoder = study.encoders[cell.encoder] if len(study.encoders) > 1 else ""
     return {"Task": study.task_name(cell.task), "Encoder": encoder}
 
 
-def _variant(study: Study, cell: Scored) -> dict[str, Entry]:
+def _variant(study: ComparableRuns, cell: ScoredCell) -> dict[str, TableValue]:
     return {**_where(study, cell), "Layers": cell.layers, "Pooling": cell.pooling}
 
 
-def _test(study: Study, cell: Scored) -> Number:
+def _test(study: ComparableRuns, cell: ScoredCell) -> Number:
     return Number(*cell.test, strong=study.verdicts.get(cell) == "chosen")
 
 
-def _metric(cell: Scored, metric: str, digits: int = 1) -> Entry:
+def _metric(cell: ScoredCell, metric: str, digits: int = 1) -> TableValue:
     return Number(*cell.estimates[metric], digits) if metric in cell.estimates else ""
 
 
@@ -109,7 +109,7 @@ def _gap(gap: Gap) -> Number:
     return Number(gap.value, gap.low, gap.high)
 
 
-def _chosen(study: Study, choice: Choice) -> str:
+def _chosen(study: ComparableRuns, choice: Choice) -> str:
     if is_named(choice) or not choice.comparison.cells[1:]:
         return study.name(choice.best)
     if choice.best.under_trained:
@@ -117,7 +117,7 @@ def _chosen(study: Study, choice: Choice) -> str:
     return "none stands out" if choice.on_dev else "no dev data"
 
 
-def _best(study: Study) -> Table:
+def _best(study: ComparableRuns) -> ReportTable:
     rows = [
         {
             **_where(study, each.best),
@@ -138,7 +138,7 @@ def _best(study: Study) -> Table:
     return _table("best", "Best variants", about, rows)
 
 
-def _contest_verdict(contest: Contest, gap: Gap | None) -> str:
+def _contest_verdict(contest: EncoderComparison, gap: Gap | None) -> str:
     if gap is None:
         return "wins" if contest.won else "top"
     if contest.leader.under_trained:
@@ -146,7 +146,7 @@ def _contest_verdict(contest: Contest, gap: Gap | None) -> str:
     return "clearly behind" if gap.clear else "not clearly behind"
 
 
-def _encoders(study: Study) -> Table:
+def _encoders(study: ComparableRuns) -> ReportTable:
     rows = [
         {
             **_where(study, cell),
@@ -165,7 +165,7 @@ def _encoders(study: Study) -> Table:
     return _table("encoders", "Encoders", about, rows)
 
 
-def _controls(study: Study) -> Table:
+def _controls(study: ComparableRuns) -> ReportTable:
     rows = []
     for key, gaps in study.control_gaps.items():
         choice = study.choices[key]
@@ -189,7 +189,7 @@ def _controls(study: Study) -> Table:
     return _table("controls", "Controls", about, rows)
 
 
-def _probes(study: Study) -> Table:
+def _probes(study: ComparableRuns) -> ReportTable:
     rows = [
         {
             **_variant(study, cell),
@@ -210,7 +210,7 @@ def _probes(study: Study) -> Table:
     return _table("probes", "Selectivity and description length", about, rows)
 
 
-def _seeds(study: Study) -> Table:
+def _seeds(study: ComparableRuns) -> ReportTable:
     rows = [
         {
             **_variant(study, cell),
@@ -225,7 +225,7 @@ def _seeds(study: Study) -> Table:
     return _table("seeds", "Seeds", about, rows)
 
 
-def _scores(study: Study) -> Table:
+def _scores(study: ComparableRuns) -> ReportTable:
     rows = [
         {
             **_variant(study, cell),

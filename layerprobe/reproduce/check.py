@@ -16,9 +16,9 @@ from layerprobe.extraction.job import sources
 from layerprobe.extraction.settings import Settings
 from layerprobe.extraction.vectors import pool_parts
 from layerprobe.pooling.variants import parse_variants
-from layerprobe.reproduce.known import KNOWN, WIDTHS, Known
+from layerprobe.reproduce.known import KNOWN, WIDTHS, KnownValues
 
-Finding = tuple[str, str]
+CheckResult = tuple[str, str]
 """'ok', 'FAILED', 'unsure' or 'skipped', and what was found."""
 
 TOLERANCE = 1e-4
@@ -36,13 +36,13 @@ def _vectors(
 ) -> list[NDArray[Any]]:
     """Each layer's, through the path that every extraction takes."""
     corpus, options = Corpus.of_text(text, False), extractor.settings.pooling_options
-    variants = parse_variants(layers, "mean+max", extractor.anatomy, options)
+    variants = parse_variants(layers, "mean+max", extractor.layer_spec, options)
     extractor.fill([(corpus, sources(variants))])
     part = extractor.part(corpus)
     return [pool_parts([part], v, np.empty((len(text), v.width), np.float32)) for v in variants]
 
 
-def run_checks(name: str, settings: Settings) -> Iterator[Finding]:
+def run_checks(name: str, settings: Settings) -> Iterator[CheckResult]:
     """The known values are those of the trained model, so they ignore options that alter it."""
     request = EncoderRequest.parse(name, settings.weights, settings.options)
     family, known = request.name.lower(), KNOWN.get(request.name.lower())
@@ -54,7 +54,7 @@ def run_checks(name: str, settings: Settings) -> Iterator[Finding]:
             options |= known.options if known else {}
             settings = replace(settings, weights=request.weights, options=options)
             extractor = Extractor(settings.open_encoder(family), settings)
-            width = list(extractor.anatomy.widths.values())[-1]
+            width = list(extractor.layer_spec.widths.values())[-1]
             verdict = "ok" if width == WIDTHS[family] else "FAILED"
             yield verdict, f"width: {width}; the official model's is {WIDTHS[family]}"
         if known:
@@ -63,10 +63,10 @@ def run_checks(name: str, settings: Settings) -> Iterator[Finding]:
             yield "skipped", f"known values: none are on record for {request.name}"
 
 
-def _independence(extractor: Extractor) -> Finding:
+def _independence(extractor: Extractor) -> CheckResult:
     if extractor.encoder.stateful:
         return "skipped", "batch independence: these options ask for vectors that depend on order"
-    layers = list(extractor.anatomy.widths)
+    layers = list(extractor.layer_spec.widths)
     together = _vectors(extractor, _SENTENCES, layers)
     alone = zip(*(_vectors(extractor, [sentence], layers) for sentence in _SENTENCES), strict=True)
     if not any(vectors.any() for vectors in together):
@@ -82,7 +82,7 @@ def _independence(extractor: Extractor) -> Finding:
     )
 
 
-def _compare(known: Known, extractor: Extractor, version: str | None) -> Finding:
+def _compare(known: KnownValues, extractor: Extractor, version: str | None) -> CheckResult:
     expected = {key: each for key, each in known.expected.items() if version in (None, key)}
     if not expected:
         return "skipped", f"known values: none are on record for version {version}"

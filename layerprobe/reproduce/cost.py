@@ -8,8 +8,8 @@ from layerprobe.core.files import free_disk
 from layerprobe.datasets.loading import data_folder, origin_of
 from layerprobe.extraction.settings import Settings
 from layerprobe.reproduce.paper import Paper
-from layerprobe.sweep.estimate import Forecast
-from layerprobe.sweep.grid import Sweep
+from layerprobe.runner.estimate import Forecast
+from layerprobe.runner.grid import SweepPlan
 
 _MOST_SPLITS = 6  # the subsets of STS14
 _INDEX_BYTES = 200  # for a sentence's text, words and tokens
@@ -50,7 +50,7 @@ def describe_cost(paper: Paper, settings: Settings, out: Path) -> str:
     return "\n".join(lines)
 
 
-def check_room(sweeps: Sequence[Sweep], *, emptied: bool) -> None:
+def check_room(sweeps: Sequence[SweepPlan], *, emptied: bool) -> None:
     """Refuse a paper at its start. If each store is `emptied` once scored, each must fit alone."""
     for sweep in sweeps:
         for studies in [[each] for each in sweep.studies] if emptied else [sweep.studies]:

@@ -11,7 +11,7 @@ from layerprobe.evaluation.similarity import cosine
 
 
 @dataclass(frozen=True)
-class Known:
+class KnownValues:
     """Some numbers that follow from the vectors of a few raw sentences."""
 
     what: str
@@ -44,7 +44,7 @@ WIDTHS = {
 
 _FOX = "The quick brown fox jumps over the lazy dog."
 KNOWN = {
-    "glove": Known(
+    "glove": KnownValues(
         "the start of the vector of 'the'",
         ["the"],
         _leading,
@@ -52,20 +52,20 @@ KNOWN = {
         layer="0",
         doubtful=[""],
     ),
-    "skipthought": Known(
+    "skipthought": KnownValues(
         "the cosine in nlg-eval's test",
         ["this is a good test", "this is a test", "this is also a test"],
         lambda vectors: [max(cosine(vectors[0], other) for other in vectors[1:])],
         {"": (0.8375251,)},
     ),
-    "infersent": Known(
+    "infersent": KnownValues(
         "the norm and the cosine in the authors' notebook",
         ["the cat eats.", "the cat drinks."],
         lambda vectors: [float(np.linalg.norm(vectors[0])), cosine(*vectors)],
         {"": (3.53491, 0.816524)},
         options={"vocabulary_size": "100001"},  # their K = 100000 takes one word more
     ),
-    "use-dan": Known(
+    "use-dan": KnownValues(
         "the start of the model card's vector",
         [_FOX],
         _leading,
@@ -74,7 +74,7 @@ KNOWN = {
             "4": (-0.031330, -0.063386, -0.016075),
         },
     ),
-    "use-transformer": Known(
+    "use-transformer": KnownValues(
         "the start of the model card's vector",
         [_FOX],
         _leading,

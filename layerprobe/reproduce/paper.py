@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from layerprobe.core.errors import LayerprobeError, check_choice, first_line, unknown
+from layerprobe.core.errors import LayerprobeError, check_choice, first_line, unknown_choice
 from layerprobe.core.files import local_path
 from layerprobe.core.textfile import read_toml
 from layerprobe.datasets.catalogue import Task, select_tasks
@@ -27,7 +27,7 @@ class System:
 
 
 @dataclass(frozen=True)
-class Row:
+class PaperRow:
     """One variant."""
 
     title: str
@@ -37,7 +37,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class PaperTable:
     """Some rows on some tasks."""
 
     name: str
@@ -49,7 +49,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Choice:
+class PaperSetting:
     """Something that moves the scores, and whether the paper states it."""
 
     what: str
@@ -68,15 +68,15 @@ class Paper:
     sts_aggregation: str
     data_download_gb: float
     encoders: Mapping[str, System]
-    rows: Mapping[str, Sequence[Row]]
-    tables: Sequence[Table]
-    choices: Sequence[Choice]
+    rows: Mapping[str, Sequence[PaperRow]]
+    tables: Sequence[PaperTable]
+    choices: Sequence[PaperSetting]
     path: Path
     only: str = "all"
     changed: Sequence[str] = ()
     """The pins that the command line changed."""
 
-    def tasks(self, table: Table) -> list[Task]:
+    def tasks(self, table: PaperTable) -> list[Task]:
         """Those of a table's tasks that are to run."""
         return [task for task in select_tasks(table.tasks) if task in select_tasks(self.only)]
 
@@ -86,7 +86,7 @@ class Paper:
         label = known.name if known.kfold == self.folds else f"{known.name}-{self.folds}-folds"
         return replace(known, name=label, kfold=self.folds)
 
-    def value(self, choice: Choice) -> str:
+    def value(self, choice: PaperSetting) -> str:
         """What a choice is set to."""
         encoder, colon, key = choice.pin.rpartition(":")
         if not colon:
@@ -115,7 +115,7 @@ class Paper:
         for pin, value in changed.items():
             name, _, key = pin.rpartition(":")
             if name not in systems:
-                raise unknown("encoder", name, systems, "Write --set ENCODER:KEY=VALUE.")
+                raise unknown_choice("encoder", name, systems, "Write --set ENCODER:KEY=VALUE.")
             systems[name] = replace(systems[name], set={**systems[name].set, key: value})
         paper = replace(self, encoders=systems, only=tasks, changed=list(changed))
         if not any(map(paper.tasks, paper.tables)):
@@ -138,7 +138,7 @@ def read_paper(name: str) -> Paper:
     shipped = {path.stem: path for path in Path(__file__).parent.glob("*.toml")}
     path = shipped.get(name.lower(), local_path(name))
     if not path.is_file():
-        raise unknown("study", name, shipped, "Or give the path of a study file.")
+        raise unknown_choice("study", name, shipped, "Or give the path of a study file.")
     content = read_toml(path)
     try:
         content["encoders"] = {key: System(**each) for key, each in content["encoders"].items()}
@@ -146,9 +146,9 @@ def read_paper(name: str) -> Paper:
             if system.weights:
                 weights = str(path.parent / local_path(system.weights))
                 content["encoders"][key] = replace(system, weights=weights)
-        content["rows"] = {key: [Row(**r) for r in rows] for key, rows in content["rows"].items()}
-        content["tables"] = [Table(**each) for each in content["tables"]]
-        content["choices"] = [Choice(**each) for each in content["choices"]]
+        content["rows"] = {key: [PaperRow(**r) for r in rows] for key, rows in content["rows"].items()}
+        content["tables"] = [PaperTable(**each) for each in content["tables"]]
+        content["choices"] = [PaperSetting(**each) for each in content["choices"]]
         paper = Paper(**content, path=path)
         if not (isinstance(paper.folds, int) and paper.folds > 1):
             raise TypeError("folds must be a whole number above 1")

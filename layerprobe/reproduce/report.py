@@ -6,17 +6,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from layerprobe.core.files import replacing, slug
+from layerprobe.core.files import atomic_write, slug
 from layerprobe.datasets.catalogue import Task
 from layerprobe.report.bars import draw_bars
 from layerprobe.report.markdown import markdown_table, plain
-from layerprobe.reproduce.paper import Paper, Row, Table
+from layerprobe.reproduce.paper import Paper, PaperRow, PaperTable
 from layerprobe.results.csvfile import write_csv
 from layerprobe.results.ownership import not_ours
 from layerprobe.results.reading import Run
 from layerprobe.results.summary import footnotes, task_marks
 from layerprobe.results.warnings import saved_warnings
-from layerprobe.sweep.entries import Entry
+from layerprobe.runner.entries import EncoderEntry
 
 _RETRIEVAL = [f"{way}_{name}" for way in ("i2t", "t2i") for name in ("r1", "r5", "r10", "medr")]
 
@@ -26,7 +26,7 @@ def _metrics(paper: Paper, task: Task) -> list[str]:
     return special.get(task.scheme, [task.metric])
 
 
-def _scores(paper: Paper, table: Table, entries: Mapping[Row, Entry], run: Run) -> pd.DataFrame:
+def _scores(paper: Paper, table: PaperTable, entries: Mapping[PaperRow, EncoderEntry], run: Run) -> pd.DataFrame:
     """Rows down and tasks across, under names that say what is not official."""
     values = run.table.set_index(["encoder", "layers", "pooling", "task", "metric"])["value"]
     marks, columns = task_marks(run.table), {}
@@ -66,7 +66,7 @@ def _choices(paper: Paper) -> str:
     return markdown_table(["Choice", "Value", "Source", "Why"], rows)
 
 
-def _table_files(table: Table, out: Path) -> tuple[Path, Path]:
+def _table_files(table: PaperTable, out: Path) -> tuple[Path, Path]:
     """Where a table's CSV file and figure go."""
     name = slug(table.name)
     return out / "tables" / f"{name}.csv", out / "figures" / f"{name}.png"
@@ -85,7 +85,7 @@ def check_output_folder(paper: Paper, out: Path) -> None:
 
 def write_report(
     paper: Paper,
-    entries: Mapping[Row, Entry],
+    entries: Mapping[PaperRow, EncoderEntry],
     missing: Mapping[str, str],
     runs: Mapping[str, Run],
     out: Path,
@@ -119,6 +119,6 @@ def write_report(
     if notes:
         blocks += ["## Notes", "\n".join(f"- {plain(note)}" for note in dict.fromkeys(notes))]
     text = "\n\n".join(blocks)
-    with replacing(out / "report.md") as temporary:
+    with atomic_write(out / "report.md") as temporary:
         temporary.write_text(text + "\n", encoding="utf-8")
     return text

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.files import local_path, replacing
+from layerprobe.core.files import local_path, atomic_write
 from layerprobe.extraction.settings import Settings
 from layerprobe.reproduce.cost import check_room
-from layerprobe.reproduce.paper import Paper, Row
+from layerprobe.reproduce.paper import Paper, PaperRow
 from layerprobe.reproduce.report import check_output_folder, write_report
 from layerprobe.results.reading import Run
 from layerprobe.store.root import parts_of
-from layerprobe.sweep.entries import Entry
-from layerprobe.sweep.grid import Sweep
-from layerprobe.sweep.plan import plan_sweep
-from layerprobe.sweep.running import run_studies
+from layerprobe.runner.entries import EncoderEntry
+from layerprobe.runner.grid import SweepPlan
+from layerprobe.runner.plan import plan_sweep
+from layerprobe.runner.running import run_studies
 
 
 def output_folder(paper: Paper, settings: Settings, out: str | None) -> Path:
@@ -24,7 +24,7 @@ def output_folder(paper: Paper, settings: Settings, out: str | None) -> Path:
     return local_path(out or Path("runs", paper.path.stem + limit))
 
 
-def run_paper(paper: Paper, settings: Settings, out: Path) -> tuple[str, list[Sweep]]:
+def run_paper(paper: Paper, settings: Settings, out: Path) -> tuple[str, list[SweepPlan]]:
     """Returns the report's text, and the sweeps with their failures."""
     check_output_folder(paper, out)
     entries, missing = _open(paper, replace(settings, cache=settings.cache or out / "stores"))
@@ -49,21 +49,21 @@ def run_paper(paper: Paper, settings: Settings, out: Path) -> tuple[str, list[Sw
         if settings.cache is None:  # all the stores together would outgrow an ordinary disk
             for part in parts_of(store):
                 part.drop_arrays()
-    with replacing(out / "study.toml") as copy:
+    with atomic_write(out / "study.toml") as copy:
         copy.write_bytes(paper.path.read_bytes())
     return write_report(paper, entries, missing, results, out), list(sweeps.values())
 
 
-def _open(paper: Paper, settings: Settings) -> tuple[dict[Row, Entry], dict[str, str]]:
+def _open(paper: Paper, settings: Settings) -> tuple[dict[PaperRow, EncoderEntry], dict[str, str]]:
     """The rows that can run, and why each other encoder cannot."""
-    entries: dict[Row, Entry] = {}
+    entries: dict[PaperRow, EncoderEntry] = {}
     missing = {name: system.absent for name, system in paper.encoders.items() if system.absent}
     for row in (row for rows in paper.rows.values() for row in rows):
         if row.encoder in missing:
             continue
         system = paper.encoders[row.encoder]
         own = replace(settings, weights=system.weights, options=system.set)
-        entry = Entry(row.encoder, own, layers=row.layers, pooling=row.pooling)
+        entry = EncoderEntry(row.encoder, own, layers=row.layers, pooling=row.pooling)
         try:
             if len(entry.variants) != 1:
                 raise LayerprobeError(f"Row '{row.title}' must name one variant. Mend the study.")

@@ -31,7 +31,7 @@ class Cell:
     """Empty for a result. Else 'seed' or a control, whose labels are of the result it tests."""
 
 
-class Finished(NamedTuple):
+class CellResult(NamedTuple):
     """All that is saved of a cell. It is small, and can be pickled."""
 
     cell: Cell

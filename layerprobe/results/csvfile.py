@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from layerprobe.core.files import replacing
+from layerprobe.core.files import atomic_write
 
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 
@@ -30,7 +30,7 @@ def _write(file: TextIO, columns: Sequence[str], rows: Iterable[Iterable[object]
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     """Write UTF-8, whole or not at all. None is an empty field."""
-    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+    with atomic_write(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
         _write(file, columns, rows)
 
 

@@ -11,7 +11,7 @@ from layerprobe.core.files import local_path, read_json
 from layerprobe.results.cell import Cell
 from layerprobe.results.csvfile import parse_csv, read_csv
 from layerprobe.results.header import read_info
-from layerprobe.results.run import COLUMNS, RunFolder, Summary, table_checksum
+from layerprobe.results.run import COLUMNS, RunFolder, RunSummary, table_checksum
 
 _NUMERIC = ("value", "ci_low", "ci_high", "limit", "seed", "penalty")
 _VARIANT = ["encoder", "layers", "pooling"]
@@ -23,7 +23,7 @@ class Run:
     A sweep passes its own `summary`, since another sweep may have written to the folder since.
     """
 
-    def __init__(self, path: str | Path, summary: Summary | None = None) -> None:
+    def __init__(self, path: str | Path, summary: RunSummary | None = None) -> None:
         self.path = local_path(path)
         self.folder = RunFolder(self.path)
         self.info, table = summary or _read_summary(self.folder)
@@ -71,7 +71,7 @@ class Run:
         return {task: about["metric"] for task, about in self.info["tasks"].items()}
 
 
-def _read_summary(folder: RunFolder) -> Summary:
+def _read_summary(folder: RunFolder) -> RunSummary:
     """run.json, with results.csv if that is whole and unchanged, or else with the cells' scores."""
     info, path = read_info(folder.path), folder.path / "results.csv"
     if info is None:
@@ -79,19 +79,19 @@ def _read_summary(folder: RunFolder) -> Summary:
     table = path.read_bytes() if path.is_file() else b""
     is_finished = info["finished_cells"] == info["cells"]
     if is_finished and info.get("results_checksum") == table_checksum(table):
-        return Summary(info, table)
+        return RunSummary(info, table)
     cells = [cell for cell in folder.planned() if cell.task in info["tasks"]]
     if not is_finished:  # it is running, or was killed, so more may be finished than is listed
         finished = folder.finished(cells)
-        return Summary({**info, "finished_cells": len(finished)}, folder.table(finished))
+        return RunSummary({**info, "finished_cells": len(finished)}, folder.table(finished))
     records = folder.records(cells)
     if len(records) == info["cells"]:
         rebuilt = folder.table(records)
         if table and table != rebuilt:
             notice(f"{path} differs from the run's saved cells, so the scores come from those.")
-        return Summary(info, rebuilt)
+        return RunSummary(info, rebuilt)
     if "results_checksum" not in info and _lists_every_cell(table, cells):
-        return Summary(info, table)
+        return RunSummary(info, table)
     raise LayerprobeError(
         f"{path} is missing, cut short or saved again by another program, and the cells that it "
         "was made from are not all there. Run the sweep again to mend it."

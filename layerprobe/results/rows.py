@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Row = dict[str, Any]
+ResultRow = dict[str, Any]
 Saved = Mapping[str, Any]
 """A cell's record, under the labels that it has in this run."""
 DrawsOf = Callable[[Saved], NDArray[Any] | None]
@@ -16,7 +16,7 @@ DrawsOf = Callable[[Saved], NDArray[Any] | None]
 _VARIANT = ("encoder", "layers", "pooling")
 
 
-def result_rows(cells: Sequence[Saved], draws_of: DrawsOf) -> Iterator[Row]:
+def result_rows(cells: Sequence[Saved], draws_of: DrawsOf) -> Iterator[ResultRow]:
     """A control without an encoder, such as the majority class, serves all the task's variants."""
     helpers: defaultdict[tuple[str, ...], list[Saved]] = defaultdict(list)
     for cell in (cell for cell in cells if cell["role"]):
@@ -31,7 +31,7 @@ def result_rows(cells: Sequence[Saved], draws_of: DrawsOf) -> Iterator[Row]:
         yield from (row | labels for row in rows)
 
 
-def _row(cell: Saved, metric: str, name: str) -> Row:
+def _row(cell: Saved, metric: str, name: str) -> ResultRow:
     low, high = cell["intervals"].get(metric, (None, None))
     return {
         **cell,
@@ -42,12 +42,12 @@ def _row(cell: Saved, metric: str, name: str) -> Row:
     }
 
 
-def _derived(cell: Saved, name: str, value: float | None, ends: Sequence[float] = ()) -> Row:
+def _derived(cell: Saved, name: str, value: float | None, ends: Sequence[float] = ()) -> ResultRow:
     interval = dict(zip(("ci_low", "ci_high"), ends, strict=False))
     return {**cell, "metric": name, "value": value, **interval, "penalty": None}
 
 
-def _seed_rows(cell: Saved, seeds: Sequence[Saved]) -> list[Row]:
+def _seed_rows(cell: Saved, seeds: Sequence[Saved]) -> list[ResultRow]:
     if not seeds:
         return []
     main, everyone = cell["metric"], [cell, *seeds]
@@ -59,7 +59,7 @@ def _seed_rows(cell: Saved, seeds: Sequence[Saved]) -> list[Row]:
     ]
 
 
-def _control_rows(cell: Saved, control: Saved, draws_of: DrawsOf) -> list[Row]:
+def _control_rows(cell: Saved, control: Saved, draws_of: DrawsOf) -> list[ResultRow]:
     main = cell["metric"]
     if control["role"] == "mdl":
         return [_row(control, name, name) for name in control["metrics"]]

@@ -19,19 +19,19 @@ from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import (
     files_in,
-    naming,
+    path_in_errors,
     read_json,
-    replacing,
+    atomic_write,
     slug,
     write_bytes,
     write_json,
 )
-from layerprobe.results.cell import Cell, Finished
+from layerprobe.results.cell import Cell, CellResult
 from layerprobe.results.csvfile import csv_bytes, write_csv
 from layerprobe.results.header import FORMAT, FORMAT_VERSION, is_cut_short, read_info
 from layerprobe.results.ownership import FIGURE_MARK, PAGE_MARK, check_replaceable
 from layerprobe.results.rows import Saved, result_rows
-from layerprobe.results.seals import Seals
+from layerprobe.results.checksums import Checksums
 
 COLUMNS = (
     *("encoder", "layers", "pooling", "task", "protocol", "metric", "value", "ci_low", "ci_high"),
@@ -49,7 +49,7 @@ def _settle(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-class Summary(NamedTuple):
+class RunSummary(NamedTuple):
     """What one command wrote to run.json and results.csv."""
 
     info: dict[str, Any]
@@ -65,7 +65,7 @@ class RunFolder:
     """Finished cells accumulate here; results.csv and run.json describe the latest command."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._seals, self._opened = path, Seals(path), time.time()
+        self.path, self._seals, self._opened = path, Checksums(path), time.time()
         self.earlier = {"format": FORMAT} if is_cut_short(path) else read_info(path) or {}
         self._damaged: set[str] = set()
         self._texts: dict[str, Callable[[], Mapping[int, str]]] = {}
@@ -104,7 +104,7 @@ class RunFolder:
         saved = read_json(self._arrays_path(predictions).with_suffix(".json"))
         return self._seals.are_whole(saved or {}, only=predictions)
 
-    def save(self, finished: Finished) -> None:
+    def save(self, finished: CellResult) -> None:
         """Write the predictions, and then the record that makes the cell count as finished."""
         cell, table = finished.cell, finished.predictions
         variant = slug(
@@ -112,9 +112,9 @@ class RunFolder:
         )
         name = f"predictions/{slug(cell.task)}/{variant}-{cell.key}.csv"
         rows = table.astype(object).where(table.notna(), None).to_numpy().tolist()
-        with naming(self.path / name):
+        with path_in_errors(self.path / name):
             write_csv(self.path / name, list(map(str, table)), rows)
-        with naming(arrays := self._arrays_path(name)), replacing(arrays) as temporary:
+        with path_in_errors(arrays := self._arrays_path(name)), atomic_write(arrays) as temporary:
             np.savez(temporary, allow_pickle=False, **finished.arrays)
         defined = {k: None if math.isnan(value) else value for k, value in finished.metrics.items()}
         record = {**vars(cell), **finished.details, "metrics": defined, "predictions": name}
@@ -170,7 +170,7 @@ class RunFolder:
             Cell(**cell) for cell in (read_json(self.path / "plan.json") or {}).get("cells", [])
         ]
 
-    def write_summary(self, cells: Sequence[Cell], info: Mapping[str, object]) -> Summary:
+    def write_summary(self, cells: Sequence[Cell], info: Mapping[str, object]) -> RunSummary:
         """Write the plan, run.json, and results.csv with those of `cells` that are finished."""
         finished = self.finished(cells)
         table = self.table(finished)
@@ -185,12 +185,12 @@ class RunFolder:
         write_json(self.path / "run.json", {**header, **info})
         for data, texts in list(self._texts.items()):
             rows = ((row, text[:_LONGEST_TEXT]) for row, text in texts().items())
-            with naming(path := self.texts_path(data)):
+            with path_in_errors(path := self.texts_path(data)):
                 write_csv(path, ("row", "text"), rows)
             _settle(path)
             del self._texts[data]
         self._clear_litter()
-        return Summary(json.loads(json.dumps({**header, **info})), table)
+        return RunSummary(json.loads(json.dumps({**header, **info})), table)
 
     def _keep_edited_table(self) -> None:
         """Copy a results.csv that another program has saved, before it is replaced."""

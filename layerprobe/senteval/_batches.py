@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.ragged import Ints
-from layerprobe.core.scratch import room_for_vectors
+from layerprobe.core.scratch import allocate_vectors
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.schemes import check_finite
 from layerprobe.senteval._results import SIMILARITY_SCHEMES
@@ -62,7 +62,7 @@ def encode(
         if vectors is None:
             precise = examples.task.scheme in SIMILARITY_SCHEMES and found.dtype == np.float64
             shape = (len(examples.sentences), found.shape[1])
-            vectors = room_for_vectors(shape, None, np.float64 if precise else np.float32)
+            vectors = allocate_vectors(shape, None, np.float64 if precise else np.float32)
         vectors[places] = found
     assert vectors is not None
     check_finite(vectors, examples)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from layerprobe.core.console import notice
 from layerprobe.core.devices import exact_arithmetic, probe_device
-from layerprobe.core.errors import LayerprobeError, unknown
+from layerprobe.core.errors import LayerprobeError, unknown_choice
 from layerprobe.datasets.catalogue import catalogue, task_names
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.loading import load_examples
@@ -63,7 +63,7 @@ class SE:
         """One task's results, or for a list of names, a dictionary of them."""
         for each in [name] if isinstance(name, str) else name:
             if len(task_names(each)) != 1:
-                raise _Refused(str(unknown("task", each, self.list_tasks)))
+                raise _Refused(str(unknown_choice("task", each, self.list_tasks)))
         self.results = (
             self._eval(name) if isinstance(name, str) else {n: self._eval(n) for n in name}
         )

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from layerprobe.core.files import Place, create_json, file_entry, files_in, read_json, write_json
+from layerprobe.core.files import StoragePath, create_json, file_info, files_in, read_json, write_json
 from layerprobe.core.hashing import digest
-from layerprobe.core.urls import Url, each_at
-from layerprobe.store.layout import CRC_BYTES, Layout
-from layerprobe.store.records import DamagedStore, checksum, group_attributes, turns
+from layerprobe.core.urls import Url, map_concurrently
+from layerprobe.store.layout import CRC_BYTES, ArrayLayout
+from layerprobe.store.records import DamagedStore, checksum, group_attributes, retries
 
 _CHUNKS_FOR_TWO = 4
 _CHUNKS_PER_REQUEST = 4
@@ -46,7 +46,7 @@ class ReadBuffer(threading.local):
 class ShardedArray:
     """A Zarr array of uncompressed chunks, with a record beside each finished shard."""
 
-    def __init__(self, part: Place, name: str, layout: Layout) -> None:
+    def __init__(self, part: StoragePath, name: str, layout: ArrayLayout) -> None:
         self.path = part / name
         self.layout = layout
         # Ties a record to this array and layout, so that a stale or misplaced one does not count.
@@ -54,20 +54,20 @@ class ShardedArray:
         self._known: dict[int, list[int]] = {}  # records, to spare round trips
 
     @classmethod
-    def open(cls, part: Place, name: str) -> "ShardedArray | None":
+    def open(cls, part: StoragePath, name: str) -> "ShardedArray | None":
         """The array, or None if its metadata is absent or unreadable."""
         try:
-            return cls(part, name, Layout(**group_attributes(part / name) or {}))
+            return cls(part, name, ArrayLayout(**group_attributes(part / name) or {}))
         except TypeError:
             return None
 
     @classmethod
-    def create(cls, part: Place, name: str, layout: Layout) -> "ShardedArray":
+    def create(cls, part: StoragePath, name: str, layout: ArrayLayout) -> "ShardedArray":
         """Declare an array. Another run's layout for the same values stands, as does float32."""
         array = cls(part, name, layout)
         return cls(part, name, array.declare())
 
-    def declare(self) -> Layout:
+    def declare(self) -> ArrayLayout:
         """Write the metadata, unless it is there or gives way to float32. Returns what holds."""
         ours, found = self.layout, ShardedArray.open(self.path.parent, self.path.name)
         if found is None:
@@ -81,10 +81,10 @@ class ShardedArray:
         write_json(self.path / "zarr.json", ours.zarr_metadata())  # earlier shards stop counting
         return ours
 
-    def shard_path(self, shard: int) -> Place:
+    def shard_path(self, shard: int) -> StoragePath:
         return self.path / f"c/{shard}/0"
 
-    def record_path(self, shard: int) -> Place:
+    def record_path(self, shard: int) -> StoragePath:
         return self.path / f"records/{shard}.json"
 
     def commit(self, shard: int, checksums: list[int]) -> None:
@@ -105,7 +105,7 @@ class ShardedArray:
             return self.shard_damage(shard, deep=deep, size=entry.size if entry else None)
 
         shards = range(self.layout.shards)
-        found = map(check, shards) if deep else each_at(self.path, check, shards)
+        found = map(check, shards) if deep else map_concurrently(self.path, check, shards)
         return {shard: problem for shard, problem in enumerate(found) if problem}
 
     def shard_damage(self, shard: int, *, deep: bool, size: int | None = None) -> str | None:
@@ -147,7 +147,7 @@ class ShardedArray:
             chunk, into = chunk + count, into[count:]
 
     def _read_patiently(self, shard: int, first: int, into: NDArray[np.uint8]) -> None:
-        for turn in turns(_TURNS_TO_READ):
+        for turn in retries(_TURNS_TO_READ):
             known = None if turn else self._known.get(shard)
             try:
                 return self._read_chunks(shard, first, into, known or self._checksums(shard))
@@ -163,7 +163,7 @@ class ShardedArray:
         if (record.get("array"), record.get("shard"), len(checksums)) != expected:
             raise DamagedStore(path, _NO_RECORD)
         if size is None:
-            if (entry := file_entry(path)) is None:
+            if (entry := file_info(path)) is None:
                 raise DamagedStore(path, "is missing")
             size = entry.size
         if size != (whole := self.layout.file_bytes(shard)):
@@ -189,7 +189,7 @@ class ShardedArray:
                         error = _OtherVersion if sound else DamagedStore
                         raise error(path, f"fails its checksum (chunk {place})")
 
-        each_at(path, read, range(0, len(into), step))
+        map_concurrently(path, read, range(0, len(into), step))
 
     def _check_bytes(self, shard: int, checksums: list[int]) -> None:
         path, footer = self.shard_path(shard), self.footer(shard)
@@ -207,7 +207,7 @@ class ShardedArray:
         return index + checksum(index).to_bytes(CRC_BYTES, "little")
 
 
-def _opened(path: Place, start: int, size: int) -> io.BufferedIOBase:
+def _opened(path: StoragePath, start: int, size: int) -> io.BufferedIOBase:
     """A shard, to read `size` bytes from `start` on."""
     try:
         if isinstance(path, Url):

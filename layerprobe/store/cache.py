@@ -8,7 +8,7 @@ from pathlib import Path
 
 from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.files import Place, as_place, slug
+from layerprobe.core.files import StoragePath, as_storage_path, slug
 from layerprobe.core.urls import Url
 from layerprobe.store.inventory import HEADER
 from layerprobe.store.leases import leasing, other_leases
@@ -17,23 +17,23 @@ from layerprobe.store.root import find_header
 _POLL_SECONDS = 0.2
 
 
-def cache_place(cache: str | Place | None) -> Place:
+def cache_path(cache: str | StoragePath | None) -> StoragePath:
     """`--cache`, or its default."""
-    return as_place(cache or os.environ.get("LAYERPROBE_CACHE") or "cache")
+    return as_storage_path(cache or os.environ.get("LAYERPROBE_CACHE") or "cache")
 
 
-def store_place(cache: str | Place | None, out: str | Place | None, label: str, key: str) -> Place:
+def store_path(cache: str | StoragePath | None, out: str | StoragePath | None, label: str, key: str) -> StoragePath:
     """`--out`, or else where the cache has the store with this key, or will."""
     if out is not None:
-        return as_place(out)
-    root = cache_place(cache)
-    under_any_name: list[Place] = sorted(root.glob(f"*-{key}.zarr"), key=str)
+        return as_storage_path(out)
+    root = cache_path(cache)
+    under_any_name: list[StoragePath] = sorted(root.glob(f"*-{key}.zarr"), key=str)
     name = slug(Path(label.split("@")[0]).name, 32)
     return under_any_name[0] if under_any_name else root / f"{name}-{key}.zarr"
 
 
 @contextmanager
-def holding(store: Place) -> Iterator[None]:
+def using_store(store: StoragePath) -> Iterator[None]:
     """Keep `cache prune` away from a store, which need not exist yet, while a job uses it."""
     with leasing(store, "job") as own:
         with suppress(OSError):
@@ -43,7 +43,7 @@ def holding(store: Place) -> Iterator[None]:
         yield
 
 
-def _wait_for_prunes(store: Place, own: str) -> None:
+def _wait_for_prunes(store: StoragePath, own: str) -> None:
     told = False
     while True:
         leases = other_leases(store, own)
@@ -59,7 +59,7 @@ def _wait_for_prunes(store: Place, own: str) -> None:
             (store / lease.name).unlink(missing_ok=True)
 
 
-def _note_use(store: Place) -> None:
+def _note_use(store: StoragePath) -> None:
     """The header's time is the store's last use. An object's can only be set by writing it."""
     if find_header(store) is not None:
         header = store / HEADER

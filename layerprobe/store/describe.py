@@ -3,12 +3,12 @@
 from collections import defaultdict
 
 from layerprobe.core.console import human_bytes
-from layerprobe.core.files import Place
+from layerprobe.core.files import StoragePath
 from layerprobe.store.part import Part
 from layerprobe.store.root import Header, parts_of
 
 
-def describe_store(path: Place, header: Header) -> str:
+def describe_store(path: StoragePath, header: Header) -> str:
     """Provenance, then each part with its arrays. It checks records and sizes, not content."""
     fields = {
         "store": f"{path} (format {header.format_version}, key {header.key})",

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.core.buffer import cpu
 
-from layerprobe.core.anatomy import TOKENS
-from layerprobe.core.files import Place, read_json, write_bytes, write_json
+from layerprobe.core.layer_spec import TOKENS
+from layerprobe.core.files import StoragePath, read_json, write_bytes, write_json
 from layerprobe.core.ragged import Ints, Tokenized, offsets_of
-from layerprobe.core.urls import each_at
-from layerprobe.store.records import DamagedStore, checksum, ensure_group, turns
+from layerprobe.core.urls import map_concurrently
+from layerprobe.store.records import DamagedStore, checksum, ensure_group, retries
 
 _WORDS = ("text", "rows", "truncated", "words/vocabulary", "words/ids", "words/offsets")
 _PER_AXIS = ("vocabulary", "ids", "offsets", "word", "special")
@@ -26,7 +26,7 @@ def names(axes: Iterable[str]) -> list[str]:
 
 
 def write_index(
-    part: Place, text: Sequence[str], rows: Ints, axes: Mapping[str, Tokenized]
+    part: StoragePath, text: Sequence[str], rows: Ints, axes: Mapping[str, Tokenized]
 ) -> None:
     """Write every array of `names(axes)`, each followed by its record."""
     strings, main = np.dtypes.StringDType(), axes[TOKENS]
@@ -42,10 +42,10 @@ def write_index(
         arrays[f"{group}/vocabulary"] = np.array(items.vocabulary, strings)
         arrays[f"{group}/ids"] = items.ids
         arrays[f"{group}/offsets"] = offsets_of(items.lengths)
-    each_at(part, lambda name: _write(part / name, arrays[name]), names(axes))
+    map_concurrently(part, lambda name: _write(part / name, arrays[name]), names(axes))
 
 
-def _write(path: Place, values: NDArray[Any]) -> None:
+def _write(path: StoragePath, values: NDArray[Any]) -> None:
     files: dict[str, Any] = {}
     zarr.create_array(
         files,
@@ -55,7 +55,7 @@ def _write(path: Place, values: NDArray[Any]) -> None:
         config={"write_empty_chunks": True},
     )
     contents = {name: buffer.to_bytes() for name, buffer in files.items()}
-    for turn in turns():  # another run, with another zstd, may be writing other bytes
+    for turn in retries():  # another run, with another zstd, may be writing other bytes
         if turn and not damage(path):
             return
         for name, content in contents.items():
@@ -65,7 +65,7 @@ def _write(path: Place, values: NDArray[Any]) -> None:
             return
 
 
-def damage(path: Place) -> str | None:
+def damage(path: StoragePath) -> str | None:
     """What is wrong with one index array, if anything."""
     try:
         checked_files(path)
@@ -74,7 +74,7 @@ def damage(path: Place) -> str | None:
     return None
 
 
-def checked_files(path: Place) -> dict[str, bytes]:
+def checked_files(path: StoragePath) -> dict[str, bytes]:
     """The files of one index array, each as its record says it should be."""
     record = read_json(path / "record.json")
     if not record:
@@ -90,7 +90,7 @@ def checked_files(path: Place) -> dict[str, bytes]:
     return files
 
 
-def read_index(path: Place) -> NDArray[Any]:
+def read_index(path: StoragePath) -> NDArray[Any]:
     """One index array, whole."""
     files: Any = {name: cpu.Buffer.from_bytes(data) for name, data in checked_files(path).items()}
     return np.asarray(zarr.open_array(files, mode="r")[...])

@@ -10,9 +10,9 @@ from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
-from layerprobe.core.files import Place
-from layerprobe.core.urls import Entry, each_at
-from layerprobe.store.drafts import DRAFT
+from layerprobe.core.files import StoragePath
+from layerprobe.core.urls import FileInfo, map_concurrently
+from layerprobe.store.temporary_shards import DRAFT
 
 HEADER, FOLDERS = "zarr.json", ("parts", "checkpoints")
 ARRAYS = ("tokens", "pooled", "groups")
@@ -37,7 +37,7 @@ TEMPORARY = re.compile(r"(?<![^/])\.[0-9a-f]{8}-(?=[^/]+$)")
 """What `replacing` puts before a file's name."""
 
 
-def kind_of(name: str, entry: Entry | None = None) -> str | None:
+def kind_of(name: str, entry: FileInfo | None = None) -> str | None:
     """What the file at this path in a store holds: a key of `_KINDS`, 'litter', or None."""
     if entry is not None and entry.link:
         return None
@@ -47,13 +47,13 @@ def kind_of(name: str, entry: Entry | None = None) -> str | None:
     return "litter" if kind and final != name else kind
 
 
-def remove(store: Place, names: Collection[str]) -> None:
+def remove(store: StoragePath, names: Collection[str]) -> None:
     """Delete these files, and the folders that this empties.
 
     What vouches for an array goes before its values. What says whose the files are goes last.
     """
     for _, alike in groupby(sorted(names, key=_stage), _stage):
-        each_at(store, lambda name: (store / name).unlink(missing_ok=True), alike)
+        map_concurrently(store, lambda name: (store / name).unlink(missing_ok=True), alike)
     if isinstance(store, Path):
         tops = {"/".join(name.split("/")[:-1][:2]) for name in names} - {""}
         for top in (*tops, *FOLDERS) if HEADER in names else tops:

@@ -8,7 +8,7 @@ import numpy as np
 import zarr
 from zarr.codecs import BytesCodec, Crc32cCodec
 
-from layerprobe.core.anatomy import SENTENCE
+from layerprobe.core.layer_spec import SENTENCE
 
 CHUNK_BYTES = 1 << 20
 # A shard is what an interruption loses, so small arrays get small ones. Large arrays get large
@@ -19,7 +19,7 @@ _ALIGNMENT = 64  # the kernel copies a chunk half as fast again if it begins on 
 
 
 @dataclass(frozen=True)
-class Layout:
+class ArrayLayout:
     """A (rows, width) array."""
 
     axis: str
@@ -33,7 +33,7 @@ class Layout:
     shard_rows: int
 
     @classmethod
-    def plan(cls, axis: str, rows: int, width: int, token_dtype: str) -> "Layout":
+    def plan(cls, axis: str, rows: int, width: int, token_dtype: str) -> "ArrayLayout":
         """Choose chunks and shards. Pooled vectors are always float32."""
         dtype = "float32" if axis == SENTENCE else token_dtype
         row_bytes = width * np.dtype(dtype).itemsize

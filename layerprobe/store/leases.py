@@ -13,12 +13,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from layerprobe.core.files import Place, files_in, slug
-from layerprobe.core.owners import OWNER, is_running, new_owner
-from layerprobe.core.urls import Entry, Url
+from layerprobe.core.files import StoragePath, files_in, slug
+from layerprobe.core.process_ids import PROCESS_ID, is_running, new_process_id
+from layerprobe.core.urls import FileInfo, Url
 
 RENEW_SECONDS, EXPIRY_SECONDS = 30.0, 600.0
-_NAME = re.compile(rf"\.(job|prune)-({OWNER})-on-([\w.+-]+)\.lease")
+_NAME = re.compile(rf"\.(job|prune)-({PROCESS_ID})-on-([\w.+-]+)\.lease")
 
 
 class Lease(NamedTuple):
@@ -31,7 +31,7 @@ class Lease(NamedTuple):
     live: bool
 
 
-def leases_among(files: Mapping[str, Entry], own: str = "") -> list[Lease]:
+def leases_among(files: Mapping[str, FileInfo], own: str = "") -> list[Lease]:
     """Others' leases in a store's listing. Our own, if given, tells the time by their clock."""
     now, found = files[own].modified if own in files else time.time(), []
     for name, entry in files.items():
@@ -44,15 +44,15 @@ def leases_among(files: Mapping[str, Entry], own: str = "") -> list[Lease]:
     return found
 
 
-def other_leases(store: Place, own: str) -> list[Lease]:
+def other_leases(store: StoragePath, own: str) -> list[Lease]:
     """The leases on a store now, live or not, apart from `own`."""
     return leases_among(files_in(store, deep=False), own)
 
 
 @contextmanager
-def leasing(store: Place, purpose: str) -> Iterator[str]:
+def leasing(store: StoragePath, purpose: str) -> Iterator[str]:
     """Keep a lease, and yield its name. Where none can be written, go on without."""
-    path = store / f".{purpose}-{new_owner()}-on-{slug(socket.gethostname())}.lease"
+    path = store / f".{purpose}-{new_process_id()}-on-{slug(socket.gethostname())}.lease"
     new = [each for each in path.parents if not each.exists()] if isinstance(path, Path) else []
     done = threading.Event()
 
@@ -74,7 +74,7 @@ def leasing(store: Place, purpose: str) -> Iterator[str]:
                 folder.rmdir()
 
 
-def _renew(path: Place) -> None:
+def _renew(path: StoragePath) -> None:
     with suppress(OSError):
         if isinstance(path, Url):
             path.write_bytes(b"")

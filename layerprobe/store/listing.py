@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from layerprobe.core.console import human_bytes
-from layerprobe.core.files import Place, files_in
-from layerprobe.core.urls import Entry, each_at
+from layerprobe.core.files import StoragePath, files_in
+from layerprobe.core.urls import FileInfo, map_concurrently
 from layerprobe.store.root import parts_of
-from layerprobe.store.survey import Stored, stores_in
+from layerprobe.store.contents import StoreContents, stores_in
 
 
-def describe_cache(cache: Place) -> str:
+def describe_cache(cache: StoragePath) -> str:
     """Each store with its sizes, parts, last use and holders."""
     stores = stores_in(cache)
     size = sum(entry.size for store in stores for entry in store.files.values())
@@ -20,7 +20,7 @@ def describe_cache(cache: Place) -> str:
     return "\n\n".join([title, *map(_describe_store, stores)])
 
 
-def _describe_store(store: Stored) -> str:
+def _describe_store(store: StoreContents) -> str:
     sizes: Counter[str] = Counter()
     for name, kind in store.kinds.items():
         label = "text" if kind in ("groups", "summary", "header") else kind or "not layerprobe's"
@@ -35,7 +35,7 @@ def _describe_store(store: Stored) -> str:
         lines.append(f"last used {datetime.fromtimestamp(store.last_use):%Y-%m-%d %H:%M}")
     lines += [f"held by {holder}" for holder in store.holders]
     parts = parts_of(store.path)
-    for part, names in zip(parts, each_at(store.path, lambda p: p.names(), parts), strict=True):
+    for part, names in zip(parts, map_concurrently(store.path, lambda p: p.names(), parts), strict=True):
         size = _size_under(store.files, f"parts/{part.key}")
         lines.append(f"part {part.key}: {', '.join(names) or 'no name'}, {human_bytes(size)}")
     return "\n  ".join(filter(None, lines))
@@ -54,6 +54,6 @@ def describe_downloads(folder: Path) -> str:
     return "\n  ".join(lines)
 
 
-def _size_under(files: dict[str, Entry], stem: str) -> int:
+def _size_under(files: dict[str, FileInfo], stem: str) -> int:
     starts = (f"{stem}/", f"{stem}.")
     return sum(each.size for name, each in files.items() if name == stem or name.startswith(starts))

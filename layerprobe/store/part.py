@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from layerprobe.core.anatomy import TOKENS
+from layerprobe.core.layer_spec import TOKENS
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.files import Place, file_entry, files_in
+from layerprobe.core.files import StoragePath, file_info, files_in
 from layerprobe.core.hashing import digest
 from layerprobe.core.ragged import Strings, Tokenized
-from layerprobe.core.urls import each_at
+from layerprobe.core.urls import map_concurrently
 from layerprobe.store import index
 from layerprobe.store.array import ShardedArray
 from layerprobe.store.inventory import ARRAYS, kind_of, remove
-from layerprobe.store.layout import Layout
+from layerprobe.store.layout import ArrayLayout
 from layerprobe.store.oddities import describe_oddities, doubled_starts
 from layerprobe.store.records import DamagedStore, ensure_group, group_attributes
 
@@ -37,7 +37,7 @@ class ArrayName(NamedTuple):
 class Part:
     """It need not exist on disk yet."""
 
-    def __init__(self, path: Place) -> None:
+    def __init__(self, path: StoragePath) -> None:
         self.path = path
         self.key = path.name
         self._index: dict[str, NDArray[Any]] = {}
@@ -62,7 +62,7 @@ class Part:
     def title(self) -> str:
         """Enough to tell it from another part of the same name."""
         names = ", ".join(f"{name} ({origin})" for name, origin in self.names().items())
-        if (entry := file_entry(self.path / "zarr.json")) is None:
+        if (entry := file_info(self.path / "zarr.json")) is None:
             return f"{self.key}: {names}"
         written = datetime.fromtimestamp(entry.modified)
         return f"{self.key}: {names}, written {written:%Y-%m-%d %H:%M:%S}"
@@ -79,8 +79,8 @@ class Part:
         return {group["name"]: group["origin"] for group in self._groups("names")}
 
     def _groups(self, folder: str) -> list[dict[str, Any]]:
-        paths: list[Place] = sorted(self.path.glob(f"{folder}/*"), key=str)
-        return [group for group in each_at(self.path, group_attributes, paths) if group]
+        paths: list[StoragePath] = sorted(self.path.glob(f"{folder}/*"), key=str)
+        return [group for group in map_concurrently(self.path, group_attributes, paths) if group]
 
     def add_name(self, name: str, origin: str, training: NDArray[np.bool_] | None) -> None:
         """Each name is a group of its own, so that adding one rewrites nothing.
@@ -133,7 +133,7 @@ class Part:
         summary = self.summary()
         found = [] if summary else [f"{self.path / 'zarr.json'} is missing or damaged"]
         paths = [self.path / name for name in index.names(summary.get("axes", [TOKENS]))]
-        return found + [problem for problem in each_at(self.path, index.damage, paths) if problem]
+        return found + [problem for problem in map_concurrently(self.path, index.damage, paths) if problem]
 
     def array_names(self) -> list[ArrayName]:
         """Every array that has been begun."""
@@ -151,7 +151,7 @@ class Part:
         array = self.array(name)
         return array is not None and not array.damage(deep=deep)
 
-    def create_array(self, name: ArrayName, layout: Layout) -> ShardedArray:
+    def create_array(self, name: ArrayName, layout: ArrayLayout) -> ShardedArray:
         """Declare an array and the groups above it."""
         for group in reversed(PurePosixPath(name.path).parents[:-1]):
             ensure_group(self.path / group)

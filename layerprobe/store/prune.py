@@ -8,20 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from layerprobe.core.anatomy import SENTENCE
-from layerprobe.core.errors import LayerprobeError, first_line, unknown
-from layerprobe.core.files import Place
+from layerprobe.core.layer_spec import SENTENCE
+from layerprobe.core.errors import LayerprobeError, first_line, unknown_choice
+from layerprobe.core.files import StoragePath
 from layerprobe.core.urls import Url
 from layerprobe.store.inventory import HEADER, kind_of, remove
 from layerprobe.store.leases import leasing
 from layerprobe.store.records import group_attributes
-from layerprobe.store.survey import Stored, stores_in, survey
+from layerprobe.store.contents import StoreContents, stores_in, scan_store
 
 _SECONDS = {"h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 @dataclass(frozen=True)
-class Selection:
+class PruneSelection:
     """The options of `cache prune`. With none of them, only litter goes."""
 
     names: Sequence[str] = ()
@@ -44,7 +44,7 @@ class Selection:
             )
         return time.time() - float(match[1]) * _SECONDS[match[2]]
 
-    def what(self, store: Stored) -> str:
+    def what(self, store: StoreContents) -> str:
         """'store', 'tokens' or 'litter'."""
         chosen = self.names or self.older_than or self.tokens or self.everything
         if not chosen or store.last_use > self.latest_use():
@@ -52,7 +52,7 @@ class Selection:
         return "tokens" if self.tokens else "store"
 
 
-class Pruned(NamedTuple):
+class PruneResult(NamedTuple):
     """What became of one store."""
 
     name: str
@@ -64,14 +64,14 @@ class Pruned(NamedTuple):
     """Files in it that layerprobe did not write."""
 
 
-def prune(cache: Place, selection: Selection, *, dry_run: bool) -> Iterator[Pruned]:
+def prune(cache: StoragePath, selection: PruneSelection, *, dry_run: bool) -> Iterator[PruneResult]:
     """Prune store after store. Those with nothing to delete or to say are left out."""
     for store in _named(stores_in(cache), selection.names):
         try:
             outcome = _prune(store, selection, dry_run=True)
             if outcome.files and not dry_run:
                 with leasing(store.path, "prune") as own:  # then look again: a job may have begun
-                    if (fresh := survey(store.path, own)) is None:
+                    if (fresh := scan_store(store.path, own)) is None:
                         continue
                     outcome = _prune(fresh, selection, dry_run=False)
                 if isinstance(store.path, Path):
@@ -79,28 +79,28 @@ def prune(cache: Place, selection: Selection, *, dry_run: bool) -> Iterator[Prun
                         store.path.rmdir()
         except OSError as error:  # someone else's store, say
             why = f"deleting failed: {first_line(error)}"
-            outcome = Pruned(store.path.name, "store", kept_because=why)
+            outcome = PruneResult(store.path.name, "store", kept_because=why)
         if outcome.files or (outcome.kept_because and outcome.what != "litter"):
             yield outcome
 
 
-def _named(stores: list[Stored], names: Sequence[str]) -> list[Stored]:
+def _named(stores: list[StoreContents], names: Sequence[str]) -> list[StoreContents]:
     """Names must be exact, and all are checked before anything is deleted."""
     chosen = {}
     for name in names:
         found = [each for each in stores if name.rstrip("/") in (each.path.name, str(each.path))]
         if not found:
             choices = [each.path.name for each in stores] or ["none"]
-            raise unknown("store", name, choices, "If it is in another cache, give --cache.")
+            raise unknown_choice("store", name, choices, "If it is in another cache, give --cache.")
         chosen[found[0].path.name] = found[0]
     return list(chosen.values()) if names else stores
 
 
-def _prune(store: Stored, selection: Selection, *, dry_run: bool) -> Pruned:
+def _prune(store: StoreContents, selection: PruneSelection, *, dry_run: bool) -> PruneResult:
     path, what = store.path, selection.what(store)
     if store.off_limits or store.holders:
         why = store.off_limits or f"it is held by {', '.join(store.holders)}"
-        return Pruned(path.name, what, kept_because=why)
+        return PruneResult(path.name, what, kept_because=why)
     names, foreign = _doomed(store, what), sum(kind is None for kind in store.kinds.values())
     if foreign and HEADER in names:  # without it, the folder could not be used as a store again
         names.remove(HEADER)
@@ -112,10 +112,10 @@ def _prune(store: Stored, selection: Selection, *, dry_run: bool) -> Pruned:
                 (path / name).abort_upload(upload)
         remove(path, names)
     size = sum(store.files[name].size for name in names)
-    return Pruned(path.name, what, len(names) + len(uploads), size, "", foreign)
+    return PruneResult(path.name, what, len(names) + len(uploads), size, "", foreign)
 
 
-def _doomed(store: Stored, what: str) -> set[str]:
+def _doomed(store: StoreContents, what: str) -> set[str]:
     if what == "store":
         return {name for name, kind in store.kinds.items() if kind}
     names = {name for name, kind in store.kinds.items() if kind == "litter"}

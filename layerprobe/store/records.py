@@ -9,13 +9,13 @@ import numpy as np
 from fastcrc import crc32
 
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.files import Place, read_json, write_json
+from layerprobe.core.files import StoragePath, read_json, write_json
 
 
 class DamagedStore(LayerprobeError):
     """Stored data is missing, or is not what its record says."""
 
-    def __init__(self, path: Place, problem: str) -> None:
+    def __init__(self, path: StoragePath, problem: str) -> None:
         super().__init__(
             f"{path} {problem}. Run the extract or sweep command that made this store again; "
             "it recomputes only what is lost."
@@ -32,7 +32,7 @@ def checksum(data: Any, running: int = 0) -> int:
     return int(crc32.iscsi(view, running))
 
 
-def turns(count: int = 8) -> Iterator[int]:
+def retries(count: int = 8) -> Iterator[int]:
     """Tries at something that another run is changing too, with growing random pauses between."""
     for turn in range(count):
         if turn:
@@ -40,13 +40,13 @@ def turns(count: int = 8) -> Iterator[int]:
         yield turn
 
 
-def group_attributes(path: Place) -> dict[str, Any] | None:
+def group_attributes(path: StoragePath) -> dict[str, Any] | None:
     """A Zarr group's attributes, or None if there is no readable group."""
     metadata = read_json(path / "zarr.json")
     return None if metadata is None else dict(metadata.get("attributes", {}))
 
 
-def ensure_group(path: Place, attributes: Mapping[str, object] | None = None) -> None:
+def ensure_group(path: StoragePath, attributes: Mapping[str, object] | None = None) -> None:
     """Make `path` a Zarr group, unless it already is just that. Stores may be read-only."""
     wanted = dict(attributes or {})
     if group_attributes(path) != wanted:

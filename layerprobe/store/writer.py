@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerprobe.core.console import note_saved
-from layerprobe.core.files import naming, read_json
+from layerprobe.core.files import path_in_errors, read_json
 from layerprobe.core.hashing import digest
 from layerprobe.store.array import ShardedArray
-from layerprobe.store.drafts import Draft
-from layerprobe.store.records import DamagedStore, checksum, turns
+from layerprobe.store.temporary_shards import TemporaryShard
+from layerprobe.store.records import DamagedStore, checksum, retries
 
 
 class ShardWriter:
@@ -24,7 +24,7 @@ class ShardWriter:
     def __init__(self, array: ShardedArray, shards: Collection[int]) -> None:
         self.array = array
         self.shards = set(shards)
-        self._draft: Draft | None = None
+        self._draft: TemporaryShard | None = None
         self._spared: set[int] = set()
         self._row = 0
         self._running = 0
@@ -54,10 +54,10 @@ class ShardWriter:
         first, last = layout.span(shard)
         try:
             if self._draft is None:
-                self._draft = Draft(self.array.shard_path(shard), layout.file_bytes(shard))
+                self._draft = TemporaryShard(self.array.shard_path(shard), layout.file_bytes(shard))
                 self._row, self._running, self._checksums = first, 0, []
             assert row == self._row, "rows must arrive in order, without gaps"
-            with naming(self._draft.path):
+            with path_in_errors(self._draft.path):
                 self._append(self._draft.file, shard, values)
             if self._row == last:
                 self._publish(self._draft, shard)
@@ -87,14 +87,14 @@ class ShardWriter:
             file.write(self.array.footer(shard))
             file.close()
 
-    def _publish(self, draft: Draft, shard: int) -> None:
+    def _publish(self, draft: TemporaryShard, shard: int) -> None:
         """Put the shard in place, then its record, unless another run has got there first.
 
         Two runs may differ in the last bit, and one's record may land on the other's shard. So
         whoever writes a record then looks whose shard is there, and goes round again if need be.
         """
         array, tag = self.array, digest(self._checksums)
-        for turn in turns():
+        for turn in retries():
             if array.declare() != array.layout:  # another run's stands; the caller looks again
                 return
             if read_json(array.record_path(shard)):

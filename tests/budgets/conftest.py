@@ -1,7 +1,7 @@
 import pytest
 
 from layerprobe.datasets.starter import GENERATORS
-from layerprobe.sweep import rehearsal
+from layerprobe.runner import rehearsal
 from tests.support.word_models import save_vectors, words_of
 
 

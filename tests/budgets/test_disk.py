@@ -9,8 +9,8 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.evaluation.protocols import get_protocol
 from layerprobe.extraction.settings import Settings
 from layerprobe.reproduce.cost import check_room
-from layerprobe.sweep.entries import Entry
-from layerprobe.sweep.plan import plan_sweep
+from layerprobe.runner.entries import EncoderEntry
+from layerprobe.runner.plan import plan_sweep
 from tests.budgets.measuring import disk_usage, stated
 from tests.support.models import generated_sentences, save_overflowing_gpt2
 
@@ -104,7 +104,7 @@ def test_a_sweep_is_refused_before_its_folder_is_made(tiny_elmo, free):
 
 def test_a_paper_that_empties_its_stores_needs_only_the_largest(tiny_elmo, free):
     settings = Settings(weights=tiny_elmo, keep="tokens")
-    entries = [Entry(name, settings, "starter-tense") for name in ("elmo", "elmo@state=zero")]
+    entries = [EncoderEntry(name, settings, "starter-tense") for name in ("elmo", "elmo@state=zero")]
     sweep = plan_sweep(entries, get_protocol("quick"), None)
     free(8_000_000)  # each takes 5 MB
     check_room([sweep], emptied=True)

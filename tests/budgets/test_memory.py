@@ -8,7 +8,7 @@ import pytest
 
 import layerprobe
 from layerprobe.core import scratch
-from layerprobe.core.budget import RESERVE, capped, cgroup_room, parse_memory, used_memory
+from layerprobe.core.memory import RESERVE, memory_cap, cgroup_free_memory, parse_memory, used_memory
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.errors import LayerprobeError
 from tests.budgets.measuring import stated
@@ -31,10 +31,10 @@ def test_nonsense_is_refused(text):
 
 
 def test_a_cap_counts_what_the_process_holds_and_ends_with_its_block():
-    with capped(used_memory() + RESERVE + 100_000_000):
+    with memory_cap(used_memory() + RESERVE + 100_000_000):
         held = np.ones(60_000_000, np.uint8)
         assert free_memory(CPU) == pytest.approx(100e6 - held.nbytes, abs=10e6)
-        with capped(None):
+        with memory_cap(None):
             assert free_memory(CPU) > 100e6
     assert free_memory(CPU) > 100e6
 
@@ -56,8 +56,8 @@ def test_slurm_limits_an_ancestor_and_its_file_cache_counts_as_free(tmp_path):
             "fs/job/memory.stat": "anon 600\nactive_file 100\ninactive_file 200",
         }
     )
-    assert list(cgroup_room(Path("proc"))) == [400]
-    assert not list(cgroup_room(Path("nowhere")))
+    assert list(cgroup_free_memory(Path("proc"))) == [400]
+    assert not list(cgroup_free_memory(Path("nowhere")))
 
 
 def test_a_container_sees_its_own_version_1_cgroup_at_the_top(tmp_path):
@@ -70,7 +70,7 @@ def test_a_container_sees_its_own_version_1_cgroup_at_the_top(tmp_path):
             "fs/memory.stat": "total_active_file 10\ntotal_inactive_file 20",
         }
     )
-    assert list(cgroup_room(Path("proc"))) == [530]
+    assert list(cgroup_free_memory(Path("proc"))) == [530]
 
 
 @linux
@@ -79,16 +79,16 @@ def test_a_map_has_its_blocks_before_it_is_written(can_reserve, tmp_path, monkey
     if not can_reserve:
         monkeypatch.setattr(scratch, "reserve", lambda *_: errno.EOPNOTSUPP)
     monkeypatch.setattr("tempfile.TemporaryFile", lambda dir: (dir / "file").open("w+b"))
-    with capped("1MB"):
-        vectors = scratch.room_for_vectors((1500, 1000), tmp_path)
+    with memory_cap("1MB"):
+        vectors = scratch.allocate_vectors((1500, 1000), tmp_path)
     assert isinstance(vectors, np.memmap)
     assert 512 * (tmp_path / "file").stat().st_blocks >= vectors.nbytes
 
 
 def test_a_full_disk_is_an_error(tmp_path, monkeypatch):
     monkeypatch.setattr(scratch, "reserve", lambda *_: errno.ENOSPC)
-    with capped("1MB"), pytest.raises(LayerprobeError, match=r"4\.0 MB of vectors.*No space"):
-        scratch.room_for_vectors((1000, 1000), tmp_path)
+    with memory_cap("1MB"), pytest.raises(LayerprobeError, match=r"4\.0 MB of vectors.*No space"):
+        scratch.allocate_vectors((1000, 1000), tmp_path)
 
 
 @pytest.mark.parametrize("command", ["extract", "sweep"])

@@ -26,7 +26,7 @@ def dask_setup(worker):
     from layerprobe.core import kernels
     from layerprobe.extraction import compute
     from layerprobe.store.array import ShardedArray
-    from layerprobe.sweep.cluster.door import Post
+    from layerprobe.runner.cluster.door import Post
 
     folder = Path(os.environ["SPY_FOLDER"])
     kernels._onednn_is_faster = lambda dtype: False  # as in the tests: a close call could differ
@@ -55,7 +55,7 @@ def dask_setup(worker):
         resolve_name("layerprobe.encoders.elmo.encoder:Elmo"), "tokenize", "tokenize", lambda *_: 1
     )
     watch(ShardedArray, "commit", "shard", lambda self, shard, *_: f"{self.path}/{shard}")
-    watch(compute.Worker, "_compute", "batch", lambda self, start, stop, _: stop - start)
+    watch(compute.BatchRunner, "_compute", "batch", lambda self, start, stop, _: stop - start)
     watch(
         Post, "send", "cell", lambda self, kind, value: value.cell.key if kind == "cell" else None
     )

@@ -16,10 +16,10 @@ import pytest
 
 from layerprobe import LayerprobeError
 from layerprobe.core.console import note_saved, notice, progress
-from layerprobe.sweep.cluster import crew as crews
-from layerprobe.sweep.cluster import roster
-from layerprobe.sweep.cluster.connect import joined, scheduler_address, started
-from layerprobe.sweep.cluster.errand import Errand, Parcel
+from layerprobe.runner.cluster import crew as crews
+from layerprobe.runner.cluster import roster
+from layerprobe.runner.cluster.connect import joined, scheduler_address, started
+from layerprobe.runner.cluster.errand import Errand, Parcel
 
 
 def errand(function, parcel=None):
@@ -124,8 +124,8 @@ def test_an_errand_that_keeps_killing_workers_fails_alone(monkeypatch):
 
 SCRIPT = """
 import time
-from layerprobe.sweep.cluster.connect import started
-from layerprobe.sweep.cluster.errand import Errand
+from layerprobe.runner.cluster.connect import started
+from layerprobe.runner.cluster.errand import Errand
 
 def work(post):
     post.send("began", (post.slot, post.cores))

@@ -10,24 +10,24 @@ from torch import nn
 
 import layerprobe
 from layerprobe import LayerprobeError
-from layerprobe.core.anatomy import SENTENCE, TOKENS
+from layerprobe.core.layer_spec import SENTENCE, TOKENS
 from layerprobe.core.ragged import Strings, Tokenized
 from layerprobe.extraction.batching import batch_bounds
-from layerprobe.extraction.corpus import Plan
+from layerprobe.extraction.corpus import CorpusPlan
 from layerprobe.extraction.pieces import _FINER, cut, refined
-from layerprobe.store.layout import Layout
+from layerprobe.store.layout import ArrayLayout
 from layerprobe.store.part import ArrayName
-from layerprobe.sweep import places
-from layerprobe.sweep.cluster.bench import device_for
+from layerprobe.runner import executors
+from layerprobe.runner.cluster.bench import device_for
 
 
 def cutting(sentences, batch, arrays, shards, count, lose=lambda shards: shards):
     """The pieces, the tokens that they compute (counted row by row), and those of one process."""
     lengths = np.sort(np.random.RandomState(0).poisson(np.arange(sentences) % 40))[::-1]
-    plan = Plan([""] * sentences, None, Tokenized(Strings([], None, lengths), *[None] * 4))
+    plan = CorpusPlan([""] * sentences, None, Tokenized(Strings([], None, lengths), *[None] * 4))
     bounds, layouts = batch_bounds(lengths, batch, None), {}
     for number, (axis, width) in enumerate(arrays):
-        layout = Layout.plan(axis, int(plan.edges[axis][-1]), width, "float16")
+        layout = ArrayLayout.plan(axis, int(plan.edges[axis][-1]), width, "float16")
         layouts[ArrayName(str(number))] = refined(layout, shards)
     missing = {name: lose(range(layout.shards)) for name, layout in layouts.items()}
     pieces = cut(plan, bounds, layouts, missing, count)
@@ -75,18 +75,18 @@ def test_a_large_text_keeps_64_workers_busy(arrays, finer):
 
 
 @pytest.mark.parametrize(
-    ("names", "cards", "expected"),
+    ("names", "gpus", "expected"),
     [
         ("auto", 0, ["auto"] * 3),
         ("cpu", 4, ["cpu"] * 3),
         ("auto", 4, ["cuda:0", "cuda:1", "cuda:2"]),
         ("cuda", 2, ["cuda:0", "cuda:1", "cuda:0"]),
-        ("auto", 1, ["cuda:0"] * 3),  # each job of a batch system sees only its own card
+        ("auto", 1, ["cuda:0"] * 3),  # each job of a batch system sees only its own GPU
         ("cuda:3, CUDA:1", 4, ["cuda:3", "cuda:1", "cuda:3"]),
     ],
 )
-def test_each_worker_of_a_machine_gets_the_next_card(names, cards, expected):
-    assert [device_for(names, slot, cards) for slot in range(3)] == expected
+def test_each_worker_of_a_machine_gets_the_next_gpu(names, gpus, expected):
+    assert [device_for(names, slot, gpus) for slot in range(3)] == expected
 
 
 def test_a_live_module_is_refused(tmp_path):
@@ -96,6 +96,6 @@ def test_a_live_module_is_refused(tmp_path):
 
 
 def test_without_dask_the_extra_is_named(cli, tiny_elmo, monkeypatch):
-    monkeypatch.setattr(places, "find_spec", lambda name: None)
+    monkeypatch.setattr(executors, "find_spec", lambda name: None)
     status, _, error = cli("extract", "elmo", "--weights", tiny_elmo, "--limit", 9, "--workers", 2)
     assert status == 2 and "layerprobe[dask]" in error

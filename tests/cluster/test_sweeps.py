@@ -16,7 +16,7 @@ import pytest
 import layerprobe
 from layerprobe import LayerprobeError
 from layerprobe.core import kernels
-from layerprobe.sweep.cluster import shift
+from layerprobe.runner.cluster import shift
 from tests.cluster import spy
 from tests.support.models import generated_sentences
 from tests.support.s3 import s3  # noqa: F401

@@ -14,10 +14,10 @@ from layerprobe.analysis import bootstrap, cka
 from layerprobe.pooling.steps import component_remover
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes import convex
-from layerprobe.probes.compiled import CompiledLane
+from layerprobe.probes.compiled import CompiledEngine
 from layerprobe.probes.features import Features
 from layerprobe.probes.lockstep import train_probes
-from layerprobe.probes.training import Lane, Objective, Training
+from layerprobe.probes.training import FitSpec, Objective, Training
 from tests.support.plain_probe import noisy_classes
 
 POOLS = ThreadpoolController()
@@ -63,7 +63,7 @@ def spy(monkeypatch):
 @pytest.fixture
 def problem():
     features, labels, (train, dev) = noisy_classes(1, 300, 16, 3)
-    return Features(features), Objective(labels.numpy(), 3), [Lane(0, train, dev, (0.5, 2.0))]
+    return Features(features), Objective(labels.numpy(), 3), [FitSpec(0, train, dev, (0.5, 2.0))]
 
 
 def test_small_sklearn_fits_run_on_one_thread(problem, spy):
@@ -86,7 +86,7 @@ def test_large_sklearn_fits_keep_one_pool(problem, spy, monkeypatch):
 
 
 def test_probes_that_train_side_by_side_have_one_torch_thread_each(problem, spy):
-    seen = spy(CompiledLane, "train_pass", torch.get_num_threads)
+    seen = spy(CompiledEngine, "train_pass", torch.get_num_threads)
     list(train_probes(*problem, Training(max_epoch=0, epoch_size=1), 0))
     assert set(seen) == {1} and torch.get_num_threads() == 2
 

@@ -20,7 +20,7 @@ from layerprobe.datasets.catalogue import catalogue
 from layerprobe.datasets.fetch import download_task, is_official
 from layerprobe.datasets.fetch.archives import read_lines
 from layerprobe.datasets.fetch.preprocess import RECIPES
-from layerprobe.datasets.fetch.sources import origins
+from layerprobe.datasets.fetch.sources import file_sources
 
 WIKI = "/ixa2.si.ehu.es/stswiki/images"
 STS = {
@@ -134,7 +134,7 @@ def test_every_file_has_a_checksum_and_an_origin(task):
     for checksum in task.checksums.values():
         assert re.fullmatch(r"sha256:[0-9a-f]{64}|(sha1|git):[0-9a-f]{40}", checksum)
     for source in task.sources:
-        found = origins(task, source).values()
+        found = file_sources(task, source).values()
         assert len({(each.url, each.member, each.preprocess) for each in found}) == len(task.files)
         assert all(each.url.startswith("http") for each in found)
         assert {each.preprocess for each in found} <= {"", *RECIPES}
@@ -246,7 +246,7 @@ def test_snli_becomes_three_files_for_each_split(server, served, root):
 def test_plain_files_are_saved_as_served(name, ends, server, served, root):
     made = {role: b"\xff'" + role.encode() for role in catalogue()[name].files}
     task = served(name, made)
-    for (role, origin), end in zip(origins(task, task.sources[0]).items(), ends, strict=True):
+    for (role, origin), end in zip(file_sources(task, task.sources[0]).items(), ends, strict=True):
         assert origin.url.endswith(end)
         server.files[origin.url.removeprefix(server.url)] = made[role]
     download_task(task, root)

@@ -122,7 +122,7 @@ def test_a_failed_download_is_not_taken_for_a_missing_file(
     with pytest.raises(LayerprobeError, match=f"Could not get lab/model's {file}"):
         Settings().open_encoder("lab/model")
     server.files[url] = content
-    assert "output" in Settings().open_encoder("lab/model").anatomy.widths
+    assert "output" in Settings().open_encoder("lab/model").layer_spec.widths
 
 
 def test_offline_a_model_that_transformers_cached_works_with_a_notice(

@@ -71,13 +71,13 @@ def test_a_submodule_that_does_not_run_exactly_once_is_no_layer(layer):
 
 
 @pytest.mark.gpu
-def test_a_card_gives_the_values_of_the_cpu_in_full_float32():
+def test_a_gpu_gives_the_values_of_the_cpu_in_full_float32():
     net = Net()
     net.conv, net.rnn = nn.Conv1d(8, 256, 3, padding=1), nn.GRU(256, 256)
-    cpu, card = (
+    cpu, gpu = (
         extract(net, device=name, cache=name).pool("concat:all") for name in ("cpu", "cuda")
     )
-    np.testing.assert_allclose(card, cpu, atol=1e-5)
+    np.testing.assert_allclose(gpu, cpu, atol=1e-5)
     assert net.Embed.weight.device.type == "cpu"
 
 

@@ -13,7 +13,7 @@ import layerprobe
 from layerprobe import LayerprobeError
 from layerprobe.encoders.infersent import files as infersent_files
 from layerprobe.encoders.infersent.network import InferSentNetwork
-from layerprobe.encoders.recurrent import Cell, untrained
+from layerprobe.encoders.recurrent import RecurrentWeights, untrained
 from layerprobe.encoders.skipthought import files as skipthought_files
 from layerprobe.encoders.skipthought.network import SkipThoughtNetwork
 from layerprobe.encoders.vectors.sources import SOURCES
@@ -190,7 +190,7 @@ def test_twins_are_seeded_and_low_precision_is_close(name):
 
 
 def test_untrained_weights_are_spread_as_torchs_are():
-    theirs = Cell(*torch.nn.GRU(30, 400).requires_grad_(False).parameters())
+    theirs = RecurrentWeights(*torch.nn.GRU(30, 400).requires_grad_(False).parameters())
     for ours, like in zip(untrained([theirs], 0)[0], theirs, strict=True):
         assert ours.shape == like.shape and not torch.equal(ours, like)
         assert ours.abs().max() <= 0.05 and abs(ours.std() / like.std() - 1) < 0.1

@@ -67,7 +67,7 @@ def test_every_pooling_mode(include_prompt, tmp_path, tiny_bert):
 )
 def test_its_pooling_is_the_default(mode, ours, tmp_path, tiny_bert):
     folder = save_sentence_model(tmp_path / "m", tiny_bert, mode)
-    assert Settings().open_encoder(folder).anatomy.pooling == ours
+    assert Settings().open_encoder(folder).layer_spec.pooling == ours
     found = layerprobe.extract(folder, TEXT, dtype="float32").pool(3)
     np.testing.assert_allclose(found, encode(folder, TEXT), atol=1e-5)
 
@@ -156,7 +156,7 @@ def test_the_twin_draws_its_dense_modules_too(folder):
 )
 def test_what_cannot_be_reproduced_leaves_no_output_layer(change, reason, folder, capsys):
     change(folder)
-    widths = Settings().open_encoder(folder).anatomy.widths
+    widths = Settings().open_encoder(folder).layer_spec.widths
     assert "output" not in widths and "3" in widths
     message = capsys.readouterr().err
     assert "no layer 'output'" in message and reason in message

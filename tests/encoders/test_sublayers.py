@@ -94,5 +94,5 @@ def test_a_block_that_is_no_plain_sum_or_has_no_attention_lacks_them(
     kind, extra, tmp_path, tokenizer
 ):
     folder = save_transformer(tmp_path / kind, kind, tokenizer, **TINY, **extra)
-    widths = Settings().open_encoder(folder).anatomy.widths
+    widths = Settings().open_encoder(folder).layer_spec.widths
     assert set(widths) - {"3.prenorm"} == set("0123")

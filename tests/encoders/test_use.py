@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import layerprobe
 from layerprobe import LayerprobeError
 from layerprobe.encoders.use import files
-from layerprobe.encoders.use.model import Model, require_tensorflow, tensorflow
+from layerprobe.encoders.use.model import TensorFlowGraph, require_tensorflow, tensorflow
 from layerprobe.encoders.use.tokens import words_of
 from layerprobe.encoders.use.untrained import untrained_values
 from layerprobe.extraction.settings import Settings
@@ -150,7 +150,7 @@ def test_the_twin_is_seeded_and_keeps_no_trained_weight(version, saved):
     first = vectors(1, "a")
     np.testing.assert_array_equal(first, vectors(1, "b"))
     assert np.abs(first - vectors(2, "a")).max(0).min() > 1e-3
-    model = Model(saved("transformer", version), 1, inline=True)
+    model = TensorFlowGraph(saved("transformer", version), 1, inline=True)
     twin = dict(untrained_values(model.wiring, 1))
     assert len(twin) == 3 + 5 * 3 + 2
     assert (twin["w0/scale"] == 1).all()

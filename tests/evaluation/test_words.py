@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
 from scipy.stats import spearmanr
 
 from layerprobe.datasets.loading import load_examples
-from layerprobe.datasets.own.selection import resolve_tasks
+from layerprobe.datasets.user.selection import resolve_tasks
 from layerprobe.evaluation.protocols import PROTOCOLS
 from layerprobe.evaluation.schemes import evaluate
 from layerprobe.evaluation.tagging import entity_spans
@@ -19,7 +19,7 @@ from layerprobe.evaluation.trees import (
 )
 from layerprobe.probes.features import Features
 from layerprobe.probes.structural import StructuralProbe, Tree
-from tests.support.own_data import save_treebank
+from tests.support.user_data import save_treebank
 
 
 @given(st.integers(1, 12), st.integers(0, 99))

@@ -32,7 +32,7 @@ def test_batches_are_filled():
     assert batch_bounds(np.array([5, 1, 9, 5, 3]), 20, None).tolist() == [0, 4, 5]
 
 
-def test_a_cards_batch_follows_its_free_memory(monkeypatch):
+def test_a_gpus_batch_follows_its_free_memory(monkeypatch):
     def tokens(free):
         monkeypatch.setattr("layerprobe.core.cuda.free_memory", lambda device: free)
         network = SimpleNamespace(device=torch.device("cuda", 0), padding="masked")

@@ -11,10 +11,10 @@ from torch import nn
 
 import layerprobe
 from layerprobe import LayerprobeError
-from layerprobe.core.anatomy import Anatomy
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.encoders.base import Network, Tap
 from layerprobe.encoders.huggingface.network import HuggingFaceNetwork
-from layerprobe.extraction.compute import Recipe, Worker
+from layerprobe.extraction.compute import OutputSpec, BatchRunner
 from layerprobe.extraction.corpus import Corpus, make_plan
 from layerprobe.extraction.settings import Settings
 from layerprobe.store.part import ArrayName
@@ -102,12 +102,12 @@ def test_deeper_blocks_do_not_run(tiny_bert, monkeypatch):
     encoder, reached = Settings().open_encoder(tiny_bert), []
     network = encoder.networks[0]
     network.taps["3"].module.register_forward_pre_hook(lambda *_: reached.append(True))
-    worker = Worker(
-        network, make_plan(Corpus.of_text(["a"], True), encoder), encoder.anatomy, False
+    worker = BatchRunner(
+        network, make_plan(Corpus.of_text(["a"], True), encoder), encoder.layer_spec, False
     )
-    list(worker.run(0, 1, {ArrayName("1"): Recipe("float16")}))
+    list(worker.run(0, 1, {ArrayName("1"): OutputSpec("float16")}))
     assert not reached
-    list(worker.run(0, 1, {ArrayName("3"): Recipe("float16")}))
+    list(worker.run(0, 1, {ArrayName("3"): OutputSpec("float16")}))
     assert reached
 
 
@@ -125,8 +125,8 @@ def test_values_are_copied_before_an_in_place_operation(tiny_elmo):
     plan = make_plan(
         Corpus.of_text(["a b"], True), Settings(weights=tiny_elmo).open_encoder("elmo")
     )
-    worker = Worker(Overwriting(), plan, Anatomy({"0": 2, "1": 2}), stateful=False)
-    (batch,) = worker.run(0, 1, dict.fromkeys(map(ArrayName, "01"), Recipe("float32")))
+    worker = BatchRunner(Overwriting(), plan, LayerSpec({"0": 2, "1": 2}), stateful=False)
+    (batch,) = worker.run(0, 1, dict.fromkeys(map(ArrayName, "01"), OutputSpec("float32")))
     assert (batch.outputs.wait()[ArrayName("0")] == -1).all()
 
 

@@ -20,11 +20,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from layerprobe.cli import main
-from layerprobe.extraction.compute import Worker
+from layerprobe.extraction.compute import BatchRunner
 from layerprobe.probes import checkpoints
-from layerprobe.probes.compiled import CompiledLane
+from layerprobe.probes.compiled import CompiledEngine
 from layerprobe.store import layout
-from layerprobe.sweep.places import Here
+from layerprobe.runner.executors import LocalExecutor
 
 _WRITES = ("os.rename", "os.link", "os.remove")
 _NEW_MOUNTS, _PRIVATE_TREE, _CAPABILITIES_V3 = 0x20000, 0x44000, 0x20080522
@@ -50,13 +50,13 @@ def watch(moment, strike):
         if name in _WRITES or (name == "open" and given[2] & (os.O_WRONLY | os.O_RDWR)):
             event("file")
 
-    def probe(*given, original=Here.probe):
+    def probe(*given, original=LocalExecutor.probe):
         phase[0] = "probing"
         yield from original(*given)
         phase[0] = "summary"
 
-    Here.probe, Worker._compute = probe, counted(Worker._compute, "batch")
-    CompiledLane.train_pass = counted(CompiledLane.train_pass, "step")
+    LocalExecutor.probe, BatchRunner._compute = probe, counted(BatchRunner._compute, "batch")
+    CompiledEngine.train_pass = counted(CompiledEngine.train_pass, "step")
     checkpoints.time = SimpleNamespace(monotonic=lambda: counts["step"])
     sys.addaudithook(audit)
 

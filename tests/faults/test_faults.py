@@ -17,7 +17,7 @@ import pytest
 
 import layerprobe
 from layerprobe.probes.checkpoints import SAVE_SECONDS
-from tests.support.own_data import reviews
+from tests.support.user_data import reviews
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, and mounts a small disk")
 

@@ -1,4 +1,4 @@
-"""Extraction on a real card, against plain code on the CPU. Nothing here needs the network."""
+"""Extraction on a real GPU, against plain code on the CPU. Nothing here needs the network."""
 
 import gc
 import warnings
@@ -9,7 +9,7 @@ import torch
 
 import layerprobe
 from layerprobe.extraction import batching
-from layerprobe.extraction.compute import Recipe, Worker
+from layerprobe.extraction.compute import OutputSpec, BatchRunner
 from layerprobe.extraction.corpus import Corpus, make_plan
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.pooler import Pooler
@@ -89,15 +89,15 @@ def test_a_callers_tf32_does_not_reach_the_store(bert_base, sentences):
 def test_elmo_states_match_the_cpu(state, tiny_elmo, sentences):
     settings = {"weights": tiny_elmo, "dtype": "float32", "pretokenized": True}
     text = ["", *sentences[:40]]
-    cpu, card = (
+    cpu, gpu = (
         layerprobe.extract(f"elmo@state={state}", text, device=name, out=name, **settings)
         for name in ("cpu", "cuda")
     )
-    np.testing.assert_allclose(card.pool("concat:all"), cpu.pool("concat:all"), atol=1e-5)
+    np.testing.assert_allclose(gpu.pool("concat:all"), cpu.pool("concat:all"), atol=1e-5)
 
 
 @pytest.mark.parametrize("special", ["keep", "drop"])
-def test_pooling_on_the_card_equals_pooling_stored_tokens(special, tiny_bert, sentences):
+def test_pooling_on_the_gpu_equals_pooling_stored_tokens(special, tiny_bert, sentences):
     pooling, text = "mean+max+min+first+last", ["", *sentences]
     tokens, pooled = (
         layerprobe.extract(
@@ -135,14 +135,14 @@ def test_a_batch_that_runs_out_of_memory_is_halved(bert_base, memory_cap):
     assert relative_error(found, expected) < 1e-4
 
 
-def test_a_model_larger_than_the_card_is_spread(bert_base, sentences, monkeypatch, capsys):
+def test_a_model_larger_than_the_gpu_is_spread(bert_base, sentences, monkeypatch, capsys):
     monkeypatch.setattr("layerprobe.core.cuda.free_memory", lambda device: 200_000_000)
     store = layerprobe.extract(bert_base, sentences[:20], dtype="float32")
     assert "device_map" in capsys.readouterr().err
     assert worst_error(store, hidden_states(bert_base, sentences[:20])) < 1e-4
 
 
-def test_float16_overflow_is_caught_on_the_card(tmp_path, tokenizer, sentences):
+def test_float16_overflow_is_caught_on_the_gpu(tmp_path, tokenizer, sentences):
     folder = save_overflowing_gpt2(tmp_path / "gpt2", tokenizer)
     store = layerprobe.extract(folder, sentences[:10])
     assert np.isfinite(store.pool("concat:all", "max+min")).all()
@@ -152,15 +152,15 @@ def test_float16_overflow_is_caught_on_the_card(tmp_path, tokenizer, sentences):
 
 
 @pytest.mark.parametrize("family", ["bert", "elmo"])
-def test_a_batch_waits_for_the_card_at_most_once(family, bert_base, tiny_elmo, sentences):
+def test_a_batch_waits_for_the_gpu_at_most_once(family, bert_base, tiny_elmo, sentences):
     """transformers looks at the attention mask once. Nothing may wait in each layer."""
     encoder = Settings().open_encoder(
         bert_base if family == "bert" else f"elmo@weights={tiny_elmo}"
     )
     plan = make_plan(Corpus.of_text(sentences, True), encoder)
-    worker = Worker(encoder.networks[0], plan, encoder.anatomy, stateful=False)
-    recipe = Recipe("float16", Pooler("mean", drop_special=True))
-    wanted = {ArrayName(layer, "mean"): recipe for layer in encoder.anatomy.widths}
+    worker = BatchRunner(encoder.networks[0], plan, encoder.layer_spec, stateful=False)
+    recipe = OutputSpec("float16", Pooler("mean", drop_special=True))
+    wanted = {ArrayName(layer, "mean"): recipe for layer in encoder.layer_spec.widths}
     with warnings.catch_warnings(record=True) as waits, torch.inference_mode():
         warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")

@@ -1,4 +1,4 @@
-"""Probes on a real card. tests/probes also runs each engine test there."""
+"""Probes on a real GPU. tests/probes also runs each engine test there."""
 
 import numpy as np
 import pytest
@@ -40,7 +40,7 @@ def test_nested_validation_gives_the_scores_of_the_cpu(protocol):
         np.full(603, "all"),
         rows,
     )
-    cpu, card = (
+    cpu, gpu = (
         {
             each.variant: each.metrics
             for each in evaluate(features.numpy(), examples, PROTOCOLS[protocol], 1, device)
@@ -48,18 +48,18 @@ def test_nested_validation_gives_the_scores_of_the_cpu(protocol):
         for device in (torch.device("cpu"), torch.device("cuda", 0))
     )
     for variant in range(3):
-        assert card[variant] == pytest.approx(cpu[variant], abs=0.25)
+        assert gpu[variant] == pytest.approx(cpu[variant], abs=0.25)
 
 
 @pytest.mark.parametrize("keep", ["tokens", "pooled"])
 def test_a_sweep_gives_the_scores_of_the_cpu(keep, tiny_bert):
     settings = {"tasks": "starter-length,starter-tense", "pooling": "mean,max", "keep": keep}
-    cpu, card = (
+    cpu, gpu = (
         layerprobe.sweep(tiny_bert, device=name, out=name, cache=f"{name}-cache", **settings)
         for name in ("cpu", "cuda")
     )
-    assert card.info["hardware"] == [torch.cuda.get_device_name()]
-    np.testing.assert_allclose(card.scores(), cpu.scores(), atol=0.5)
+    assert gpu.info["hardware"] == [torch.cuda.get_device_name()]
+    np.testing.assert_allclose(gpu.scores(), cpu.scores(), atol=0.5)
 
 
 def test_fitted_poolings_and_mixes_give_the_scores_of_the_cpu(tiny_bert, tmp_path):
@@ -71,10 +71,10 @@ def test_fitted_poolings_and_mixes_give_the_scores_of_the_cpu(tiny_bert, tmp_pat
         "word_counts": "counts",
     }
     settings |= {"pooling": "sif,pmean/skip-first/standardize,weighted-mean/l2", "keep": "pooled"}
-    cpu, card = (
+    cpu, gpu = (
         layerprobe.sweep(tiny_bert, device=name, cache=name, out=f"{name}-run", **settings).scores(
             "devacc"
         )
         for name in ("cpu", "cuda")
     )
-    np.testing.assert_allclose(card, cpu, atol=1)
+    np.testing.assert_allclose(gpu, cpu, atol=1)

@@ -1,4 +1,4 @@
-"""The encoders built on word vectors, on a real card against the CPU. All weights are generated."""
+"""The encoders built on word vectors, on a real GPU against the CPU. All weights are generated."""
 
 import numpy as np
 import pytest

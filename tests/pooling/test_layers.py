@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from layerprobe import LayerprobeError
-from layerprobe.core.anatomy import Anatomy
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.pooling.layers import parse_layers
 
-ANATOMY = Anatomy({"0": 8, "1": 8, "2": 8, "3.prenorm": 8, "3": 4})
+ANATOMY = LayerSpec({"0": 8, "1": 8, "2": 8, "3.prenorm": 8, "3": 4})
 
 
 @pytest.mark.parametrize(
@@ -29,8 +29,8 @@ def test_the_layer_language(text, expected):
 
 
 def test_modules_names_serve_as_layers():
-    anatomy = Anatomy({"Embed": 4, "blocks.0": 4, "blocks.1": 4})
-    labels = [choice.label for choice in parse_layers("embed,-1,avg:-2--1,mix:blocks.*", anatomy)]
+    layer_spec = LayerSpec({"Embed": 4, "blocks.0": 4, "blocks.1": 4})
+    labels = [choice.label for choice in parse_layers("embed,-1,avg:-2--1,mix:blocks.*", layer_spec)]
     assert labels == ["Embed", "blocks.1", "avg:blocks.0+blocks.1", "mix:blocks.*"]
 
 

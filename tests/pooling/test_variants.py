@@ -4,11 +4,11 @@ import torch
 from sklearn.preprocessing import StandardScaler, normalize
 
 from layerprobe import LayerprobeError
-from layerprobe.core.anatomy import Anatomy
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.pooling.language import PoolingOptions
 from layerprobe.pooling.variants import parse_variants
 
-ANATOMY = Anatomy({"0": 3, "1": 3, "output": 6}, {"output": "sentence"}, "max")
+ANATOMY = LayerSpec({"0": 3, "1": 3, "output": 6}, {"output": "sentence"}, "max")
 
 
 def variants(layers, pooling, **options):

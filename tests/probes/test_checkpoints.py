@@ -17,7 +17,7 @@ from layerprobe.evaluation.trees import tree_distances
 from layerprobe.probes import checkpoints, lockstep, ranker, stopping, structural
 from layerprobe.probes.checkpoints import Checkpoints
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import Lane, Objective, Training
+from layerprobe.probes.training import FitSpec, Objective, Training
 from tests.support.plain_probe import noisy_classes
 
 FOLDER = Path("progress")
@@ -71,7 +71,7 @@ def grid(device, training=SHORT, mixed=0):
     vectors, labels, split = noisy_classes(2, 200, 12, 3)
 
     def train(features):
-        lanes = [Lane(i, *split, (1e-5, 1e-2, 1.0)) for i in range(len(features.vectors))]
+        lanes = [FitSpec(i, *split, (1e-5, 1e-2, 1.0)) for i in range(len(features.vectors))]
         probes = lockstep.train_probes(features, Objective(labels.numpy(), 3), lanes, training, 5)
         return {
             probe[:2]: [
@@ -184,7 +184,7 @@ def test_the_structural_probe_goes_on_from_any_step(device):
 def test_closing_stops_the_threads_and_saves_their_state(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     vectors, labels, split = noisy_classes(2, 200, 12, 3)
-    lanes = [Lane(0, split.train[:1], split.dev, (0.0,)), Lane(1, *split, (0.0,))]
+    lanes = [FitSpec(0, split.train[:1], split.dev, (0.0,)), FitSpec(1, *split, (0.0,))]
     endless, threads = Training(batch_size=1, tenacity=3000, max_epoch=10**6), threading.enumerate()
     with closing(Checkpoints("ab", [FOLDER])) as saved:
         features, objective = Features(vectors, checkpoints=saved), Objective(labels.numpy(), 3)

@@ -1,4 +1,4 @@
-"""Each engine against plain autograd. The engine for cards runs on the CPU too."""
+"""Each engine against plain autograd. The engine for GPUs runs on the CPU too."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from layerprobe import LayerprobeError
 from layerprobe.evaluation.protocols import PROTOCOLS
 from layerprobe.probes import lockstep
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import Lane, Objective, Training
+from layerprobe.probes.training import FitSpec, Objective, Training
 from tests.support.plain_probe import Split, fast_fits, noisy_classes, plain_fit
 
 PENALTIES = (1e-5, 1e-2, 1.0)
@@ -70,7 +70,7 @@ def test_lanes_may_differ_in_rows_size_and_penalty(device):
         Split(order[100:], order[:100]),
         Split(order[99:], order[:99]),
     ]
-    lanes = [Lane(i % 2, *split, (10.0**-i,)) for i, split in enumerate(splits)]
+    lanes = [FitSpec(i % 2, *split, (10.0**-i,)) for i, split in enumerate(splits)]
     data = Features(features).on(device), Objective(labels.numpy(), 3)
     for probe in lockstep.train_probes(*data, lanes, Training(), 2):
         lane = lanes[probe.lane]
@@ -81,7 +81,7 @@ def test_lanes_may_differ_in_rows_size_and_penalty(device):
 @pytest.mark.parametrize("fits", [True, False])
 @pytest.mark.parametrize("pairs", ["symmetric", "directed"])
 def test_pair_features_are_built_per_minibatch(pairs, fits, device, monkeypatch):
-    if not fits:  # on a card, the vectors then stay on the host
+    if not fits:  # on a GPU, the vectors then stay on the host
         monkeypatch.setattr("layerprobe.probes.features.free_memory", lambda device: 100)
     (u, v), labels, split = noisy_classes(2, 400, 6, 3)
     whole = torch.cat(
@@ -89,7 +89,7 @@ def test_pair_features_are_built_per_minibatch(pairs, fits, device, monkeypatch)
     )
     features = Features(torch.stack([u, v], 1).view(1, 800, 6), pairs).on(device)
     assert features.vectors.is_cuda == (fits and device.type == "cuda")
-    lanes, objective = [Lane(0, *split, (1e-3,))], Objective(labels.numpy(), 3)
+    lanes, objective = [FitSpec(0, *split, (1e-3,))], Objective(labels.numpy(), 3)
     (probe,) = lockstep.train_probes(features, objective, lanes, Training(), 3)
     assert_same(probe, *plain_fit(whole, labels, 3, split, 1e-3, Training(), 3))
 
@@ -113,7 +113,7 @@ def test_the_regressor_matches_autograd(loss, device):
             ).backward()
             optimizer.step()
     expected = (model(features[split.dev]).softmax(1) @ torch.arange(1.0, 6)).detach()
-    data = Features(features[None]).on(device), Objective(scores, None), [Lane(0, *split, (0.0,))]
+    data = Features(features[None]).on(device), Objective(scores, None), [FitSpec(0, *split, (0.0,))]
     (probe,) = lockstep.train_probes(*data, Training(epoch_size=20, max_epoch=0, loss=loss), 4)
     np.testing.assert_allclose(probe.dev_predictions, expected, atol=1e-5)
     assert probe.dev_score == pytest.approx(
@@ -123,7 +123,7 @@ def test_the_regressor_matches_autograd(loss, device):
 
 def test_too_few_examples_for_a_holdout():
     features, labels, _ = noisy_classes(1, 19, 4, 2)
-    data = Features(features), Objective(labels.numpy(), 2), [Lane(0, np.arange(19), None, (0.1,))]
+    data = Features(features), Objective(labels.numpy(), 2), [FitSpec(0, np.arange(19), None, (0.1,))]
     with pytest.raises(LayerprobeError, match="19 training examples are too few"):
         list(lockstep.train_probes(*data, Training(), 1))
 

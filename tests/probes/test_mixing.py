@@ -5,7 +5,7 @@ from torch import nn
 
 from layerprobe.probes.features import Features
 from layerprobe.probes.lockstep import train_probes
-from layerprobe.probes.training import Lane, Objective, Training
+from layerprobe.probes.training import FitSpec, Objective, Training
 
 LAYERS, WIDTH, ROWS, PENALTIES = 3, 5, 150, (1e-5, 1e-2)
 PAIRS = {
@@ -49,7 +49,7 @@ def test_the_mix_trains_as_autograd_would(pairs, hidden, device):
     vectors = torch.randn(2, ROWS, sides, LAYERS, WIDTH, generator=generator)
     labels = vectors[0, :, 0, 1, :3].argmax(1)
     features = Features(vectors.view(2, ROWS * sides, -1), pairs, mixed=LAYERS)
-    lanes = [Lane(each, np.arange(100), np.arange(100, ROWS), PENALTIES) for each in (0, 1)]
+    lanes = [FitSpec(each, np.arange(100), np.arange(100, ROWS), PENALTIES) for each in (0, 1)]
     training = Training(hidden=hidden, epoch_size=20, max_epoch=0)
     objective = Objective(labels.numpy(), 3)
     probes = list(train_probes(features.on(torch.device(device)), objective, lanes, training, 1))

@@ -17,7 +17,7 @@ import layerprobe
 from layerprobe.results import header as run_header
 from layerprobe.store import root
 from tests.support.models import TINY, generated_sentences, save_transformer, word_piece_tokenizer
-from tests.support.own_data import reviews, treebank
+from tests.support.user_data import reviews, treebank
 
 TEXTS = ["The owls hunt.", "", "A café, well known", "The owls hunt."]
 

@@ -16,7 +16,7 @@ import pandas as pd
 
 import layerprobe
 from tests.support.models import TINY, generated_sentences, save_transformer, word_piece_tokenizer
-from tests.support.own_data import reviews, treebank
+from tests.support.user_data import reviews, treebank
 
 PROTOCOLS = ["senteval", "senteval-fast", "senteval-mlp", "perone", "perone-logreg", "sklearn"]
 SWEEPS = [

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 from layerprobe.report.files import report_runs
 from layerprobe.report.latex import escape, latex_document, latex_table
-from layerprobe.report.tables import Number, Table
+from layerprobe.report.tables import Number, ReportTable
 from tests.report.planted import HOSTILE
 
 
@@ -55,7 +55,7 @@ def test_latex_escapes():
 def test_the_latex_compiles_and_prints_the_text(paper):
     every = [chr(code) for code in (*range(0x250), *range(0x2010, 0x2030), 0x1F989)]
     rows = [[char, Number(-1.5, -2, 0)] for char in every]
-    table = latex_table(Table("all", "Characters", "", ["[a\n[b", "*"], rows), [])
+    table = latex_table(ReportTable("all", "Characters", "", ["[a\n[b", "*"], rows), [])
     (paper / "all.tex").write_text(
         table.replace("\\end{table}", "\\end{table}\\clearpage"), "utf-8"
     )

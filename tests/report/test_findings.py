@@ -6,9 +6,9 @@ import pytest
 
 import layerprobe
 from layerprobe import LayerprobeError
-from layerprobe.report.words import spans
+from layerprobe.report.phrases import spans
 from tests.report import planted
-from tests.support.own_data import save_treebank
+from tests.support.user_data import save_treebank
 
 
 def section(results, name):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from layerprobe.store.array import ReadBuffer, ShardedArray
-from layerprobe.store.layout import Layout
+from layerprobe.store.layout import ArrayLayout
 from layerprobe.store.records import DamagedStore
 from layerprobe.store.writer import ShardWriter
 
@@ -18,7 +18,7 @@ from layerprobe.store.writer import ShardWriter
 def layouts(draw):
     dtype, chunk = draw(st.sampled_from(["float16", "float32"])), draw(st.integers(1, 7))
     rows, width, chunks = draw(st.integers(0, 60)), draw(st.integers(1, 4)), draw(st.integers(1, 4))
-    return Layout("tokens", rows, width, dtype, dtype, chunk, chunk * chunks)
+    return ArrayLayout("tokens", rows, width, dtype, dtype, chunk, chunk * chunks)
 
 
 def write(folder, layout, cuts=(), shards=None, name="a"):
@@ -49,7 +49,7 @@ def test_only_written_shards_are_present(layout, shards):
         assert set(array.damage(deep=False)) == set(range(layout.shards)) - shards
 
 
-LAYOUT = Layout("tokens", 40, 3, "float16", "float16", 4, 12)
+LAYOUT = ArrayLayout("tokens", 40, 3, "float16", "float16", 4, 12)
 
 
 @given(st.integers(0, 3), st.integers(0, 10_000), st.integers(0, 7))
@@ -102,4 +102,4 @@ def test_a_layer_moved_to_another_name_does_not_count(tmp_path):
 
 
 def test_a_million_sentences_of_bert_base_make_hundreds_of_files():
-    assert 13 * 2 * Layout.plan("tokens", 25_000_000, 768, "float16").shards < 1000
+    assert 13 * 2 * ArrayLayout.plan("tokens", 25_000_000, 768, "float16").shards < 1000

@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 import layerprobe
-from layerprobe.core.files import as_place, files_in, write_bytes
-from layerprobe.core.urls import each_at
+from layerprobe.core.files import as_storage_path, files_in, write_bytes
+from layerprobe.core.urls import map_concurrently
 from layerprobe.store import leases
-from layerprobe.store.cache import holding
-from layerprobe.store.prune import Selection, prune
+from layerprobe.store.cache import using_store
+from layerprobe.store.prune import PruneSelection, prune
 from layerprobe.store.root import find_header
 from tests.support import forks
 from tests.support.s3 import BUCKET
@@ -49,14 +49,14 @@ def test_list_and_prune_from_litter_to_everything(place, original, cli):
     litter = {f"{part}/layers/1/c/5/0", f"{part}/rows/.0123abcd-record.json"}
     litter.add(f"{part}/layers/1/c/0/.layerprobe-00000000-7-00000000.draft")
     users = {"notes.txt", f"{part}/layers/1/plot.png", f"{part}/.0123abcd-mine.txt"}
-    each_at(place, lambda name: write_bytes(store / name, (original / name).read_bytes()), ours)
+    map_concurrently(place, lambda name: write_bytes(store / name, (original / name).read_bytes()), ours)
     for name in (*litter, *users, "checkpoints/group/state"):
         write_bytes(store / name, b"x" * 1000)
     ours.add("checkpoints/group/state")
     write_bytes(place / "mine.zarr/zarr.json", b"{}")
     run = partial(cli, "cache", "prune", "--cache", place)
 
-    with holding(store):
+    with using_store(store):
         listing = cli("cache", "list", "--cache", place)[1]
         assert f"held by job {os.getpid()} on" in listing
         status, output, _ = run(store.name)
@@ -79,7 +79,7 @@ def test_list_and_prune_from_litter_to_everything(place, original, cli):
 
 
 def test_prune_aborts_the_uploads_of_killed_writers_only(s3, original, cli):
-    store = as_place(s3.url()) / original.name
+    store = as_storage_path(s3.url()) / original.name
     write_bytes(store / "zarr.json", (original / "zarr.json").read_bytes())
     prefix = str(store).removeprefix(f"s3://{BUCKET}/")
     for name in (f"parts/{'0' * 20}/layers/1/c/0/0", "mine.tar"):
@@ -133,7 +133,7 @@ def test_a_mistake_deletes_nothing(arguments, message, store, original, cli):
 
 def test_a_lease_ends_with_its_process_here_and_expires_elsewhere(store, cli):
     def die():
-        with holding(store):
+        with using_store(store):
             os._exit(0)
 
     forks.finish(forks.start(die))
@@ -147,7 +147,7 @@ def test_a_lease_ends_with_its_process_here_and_expires_elsewhere(store, cli):
 
 def test_a_lease_is_renewed_and_leaves_no_trace_of_a_store_never_made(place, monkeypatch):
     monkeypatch.setattr(leases, "RENEW_SECONDS", 0.05)
-    with holding(place / "new"):
+    with using_store(place / "new"):
         assert find_header(place / "new") is None
         (name,) = files_in(place / "new")
         (place / "new" / name).unlink()
@@ -160,7 +160,7 @@ def test_a_job_waits_for_a_prune_that_has_begun(store, monkeypatch):
     monkeypatch.setattr("layerprobe.store.cache.notice", lambda _: waiting.set())
 
     def job():
-        with holding(store):
+        with using_store(store):
             events.append("job")
 
     with leases.leasing(store, "prune"):
@@ -173,7 +173,7 @@ def test_a_job_waits_for_a_prune_that_has_begun(store, monkeypatch):
 
 @pytest.mark.parametrize("step", [25, 60, 100])
 def test_a_killed_prune_can_be_finished_or_mended(step, store, original, tiny_bert, cli):
-    everything = Selection(everything=True)
+    everything = PruneSelection(everything=True)
     assert forks.killed_at(step, lambda: list(prune(store.parent, everything, dry_run=False)))
     shutil.copytree("cache", "copy")
     cli("cache", "prune", "--all", "--cache", "copy")
@@ -191,10 +191,10 @@ def test_a_read_only_cache_can_be_held_listed_and_read(store, cli, tmp_path):
     def read():
         if os.geteuid() == 0:  # who ignores permissions
             os.setuid(65534)
-        with holding(store), holding(Path("cache/new.zarr")):
+        with using_store(store), using_store(Path("cache/new.zarr")):
             np.testing.assert_array_equal(layerprobe.open_store(store).pool(1), expected)
             assert not list(Path("cache").rglob("*.lease"))
-        (outcome,) = prune(store.parent, Selection(everything=True), dry_run=False)
+        (outcome,) = prune(store.parent, PruneSelection(everything=True), dry_run=False)
         assert "Permission denied" in outcome.kept_because
 
     folders = [tmp_path, *(path for path in tmp_path.rglob("*") if path.is_dir())]

@@ -9,10 +9,10 @@ import zarr
 
 import layerprobe
 from layerprobe import LayerprobeError
-from layerprobe.core.files import as_place, file_entry, files_in, free_disk, read_json
+from layerprobe.core.files import as_storage_path, file_info, files_in, free_disk, read_json
 from layerprobe.core.urls import StorageError
 from layerprobe.store.array import ShardedArray
-from layerprobe.store.layout import Layout
+from layerprobe.store.layout import ArrayLayout
 from layerprobe.store.records import DamagedStore
 from layerprobe.store.root import find_header, parts_of
 from layerprobe.store.writer import ShardWriter
@@ -31,7 +31,7 @@ def test_a_store_on_s3_has_the_bytes_of_a_local_one_and_is_mended_alike(
     monkeypatch.setenv("LAYERPROBE_CACHE", s3.url())
     extract = ("extract", tiny_bert, "--text", "t.txt", "--layers", 2)
     url = cli(*extract)[1].strip()
-    place = as_place(url)
+    place = as_storage_path(url)
     assert url.startswith("s3://") and pickle.loads(pickle.dumps(place)) == place
     assert contents(place) == contents(local.path)
     (part,) = parts_of(place)
@@ -40,7 +40,7 @@ def test_a_store_on_s3_has_the_bytes_of_a_local_one_and_is_mended_alike(
     np.testing.assert_array_equal(ours[...], theirs[...])
 
     (place / layer / "c/1/0").unlink()
-    (place / layer / "c/2/0").write_bytes(bytes(file_entry(place / layer / "c/2/0").size))
+    (place / layer / "c/2/0").write_bytes(bytes(file_info(place / layer / "c/2/0").size))
     status, problems, _ = cli("verify", url)
     assert status == 1 and "c/1/0 is missing" in problems and "c/2/0 fails its" in problems
     with pytest.raises(DamagedStore):
@@ -66,7 +66,7 @@ def test_a_large_shard_goes_up_in_parts_and_leaves_no_draft(s3, monkeypatch, tmp
     monkeypatch.setattr("layerprobe.core.urls.PART_BYTES", 5 << 20)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     values = np.random.default_rng(0).random((11_000, 256), np.float32)
-    array = ShardedArray.create(as_place(s3.url()), "a", Layout.plan("tokens", 11_000, 256, "f4"))
+    array = ShardedArray.create(as_storage_path(s3.url()), "a", ArrayLayout.plan("tokens", 11_000, 256, "f4"))
     ShardWriter(array, [0]).write(0, values)
     key = str(array.shard_path(0)).removeprefix(f"s3://{BUCKET}/")
     assert s3.client.head_object(Bucket=BUCKET, Key=key)["ETag"].endswith('-3"')
@@ -111,18 +111,18 @@ def test_a_failing_server_never_reads_as_absent(s3, server, monkeypatch):
         def get(self, path):
             return 500, {}
 
-    server.files, place = Failing(), as_place(s3.url())
+    server.files, place = Failing(), as_storage_path(s3.url())
     monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
-    for ask in (read_json, file_entry, files_in, find_header, parts_of, type(place).tag):
+    for ask in (read_json, file_info, files_in, find_header, parts_of, type(place).tag):
         with pytest.raises(StorageError):
             ask(place)
 
 
 def test_urls_are_never_taken_for_folders(tmp_path):
-    assert as_place(f"file://{tmp_path}") == tmp_path
-    assert str(as_place("s3://bucket//a/") / "b") == "s3://bucket/a/b"
-    assert free_disk(as_place("s3://bucket")) > 1e17
+    assert as_storage_path(f"file://{tmp_path}") == tmp_path
+    assert str(as_storage_path("s3://bucket//a/") / "b") == "s3://bucket/a/b"
+    assert free_disk(as_storage_path("s3://bucket")) > 1e17
     for mistake in (Path("s3://bucket/a"), "s3://"):
         with pytest.raises(LayerprobeError, match="not a whole URL"):
-            as_place(mistake)
+            as_storage_path(mistake)

@@ -11,19 +11,19 @@ import pytest
 
 import layerprobe
 from layerprobe import LayerprobeError
-from layerprobe.core.anatomy import Anatomy
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.files import files_in
 from layerprobe.store import root
 from layerprobe.store.array import ShardedArray
-from layerprobe.store.layout import Layout
+from layerprobe.store.layout import ArrayLayout
 from layerprobe.store.records import DamagedStore
 from layerprobe.store.writer import ShardWriter
 from tests.support import forks
 
-LAYOUT = Layout("tokens", 8, 4, "float16", "float16", 2, 8)
+LAYOUT = ArrayLayout("tokens", 8, 4, "float16", "float16", 2, 8)
 ONE = np.random.default_rng(0).normal(size=(8, 4)).astype(np.float16)
 OTHER = np.nextafter(ONE, np.float16(9))
-HEADER = root.Header("key", {}, "one", Anatomy({"0": 4}), "today", {}, "a CPU")
+HEADER = root.Header("key", {}, "one", LayerSpec({"0": 4}), "today", {}, "a CPU")
 
 
 def write(place, values, layout=LAYOUT):
@@ -149,7 +149,7 @@ def test_drafts_left_on_other_machines_go_once_their_shard_is_whole(tmp_path):
 
 @pytest.mark.parametrize(("limit", "failing"), [(40, ".draft"), (3000, ".draft"), (6000, "0.json")])
 def test_a_write_that_finds_no_room_leaves_no_record(limit, failing, tmp_path, monkeypatch):
-    layout = Layout("tokens", 64, 4, "float16", "float16", 1, 64)
+    layout = ArrayLayout("tokens", 64, 4, "float16", "float16", 1, 64)
     array, values = ShardedArray.create(tmp_path, "a", layout), np.tile(ONE, (8, 1))
 
     def cramped():

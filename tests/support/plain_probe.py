@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.features import Features
 from layerprobe.probes.lockstep import train_probes
-from layerprobe.probes.training import Fitted, Lane, Objective, Training
+from layerprobe.probes.training import FittedProbe, FitSpec, Objective, Training
 
 
 class Split(NamedTuple):
@@ -87,9 +87,9 @@ def fast_fits(
     penalties: Sequence[float],
     training: Training,
     seed: int,
-) -> list[Fitted]:
+) -> list[FittedProbe]:
     """The real engine on the same terms, variant by variant and penalty by penalty."""
-    lanes = [Lane(variant, *split, tuple(penalties)) for variant in range(len(features))]
+    lanes = [FitSpec(variant, *split, tuple(penalties)) for variant in range(len(features))]
     objective = Objective(labels.cpu().numpy(), classes)
     probes = train_probes(Features(features, "", features.device), objective, lanes, training, seed)
     return sorted(probes, key=lambda probe: probe[:2])

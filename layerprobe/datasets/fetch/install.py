@@ -21,9 +21,9 @@ from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.fetch.archives import read_lines
 from layerprobe.datasets.fetch.checksums import verify
 from layerprobe.datasets.fetch.preprocess import RECIPES
-from layerprobe.datasets.fetch.sources import Origin, origins
+from layerprobe.datasets.fetch.sources import FileSource, file_sources
 
-_Wanted = tuple[Origin, Path, str]
+_Wanted = tuple[FileSource, Path, str]
 """A file's origin, its place and its official checksum."""
 
 
@@ -32,7 +32,7 @@ def download_task(task: Task, root: Path) -> None:
     failures = []
     for source in task.sources:
         by_url: dict[str, list[_Wanted]] = {}
-        offered = origins(task, source)
+        offered = file_sources(task, source)
         for role, target in _absent(task, root).items():
             origin = offered[role]
             by_url.setdefault(origin.url, []).append((origin, target, task.checksums[role]))
@@ -122,7 +122,7 @@ def _check_reply(expected: str, path: Path) -> None:
         verify(path, expected, "the reply")
 
 
-def _convert(reply: Path, origin: Origin, staged: Path, official: str) -> None:
+def _convert(reply: Path, origin: FileSource, staged: Path, official: str) -> None:
     what = f"{staged.name}, once preprocessed," if origin.preprocess else staged.name
     action = "Preprocessing" if origin.preprocess else "Unpacking"
     with (

@@ -12,7 +12,7 @@ from itertools import islice
 from layerprobe.datasets.fetch.moses import moses
 from layerprobe.datasets.fetch.treebank import treebank
 
-Recipe = Callable[[Iterable[bytes]], Iterator[bytes]]
+Preprocessor = Callable[[Iterable[bytes]], Iterator[bytes]]
 
 _UNPRINTABLE = re.compile(rb"[^\t\n -~]")
 
@@ -62,7 +62,7 @@ def _columns(line: bytes, width: int) -> list[bytes]:
     return (line.removesuffix(b"\n").split(b"\t", width) + [b""] * width)[:width]
 
 
-RECIPES: dict[str, Recipe] = {
+RECIPES: dict[str, Preprocessor] = {
     "escaped-treebank": _escaped_treebank,
     "trec": _trec,
     "sick": _sick,

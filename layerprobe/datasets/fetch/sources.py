@@ -1,6 +1,6 @@
 """The `[[sources]]` of a task's TOML file, resolved to one origin per file.
 
-A source's keys are the fields of `Origin`. A value is a string for all of the task's files, or a
+A source's keys are the fields of `FileSource`. A value is a string for all of the task's files, or a
 table of strings by role, where `*` matches anything. In a string, `{name}` is the name of the file
 and `{part}` is its role up to the last dot: `train` in both `train` and `train.s1`.
 """
@@ -14,7 +14,7 @@ from layerprobe.datasets.catalogue import Task
 
 
 @dataclass(frozen=True)
-class Origin:
+class FileSource:
     """How one source provides one file."""
 
     url: str
@@ -26,12 +26,12 @@ class Origin:
     """A key of `RECIPES`."""
 
 
-def origins(task: Task, source: Mapping[str, str | Mapping[str, str]]) -> dict[str, Origin]:
+def file_sources(task: Task, source: Mapping[str, str | Mapping[str, str]]) -> dict[str, FileSource]:
     """What `source` says about each file of `task`, by role."""
     found = {}
     for role, path in task.files.items():
         words = {"name": PurePosixPath(path).name, "part": role.rsplit(".", 1)[0]}
-        found[role] = Origin(
+        found[role] = FileSource(
             **{key: _for_role(value, role).format(**words) for key, value in source.items()}
         )
     return found

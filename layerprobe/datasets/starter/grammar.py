@@ -24,7 +24,7 @@ _SUBJECT_SIZES = (2, 2, 2, 2, 2, 3, 3, 3, 4, 5, 5, 6, 6, 6, 7, 7, 8)
 _LONGEST_CLAUSE = 14
 
 
-class Word(NamedTuple):
+class GrammarToken(NamedTuple):
     """A token before capitalisation and the choice between "a" and "an"."""
 
     text: str
@@ -36,11 +36,11 @@ class Word(NamedTuple):
     """Set for nouns."""
 
 
-_COMMA = Word(",", "PUNCT")
-_PERIOD = Word(".", "PUNCT")
+_COMMA = GrammarToken(",", "PUNCT")
+_PERIOD = GrammarToken(".", "PUNCT")
 
 
-def spell(words: Sequence[Word]) -> list[str]:
+def spell(words: Sequence[GrammarToken]) -> list[str]:
     """Return the tokens as written: the first capitalised, and "an" before a vowel sound."""
     tokens = [word.text for word in words]
     for index, token in enumerate(tokens):
@@ -85,7 +85,7 @@ class Grammar:
 
     def sentence(
         self, length: int, *, tense: str | None = None, number: str | None = None
-    ) -> list[Word]:
+    ) -> list[GrammarToken]:
         """Return ``length`` tokens (at least 5) in which no noun, verb or adjective repeats.
 
         ``tense`` and ``number`` are those of the main clause; by default they are drawn.
@@ -98,36 +98,36 @@ class Grammar:
             if len(set(lemmas)) == len(lemmas):
                 return words
 
-    def _sentence(self, length: int) -> list[Word]:
+    def _sentence(self, length: int) -> list[GrammarToken]:
         size = length - 1
         before = self._opening(size)
         size -= len(before)
-        after: list[Word] = []
+        after: list[GrammarToken] = []
         if size > _LONGEST_CLAUSE or (size >= 9 and self._flip(0.15)):
             after = self._adverbial_clause(self._pick(range(max(4, size // 3), size // 2 + 1)))
         main = self._clause(size - len(after), self._tense, self._number, pronoun=False)
         return [*before, *main, *after, _PERIOD]
 
-    def _opening(self, room: int) -> list[Word]:
+    def _opening(self, room: int) -> list[GrammarToken]:
         """Return what precedes the main subject, often nothing, so that its position varies."""
         if room >= 8 and self._flip(0.25 if room <= _LONGEST_CLAUSE else 0.55):
             return [*self._adverbial_clause(self._pick(range(4, min(room // 2, 9) + 1))), _COMMA]
         if room >= 8 and self._flip(0.15):
             return [*self._location(self._pick((3, 3, 4))), _COMMA]
         if room >= 6 and self._flip(0.12):
-            return [Word(self._pick(lexicon.OPENERS), "ADV"), _COMMA]
+            return [GrammarToken(self._pick(lexicon.OPENERS), "ADV"), _COMMA]
         return []
 
-    def _adverbial_clause(self, size: int) -> list[Word]:
+    def _adverbial_clause(self, size: int) -> list[GrammarToken]:
         tense = self._other_tense()
         clause = self._clause(size - 1, tense, self._other_number())
         # "Before she never left" makes no sense: a temporal clause names an event, not a habit.
         habitual = any(word.text in lexicon.HABIT_ADVERBS for word in clause)
         temporal = tense == self._tense and not habitual and self._flip(0.7)
         conjunctions = lexicon.TEMPORAL_CONJUNCTIONS if temporal else lexicon.CONJUNCTIONS
-        return [Word(self._pick(conjunctions)), *clause]
+        return [GrammarToken(self._pick(conjunctions)), *clause]
 
-    def _clause(self, size: int, tense: str, number: str, *, pronoun: bool = True) -> list[Word]:
+    def _clause(self, size: int, tense: str, number: str, *, pronoun: bool = True) -> list[GrammarToken]:
         if pronoun and self._flip(0.25):
             subject_size, frames = 1, self._frames_for("person", size - 1)
         else:
@@ -141,32 +141,32 @@ class Grammar:
             *self._predicate(frame, size - subject_size, tense, number),
         ]
 
-    def _predicate(self, frame: Frame, size: int, tense: str, number: str) -> list[Word]:
+    def _predicate(self, frame: Frame, size: int, tense: str, number: str) -> list[GrammarToken]:
         words = [self._verb(frame, tense, number)]
         if frame.complement == NOTHING:
             if size == 2 or (size >= 5 and self._flip(0.4)):
                 if frame.subject in _ANIMATE and self._flip(0.6):
-                    words.append(Word(self._pick(lexicon.MANNER_ADVERBS), "ADV"))
+                    words.append(GrammarToken(self._pick(lexicon.MANNER_ADVERBS), "ADV"))
                 else:
-                    words.insert(0, Word(self._pick(lexicon.ADVERBS), "ADV"))
+                    words.insert(0, GrammarToken(self._pick(lexicon.ADVERBS), "ADV"))
             return words + self._location(size - len(words)) if size > 2 else words
 
         # With five tokens, the adverb spares the object from needing an intensifier.
         if _fits(frame, size - 1) and self._flip(0.6 if size == 5 else 0.15):
-            words.insert(0, Word(self._pick(lexicon.ADVERBS), "ADV"))
+            words.insert(0, GrammarToken(self._pick(lexicon.ADVERBS), "ADV"))
         size -= len(words)
         if frame.complement == CLAUSE:
             clause = self._clause(size - 1, self._other_tense(), self._other_number())
-            return [*words, Word("that"), *clause]
-        location: list[Word] = []
+            return [*words, GrammarToken("that"), *clause]
+        location: list[GrammarToken] = []
         if size >= 5 and frame.subject in _ANIMATE and frame.complement != "place":
             location = self._location(3) if self._flip(0.3) else []
         size -= len(location)
         return words + self._noun_phrase(frame.complement, size, self._other_number()) + location
 
-    def _noun_phrase(self, kind: str, size: int, number: str) -> list[Word]:
+    def _noun_phrase(self, kind: str, size: int, number: str) -> list[GrammarToken]:
         if size == 1:
-            return [Word(self._pick(lexicon.PRONOUNS[number]))]
+            return [GrammarToken(self._pick(lexicon.PRONOUNS[number]))]
         if size == 4 and self._frames_for(kind, 1) and self._flip(0.5):
             return self._head(kind, 2, number) + self._relative_clause(kind, 2, number)
         if size <= 4:
@@ -176,28 +176,28 @@ class Grammar:
         if self._flip(0.5):
             return head + self._relative_clause(kind, size, number)
         preposition, other = self._pick(lexicon.ATTACHMENTS[kind])
-        return [*head, Word(preposition), *self._noun_phrase(other, size - 1, self._other_number())]
+        return [*head, GrammarToken(preposition), *self._noun_phrase(other, size - 1, self._other_number())]
 
-    def _head(self, kind: str, size: int, number: str) -> list[Word]:
+    def _head(self, kind: str, size: int, number: str) -> list[GrammarToken]:
         """Return a determiner, then an intensifier and an adjective as size allows, and a noun."""
         owned = kind != "person" and self._flip(0.15)
-        words = [Word(self._pick(lexicon.POSSESSIVES if owned else lexicon.DETERMINERS[number]))]
+        words = [GrammarToken(self._pick(lexicon.POSSESSIVES if owned else lexicon.DETERMINERS[number]))]
         if size == 4:
-            words.append(Word(self._pick(lexicon.INTENSIFIERS), "ADV"))
+            words.append(GrammarToken(self._pick(lexicon.INTENSIFIERS), "ADV"))
         if size >= 3:
             adjective = self._pick(lexicon.ADJECTIVES[kind])
-            words.append(Word(adjective, lemma=adjective))
+            words.append(GrammarToken(adjective, lemma=adjective))
         noun = self._pick(self._nouns[kind])
         text = noun.singular if number == "NN" else noun.plural
-        return [*words, Word(text, number, noun.singular, kind)]
+        return [*words, GrammarToken(text, number, noun.singular, kind)]
 
-    def _relative_clause(self, kind: str, size: int, number: str) -> list[Word]:
+    def _relative_clause(self, kind: str, size: int, number: str) -> list[GrammarToken]:
         tense = self._other_tense()
         as_subject = self._frames_for(kind, size - 1)
         # The noun is the object only of short clauses, as centre embedding soon gets unreadable.
         if as_subject and (size == 2 or size > 5 or self._flip(0.6)):
             predicate = self._predicate(self._pick(as_subject), size - 1, tense, number)
-            return [Word("who" if kind == "person" else "that"), *predicate]
+            return [GrammarToken("who" if kind == "person" else "that"), *predicate]
 
         location = self._location(size - 4) if size >= 7 else []
         size -= len(location)
@@ -213,16 +213,16 @@ class Grammar:
             subject = self._noun_phrase("person", 1, subject_number)
         else:
             subject = self._head(frame.subject, size - 2, subject_number)
-        return [Word("that"), *subject, self._verb(frame, tense, subject_number), *location]
+        return [GrammarToken("that"), *subject, self._verb(frame, tense, subject_number), *location]
 
-    def _location(self, size: int) -> list[Word]:
-        preposition = Word(self._pick(lexicon.LOCATIVES))
+    def _location(self, size: int) -> list[GrammarToken]:
+        preposition = GrammarToken(self._pick(lexicon.LOCATIVES))
         return [preposition, *self._noun_phrase("place", size - 1, self._other_number())]
 
-    def _verb(self, frame: Frame, tense: str, number: str) -> Word:
+    def _verb(self, frame: Frame, tense: str, number: str) -> GrammarToken:
         verb = self._pick(self._verbs[frame])
         present = verb.third_person if number == "NN" else verb.base
-        return Word(verb.past if tense == "PAST" else present, tense, verb.base)
+        return GrammarToken(verb.past if tense == "PAST" else present, tense, verb.base)
 
     def _frames_for(self, subject: str | None, size: int) -> list[Frame]:
         """Return the frames that fill a predicate, once per verb, for one subject kind or any."""

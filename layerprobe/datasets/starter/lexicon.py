@@ -23,7 +23,7 @@ class Verb(NamedTuple):
     past: str
 
 
-class Frame(NamedTuple):
+class VerbFrame(NamedTuple):
     """What a verb combines with."""
 
     subject: str
@@ -36,7 +36,7 @@ NOTHING = "nothing"
 CLAUSE = "clause"
 
 Nouns = Mapping[str, Sequence[Noun]]
-Verbs = Mapping[Frame, Sequence[Verb]]
+Verbs = Mapping[VerbFrame, Sequence[Verb]]
 
 
 def _words(text: str) -> tuple[str, ...]:
@@ -113,56 +113,56 @@ NOUNS: Nouns = {
 }
 
 VERBS: Verbs = {
-    Frame("person", NOTHING): _verbs("""
+    VerbFrame("person", NOTHING): _verbs("""
         wait laugh smile sing/sang complain hesitate work arrive pray shout
         dance sigh whistle kneel/knelt nod/nodded yawn listen weep/wept speak/spoke frown
     """),
-    Frame("person", "person"): _verbs("""
+    VerbFrame("person", "person"): _verbs("""
         help thank meet/met greet trust invite blame praise call teach/taught
         warn hire admire ignore interrupt forgive/forgave pay/paid tease question encourage
     """),
-    Frame("person", "animal"): _verbs("""
+    VerbFrame("person", "animal"): _verbs("""
         feed/fed rescue train adopt catch/caught stroke tame groom photograph release
     """),
-    Frame("person", "thing"): _verbs("""
+    VerbFrame("person", "thing"): _verbs("""
         carry buy/bought sell/sold borrow clean drop/dropped lift hide/hid find/found lose/lost
         bring/brought keep/kept hold/held take/took examine wrap/wrapped need use grab/grabbed own
     """),
-    Frame("person", "food"): _verbs("""
+    VerbFrame("person", "food"): _verbs("""
         eat/ate taste slice serve order prepare share chop/chopped weigh enjoy
     """),
-    Frame("person", "text"): _verbs("""
+    VerbFrame("person", "text"): _verbs("""
         write/wrote translate publish copy quote discuss revise study memorize criticize
     """),
-    Frame("person", "vehicle"): _verbs("""
+    VerbFrame("person", "vehicle"): _verbs("""
         drive/drove repair rent wash steer park load steal/stole inspect push
     """),
-    Frame("person", "place"): _verbs("""
+    VerbFrame("person", "place"): _verbs("""
         visit explore leave/left enter describe avoid search sketch tour love
     """),
-    Frame("person", CLAUSE): _verbs("""
+    VerbFrame("person", CLAUSE): _verbs("""
         say/said think/thought believe know/knew claim hope insist suspect admit/admitted explain
         notice remember realize hear/heard assume doubt argue deny forget/forgot announce
     """),
-    Frame("animal", NOTHING): _verbs("""
+    VerbFrame("animal", NOTHING): _verbs("""
         sleep/slept run/ran play jump rest wander escape tremble drink/drank sit/sat
     """),
-    Frame("animal", "person"): _verbs("""
+    VerbFrame("animal", "person"): _verbs("""
         follow bite/bit frighten chase watch scratch attack startle obey see/saw
     """),
-    Frame("animal", "food"): _verbs("""
+    VerbFrame("animal", "food"): _verbs("""
         sniff chew swallow nibble lick devour snatch gobble smell want
     """),
-    Frame("thing", NOTHING): _verbs("""
+    VerbFrame("thing", NOTHING): _verbs("""
         fall/fell break/broke vanish disappear shine/shone slip/slipped burn gleam move appear
     """),
-    Frame("text", "person"): _verbs("""
+    VerbFrame("text", "person"): _verbs("""
         amuse surprise confuse annoy inspire offend impress shock mention worry
     """),
-    Frame("vehicle", NOTHING): _verbs("""
+    VerbFrame("vehicle", NOTHING): _verbs("""
         stop/stopped crash stall skid/skidded turn swerve rattle accelerate depart creak
     """),
-    Frame("vehicle", "place"): _verbs("""
+    VerbFrame("vehicle", "place"): _verbs("""
         reach pass approach circle block bypass
     """),
 }

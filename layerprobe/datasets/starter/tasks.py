@@ -7,7 +7,7 @@ from . import lexicon
 from .chance import Chance
 from .grammar import NUMBERS, OPPOSITE, TENSES, Grammar, Word, spell
 
-Row = tuple[str, str, str]
+GeneratedRow = tuple[str, str, str]
 """Split, label and sentence."""
 
 _Attempt = Callable[[str, str, int], list[str] | None]
@@ -54,12 +54,12 @@ _CONTRARY_SHARE = 0.75
 
 def _rows(
     chance: Chance, labels: Sequence[str], attempt: _Attempt, lengths: Sequence[int] = _LENGTHS
-) -> list[Row]:
+) -> list[GeneratedRow]:
     """Fill the splits with distinct sentences, giving every label the same list of lengths."""
-    rows: list[Row] = []
+    rows: list[GeneratedRow] = []
     seen: set[str] = set()
     for split, size in SPLIT_SIZES.items():
-        block: list[Row] = []
+        block: list[GeneratedRow] = []
         for index in range(size // len(labels)):
             for label in labels:
                 sentence = ""
@@ -92,7 +92,7 @@ def _with_distractor(chance: Chance, label: str, draw: Callable[[], list[Word]])
     return spell(words)
 
 
-def sentence_length() -> list[Row]:
+def sentence_length() -> list[GeneratedRow]:
     """Which of six bins, 0 to 5, holds the number of tokens?"""
     chance = Chance(1)
     grammar = Grammar(chance)
@@ -103,7 +103,7 @@ def sentence_length() -> list[Row]:
     return _rows(chance, list(LENGTH_BINS), attempt)
 
 
-def word_content() -> list[Row]:
+def word_content() -> list[GeneratedRow]:
     """Which of 60 nouns does the sentence contain?"""
     chance = Chance(2)
     kinds = {target: kind for kind, targets in _TARGETS.items() for target in targets.split()}
@@ -138,7 +138,7 @@ def _swappable(first: Word, second: Word) -> bool:
     return first.text != second.text and not (first.tag in TENSES and second.tag in TENSES)
 
 
-def bigram_shift() -> list[Row]:
+def bigram_shift() -> list[GeneratedRow]:
     """Is the word order original (O), or are two adjacent words inverted (I)?"""
     chance = Chance(3)
     grammar = Grammar(chance)
@@ -158,7 +158,7 @@ def bigram_shift() -> list[Row]:
     return _rows(chance, ("O", "I"), attempt)
 
 
-def tense() -> list[Row]:
+def tense() -> list[GeneratedRow]:
     """Is the main verb past (PAST) or present (PRES)? No verb occurs in two splits."""
     chance = Chance(4)
     grammars = {
@@ -173,7 +173,7 @@ def tense() -> list[Row]:
     return _rows(chance, TENSES, attempt)
 
 
-def subject_number() -> list[Row]:
+def subject_number() -> list[GeneratedRow]:
     """Is the main subject singular (NN) or plural (NNS)? No noun occurs in two splits."""
     chance = Chance(5)
     grammars = {
@@ -188,7 +188,7 @@ def subject_number() -> list[Row]:
     return _rows(chance, NUMBERS, attempt)
 
 
-GENERATORS: dict[str, Callable[[], list[Row]]] = {
+GENERATORS: dict[str, Callable[[], list[GeneratedRow]]] = {
     "length": sentence_length,
     "word-content": word_content,
     "bigram-shift": bigram_shift,

@@ -20,7 +20,7 @@ from torch import Tensor
 from layerprobe.core.cuda import exact_cudnn
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.ragged import Tokenized, offsets_of
-from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, outlets
+from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, manual_taps
 from layerprobe.encoders.elmo.files import Architecture
 from layerprobe.encoders.elmo.network import WARM_UP
 
@@ -103,7 +103,7 @@ class AllenNlpNetwork(Network):
 
     def __init__(self, bilm: Any, policy: str) -> None:
         self.device: torch.device = next(bilm.parameters()).device
-        self.taps: Mapping[str, Tap] = outlets(map(str, range(bilm.num_layers)))
+        self.taps: Mapping[str, Tap] = manual_taps(map(str, range(bilm.num_layers)))
         self._bilm, self._carry = bilm, policy == "carry"
         self._initial: Sequence[Tensor] | None = None
         if policy == "warm":

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from layerprobe.core.cuda import upload
+from layerprobe.core.cuda import to_device
 from layerprobe.core.kernels import packed_linear
 from layerprobe.encoders.elmo.files import Architecture
 
@@ -58,12 +58,12 @@ class CharacterEncoder:
         for start in range(0, len(words), size):
             block = order[start : start + size]
             ids = character_ids([words[i] for i in block], self._architecture.max_characters)
-            vectors[upload(block, device)] = self._encode(ids)
+            vectors[to_device(block, device)] = self._encode(ids)
         return vectors
 
     def _encode(self, ids: NDArray[np.int64]) -> Tensor:
         longest = int((ids != _FILLER).sum(1).max())
-        characters = self._embedding[upload(ids, self._embedding.device)]
+        characters = self._embedding[to_device(ids, self._embedding.device)]
         pooled = []
         for (width, _), convolve in zip(self._architecture.filters, self._filters, strict=True):
             # The filler has a learned vector and counts in the maximum, but its windows are all

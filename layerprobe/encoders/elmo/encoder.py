@@ -6,7 +6,7 @@ from functools import cached_property
 
 import torch
 
-from layerprobe.core.anatomy import Anatomy
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.console import notice
 from layerprobe.core.errors import check_choice
 from layerprobe.core.hashing import digest, file_sha256
@@ -27,11 +27,11 @@ from layerprobe.encoders.elmo.files import (
 )
 from layerprobe.encoders.elmo.network import WARM_UP, ElmoNetwork
 from layerprobe.encoders.request import EncoderRequest
-from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
+from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 from layerprobe.encoders.words import tokenize_words
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
-_DEFAULTS = {"state": "warm", "backend": "native", **TWIN_DEFAULTS}
+_DEFAULTS = {"state": "warm", "backend": "native", **RANDOM_INIT_DEFAULTS}
 
 
 class Elmo(Encoder):
@@ -44,7 +44,7 @@ class Elmo(Encoder):
     ) -> None:
         request = replace(request, name=request.name.lower())
         settings = request.settings(_DEFAULTS)
-        self._policy, self._seed = settings["state"], twin_seed(settings)
+        self._policy, self._seed = settings["state"], random_init_seed(settings)
         check_choice("ELMo state", self._policy, ("warm", "zero", "carry"))
         check_choice("ELMo backend", settings["backend"], ("native", "allennlp"))
         self._allennlp = settings["backend"] == "allennlp"
@@ -75,10 +75,10 @@ class Elmo(Encoder):
         }
 
     @property
-    def anatomy(self) -> Anatomy:
+    def layer_spec(self) -> LayerSpec:
         """Every layer is twice the projection wide."""
         width = 2 * self._architecture.projection
-        return Anatomy({str(layer): width for layer in range(self._architecture.layers + 1)})
+        return LayerSpec({str(layer): width for layer in range(self._architecture.layers + 1)})
 
     @cached_property
     def networks(self) -> Sequence[Network]:

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from layerprobe.core.cuda import upload
+from layerprobe.core.cuda import to_device
 from layerprobe.core.kernels import packed_linear
 from layerprobe.core.ragged import Ints, Strings, Tokenized
-from layerprobe.encoders.base import Forward, Network, Padding, Tap, outlets
+from layerprobe.encoders.base import Forward, Network, Padding, Tap, manual_taps
 from layerprobe.encoders.elmo.characters import END, START, CharacterEncoder
 from layerprobe.encoders.elmo.files import Architecture, lstm_prefix
-from layerprobe.encoders.elmo.schedule import Schedule, one_stream, shared_prefixes
+from layerprobe.encoders.elmo.schedule import StepOrder, one_stream, shared_prefixes
 
 # `state=warm` starts every sentence from the state that these leave. They are part of the key of
 # every warm store, so changing them orphans those stores.
@@ -45,12 +45,12 @@ class _Lstm:
             b_i.new_zeros(1, architecture.cell, dtype=torch.float32),
         )
 
-    def __call__(self, inputs: Tensor, schedule: Schedule, state: State) -> tuple[Tensor, State]:
+    def __call__(self, inputs: Tensor, schedule: StepOrder, state: State) -> tuple[Tensor, State]:
         """(nodes, projection) inputs -> outputs of that shape, and the last level's state."""
         size = self._architecture.cell
         hidden, cell = state
         outputs = []
-        parents = upload(schedule.parents, inputs.device).split(schedule.sizes)
+        parents = to_device(schedule.parents, inputs.device).split(schedule.sizes)
         for level, parent in zip(inputs.split(schedule.sizes), parents, strict=True):
             gates = self._gates(torch.cat([level, hidden.index_select(0, parent)], 1))
             keep_new, keep_old, show = gates[:, : 3 * size].sigmoid_().chunk(3, 1)
@@ -84,7 +84,7 @@ class ElmoNetwork(Network):
             for side in (0, 1)
             for layer in range(architecture.layers)
         }
-        self.taps: Mapping[str, Tap] = outlets(map(str, range(architecture.layers + 1)))
+        self.taps: Mapping[str, Tap] = manual_taps(map(str, range(architecture.layers + 1)))
         self._outputs = [tap.module for tap in self.taps.values()]
         self._initial = {place: lstm.zero for place, lstm in self._lstms.items()}
         if policy == "warm":
@@ -107,7 +107,7 @@ class ElmoNetwork(Network):
         carry: bool,
     ) -> None:
         """Pass each layer through its tap. With `carry`, `states` is left where the text ends."""
-        self._outputs[0](vectors[upload(ids, self.device)].repeat(1, 2))
+        self._outputs[0](vectors[to_device(ids, self.device)].repeat(1, 2))
         start, end = len(vectors) - 2, len(vectors) - 1
         schedules = [
             one_stream(ids, lengths, opening, closing, backward)
@@ -115,8 +115,8 @@ class ElmoNetwork(Network):
             else shared_prefixes(ids, lengths, opening, backward)
             for opening, closing, backward in ((start, end, False), (end, start, True))
         ]
-        nodes = [vectors[upload(schedule.words, self.device)] for schedule in schedules]
-        places = [upload(schedule.token_nodes, self.device) for schedule in schedules]
+        nodes = [vectors[to_device(schedule.words, self.device)] for schedule in schedules]
+        places = [to_device(schedule.token_nodes, self.device) for schedule in schedules]
         for layer in range(self._architecture.layers):
             for side, schedule in enumerate(schedules):
                 outputs, state = self._lstms[side, layer](

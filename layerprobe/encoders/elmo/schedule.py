@@ -12,7 +12,7 @@ from layerprobe.core.ragged import Ints, gather_index, offsets_of
 
 
 @dataclass(frozen=True)
-class Schedule:
+class StepOrder:
     """Nodes, level after level."""
 
     sizes: list[int]
@@ -32,7 +32,7 @@ def _reading_order(lengths: Ints, backward: bool) -> Ints:
     return np.repeat(offsets[:-1] + offsets[1:] - 1, lengths) - order if backward else order
 
 
-def shared_prefixes(ids: Ints, lengths: Ints, opening: int, backward: bool) -> Schedule:
+def shared_prefixes(ids: Ints, lengths: Ints, opening: int, backward: bool) -> StepOrder:
     """A trie of the sentences under the boundary word `opening`.
 
     The closing boundary gets no step: its output is dropped and its state is never used.
@@ -52,10 +52,10 @@ def shared_prefixes(ids: Ints, lengths: Ints, opening: int, backward: bool) -> S
         sizes.append(len(edges))
         words.append(edges % base)
         parents.append(edges // base)
-    return Schedule(sizes, np.concatenate(words), np.concatenate(parents), token_nodes)
+    return StepOrder(sizes, np.concatenate(words), np.concatenate(parents), token_nodes)
 
 
-def one_stream(ids: Ints, lengths: Ints, opening: int, closing: int, backward: bool) -> Schedule:
+def one_stream(ids: Ints, lengths: Ints, opening: int, closing: int, backward: bool) -> StepOrder:
     """A chain through every sentence and both its boundaries, so that state carries over."""
     offsets = offsets_of(lengths + 2)
     token_nodes = np.empty(len(ids), np.int64)
@@ -63,4 +63,4 @@ def one_stream(ids: Ints, lengths: Ints, opening: int, closing: int, backward: b
     words = np.full(offsets[-1], closing)
     words[offsets[:-1]] = opening
     words[token_nodes] = ids
-    return Schedule([1] * len(words), words, np.zeros_like(words), token_nodes)
+    return StepOrder([1] * len(words), words, np.zeros_like(words), token_nodes)

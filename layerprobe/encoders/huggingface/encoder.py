@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import torch
 
-from layerprobe.core.anatomy import SENTENCE, Anatomy
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.console import notice
 from layerprobe.core.devices import free_memory
 from layerprobe.core.errors import LayerprobeError, check_choice
@@ -21,7 +21,7 @@ from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.checkpoint import from_folder, from_hub
 from layerprobe.encoders.huggingface.lengths import depends_on_length
 from layerprobe.encoders.huggingface.sentence import OUTPUT
-from layerprobe.encoders.huggingface.sources import Sources, find_sources
+from layerprobe.encoders.huggingface.sources import ModelSources, find_sources
 from layerprobe.encoders.huggingface.template import (
     Template,
     TemplateTokenizer,
@@ -32,7 +32,7 @@ from layerprobe.encoders.huggingface.template import (
 from layerprobe.encoders.huggingface.tokens import SAMPLE, SubwordTokenizer, lower_case
 from layerprobe.encoders.long import POLICIES
 from layerprobe.encoders.request import EncoderRequest, is_true, max_length
-from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
+from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 
 if TYPE_CHECKING:
     from layerprobe.encoders.huggingface.network import HuggingFaceNetwork
@@ -45,15 +45,15 @@ _DEFAULTS = {
     "trust_remote_code": "false",
     "template": "auto",
     "base": "",
-    **TWIN_DEFAULTS,
+    **RANDOM_INIT_DEFAULTS,
 }
-_WEIGHTS_SHARE = 0.9  # of a card's free memory; batches need the rest
+_WEIGHTS_SHARE = 0.9  # of a GPU's free memory; batches need the rest
 
 
-class Blueprint(NamedTuple):
+class ResolvedOptions(NamedTuple):
     """The options as they were resolved: what it takes to build the same encoder elsewhere."""
 
-    sources: Sources
+    sources: ModelSources
     trust_remote_code: bool
     twin: int | None
     tokenizer: Any
@@ -65,7 +65,7 @@ class Blueprint(NamedTuple):
 class _Loaded(NamedTuple):
     networks: list["HuggingFaceNetwork"]
     tokenizer: SubwordTokenizer
-    blueprint: Blueprint
+    blueprint: ResolvedOptions
     warnings: list[str]
 
 
@@ -78,7 +78,7 @@ class HuggingFace(Encoder):
         self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
     ) -> None:
         settings = request.settings(_DEFAULTS)
-        self._trust, self._twin = is_true(settings, "trust_remote_code"), twin_seed(settings)
+        self._trust, self._twin = is_true(settings, "trust_remote_code"), random_init_seed(settings)
         template, self._max_length = parse_template(settings["template"]), max_length(settings)
         self._long = settings["long"]
         check_choice("long value", self._long, ("auto", *POLICIES))
@@ -147,19 +147,19 @@ class HuggingFace(Encoder):
                 notice(f"It has no layer '{OUTPUT}': we cannot reproduce {sentence.obstacle}.")
 
     @property
-    def anatomy(self) -> Anatomy:
+    def layer_spec(self) -> LayerSpec:
         """Measured on a sample sentence."""
         widths = self.networks[0].widths
         axes = {OUTPUT: SENTENCE} if OUTPUT in widths else {}
-        return Anatomy(widths, axes, self._sentence.pooling if self._sentence else "mean")
+        return LayerSpec(widths, axes, self._sentence.pooling if self._sentence else "mean")
 
     @property
     def networks(self) -> Sequence["HuggingFaceNetwork"]:
-        """A copy on each device, or one spread over all cards if it fits none alone."""
+        """A copy on each device, or one spread over all GPUs if it fits none alone."""
         return self._loaded.networks
 
     @property
-    def blueprint(self) -> Blueprint:
+    def blueprint(self) -> ResolvedOptions:
         """Reading it loads the model."""
         return self._loaded.blueprint
 
@@ -213,13 +213,13 @@ class HuggingFace(Encoder):
             )
 
         size = sum(parameter.nbytes for parameter in model.parameters())
-        cards = [device for device in self._devices if device.type == "cuda"]
-        if any(size > _WEIGHTS_SHARE * free_memory(card) for card in cards):
-            notice(f"{self.label} does not fit one card; spreading it with device_map.")
+        gpus = [device for device in self._devices if device.type == "cuda"]
+        if any(size > _WEIGHTS_SHARE * free_memory(gpu) for gpu in gpus):
+            notice(f"{self.label} does not fit one GPU; spreading it with device_map.")
             del model
-            budget = {card.index: int(_WEIGHTS_SHARE * free_memory(card)) for card in cards}
+            budget = {gpu.index: int(_WEIGHTS_SHARE * free_memory(gpu)) for gpu in gpus}
             model, missing = load(budget, warn)
-            networks = [network(model, cards[0])]
+            networks = [network(model, gpus[0])]
         else:
             models = [model, *(deepcopy(model) for _ in self._devices[1:])]
             networks = [
@@ -229,7 +229,7 @@ class HuggingFace(Encoder):
         if self._long == "windows":
             for each in networks:
                 each.use_windows(self.label, limit)
-        blueprint = Blueprint(
+        blueprint = ResolvedOptions(
             self._sources, self._trust, self._twin, tokenizer, template, limit, self._long
         )
         if template == Template():

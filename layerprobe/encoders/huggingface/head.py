@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from layerprobe.core.cuda import upload
+from layerprobe.core.cuda import to_device
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.ragged import Ints
 from layerprobe.encoders.huggingface.reading import read_weights, seeded
-from layerprobe.encoders.huggingface.sentence import SentenceModel, Step, activation
+from layerprobe.encoders.huggingface.sentence import SentenceModel, ModuleEntry, activation
 
 
 class _Dense(nn.Module):
@@ -44,7 +44,7 @@ class _Normalize(nn.Module):
         return nn.functional.normalize(vectors, dim=-1)
 
 
-def _build(step: Step, trained: bool) -> nn.Module:
+def _build(step: ModuleEntry, trained: bool) -> nn.Module:
     if step.kind in ("Normalize", "Dropout"):
         return _Normalize() if step.kind == "Normalize" else nn.Identity()
     try:
@@ -84,7 +84,7 @@ class Head(nn.Module):
     def forward(self, tokens: Tensor, lengths: Ints) -> Tensor:
         """(sentences, length, width), padded on the right -> (sentences, any width)."""
         device, places = tokens.device, torch.arange(tokens.shape[1], device=tokens.device)
-        ends = upload(lengths.astype(np.int64), device)[:, None]
+        ends = to_device(lengths.astype(np.int64), device)[:, None]
         pooled = (places >= self._skipped) & (places < ends)
         tokens = tokens.float().masked_fill(~pooled[..., None], 0)
         vectors = torch.cat([self._pool(mode, tokens, pooled) for mode in self._model.modes], 1)

@@ -20,7 +20,7 @@ from layerprobe.encoders.huggingface.checkpoint import Checkpoint, partly_cached
 from layerprobe.encoders.huggingface.reading import explained, seeded
 from layerprobe.encoders.huggingface.relay import Warn, relayed_warnings
 from layerprobe.encoders.huggingface.sentence import NO_LIMIT
-from layerprobe.encoders.huggingface.sources import Sources
+from layerprobe.encoders.huggingface.sources import ModelSources
 from layerprobe.encoders.huggingface.unused import check_unused
 
 # They share one model type, for which AutoModel always builds the question encoder.
@@ -86,30 +86,30 @@ def _text_encoder(whole: Any) -> Any:
 
 
 def load_model(
-    sources: Sources,
+    sources: ModelSources,
     precision: torch.dtype,
     trust_remote_code: bool,
     twin: int | None,
-    cards: Mapping[int, int] | None,
+    gpus: Mapping[int, int] | None,
     warn: Warn = notice,
 ) -> tuple[Any, list[str]]:
     """The model, or an encoder-decoder's encoder, and the names of weights that it lacks.
 
     Those weights are set to NaN, so that a layer that uses one cannot pass for a trained layer.
-    Others, such as a pooler, are often absent and harmless. With `cards`, the bytes allowed on
+    Others, such as a pooler, are often absent and harmless. With `GPUs`, the bytes allowed on
     each, the model is spread over them, and what is left over waits in host memory. With
     `twin`, the weights are drawn from that seed instead of being read. Weights that the
     encoder should use, but has no place for, are an error.
     """
     checkpoint = sources.model
     spread: dict[str, Any] = {}
-    if cards:
+    if gpus:
         if not find_spec("accelerate"):
             raise LayerprobeError(
-                "The model does not fit one card. Use --precision bf16, or run "
+                "The model does not fit one GPU. Use --precision bf16, or run "
                 "`pip install accelerate` so that it can be spread over several."
             )
-        spread = {"device_map": "auto", "max_memory": {**cards, "cpu": free_memory(CPU)}}
+        spread = {"device_map": "auto", "max_memory": {**gpus, "cpu": free_memory(CPU)}}
     with (
         explained(checkpoint),
         relayed_warnings(checkpoint.source, warn),

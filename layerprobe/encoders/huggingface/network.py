@@ -10,11 +10,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.rnn import pad_sequence
 from transformers.pytorch_utils import Conv1D
 
-from layerprobe.core.cuda import exact_cudnn, upload
+from layerprobe.core.cuda import exact_cudnn, to_device
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.kernels import pack_linears
 from layerprobe.core.ragged import Ints, Tokenized
-from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, outlets
+from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, manual_taps
 from layerprobe.encoders.huggingface.discovery import find_layers, is_by_token, padded_length, trace
 from layerprobe.encoders.huggingface.head import Head
 from layerprobe.encoders.huggingface.lengths import LengthRules
@@ -52,7 +52,7 @@ class HuggingFaceNetwork(Network):
         self._rules, self._positions = LengthRules(name, model), positions
         sample = sample[: self._rules.short]
         self._rules.prepare(len(sample))
-        ids = upload(sample[None].astype(np.int64), self.device)
+        ids = to_device(sample[None].astype(np.int64), self.device)
         try:
             with sdpa_kernel(_ATTENTION):
                 seen = trace(model, ids)
@@ -82,7 +82,7 @@ class HuggingFaceNetwork(Network):
         # Sorting is stable, so within a block the sub-layers come first.
         layers = dict(sorted((inner | found[1]).items(), key=lambda x: int(x[0].split(".")[0])))
         if head is not None:
-            layers[OUTPUT] = outlets([OUTPUT])[OUTPUT], head.width(seen.final.to(device))
+            layers[OUTPUT] = manual_taps([OUTPUT])[OUTPUT], head.width(seen.final.to(device))
         self.taps: Mapping[str, Tap] = {layer: tap for layer, (tap, _) in layers.items()}
         self.widths = {layer: width for layer, (_, width) in layers.items()}
         self._sample, self._packed = sample, None
@@ -143,9 +143,9 @@ class HuggingFaceNetwork(Network):
         padded = np.full(real.shape, filler, np.int64)
         padded[real] = ids
         # No mask is cheaper, and lets the fastest attention kernels run.
-        mask = None if real.all() else upload(real.astype(np.int64), self.device)
+        mask = None if real.all() else to_device(real.astype(np.int64), self.device)
         with sdpa_kernel(_ATTENTION), exact_cudnn():
-            result = self._model(input_ids=upload(padded, self.device), attention_mask=mask)
+            result = self._model(input_ids=to_device(padded, self.device), attention_mask=mask)
         values: Tensor = result[0]
         return values
 

@@ -1,7 +1,7 @@
 """Running a batch as one row, its sentences end to end, so that nothing is computed on padding.
 
 Only attention has to know where sentences end. It runs on each stretch of equal lengths in turn,
-which suits a CPU; a card is better off with one padded call.
+which suits a CPU; a GPU is better off with one padded call.
 """
 
 import re

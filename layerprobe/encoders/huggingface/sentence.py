@@ -32,7 +32,7 @@ _UNDERSTOOD = {
 }
 
 
-class Step(NamedTuple):
+class ModuleEntry(NamedTuple):
     """One entry of modules.json."""
 
     kind: str
@@ -45,7 +45,7 @@ class Step(NamedTuple):
 class SentenceModel:
     """How `SentenceTransformer.encode` gets from text to a vector."""
 
-    steps: Sequence[Step]
+    steps: Sequence[ModuleEntry]
     """The transformer comes first."""
     template: Template | Chat
     length: int | None
@@ -86,7 +86,7 @@ def activation(config: Mapping[str, Any]) -> type[nn.Module] | None:
     return found if isinstance(found, type) and issubclass(found, nn.Module) else None
 
 
-def _step(files: Checkpoint, entry: Mapping[str, str]) -> Step:
+def _step(files: Checkpoint, entry: Mapping[str, str]) -> ModuleEntry:
     path, kind = PurePosixPath(entry["path"]), entry["type"]
     if path.is_absolute() or ".." in path.parts:
         raise ValueError(f"{path} lies outside the model")
@@ -95,10 +95,10 @@ def _step(files: Checkpoint, entry: Mapping[str, str]) -> Step:
         kind = kind.rpartition(".")[2]
     if kind in ("Pooling", "Dense", "LayerNorm"):
         files.require("config.json")
-    return Step(kind, files, files.read("config.json") if kind in ("Pooling", *_STEPS) else {})
+    return ModuleEntry(kind, files, files.read("config.json") if kind in ("Pooling", *_STEPS) else {})
 
 
-def _parse(files: Checkpoint, steps: list[Step]) -> SentenceModel:
+def _parse(files: Checkpoint, steps: list[ModuleEntry]) -> SentenceModel:
     whole, first = files.read("config_sentence_transformers.json"), steps[0].files
     names = (f"sentence_{name}_config.json" for name in _OLD_NAMES)
     own: dict[str, Any] = next(filter(None, map(first.read, names)), {})
@@ -153,7 +153,7 @@ def _transformer_obstacle(whole: Mapping[str, Any], own: Mapping[str, Any]) -> s
     return next((f"the transformer's setting {key}" for key, on in unusual.items() if on), None)
 
 
-def _step_obstacle(steps: Sequence[Step], modes: Sequence[str]) -> str | None:
+def _step_obstacle(steps: Sequence[ModuleEntry], modes: Sequence[str]) -> str | None:
     for place, (kind, _, config) in enumerate(steps):
         if kind not in (("Transformer",), ("Pooling",), _STEPS)[min(place, 2)]:
             return f"module {place}, {kind}"

@@ -12,7 +12,7 @@ _WHOLE_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
 
 @dataclass(frozen=True)
-class Sources:
+class ModelSources:
     """For a plain model, `model` and `tokenizer` are the same and there is nothing else."""
 
     model: Checkpoint
@@ -23,7 +23,7 @@ class Sources:
     """Covers them all."""
 
 
-def find_sources(files: Checkpoint, base: str) -> Sources:
+def find_sources(files: Checkpoint, base: str) -> ModelSources:
     """Read the small files that say what `files` is. `base` overrides an adapter's own choice."""
     own = _own_sources(files)
     if own.adapter is None:
@@ -44,7 +44,7 @@ def find_sources(files: Checkpoint, base: str) -> Sources:
     )
 
 
-def _own_sources(files: Checkpoint) -> Sources:
+def _own_sources(files: Checkpoint) -> ModelSources:
     sentence = read_sentence_model(files)
     steps = sentence.steps if sentence else []
     model = steps[0].files if steps else files
@@ -62,10 +62,10 @@ def _own_sources(files: Checkpoint) -> Sources:
     if adapter is None:
         model.require("config.json")
     fingerprint = files.fingerprint(step.files.subfolder for step in steps)
-    return Sources(model, model, adapter, sentence, fingerprint)
+    return ModelSources(model, model, adapter, sentence, fingerprint)
 
 
-def _base(adapter: Checkpoint, chosen: str) -> Sources:
+def _base(adapter: Checkpoint, chosen: str) -> ModelSources:
     config, where = adapter.read(ADAPTER_CONFIG), adapter.folder / ADAPTER_CONFIG
     advice = "Name the model that it was trained on: --set base=NAME_OR_FOLDER."
     if config.get("peft_type") != "LORA" or config.get("alora_invocation_tokens"):

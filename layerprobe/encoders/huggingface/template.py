@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.ragged import Ints, offsets_of
-from layerprobe.encoders.huggingface.tokens import SAMPLE, Piece, SubwordTokenizer, flat, words_at
+from layerprobe.encoders.huggingface.tokens import SAMPLE, TokenizedChunk, SubwordTokenizer, flat, words_at
 
 _PLACE = "{text}"
 _CLOCK = re.compile(r"""strftime_now\s*\(\s*(['"])([^'"]*)\1\s*\)""")
@@ -127,7 +127,7 @@ class TemplateTokenizer(SubwordTokenizer):
         super().__init__(tokenizer, limit, long)
         self._template = template
 
-    def _encode(self, texts: list[str]) -> Piece:
+    def _encode(self, texts: list[str]) -> TokenizedChunk:
         template, fast = self._template, self._tokenizer.is_fast
         texts = [text.strip() for text in texts] if template.strips else texts
         with self._wrapper_lock:
@@ -150,7 +150,7 @@ class TemplateTokenizer(SubwordTokenizer):
             word[own] = words_at(texts, starts.clip(0, sizes), lengths)[own]
         else:
             self._disown_by_ids(ids, lengths, own)
-        return Piece(ids, lengths, word, ~own)
+        return TokenizedChunk(ids, lengths, word, ~own)
 
     def _disown_by_ids(self, ids: Ints, lengths: Ints, own: NDArray[np.bool_]) -> None:
         """Without offsets, the template's tokens are those at each end that it gives alone too."""

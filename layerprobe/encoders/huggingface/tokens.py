@@ -19,7 +19,7 @@ SAMPLE = "The old owl, however, didn't hunt on Tuesday."
 _TEXTS_PER_CALL = 8192
 
 
-class Piece(NamedTuple):
+class TokenizedChunk(NamedTuple):
     """Some sentences' share of a `Tokenized`."""
 
     ids: Ints
@@ -59,7 +59,7 @@ class SubwordTokenizer:
         with ThreadPoolExecutor(1 if self._backend is None else 2) as threads:
             encoded = threads.map(self._encode, calls)
             words, pieces = Strings.of(map(str.split, texts)), list(encoded)
-        whole = Piece(*map(np.concatenate, zip(*pieces, strict=True)))
+        whole = TokenizedChunk(*map(np.concatenate, zip(*pieces, strict=True)))
         tokenized = Tokenized(
             Strings(self._vocabulary, whole.ids, whole.lengths),
             words,
@@ -69,7 +69,7 @@ class SubwordTokenizer:
         )
         return within_limit(tokenized, self._limit, self._long)
 
-    def _encode(self, texts: list[str]) -> Piece:
+    def _encode(self, texts: list[str]) -> TokenizedChunk:
         return (self._through_wrapper if self._backend is None else self._through_backend)(texts)
 
     def _wrapped(self, texts: list[str]) -> Any:
@@ -81,7 +81,7 @@ class SubwordTokenizer:
             return_special_tokens_mask=True,
         )
 
-    def _through_backend(self, texts: list[str]) -> Piece:
+    def _through_backend(self, texts: list[str]) -> TokenizedChunk:
         assert self._backend is not None
         encodings = self._backend.encode_batch(texts)
         lengths = np.fromiter(map(len, encodings), np.int64)
@@ -89,9 +89,9 @@ class SubwordTokenizer:
         starts = flat(map(itemgetter(0), encoding.offsets) for encoding in encodings)
         token_word = np.where(special, -1, words_at(texts, starts, lengths)).astype(np.int32)
         ids = flat(encoding.ids for encoding in encodings)
-        return Piece(ids, lengths, token_word, special)
+        return TokenizedChunk(ids, lengths, token_word, special)
 
-    def _through_wrapper(self, texts: list[str]) -> Piece:
+    def _through_wrapper(self, texts: list[str]) -> TokenizedChunk:
         """Tokenisers written in Python give no offsets, so their tokens have no word."""
         batch = self._wrapped(texts)
         ids, lengths = (
@@ -99,7 +99,7 @@ class SubwordTokenizer:
             np.fromiter(map(len, batch["input_ids"]), np.int64),
         )
         special = flat(batch["special_tokens_mask"]).astype(bool)
-        return Piece(ids, lengths, np.full_like(ids, -1), special)
+        return TokenizedChunk(ids, lengths, np.full_like(ids, -1), special)
 
 
 def lower_case(tokenizer: Any) -> bool:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import torch
 
-from layerprobe.core.anatomy import SENTENCE, Anatomy
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.files import local_path
 from layerprobe.core.hashing import digest
@@ -14,9 +14,9 @@ from layerprobe.core.ragged import Tokenized, counts_in
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.infersent import files
 from layerprobe.encoders.infersent.network import InferSentNetwork
-from layerprobe.encoders.recurrent import Cell, untrained
+from layerprobe.encoders.recurrent import RecurrentWeights, untrained
 from layerprobe.encoders.request import EncoderRequest
-from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
+from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 from layerprobe.encoders.vectors.formats import sniff
 from layerprobe.encoders.vectors.lexicon import Lexicon, twin_of
 from layerprobe.encoders.vectors.tables import READER_VERSION, checksum, open_table
@@ -28,7 +28,7 @@ _DEFAULTS = {
     "padding": "masked",
     "batch_size": "64",
     "vocabulary_size": "all",
-    **TWIN_DEFAULTS,
+    **RANDOM_INIT_DEFAULTS,
 }
 _BOUNDARIES = {"infersent": ("<s>", "</s>"), "infersent2": ("<p>", "</p>")}
 
@@ -54,7 +54,7 @@ class InferSent(Encoder):
         self._name = name = request.name.lower()
         settings = request.settings(_DEFAULTS)
         check_choice("InferSent padding", settings["padding"], ("masked", "faithful"))
-        batch_size, self._seed = _count(settings, "batch_size"), twin_seed(settings)
+        batch_size, self._seed = _count(settings, "batch_size"), random_init_seed(settings)
         if settings["padding"] == "masked" and settings["batch_size"] != _DEFAULTS["batch_size"]:
             raise LayerprobeError("batch_size is the authors' batch. Add --set padding=faithful.")
         whole = settings["vocabulary_size"] == "all"
@@ -83,16 +83,16 @@ class InferSent(Encoder):
         }
 
     @cached_property
-    def _cells(self) -> list[Cell]:
+    def _cells(self) -> list[RecurrentWeights]:
         cells = files.read_cells(self._model)
         files.check_width(self._model, cells, self._vectors, sniff(self._vectors).width)
         return cells if self._seed is None else untrained(cells, self._seed)
 
     @cached_property
-    def anatomy(self) -> Anatomy:
+    def layer_spec(self) -> LayerSpec:
         """The weights' shapes give the widths."""
         inputs, states = self._cells[0].weight_ih.shape[1], 2 * self._cells[0].size
-        return Anatomy({"0": inputs, "1": states, "output": states}, {"output": SENTENCE}, "max")
+        return LayerSpec({"0": inputs, "1": states, "output": states}, {"output": SENTENCE}, "max")
 
     @cached_property
     def _lexicon(self) -> Lexicon:

@@ -12,7 +12,7 @@ from torch import Tensor
 from layerprobe.core.console import notice
 from layerprobe.core.downloads import download_folder, fetch
 from layerprobe.core.errors import LayerprobeError, first_line
-from layerprobe.encoders.recurrent import Cell
+from layerprobe.encoders.recurrent import RecurrentWeights
 from layerprobe.encoders.vectors import sources
 
 MIRROR = "https://dl.fbaipublicfiles.com/infersent"
@@ -21,7 +21,7 @@ TABLES = {"infersent": "glove", "infersent2": "fasttext"}
 _ENDINGS = (".pkl", ".pickle", ".pt", ".pth")
 
 
-def read_cells(path: Path) -> list[Cell]:
+def read_cells(path: Path) -> list[RecurrentWeights]:
     """The forward LSTM and the backward one."""
     try:
         with warnings.catch_warnings(action="ignore"):  # of pickle protocols it has not seen
@@ -48,14 +48,14 @@ def read_cells(path: Path) -> list[Cell]:
 
     inputs, size = (tensor(f"enc_lstm.weight_{kind}_l0").shape[1] for kind in ("ih", "hh"))
     shapes = [(4 * size, inputs), (4 * size, size), (4 * size,), (4 * size,)]
-    parts = list(zip(Cell._fields, shapes, strict=True))
+    parts = list(zip(RecurrentWeights._fields, shapes, strict=True))
     return [
-        Cell(*(tensor(f"enc_lstm.{name}_l0{side}", *shape) for name, shape in parts))
+        RecurrentWeights(*(tensor(f"enc_lstm.{name}_l0{side}", *shape) for name, shape in parts))
         for side in ("", "_reverse")
     ]
 
 
-def check_width(model: Path, cells: list[Cell], table: object, width: int) -> None:
+def check_width(model: Path, cells: list[RecurrentWeights], table: object, width: int) -> None:
     """Raise unless the BiLSTM takes vectors of this width."""
     if (inputs := cells[0].weight_ih.shape[1]) != width:
         raise LayerprobeError(

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from layerprobe.core.cuda import upload
+from layerprobe.core.cuda import to_device
 from layerprobe.core.ragged import Ints, Tokenized
 from layerprobe.core.reductions import pool
-from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, outlets
-from layerprobe.encoders.recurrent import Cell, Recurrence
+from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, manual_taps
+from layerprobe.encoders.recurrent import RecurrentWeights, Recurrence
 from layerprobe.encoders.vectors.lexicon import Lexicon
 
 
@@ -35,7 +35,7 @@ class InferSentNetwork(Network):
     def __init__(
         self,
         lexicon: Lexicon,
-        cells: Sequence[Cell],
+        cells: Sequence[RecurrentWeights],
         batch_size: int | None,
         device: torch.device,
         precision: torch.dtype,
@@ -45,7 +45,7 @@ class InferSentNetwork(Network):
         self._lstms = [
             Recurrence(cell, side == 1, device, precision) for side, cell in enumerate(cells)
         ]
-        self.taps: Mapping[str, Tap] = outlets(["0", "1", "output"])
+        self.taps: Mapping[str, Tap] = manual_taps(["0", "1", "output"])
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
         """Only this text's words leave the disk."""
@@ -55,10 +55,10 @@ class InferSentNetwork(Network):
         floors = np.where(padded, 0, -np.inf).astype(np.float32)[:, None]
 
         def forward(batch: Batch) -> None:
-            self.taps["0"].module(vectors[upload(batch.ids, device)])
+            self.taps["0"].module(vectors[to_device(batch.ids, device)])
             states = torch.cat([lstm(vectors, batch.ids, batch.lengths) for lstm in self._lstms], 1)
             self.taps["1"].module(states)
             pooled = pool(lambda block: block.amax(1), states, batch.lengths, states.shape[1])
-            self.taps["output"].module(pooled.maximum(upload(floors[batch.rows], device)))
+            self.taps["output"].module(pooled.maximum(to_device(floors[batch.rows], device)))
 
         return forward

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from torch import nn
 
 from layerprobe.core import plugins
-from layerprobe.core.anatomy import Anatomy
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.hashing import digest
 from layerprobe.core.ragged import Tokenized
@@ -28,14 +28,14 @@ from layerprobe.encoders.module.weights import (
     weights_digest,
 )
 from layerprobe.encoders.request import EncoderRequest, LiveModule, max_length
-from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
+from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
-_DEFAULTS = {"max_length": "", **TWIN_DEFAULTS}
+_DEFAULTS = {"max_length": "", **RANDOM_INIT_DEFAULTS}
 _SAMPLE = "the old man said that it was not a good day to go"
 
 
-class Module(Encoder):
+class ModuleEncoder(Encoder):
     """Its layers are its submodules, under their own names."""
 
     def __init__(
@@ -51,7 +51,7 @@ class Module(Encoder):
         length = max_length(settings)
         self._name, self._devices, self._precision = request.name, devices, precision
         self._tokenize = _tokenizer(live, length)
-        seed = twin_seed(settings)
+        seed = random_init_seed(settings)
         self._module = live.module if seed is None else untrained_copy(live.module, seed)
         self._keys: dict[str, str] = {}
         self.identity: Mapping[str, object] = {
@@ -65,9 +65,9 @@ class Module(Encoder):
         self.label = f"{request.label(_DEFAULTS, '')}@id={digest(self.identity)[:8]}"
 
     @property
-    def anatomy(self) -> Anatomy:
+    def layer_spec(self) -> LayerSpec:
         """Found by running a sample."""
-        return self.networks[0].anatomy
+        return self.networks[0].layer_spec
 
     @cached_property
     def networks(self) -> Sequence[ModuleNetwork]:
@@ -146,6 +146,6 @@ def from_plugin(
             f"Encoder {request.name}, from {plugins.origin(entry)}, failed: {first_line(error)}. "
             "Check its options, or tell its authors."
         ) from error
-    return Module(
+    return ModuleEncoder(
         LiveModule(module, tokenizer), EncoderRequest(name, None, ours), devices, precision
     )

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from layerprobe.core.anatomy import SENTENCE, Anatomy
-from layerprobe.core.cuda import exact_cudnn, upload
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
+from layerprobe.core.cuda import exact_cudnn, to_device
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.ragged import Ints, Tokenized
-from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, outlets
+from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, manual_taps
 
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 _FAILURES = (TypeError, ValueError, LookupError, RuntimeError, AssertionError, AttributeError)
@@ -79,12 +79,12 @@ class ModuleNetwork(Network):
         values = {layer: traces[0][layer].permute(order) for layer, order in self._orders.items()}
         self._check_independence(values, self._trace(ids[0][1:2]))
         main = set(_stack(module))
-        self.anatomy = Anatomy(
+        self.layer_spec = LayerSpec(
             {layer: each.shape[-1] for layer, each in values.items()},
             {layer: SENTENCE for layer, each in values.items() if each.ndim == 2},
             stack=[layer for layer, each in values.items() if layer in main and each.ndim == 3],
         )
-        self.taps: Mapping[str, Tap] = outlets(values)
+        self.taps: Mapping[str, Tap] = manual_taps(values)
         rounded = (each.half().cpu().numpy().tobytes() for each in values.values())
         self.fingerprint = hashlib.sha256(b"".join(rounded)).hexdigest()
         """Of what it does to the sample. It catches changes of code, which no weight shows."""
@@ -104,7 +104,7 @@ class ModuleNetwork(Network):
             if (values := _tensor(output)) is not None:
                 see(layer, values)
 
-        tensor = upload(ids.astype(np.int64), self.device)
+        tensor = to_device(ids.astype(np.int64), self.device)
         mask = {"attention_mask": torch.ones_like(tensor)} if self._takes_mask else {}
         with ExitStack() as hooks, exact_cudnn():
             for layer in layers:

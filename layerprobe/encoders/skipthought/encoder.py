@@ -6,24 +6,24 @@ from functools import cached_property, partial
 
 import torch
 
-from layerprobe.core.anatomy import SENTENCE, Anatomy
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.hashing import digest
 from layerprobe.core.ragged import Strings, Tokenized, counts_in
 from layerprobe.encoders.base import Encoder
-from layerprobe.encoders.recurrent import Cell, untrained
+from layerprobe.encoders.recurrent import RecurrentWeights, untrained
 from layerprobe.encoders.request import EncoderRequest, is_true
 from layerprobe.encoders.skipthought import files
 from layerprobe.encoders.skipthought.files import DICTIONARY, END, GRUS, TABLES, UNKNOWN
-from layerprobe.encoders.skipthought.network import Model, SkipThoughtNetwork
-from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
+from layerprobe.encoders.skipthought.network import GruModel, SkipThoughtNetwork
+from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 from layerprobe.encoders.vectors.lexicon import Lexicon, twin_of
 from layerprobe.encoders.vectors.tables import READER_VERSION, checksum, converted
 from layerprobe.encoders.words import bounded, split_nltk, tokenize_words
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
 _SWITCHES = {"eos": "false", "normalize": "true", "retokenize": "false"}
-_DEFAULTS = {"model": "combine", **_SWITCHES, **TWIN_DEFAULTS}
+_DEFAULTS = {"model": "combine", **_SWITCHES, **RANDOM_INIT_DEFAULTS}
 _MODELS = {"combine": ["uni", "bi"], "uni": ["uni"], "bi": ["bi"]}
 
 
@@ -38,7 +38,7 @@ class SkipThought(Encoder):
         request = replace(request, name=request.name.lower())
         settings = request.settings(_DEFAULTS)
         check_choice("Skip-Thought model", settings["model"], _MODELS)
-        self._models, self._seed = _MODELS[settings["model"]], twin_seed(settings)
+        self._models, self._seed = _MODELS[settings["model"]], random_init_seed(settings)
         self._switches = {name: is_true(settings, name) for name in _SWITCHES}
         self._devices, self._precision = devices, precision
         self._folder = files.locate(self._models, request.weights)
@@ -55,7 +55,7 @@ class SkipThought(Encoder):
         }
 
     @cached_property
-    def _cells(self) -> dict[str, list[Cell]]:
+    def _cells(self) -> dict[str, list[RecurrentWeights]]:
         cells = {name: files.read_cells(self._folder / GRUS[name], name) for name in self._models}
         if self._seed is None:
             return cells
@@ -63,12 +63,12 @@ class SkipThought(Encoder):
         return {name: untrained(cells[name], self._seed, _number(name)) for name in cells}
 
     @cached_property
-    def anatomy(self) -> Anatomy:
+    def layer_spec(self) -> LayerSpec:
         """The weights' shapes give the widths."""
         models = self._cells.values()
         inputs = sum(cells[0].weight_ih.shape[1] for cells in models)
         states = sum(cell.size for cells in models for cell in cells)
-        return Anatomy({"0": inputs, "1": states, "output": states}, {"output": SENTENCE})
+        return LayerSpec({"0": inputs, "1": states, "output": states}, {"output": SENTENCE})
 
     @cached_property
     def _lexicons(self) -> dict[str, Lexicon]:
@@ -85,7 +85,7 @@ class SkipThought(Encoder):
     @cached_property
     def networks(self) -> Sequence[SkipThoughtNetwork]:
         """One for each device."""
-        models = [Model(self._lexicons[name], self._cells[name]) for name in self._models]
+        models = [GruModel(self._lexicons[name], self._cells[name]) for name in self._models]
         return [
             SkipThoughtNetwork(models, self._switches["normalize"], device, self._precision)
             for device in self._devices

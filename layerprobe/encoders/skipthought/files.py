@@ -17,8 +17,8 @@ from layerprobe.core.downloads import download_folder, fetch
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.pickles import load_data
 from layerprobe.core.textfile import lines_of, read_bytes
-from layerprobe.encoders.recurrent import Cell
-from layerprobe.encoders.vectors.readers import Block
+from layerprobe.encoders.recurrent import RecurrentWeights
+from layerprobe.encoders.vectors.readers import VectorBlock
 
 MIRRORS = (
     "http://www.cs.toronto.edu/~rkiros/models",
@@ -87,7 +87,7 @@ def _read_array(path: Path) -> Any:
         return load_data(file) if dtype.hasobject else np.load(path, mmap_mode="r")
 
 
-def read_table(path: Path, dictionary: Path, width: int) -> Iterator[Block]:
+def read_table(path: Path, dictionary: Path, width: int) -> Iterator[VectorBlock]:
     """A pickled array of vectors, or a plain matrix, with the dictionary's words as its keys."""
     words = read_dictionary(dictionary)
     try:
@@ -114,7 +114,7 @@ def read_table(path: Path, dictionary: Path, width: int) -> Iterator[Block]:
         ) from error
 
 
-def read_cells(path: Path, model: str) -> list[Cell]:
+def read_cells(path: Path, model: str) -> list[RecurrentWeights]:
     """The forward GRU and, for bi-skip, the backward one, in torch's layout."""
     try:
         with path.open("rb") as file, NpzFile(file) as archive:
@@ -127,7 +127,7 @@ def read_cells(path: Path, model: str) -> list[Cell]:
         ) from error
 
 
-def _cell(archive: Any, prefix: str, inputs: int, size: int) -> Cell:
+def _cell(archive: Any, prefix: str, inputs: int, size: int) -> RecurrentWeights:
     def joined(name: str, *rows: int) -> torch.Tensor:
         """The two gates' weights, then the candidate's."""
         parts = []
@@ -137,4 +137,4 @@ def _cell(archive: Any, prefix: str, inputs: int, size: int) -> Cell:
                 raise ValueError(f"{prefix}_{key} has shape {parts[-1].shape}, not {shape}")
         return torch.from_numpy(np.concatenate(parts, -1).T)
 
-    return Cell(joined("W", inputs), joined("U", size), joined("b"), torch.zeros(3 * size))
+    return RecurrentWeights(joined("W", inputs), joined("U", size), joined("b"), torch.zeros(3 * size))

@@ -7,18 +7,18 @@ import numpy as np
 import torch
 from torch import nn
 
-from layerprobe.core.cuda import upload
+from layerprobe.core.cuda import to_device
 from layerprobe.core.ragged import Tokenized, offsets_of
-from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, outlets
-from layerprobe.encoders.recurrent import Cell, Recurrence
+from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, manual_taps
+from layerprobe.encoders.recurrent import RecurrentWeights, Recurrence
 from layerprobe.encoders.vectors.lexicon import Lexicon
 
 
-class Model(NamedTuple):
+class GruModel(NamedTuple):
     """Uni-skip or bi-skip."""
 
     lexicon: Lexicon
-    cells: Sequence[Cell]
+    cells: Sequence[RecurrentWeights]
     """Forward, then backward if it has one."""
 
 
@@ -29,7 +29,7 @@ class SkipThoughtNetwork(Network):
     cpu_batch_tokens = 4096  # a step reads all its weights, so it needs hundreds of sentences
 
     def __init__(
-        self, models: Sequence[Model], normalize: bool, device: torch.device, precision: torch.dtype
+        self, models: Sequence[GruModel], normalize: bool, device: torch.device, precision: torch.dtype
     ) -> None:
         self.device, self._precision, self._normalize = device, precision, normalize
         self._lexicons = [model.lexicon for model in models]
@@ -37,7 +37,7 @@ class SkipThoughtNetwork(Network):
             [Recurrence(cell, side == 1, device, precision) for side, cell in enumerate(cells)]
             for _, cells in models
         ]
-        self.taps: Mapping[str, Tap] = outlets(["0", "1", "output"])
+        self.taps: Mapping[str, Tap] = manual_taps(["0", "1", "output"])
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
         """Only this text's words leave the disk."""
@@ -45,7 +45,7 @@ class SkipThoughtNetwork(Network):
         tables = [lexicon.vectors(words).to(device, self._precision) for lexicon in self._lexicons]
 
         def forward(batch: Batch) -> None:
-            ids = upload(batch.ids, device)
+            ids = to_device(batch.ids, device)
             self.taps["0"].module(torch.cat([vectors[ids] for vectors in tables], 1))
             states = [
                 [gru(vectors, batch.ids, batch.lengths) for gru in grus]
@@ -55,7 +55,7 @@ class SkipThoughtNetwork(Network):
                 self.taps["1"].module(torch.cat([side for model in states for side in model], 1))
             # Where each direction ends. An empty sentence borrows a row, and is zeroed later.
             offsets = offsets_of(batch.lengths)
-            ends = upload(np.clip([offsets[1:] - 1, offsets[:-1]], 0, len(ids) - 1), device)
+            ends = to_device(np.clip([offsets[1:] - 1, offsets[:-1]], 0, len(ids) - 1), device)
             outputs = [
                 torch.cat([side[ends[i]] for i, side in enumerate(model)], 1) for model in states
             ]

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from layerprobe.core.errors import LayerprobeError, nearest
-from layerprobe.encoders.use.wiring import Wiring, node_of
+from layerprobe.core.errors import LayerprobeError, closest_match
+from layerprobe.encoders.use.wiring import GraphNodes, node_of
 
 # The DAN's blocks are ResidualHidden_k, and the transformer's layer_k (TF1) or Layer_k (TF2).
 _BLOCK = re.compile(r"((?:[^/]+/)*?(?:ResidualHidden|[Ll]ayer)_)(\d+)/")
@@ -17,7 +17,7 @@ def short_name(tensor: str) -> str:
     return _CALL.sub("", tensor).removesuffix(":0")
 
 
-def block_tensors(wiring: Wiring) -> list[str]:
+def block_tensors(wiring: GraphNodes) -> list[str]:
     """What enters each block of the graph's deepest stack, then what leaves the last one."""
     activations = wiring.activations()
     stacks: defaultdict[str, defaultdict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
@@ -42,7 +42,7 @@ def block_tensors(wiring: Wiring) -> list[str]:
     return [border[0] for border in borders] if all(borders) else []
 
 
-def named_tensors(wiring: Wiring, names: Sequence[str]) -> list[str]:
+def named_tensors(wiring: GraphNodes, names: Sequence[str]) -> list[str]:
     """The tensors that the user means. The end of a name will do, if only one ends so."""
     activations, tensors = wiring.activations(), []
     for name in names:
@@ -55,7 +55,7 @@ def named_tensors(wiring: Wiring, names: Sequence[str]) -> list[str]:
                 f"and {found[1]}. Give more of its name."
             )
         if not found:
-            guess = nearest(node, map(short_name, sorted(activations)))
+            guess = closest_match(node, map(short_name, sorted(activations)))
             known = ", ".join(map(short_name, block_tensors(wiring))) or "none"
             raise LayerprobeError(
                 f"tensors= names '{name}', but no such tensor leads to the model's output."

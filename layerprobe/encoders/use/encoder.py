@@ -6,16 +6,16 @@ from functools import cached_property
 
 import torch
 
-from layerprobe.core.anatomy import Anatomy
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.request import EncoderRequest
-from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
+from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 from layerprobe.encoders.use.discovery import block_tensors, named_tensors, short_name
 from layerprobe.encoders.use.files import MODELS, fingerprint, locate
-from layerprobe.encoders.use.model import GraphError, Model, require_tensorflow
+from layerprobe.encoders.use.model import GraphError, TensorFlowGraph, require_tensorflow
 from layerprobe.encoders.use.network import GraphNetwork
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
@@ -29,7 +29,7 @@ class UniversalEncoder(Encoder):
     ) -> None:
         request = replace(request, name=request.name.lower())
         newest = MODELS[request.name][1]
-        defaults = {"version": str(newest), "tensors": "auto", **TWIN_DEFAULTS}
+        defaults = {"version": str(newest), "tensors": "auto", **RANDOM_INIT_DEFAULTS}
         settings = request.settings(defaults)
         check_choice(f"{request.name} version", settings["version"], map(str, range(1, newest + 1)))
         self._names = [name.strip() for name in settings["tensors"].split(",")]
@@ -37,7 +37,7 @@ class UniversalEncoder(Encoder):
             raise LayerprobeError(
                 f"tensors is '{settings['tensors']}'. Give auto, none, or a comma list of names."
             )
-        self._seed = twin_seed(settings)
+        self._seed = random_init_seed(settings)
         if precision != torch.float32:
             raise LayerprobeError(
                 f"{request.name} runs its authors' graph, which is fp32 only. Drop --precision."
@@ -55,15 +55,15 @@ class UniversalEncoder(Encoder):
         }
 
     @property
-    def anatomy(self) -> Anatomy:
+    def layer_spec(self) -> LayerSpec:
         """Measured on sample sentences."""
-        return self.networks[0].anatomy
+        return self.networks[0].layer_spec
 
     @cached_property
     def networks(self) -> Sequence[GraphNetwork]:
         """One, on the CPU."""
         if self._names not in (["auto"], ["none"]):
-            model = Model(self._folder, self._seed, inline=True)
+            model = TensorFlowGraph(self._folder, self._seed, inline=True)
             return [GraphNetwork(self.label, model, named_tensors(model.wiring, self._names))]
         problem = None
         if self._names == ["auto"]:
@@ -72,7 +72,7 @@ class UniversalEncoder(Encoder):
             except GraphError as error:
                 problem = str(error)
         # The graph as it was saved is the surest, but the twin needs to see inside its functions.
-        model = Model(self._folder, self._seed, inline=self._seed is not None)
+        model = TensorFlowGraph(self._folder, self._seed, inline=self._seed is not None)
         network = GraphNetwork(self.label, model, [])
         if problem:
             notice(f"{self.label} has only the layer output. {problem}")
@@ -83,7 +83,7 @@ class UniversalEncoder(Encoder):
         return self.networks[0].tokenize(texts)
 
     def _discover(self) -> GraphNetwork:
-        model = Model(self._folder, self._seed, inline=True)
+        model = TensorFlowGraph(self._folder, self._seed, inline=True)
         if not (tensors := block_tensors(model.wiring)):
             raise GraphError("Its graph has no numbered blocks. --set tensors= names inner layers.")
         network = GraphNetwork(self.label, model, tensors)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from layerprobe.encoders.use.wiring import Wiring
+from layerprobe.encoders.use.wiring import GraphNodes
 
 _CALLS = ("StatefulPartitionedCall", "PartitionedCall")
 
@@ -22,7 +22,7 @@ def inline_calls(meta: Any, text: str, output: str) -> None:
         body = functions[node.attr["f"].func.name].node_def if node.op in _CALLS else None
         return body is not None and all(each.op in operations for each in body)
 
-    while calls := list(filter(is_open, Wiring(graph, text, output).nodes.values())):
+    while calls := list(filter(is_open, GraphNodes(graph, text, output).nodes.values())):
         for call in calls:
             _inline(graph, call, functions[call.attr["f"].func.name], operations)
 

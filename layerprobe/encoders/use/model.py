@@ -20,7 +20,7 @@ from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.encoders.use.files import GRAPH
 from layerprobe.encoders.use.inlining import inline_calls
 from layerprobe.encoders.use.untrained import untrained_values
-from layerprobe.encoders.use.wiring import Wiring
+from layerprobe.encoders.use.wiring import GraphNodes
 
 _INSTALL = "Install it: pip install 'layerprobe[tensorflow]'"
 _STRING = 7  # in TensorFlow's DataType
@@ -68,13 +68,13 @@ def _muted() -> Iterator[None]:
 
 def _session(tf: Any, graph: Any) -> Any:
     config = tf.compat.v1.ConfigProto(
-        device_count={"GPU": 0},  # it would reserve all of each card's memory
+        device_count={"GPU": 0},  # it would reserve all of each GPU's memory
         intra_op_parallelism_threads=torch.get_num_threads(),
     )
     return tf.compat.v1.Session(graph=graph, config=config)
 
 
-class Model:
+class TensorFlowGraph:
     """Strings in, any tensor out. With a `seed`, the variables are untrained."""
 
     def __init__(self, folder: Path, seed: int | None, inline: bool) -> None:
@@ -84,7 +84,7 @@ class Model:
         with self._explained("load"), self._tf.Graph().as_default() as self.graph:
             if inline:
                 inline_calls(meta, self._text, self.output)
-            self.wiring = Wiring(meta.graph_def, self._text, self.output)
+            self.wiring = GraphNodes(meta.graph_def, self._text, self.output)
             saver = self._tf.compat.v1.train.import_meta_graph(meta, clear_devices=True)
             self._session = _session(self._tf, self.graph)
             if saver is not None:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from layerprobe.core.anatomy import SENTENCE, Anatomy
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.console import notice
 from layerprobe.core.devices import CPU
 from layerprobe.core.ragged import Ints, Tokenized
-from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, outlets
+from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, manual_taps
 from layerprobe.encoders.use.discovery import short_name
-from layerprobe.encoders.use.model import GraphError, Model
+from layerprobe.encoders.use.model import GraphError, TensorFlowGraph
 from layerprobe.encoders.use.tokens import GraphTokenizer
 from layerprobe.encoders.words import tokenize_words
 
@@ -37,7 +37,7 @@ class GraphNetwork(Network):
     device = CPU
     cpu_batch_tokens = 4096
 
-    def __init__(self, label: str, model: Model, tensors: Sequence[str]) -> None:
+    def __init__(self, label: str, model: TensorFlowGraph, tensors: Sequence[str]) -> None:
         self._model = model
         self._tensors = {str(i): name for i, name in enumerate(tensors)} | {OUTPUT: model.output}
         singles = [model.run(list(self._tensors.values()), [text]) for text in _SAMPLE]
@@ -55,11 +55,11 @@ class GraphNetwork(Network):
                     f"{short_name(self._tensors[layer])} has neither one row for each sentence nor "
                     "one for each of the tokens that the graph counts. Choose another tensor."
                 )
-        self.anatomy = Anatomy(
+        self.layer_spec = LayerSpec(
             {layer: arrays[0].shape[-1] for layer, arrays in alone.items()},
             {layer: SENTENCE for layer in alone if layer not in by_token},
         )
-        self.taps: Mapping[str, Tap] = outlets(self._tensors)
+        self.taps: Mapping[str, Tap] = manual_taps(self._tensors)
         # With tokens of its own, the graph gets sentences of one length, so it never pads.
         self.padding: Padding = "leaks" if by_token else "packed"
         lengths = rows[by_token[0] if by_token else OUTPUT]
@@ -78,8 +78,8 @@ class GraphNetwork(Network):
             present = np.flatnonzero(batch.lengths)
             arrays = {}
             for layer in batch.layers:
-                tokens = [] if self.anatomy.axis(layer) == SENTENCE else [int(batch.lengths[0])]
-                shape = (len(batch.lengths), *tokens, self.anatomy.widths[layer])
+                tokens = [] if self.layer_spec.axis(layer) == SENTENCE else [int(batch.lengths[0])]
+                shape = (len(batch.lengths), *tokens, self.layer_spec.widths[layer])
                 arrays[layer] = np.zeros(shape, np.float32)
             for group in present.reshape(-1, 1) if self._singly else [present]:
                 sentences = [text[batch.rows.start + i] for i in group]

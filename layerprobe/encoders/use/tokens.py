@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from layerprobe.core.ragged import Ints, Strings, Tokenized, offsets_of
-from layerprobe.encoders.use.model import GraphError, Model
+from layerprobe.encoders.use.model import GraphError, TensorFlowGraph
 
 _BOUNDARIES = ("<s>", "</s>")
 _UNNAMED = "<token>"
@@ -71,14 +71,14 @@ def words_of(tokens: Sequence[str], words: Sequence[str]) -> list[int]:
 class GraphTokenizer:
     """The tensors that say how the graph splits a text."""
 
-    model: Model
+    model: TensorFlowGraph
     counter: str
     speller: str | None
     limit: int | None
     """The most tokens that reach the layers."""
 
     @classmethod
-    def find(cls, model: Model, sample: Sequence[str], rows: Ints) -> "GraphTokenizer | None":
+    def find(cls, model: TensorFlowGraph, sample: Sequence[str], rows: Ints) -> "GraphTokenizer | None":
         """`rows` is how many tokens the layers had for each sentence. The last is very long."""
         arrays = dict(_preprocessing(model, sample))
         counters = {
@@ -129,7 +129,7 @@ class GraphTokenizer:
             yield from _spellings(spelled, counts) or [[_UNNAMED] * count for count in counts]
 
 
-def _preprocessing(model: Model, sample: Sequence[str]) -> Iterator[tuple[str, Any]]:
+def _preprocessing(model: TensorFlowGraph, sample: Sequence[str]) -> Iterator[tuple[str, Any]]:
     """Each tensor that needs no weights, with its array."""
     names = [
         tensor.name

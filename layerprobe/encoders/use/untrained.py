@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.encoders.use.wiring import VARIABLES, Wiring, is_weight, shape_of
+from layerprobe.encoders.use.wiring import VARIABLES, GraphNodes, is_weight, shape_of
 
 _RELAYS = ("ConcatV2", "Identity", "ReadVariableOp", "Reshape", "Transpose")
 _LOOKUPS = {"Gather", "GatherV2", "ResourceGather"}
 _PRODUCTS = {"BatchMatMul", "BatchMatMulV2", "Conv2D", "Einsum", "MatMul"}
 
 
-def untrained_values(wiring: Wiring, seed: int) -> Iterator[tuple[str, NDArray[np.float32]]]:
+def untrained_values(wiring: GraphNodes, seed: int) -> Iterator[tuple[str, NDArray[np.float32]]]:
     """Each variable's node and values. Its role comes from its use, since names vary.
 
     Matrices are normal with variance 1 / inputs, and embeddings with 1 / width. Gains are 1 and
@@ -53,7 +53,7 @@ def _whole(name: str) -> str:
     return re.sub(r"/part_\d+$", "", name)
 
 
-def _uses(wiring: Wiring, name: str) -> set[str]:
+def _uses(wiring: GraphNodes, name: str) -> set[str]:
     """The operations that first compute with a node's values."""
     uses: set[str] = set()
     for reader in wiring.readers[f"{name}:0"]:

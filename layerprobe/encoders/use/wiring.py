@@ -18,7 +18,7 @@ def shape_of(proto: Any) -> list[int]:
     return [dimension.size for dimension in proto.dim]
 
 
-class Wiring:
+class GraphNodes:
     """The nodes that lead to `output`."""
 
     def __init__(self, graph: Any, text: str, output: str) -> None:

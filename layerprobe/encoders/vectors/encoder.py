@@ -6,12 +6,12 @@ from functools import cached_property
 
 import torch
 
-from layerprobe.core.anatomy import Anatomy
-from layerprobe.core.cuda import upload
+from layerprobe.core.layer_spec import LayerSpec
+from layerprobe.core.cuda import to_device
 from layerprobe.core.ragged import Tokenized, counts_in
-from layerprobe.encoders.base import Encoder, Forward, Network, Padding, Tap, outlets
+from layerprobe.encoders.base import Encoder, Forward, Network, Padding, Tap, manual_taps
 from layerprobe.encoders.request import EncoderRequest, is_true
-from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
+from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 from layerprobe.encoders.vectors.formats import sniff
 from layerprobe.encoders.vectors.lexicon import Lexicon, twin_of
 from layerprobe.encoders.vectors.sources import locate, vectors_as_weights
@@ -19,7 +19,7 @@ from layerprobe.encoders.vectors.tables import READER_VERSION, checksum, open_ta
 from layerprobe.encoders.words import tokenize_words
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
-_DEFAULTS = {"vectors": "", "lowercase": "false", **TWIN_DEFAULTS}
+_DEFAULTS = {"vectors": "", "lowercase": "false", **RANDOM_INIT_DEFAULTS}
 
 
 class Lookup(Network):
@@ -35,13 +35,13 @@ class Lookup(Network):
         precision: torch.dtype,
     ) -> None:
         self._vectors, self.device, self._precision = vectors, device, precision
-        self.taps: Mapping[str, Tap] = outlets(["0"])
+        self.taps: Mapping[str, Tap] = manual_taps(["0"])
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
         """Only this text's words leave the disk."""
         vectors = self._vectors(tokenized.tokens.vocabulary)
         vectors = vectors.to(self.device, self._precision)
-        return lambda batch: self.taps["0"].module(vectors[upload(batch.ids, self.device)])
+        return lambda batch: self.taps["0"].module(vectors[to_device(batch.ids, self.device)])
 
 
 class WordVectors(Encoder):
@@ -55,7 +55,7 @@ class WordVectors(Encoder):
     ) -> None:
         request = vectors_as_weights(request)
         settings = request.settings(_DEFAULTS)
-        self._lowercase, self._seed = is_true(settings, "lowercase"), twin_seed(settings)
+        self._lowercase, self._seed = is_true(settings, "lowercase"), random_init_seed(settings)
         self._name, self._devices, self._precision = request.name, devices, precision
         self._path = locate(request.name, request.weights)
         self._width = sniff(self._path).width
@@ -70,9 +70,9 @@ class WordVectors(Encoder):
         }
 
     @property
-    def anatomy(self) -> Anatomy:
+    def layer_spec(self) -> LayerSpec:
         """Layer 0 is the table."""
-        return Anatomy({"0": self._width})
+        return LayerSpec({"0": self._width})
 
     @cached_property
     def _lexicon(self) -> Lexicon:

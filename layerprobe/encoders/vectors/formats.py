@@ -21,7 +21,7 @@ _SAMPLE_LINES = 50
 
 
 @dataclass(frozen=True)
-class Format:
+class VectorFormat:
     """How a file is laid out."""
 
     width: int
@@ -47,7 +47,7 @@ def _head(path: Path) -> bytes:
     return head
 
 
-def sniff(path: Path) -> Format:
+def sniff(path: Path) -> VectorFormat:
     """The format of text with or without a header, or of word2vec's binary file."""
     head = _head(path)
     if head.startswith(_FASTTEXT_MODEL):
@@ -71,7 +71,7 @@ def sniff(path: Path) -> Format:
         count, width = map(int, header.groups())
         values = head.partition(b"\n")[2].partition(b" ")[2][: 4 * width]
         text = any(_trailing_numbers(line) >= min(width, 3) for line in sample[1:2])
-        return Format(width, count, not (text or re.fullmatch(rb"[\s -~]*", values)), head)
+        return VectorFormat(width, count, not (text or re.fullmatch(rb"[\s -~]*", values)), head)
     # A vote, since the first row may be the faulty one, or have a key that ends in a number.
     widths = Counter(map(_trailing_numbers, sample)).most_common(1)
     if not widths or not widths[0][0]:
@@ -81,4 +81,4 @@ def sniff(path: Path) -> Format:
             f"{path} is not a vector file: {problem}. Give word2vec's binary format, or text with "
             "a word and its numbers on each line, separated by spaces: cat 0.25 -1.5"
         )
-    return Format(widths[0][0], None, False, head)
+    return VectorFormat(widths[0][0], None, False, head)

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from layerprobe.core.ragged import Strings
-from layerprobe.encoders.vectors.tables import Table
+from layerprobe.encoders.vectors.tables import VectorTable
 
 
 @dataclass(frozen=True)
 class Lexicon:
     """Which words have a vector, and what it is."""
 
-    table: Table
+    table: VectorTable
     twin: tuple[int, int] | None = None
     """For random vectors: the seed, and a number that tells an encoder's tables apart."""
     lowercase: bool = False

@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from layerprobe.core.anatomy import SENTENCE, Anatomy
-from layerprobe.core.cuda import upload
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
+from layerprobe.core.cuda import to_device
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.hashing import digest
 from layerprobe.core.ragged import Tokenized, counts_in, gather_index, offsets_of
 from layerprobe.core.reductions import pool, power_means
-from layerprobe.encoders.base import Batch, Encoder, Forward, Network, Padding, Tap, outlets
+from layerprobe.encoders.base import Batch, Encoder, Forward, Network, Padding, Tap, manual_taps
 from layerprobe.encoders.request import EncoderRequest
-from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
+from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 from layerprobe.encoders.vectors.formats import sniff
 from layerprobe.encoders.vectors.lexicon import Lexicon, twin_of
 from layerprobe.encoders.vectors.sources import (
@@ -29,7 +29,7 @@ from layerprobe.encoders.vectors.tables import READER_VERSION, checksum, open_ta
 from layerprobe.encoders.words import tokenize_words
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
-_DEFAULTS = {"vectors": "", "lowercase": "tables", "cubic": "auto", **TWIN_DEFAULTS}
+_DEFAULTS = {"vectors": "", "lowercase": "tables", "cubic": "auto", **RANDOM_INIT_DEFAULTS}
 TABLES = {"glove": False, "googlenews": False, "attract-repel": True, "morph-fitted": True}
 """The authors' tables in their order, and whether each is in lower case."""
 _MEANS = 4  # mean, max, min and p = 3
@@ -65,7 +65,7 @@ class _Tables(Network):
     ) -> None:
         self._means = means
         self._lexicons, self.device, self._precision = lexicons, device, precision
-        self.taps: Mapping[str, Tap] = outlets([*map(str, range(len(lexicons))), "output"])
+        self.taps: Mapping[str, Tap] = manual_taps([*map(str, range(len(lexicons))), "output"])
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
         """Only this text's words leave the disk."""
@@ -76,7 +76,7 @@ class _Tables(Network):
         ]
 
         def forward(batch: Batch) -> None:
-            ids, blocks = upload(batch.ids, device), []
+            ids, blocks = to_device(batch.ids, device), []
             for layer, (vectors, _) in enumerate(tables):
                 if str(layer) in batch.layers:
                     self.taps[str(layer)].module(vectors[ids])
@@ -86,10 +86,10 @@ class _Tables(Network):
                 lengths = counts_in(kept, batch.lengths)
                 order = np.argsort(lengths, kind="stable")
                 index = gather_index(offsets_of(lengths)[order], lengths[order])
-                tokens = vectors[upload(batch.ids[kept][index], device)]
+                tokens = vectors[to_device(batch.ids[kept][index], device)]
                 width = vectors.shape[1]
                 means = pool(power_means, tokens, lengths[order], _MEANS * width)
-                blocks.append(means[upload(np.argsort(order), device), : self._means * width])
+                blocks.append(means[to_device(np.argsort(order), device), : self._means * width])
             self.taps["output"].module(torch.cat(blocks, 1))
 
         return forward
@@ -106,7 +106,7 @@ class PowerMeans(Encoder):
     ) -> None:
         request = vectors_as_weights(request)
         settings = request.settings(_DEFAULTS)
-        case, self._seed = settings["lowercase"], twin_seed(settings)
+        case, self._seed = settings["lowercase"], random_init_seed(settings)
         check_choice("p-mean lowercase value", case, ("tables", "all", "none"))
         cubic = settings["cubic"].lower()
         check_choice("p-mean cubic value", cubic, ("auto", "true", "false"))
@@ -132,12 +132,12 @@ class PowerMeans(Encoder):
         }
 
     @property
-    def anatomy(self) -> Anatomy:
+    def layer_spec(self) -> LayerSpec:
         """Tables from 0, in the authors' order."""
         widths = {str(layer): width for layer, width in enumerate(self._widths)}
         axes = {layer: f"tokens-{name}" for layer, name in zip(widths, self._paths, strict=True)}
         widths["output"], axes["output"] = self._means * sum(self._widths), SENTENCE
-        return Anatomy(widths, axes, "pmean")
+        return LayerSpec(widths, axes, "pmean")
 
     @cached_property
     def _lexicons(self) -> dict[str, Lexicon]:

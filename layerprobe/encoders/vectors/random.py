@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from layerprobe.core.anatomy import Anatomy
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.request import EncoderRequest
-from layerprobe.encoders.twin import TWIN_DEFAULTS, twin_seed
+from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 from layerprobe.encoders.vectors.encoder import Lookup
 from layerprobe.encoders.words import tokenize_words
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
-_DEFAULTS = {"width": "300", **TWIN_DEFAULTS, "random_init": "true"}
+_DEFAULTS = {"width": "300", **RANDOM_INIT_DEFAULTS, "random_init": "true"}
 
 
 class RandomVectors(Encoder):
@@ -31,7 +31,7 @@ class RandomVectors(Encoder):
         self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
     ) -> None:
         settings = request.settings(_DEFAULTS)
-        width, seed = settings["width"], twin_seed(settings)
+        width, seed = settings["width"], random_init_seed(settings)
         if request.weights or seed is None:
             raise LayerprobeError(f"{request.name} has no trained weights. Use glove for those.")
         if not (width.isascii() and width.isdecimal() and int(width)):
@@ -51,8 +51,8 @@ class RandomVectors(Encoder):
         }
 
     @property
-    def anatomy(self) -> Anatomy:
-        return Anatomy({"0": self._width})
+    def layer_spec(self) -> LayerSpec:
+        return LayerSpec({"0": self._width})
 
     @cached_property
     def networks(self) -> Sequence[Lookup]:

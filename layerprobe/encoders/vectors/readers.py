@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from layerprobe.core.compressed import READ_ERRORS, damaged, unpacked
 from layerprobe.core.console import notice, progress
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.encoders.vectors.formats import NUMBER, Format, sniff
+from layerprobe.encoders.vectors.formats import NUMBER, VectorFormat, sniff
 from layerprobe.encoders.vectors.streams import lines
 
-Block = tuple[list[str], NDArray[np.float32]]
+VectorBlock = tuple[list[str], NDArray[np.float32]]
 """Keys, and their vectors: (keys, width)."""
 _Row = tuple[int, bytes, bytes]
 """Its line or record number, its key, and its values as the file has them."""
@@ -24,7 +24,7 @@ BLOCK_VALUES = 1 << 20
 _MAX_KEY_BYTES = 1 << 16
 
 
-def read_blocks(path: Path, *, lenient: bool = False) -> Iterator[Block]:
+def read_blocks(path: Path, *, lenient: bool = False) -> Iterator[VectorBlock]:
     """Every row, in order. `lenient` skips faulty lines of text, as p-mean's authors do."""
     reader = _Reader(path, sniff(path), lenient)
     size = path.stat().st_size
@@ -45,7 +45,7 @@ def read_blocks(path: Path, *, lenient: bool = False) -> Iterator[Block]:
 class _Reader:
     """One pass over one file."""
 
-    def __init__(self, path: Path, layout: Format, lenient: bool) -> None:
+    def __init__(self, path: Path, layout: VectorFormat, lenient: bool) -> None:
         self._path, self._format, self._lenient = path, layout, lenient
         self._remarks: dict[str, list[int]] = {}  # each one's first place, and its count
         self.position = 0
@@ -54,7 +54,7 @@ class _Reader:
     def place(self, position: int) -> str:
         return f"{self._path}, {'record' if self._format.binary else 'line'} {position}"
 
-    def blocks(self, stream: IO[bytes]) -> Iterator[Block]:
+    def blocks(self, stream: IO[bytes]) -> Iterator[VectorBlock]:
         binary, promised = self._format.binary, self._format.count
         rows = self._records(stream) if binary else self._lines(stream)
         parse = self._floats if binary else self._numbers

@@ -17,7 +17,7 @@ _PACKED = ("", ".gz", ".zip")
 
 
 @dataclass(frozen=True)
-class Source:
+class OfficialTable:
     """An official table."""
 
     plain_name: str
@@ -62,18 +62,18 @@ _UKP = (
     "/monolingual-wordembeddings"
 )
 SOURCES = {
-    "glove": Source(
+    "glove": OfficialTable(
         "glove.840B.300d.txt",
         (
             "https://huggingface.co/stanfordnlp/glove/resolve/main/glove.840B.300d.zip",
             "https://nlp.stanford.edu/data/wordvecs/glove.840B.300d.zip",
         ),
     ),
-    "fasttext": Source(
+    "fasttext": OfficialTable(
         "crawl-300d-2M.vec",
         ("https://dl.fbaipublicfiles.com/fasttext/vectors-english/crawl-300d-2M.vec.zip",),
     ),
-    "word2vec": Source(
+    "word2vec": OfficialTable(
         "GoogleNews-vectors-negative300.bin",
         (
             "https://github.com/RaRe-Technologies/gensim-data/releases/download"
@@ -82,7 +82,7 @@ SOURCES = {
         md5="a5e5354d40acb95f9ec66d5977d140ef",
     ),
     **{
-        f"pmean-{name}": Source(file, (f"{_UKP}/{file}.gz",))
+        f"pmean-{name}": OfficialTable(file, (f"{_UKP}/{file}.gz",))
         for name, file in {
             "glove": "glove.840B.300d.txt",
             "googlenews": "G.utf8",

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from layerprobe.core.downloads import download_folder
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.files import read_json, replacing, slug, write_json
+from layerprobe.core.files import read_json, atomic_write, slug, write_json
 from layerprobe.core.hashing import digest, file_sha256
-from layerprobe.encoders.vectors.readers import Block, read_blocks
+from layerprobe.encoders.vectors.readers import VectorBlock, read_blocks
 
 READER_VERSION = 1  # raise it when a file would convert to another table
 REMEMBER_FROM_BYTES = 1 << 24
@@ -46,7 +46,7 @@ def _hashes(keys: Iterable[str]) -> NDArray[np.bytes_]:
 
 
 @dataclass(frozen=True)
-class Table:
+class VectorTable:
     """Vectors in the file's order, and an index of their keys."""
 
     vectors: NDArray[np.float32]
@@ -64,12 +64,12 @@ class Table:
         return np.where(hashes[places] == wanted, rows[places], -1)
 
 
-def open_table(path: Path, *, lenient: bool = False) -> Table:
+def open_table(path: Path, *, lenient: bool = False) -> VectorTable:
     """The table in a vector file."""
     return converted(path, [checksum(path), lenient], lambda: read_blocks(path, lenient=lenient))
 
 
-def converted(path: Path, key: object, read: Callable[[], Iterable[Block]]) -> Table:
+def converted(path: Path, key: object, read: Callable[[], Iterable[VectorBlock]]) -> VectorTable:
     """The table that `key` identifies. If it is absent or damaged, `read` gives its rows."""
     folder, name = download_folder() / "tables", digest([READER_VERSION, key])
     for index in folder.glob(f"[!.]*-{name}.npz"):
@@ -86,21 +86,21 @@ def converted(path: Path, key: object, read: Callable[[], Iterable[Block]]) -> T
     return _load(index)
 
 
-def _load(index: Path) -> Table:
+def _load(index: Path) -> VectorTable:
     with index.open("rb") as file, np.load(file) as arrays:
         hashes, rows, width = arrays["hashes"], arrays["rows"], int(arrays["width"])
     vectors: Any = np.memmap(index.with_suffix(".f32"), "<f4", "r", shape=(len(rows), width))
-    return Table(vectors, hashes, rows)
+    return VectorTable(vectors, hashes, rows)
 
 
-def _write(index: Path, blocks: Iterable[Block]) -> None:
+def _write(index: Path, blocks: Iterable[VectorBlock]) -> None:
     """The index comes last, so its presence means that the vectors are whole."""
     pieces = []
-    with replacing(index.with_suffix(".f32")) as temporary, temporary.open("wb") as file:
+    with atomic_write(index.with_suffix(".f32")) as temporary, temporary.open("wb") as file:
         for keys, vectors in blocks:
             pieces.append(_hashes(keys))
             file.write(vectors.astype("<f4", copy=False).tobytes())
     hashes = np.concatenate(pieces)
     rows = np.argsort(hashes, kind="stable")
-    with replacing(index) as temporary:
+    with atomic_write(index) as temporary:
         np.savez(temporary, hashes=hashes[rows], rows=rows, width=vectors.shape[1])

@@ -1,0 +1,50 @@
+"""What `layerprobe tasks FILE` shows of a user's data, so that a misreading is seen at once."""
+
+import numpy as np
+
+from layerprobe.datasets.examples import Examples
+from layerprobe.datasets.user.splitting import sizes_of
+
+_MOST_CLASSES = 100
+_LONGEST_TEXT = 70
+
+
+def describe(examples: Examples) -> str:
+    """The classes with their counts, the splits, the unused columns and two examples."""
+    labels = examples.labels
+    if examples.classes:
+        counts = np.bincount(labels, minlength=len(examples.classes))
+        listed = [f"{name!r} {n:,}" for name, n in zip(examples.classes, counts, strict=True)]
+        if len(listed) > _MOST_CLASSES:
+            listed[_MOST_CLASSES:] = [f"and {len(listed) - _MOST_CLASSES:,} more"]
+        facts = {"classes": ", ".join(listed)}
+    else:
+        facts = {"values": f"from {labels.min():g} to {labels.max():g}, mean {labels.mean():.3g}"}
+    if examples.splits[0] == "all":
+        facts["splits"] = f"cross-validated, so all {len(labels):,} rows are tested"
+    elif "train" in examples.splits:
+        facts["splits"] = sizes_of(examples.splits)
+    if examples.groups is not None:
+        facts["groups"] = f"{len(np.unique(examples.groups)):,}"
+    if examples.task.format == "records":
+        facts["unused columns"] = ", ".join(map(repr, examples.unused_columns)) or "none"
+    lines = [f"{name}: {text}" for name, text in facts.items()]
+    with_another_label = int(np.argmax(labels != labels[0]))
+    lines += [f"example: {_example(examples, row)}" for row in (0, with_another_label)]
+    return "\n  ".join([examples.task.name, *lines])
+
+
+def _example(examples: Examples, row: int) -> str:
+    if examples.words is None:
+        texts = examples.sentences[examples.sides * row : examples.sides * (row + 1)]
+        shown = " + ".join(map(_quoted, texts))
+    else:
+        sentence = examples.sentences[examples.words.sentence[row]]
+        shown = f"{_quoted(examples.words.forms[row])} in {_quoted(sentence)}"
+    label = examples.labels[row]
+    return f"{shown} -> {_quoted(examples.classes[label]) if examples.classes else f'{label:g}'}"
+
+
+def _quoted(text: str) -> str:
+    """The start of a text in quotes, with control and invisible characters escaped."""
+    return repr(text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}...")

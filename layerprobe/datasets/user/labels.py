@@ -1,0 +1,165 @@
+"""Reading a table's labels as classes or as scores, with a warning where that is doubtful."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerprobe.core.console import warn
+from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.ragged import Ints
+from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.user.records import Records
+from layerprobe.datasets.user.values import RowLocation, class_name, look_like_scores, read_scores
+
+MAX_CLASSES = 10_000
+_IMBALANCE = 10
+_MANY_NUMBERS = 10
+_ID_LIST = re.compile(r"[0-9]{1,9}(, ?[0-9]{1,9})*")
+_BLANK_LETTERS = "\u115f\u1160\u2800\u3164\uffa0\ufe0e\ufe0f"
+
+
+def number_classes(names: list[str], place: RowLocation, advice: str) -> tuple[list[str], Ints]:
+    """The sorted classes, and each example's number."""
+    classes = sorted(set(names))
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise LayerprobeError(
+            f"{place(0)} and on: found {len(classes):,} class(es), but a task needs from 2 to "
+            f"{MAX_CLASSES:,}. {advice}"
+        )
+    numbers = {name: number for number, name in enumerate(classes)}
+    return classes, np.array([numbers[name] for name in names])
+
+
+def read_labels(task: Task, records: Records) -> tuple[list[str], NDArray[Any]]:
+    """The classes and each row's class number; or no classes, and each row's score."""
+    cells, kind = records.answers, task.options.get("kind")
+    if kind is None and "score" in records.columns:
+        kind = "scores"
+    if kind is None:
+        if "decimal" not in task.options:
+            _check_for_id_lists(task, cells, records.place)
+        cells = _without_zero_decimals(task, cells)
+        kind = "scores" if look_like_scores(cells, records.place) else "classes"
+    check_choice("kind", kind, ("classes", "scores"))
+    if kind == "scores":
+        scores = np.array(read_scores(cells, task.options.get("decimal", "auto"), records.place))
+        if not np.ptp(scores):
+            raise LayerprobeError(f"Every score of {task.name} is {scores[0]:g}. Check the column.")
+        return [], scores
+    advice = "Check the label column; for numbers, add @kind=scores to the file's name."
+    names = {cell: class_name(cell) for cell in set(cells)}
+    classes, labels = number_classes([names[cell] for cell in cells], records.place, advice)
+    _warn_of_imbalance(task, classes, labels)
+    warn_of_lookalikes(task, classes)
+    if "kind" not in task.options:
+        _warn_of_another_kind(task, classes)
+    return classes, labels
+
+
+def _check_for_id_lists(task: Task, cells: list[str], place: RowLocation) -> None:
+    """'8,20' may be labels 8 and 20, or 8.2. Refuse likely lists, and warn of possible ones."""
+    distinct = list(dict.fromkeys(cells))
+    if not all(map(_ID_LIST.fullmatch, distinct)):
+        return
+    lists = {cell: cell.replace(" ", "").split(",") for cell in distinct if "," in cell}
+    tails = {each for ids in lists.values() for each in ids[1:]}
+    # No id has a leading zero, and groups of three digits are thousands or decimals.
+    if not lists or any(re.match("0.", each) for each in tails) or min(map(len, tails)) == 3:
+        return
+    heads = {cell.partition(",")[0] for cell in distinct}
+    alone = len(distinct) > len(lists)
+    ascending = all(int(ids[0]) < int(ids[1]) for ids in lists.values())
+    are_ids = len(tails) > 1 and 2 * len(tails & heads) > len(tails)
+    # A program that writes the zero of 8,20 would also write 2,30 and 2,00.
+    ragged = any(re.fullmatch(".+0", each) for each in tails) and (
+        alone or len(set(map(len, tails))) > 1
+    )
+    first = next(iter(lists))
+    found = f"{place(cells.index(first))}: '{first}' may be several labels, or a number"
+    if max(map(len, lists.values())) > 2 or ragged or (ascending and are_ids and alone):
+        raise LayerprobeError(
+            f"{found} with a decimal comma. For numbers, add @kind=scores@decimal=comma to the "
+            "file's name. Multi-label tasks are not supported: @kind=classes makes each "
+            "combination a class of its own."
+        )
+    if are_ids and alone and "0" not in tails:
+        warn(
+            f"{found} with a decimal comma; {task.name} is read as scores. Confirm that with "
+            "FILE@kind=scores, or make each combination a class with FILE@kind=classes."
+        )
+
+
+def _without_zero_decimals(task: Task, cells: list[str]) -> list[str]:
+    """Turn class numbers that were saved as floats, such as 1.000000, into whole numbers."""
+    parts = {cell: re.fullmatch(r"([+-]?[0-9]+)([.,]0+)", cell) for cell in set(cells)}
+    whole = {cell: int(match[1]) for cell, match in parts.items() if match}
+    if len(whole) < len(parts) or all(class_name(cell) != cell for cell in whole):
+        return cells
+    numbers = set(whole.values())
+    consecutive = min(numbers) <= 1 and max(numbers) - min(numbers) < len(numbers)
+    if consecutive or len(numbers) < _MANY_NUMBERS:
+        return [str(whole[cell]) for cell in cells]
+    warn(
+        f"The labels of {task.name} are whole numbers with decimals, such as {cells[0]}, and are "
+        "read as scores. If they are classes, write FILE@kind=classes."
+    )
+    return cells
+
+
+def _warn_of_imbalance(task: Task, classes: list[str], labels: Ints) -> None:
+    sizes = np.bincount(labels)
+    if sizes.max() >= _IMBALANCE * sizes.min():
+        warn(
+            f"{task.name} is imbalanced: '{classes[sizes.argmax()]}' has {sizes.max():,} "
+            f"examples and '{classes[sizes.argmin()]}' {sizes.min():,}. Read macro_f1 beside acc."
+        )
+
+
+def _visible(name: str) -> str:
+    """A name without its invisible characters, and with one plain space between words."""
+    spaced = " ".join(name.split())
+    shown = (x for x in spaced if x.isprintable() and x not in _BLANK_LETTERS)
+    return unicodedata.normalize("NFC", "".join(shown).strip())
+
+
+def _alike(classes: Collection[str], simplified: Callable[[str], str]) -> list[str]:
+    """The classes that equal another one once both are simplified."""
+    spellings = defaultdict(list)
+    for name in classes:
+        spellings[simplified(name)].append(name)
+    return [name for names in spellings.values() if len(names) > 1 for name in names]
+
+
+def warn_of_lookalikes(task: Task, classes: Collection[str]) -> None:
+    """Point out classes that differ only in case, or only in invisible characters."""
+    if alike := _alike(classes, str.casefold):
+        warn(f"{task.name} has classes that differ only in case: {', '.join(alike[:6])}.")
+    if alike := _alike(classes, _visible):
+        warn(
+            f"{task.name} has classes that differ only in invisible characters or spacing: "
+            f"{', '.join(map(ascii, alike[:6]))}."
+        )
+
+
+def _warn_of_another_kind(task: Task, classes: Sequence[str]) -> None:
+    """Point out classes that look like scores, or like lists of labels."""
+    if len(classes) >= _MANY_NUMBERS and all(name.lstrip("+-").isdecimal() for name in classes):
+        warn(
+            f"The labels of {task.name} are {len(classes):,} different whole numbers, and are read "
+            "as classes. If they are scores, write FILE@kind=scores; if not, FILE@kind=classes."
+        )
+    known = set(classes)
+    for name in classes:
+        parts = re.split(r"\s*[,;]\s*", name)
+        is_list = len(parts) > 1 and (known.intersection(parts) or re.fullmatch(r"\[.*\]", name))
+        if is_list or "|" in name.strip("|"):
+            warn(
+                f"The label '{name[:40]}' of {task.name} looks like several labels, but is read "
+                "as one class: multi-label tasks are not supported. FILE@kind=classes confirms it."
+            )
+            return

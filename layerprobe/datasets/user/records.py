@@ -1,0 +1,179 @@
+"""A task's rows as columns of text, one for each role, with the place that each row came from."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+
+from layerprobe.core.console import warn
+from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.user.columns import (
+    NO_COLUMN,
+    TEXT_ROLES,
+    USUAL,
+    choose_columns,
+    column_listing,
+    contrast_columns,
+    label_columns,
+)
+from layerprobe.datasets.user.contrast import one_text_per_row
+from layerprobe.datasets.user.delimited import MAX_CHARACTERS
+from layerprobe.datasets.user.extra_cells import check_extra_cells
+from layerprobe.datasets.user.folders import tables_by_split
+from layerprobe.datasets.user.memory import read_memory
+from layerprobe.datasets.user.splitting import split_named
+from layerprobe.datasets.user.table import RawTable
+from layerprobe.datasets.user.table_files import read_file
+from layerprobe.datasets.user.values import cell_text
+
+OPTIONS = (
+    *USUAL,
+    *("contrast", "kind", "decimal", "delimiter", "quotes", "header", "sheet"),
+    *("unlabelled", "whitespace", "folds"),
+)
+
+
+@dataclass
+class Records:
+    """The rows of one table, or of several that have the same roles. A missing cell is empty."""
+
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    """By role. There is always a 'split', which is 'all' where the tables do not say."""
+    names: dict[str, str] = field(default_factory=dict)
+    """What the table calls each role's column."""
+    unused: dict[str, bool] = field(default_factory=dict)
+    """The other columns' names, and whether each holds long text."""
+    source_rows: list[int] = field(default_factory=list)
+    """Each row's place among all that were read, from 0."""
+    trimmed: list[int] = field(default_factory=list)
+    """The row of each text that lost whitespace at an end."""
+    _places: list[tuple[str, int]] = field(default_factory=list)
+
+    @property
+    def answers(self) -> list[str]:
+        """The labels, or the scores."""
+        return self.columns["label" if "label" in self.columns else "score"]
+
+    @property
+    def sides(self) -> list[list[str]]:
+        """The texts: one column, or two for pairs."""
+        return [self.columns[role] for role in TEXT_ROLES if role in self.columns]
+
+    def place(self, index: int) -> str:
+        """A row's file and line."""
+        return "{} {}".format(*self._places[index])
+
+    def add(self, table: RawTable, split: str, options: Mapping[str, str]) -> None:
+        """Append a table's rows. `split` is 'all', or the one that the whole table belongs to."""
+        if contrast := one_text_per_row(table, options):
+            table, chosen, names = contrast
+            long_text = table.long_text_columns()
+        else:
+            long_text = table.long_text_columns()
+            chosen = choose_columns(table.header, long_text, options, table.where)
+            names = {role: str(table.header[column]).strip() for role, column in chosen.items()}
+            check_extra_cells(table, chosen)
+        if split != "all" and "split" in chosen:
+            del chosen["split"], names["split"]
+        if self.names and set(chosen) != set(self.names):
+            raise LayerprobeError(
+                f"{table.where} has other columns than the task's first file. Mend it."
+            )
+        self.names = names
+        for column, name in enumerate(table.header):
+            if column not in chosen.values() and name is not None and str(name).strip():
+                self.unused.setdefault(str(name).strip(), column in long_text)
+        trim = options.get("whitespace", "trim" if table.trim_texts else "keep") == "trim"
+        self._add_rows(table, chosen, trim)
+        if "split" not in chosen:
+            splits = self.columns.setdefault("split", [])
+            splits += [split] * (len(self.source_rows) - len(splits))
+
+    def _add_rows(self, table: RawTable, chosen: Mapping[str, int], trim: bool) -> None:
+        columns = [self.columns.setdefault(role, []) for role in chosen]
+        prefix = f"{table.where}, {table.unit}"
+        sides = range(len(chosen.keys() & TEXT_ROLES))  # the texts come first
+        for number, row in table.rows:
+            try:
+                given = [cell_text(row[i]) if i < len(row) else "" for i in chosen.values()]
+                # Encoding fails on a lone surrogate, which no tokeniser accepts.
+                if len("".join(given).encode()) > MAX_CHARACTERS < max(map(len, given)):
+                    raise ValueError(f"a cell is over the limit of {MAX_CHARACTERS:,} characters")
+            except ValueError as error:
+                problem = "it is not valid Unicode" if isinstance(error, UnicodeError) else error
+                raise LayerprobeError(f"{prefix} {number}: {problem}. Mend that row.") from error
+            cells = [cell.replace("\r\n", "\n").strip() for cell in given]
+            if not any(cells):
+                continue
+            for side in sides:
+                if cells[side] and not trim:
+                    cells[side] = given[side]
+                elif cells[side] and given[side] != given[side].strip():
+                    self.trimmed.append(len(self.source_rows))
+            for column, cell in zip(columns, cells, strict=True):
+                column.append(cell)
+            self._places.append((prefix, number))
+            self.source_rows.append(len(self.source_rows))
+
+    def keep(self, wanted: Sequence[bool]) -> None:
+        """Drop the rows for which `wanted` is false."""
+        self.columns = {role: [*compress(cells, wanted)] for role, cells in self.columns.items()}
+        self.source_rows = [*compress(self.source_rows, wanted)]
+        self._places = [*compress(self._places, wanted)]
+
+    def splits(self) -> list[str]:
+        """'train', 'dev' or 'test' for each row, or 'all' if the table does not say."""
+        names = self.columns["split"]
+        if "split" not in self.names:
+            return names
+        splits = {name: split_named(name) for name in dict.fromkeys(names)}
+        for name, split in splits.items():
+            if not split:
+                raise LayerprobeError(
+                    f"{self.place(names.index(name))}: the split is '{name[:30]}'. Use train, dev "
+                    "or test, or have a split made with FILE@split=none."
+                )
+        return [splits[name] for name in names]
+
+
+def read_records(task: Task) -> Records:
+    """Read the task's files, or its table in memory. Rows without a label are still there."""
+    options, records = task.options, Records()
+    for key in options:
+        check_choice("table option", key, [*OPTIONS, "name", "format"])
+    check_choice("whitespace value", options.get("whitespace", "keep"), ("keep", "trim"))
+    for split, table in _tables(task):
+        is_labelled = label_columns(table.header, options) or contrast_columns(
+            table.header, options
+        )
+        if split == "test" and records.names and not is_labelled:
+            warn(
+                f"{table.where} has no label column, so this test file is set aside. "
+                f"{column_listing(table.header)}"
+            )
+        else:
+            records.add(table, split, options)
+    if records.trimmed and "whitespace" not in options:
+        warn(
+            f"{len(records.trimmed):,} text(s) of {task.name} were trimmed of whitespace at their "
+            f"ends, which can change a first or last token. First: "
+            f"{records.place(records.trimmed[0])}. FILE@whitespace=keep keeps it."
+        )
+    ignored = [f"'{name}'" for name, is_long in records.unused.items() if is_long]
+    if ignored and options.get("text2") != NO_COLUMN:
+        warn(
+            f"{task.name} has long text in unused column(s) {', '.join(ignored)}. For pairs, "
+            "write FILE@text=COLUMN@text2=COLUMN; for single texts, FILE@text2=none."
+        )
+    return records
+
+
+def _tables(task: Task) -> Iterator[tuple[str, RawTable]]:
+    """Each of the task's tables with its split, read one at a time."""
+    if task.table is not None:
+        yield from read_memory(task.table, task.name)
+    for role, name in task.files.items():
+        assert task.root is not None
+        for split, paths in tables_by_split(task.root / name).items():
+            for path in paths:
+                yield split if role == "all" else role, read_file(path, task.options)

@@ -1,0 +1,190 @@
+"""Reading a table from a file. The content tells the format."""
+
+import io
+import json
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from layerprobe.core.compressed import ZIP_MAGIC, content_suffix, read_unpacked
+from layerprobe.core.errors import LayerprobeError, check_choice, first_line
+from layerprobe.core.textfile import split_lines, text_of
+from layerprobe.datasets.user.columns import candidates, is_header, label_columns
+from layerprobe.datasets.user.delimited import MAX_CHARACTERS, TITLE_ROWS, read_delimited
+from layerprobe.datasets.user.table import Numbered, RawTable, table_of_records
+
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+FASTTEXT_LABEL = "__label__"
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_FASTTEXT_LINE = re.compile(rf"\s*((?:{FASTTEXT_LABEL}\S+\s*)*)(?:,\s)?(.*)", re.DOTALL)
+
+
+def short_lines(text: str, path: Path) -> list[str]:
+    """The lines of a file's text, unless one is beyond the limit."""
+    lines = split_lines(text, path)
+    if max(map(len, lines), default=0) > MAX_CHARACTERS:
+        number = next(i for i, line in enumerate(lines, 1) if len(line) > MAX_CHARACTERS)
+        raise LayerprobeError(
+            f"{path}, line {number} is longer than the limit of {MAX_CHARACTERS:,} characters. "
+            "Put one example on each line, and split very long documents."
+        )
+    return lines
+
+
+def read_file(path: Path, options: Mapping[str, str]) -> RawTable:
+    """Read Parquet, a workbook, JSON, fastText's lines or delimited text, compressed or not."""
+    check_choice("header value", options.get("header", "auto"), ("auto", "none"))
+    data = read_unpacked(path)
+    if data.startswith(b"PAR1"):
+        return _parquet(data, path, options)
+    if data.startswith(_OLD_EXCEL):
+        raise LayerprobeError(
+            f"{path} is an old or encrypted Excel file. Save it as plain .xlsx or CSV."
+        )
+    if data.startswith(ZIP_MAGIC):
+        return RawTable(*_headed(_workbook(data, path, options), options), str(path), trim_texts=True)
+    text = text_of(data, path)
+    del data  # a large file would otherwise be held three times
+    if re.match(r"\s*(\[\s*)?\{", text) or content_suffix(path) in JSON_SUFFIXES:
+        return _json(text, path)
+    lines = short_lines(text, path)
+    is_fasttext = re.match(rf"\s*{FASTTEXT_LABEL}", text) and "header" not in options
+    del text
+    if is_fasttext:
+        return _fasttext(lines, path, options)
+    rows, delimiter = read_delimited(lines, options, str(path))
+    return RawTable(*_headed(rows, options), str(path), "line", delimiter, trim_texts=True)
+
+
+def _headed(rows: Numbered, options: Mapping[str, str]) -> tuple[Sequence[object], Numbered]:
+    """The header and the rows below it. Under `header=none`, columns are numbered from 1."""
+    if not rows:
+        return [], []
+    if options.get("header") == "none":
+        return [str(place + 1) for place in range(len(rows[0][1]))], rows
+    return rows[0][1], rows[1:]
+
+
+def _json(text: str, path: Path) -> RawTable:
+    """An array of records, an object of columns as pandas writes it, or a record on each line."""
+    try:
+        whole = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if re.match(r"\s*\[", text):
+            raise LayerprobeError(
+                f"{path} is not a whole JSON array ({first_line(error)}). Mend it there."
+            ) from error
+        whole = None
+    if isinstance(whole, list):
+        for number, record in enumerate(whole, 1):
+            if not isinstance(record, dict):
+                raise LayerprobeError(
+                    f"{path}, record {number} is {record!r:.40}. Make each item of the array an "
+                    'object: {"text": ..., "label": ...}.'
+                )
+        return table_of_records(enumerate(whole, 1), str(path), "record")
+    if isinstance(whole, dict) and {type(column) for column in whole.values()} in ({dict}, {list}):
+        by_row: dict[object, dict[str, object]] = {}
+        for name, column in whole.items():
+            for key, cell in column.items() if isinstance(column, dict) else enumerate(column):
+                by_row.setdefault(key, {})[name] = cell
+        return table_of_records(enumerate(by_row.values(), 1), str(path), "row")
+    lines = enumerate(short_lines(text, path), 1)
+    records = ((n, _json_record(line, f"{path}, line {n}")) for n, line in lines if line.strip())
+    return table_of_records(records, str(path), "line")
+
+
+def _json_record(line: str, place: str) -> Mapping[str, object]:
+    try:
+        if isinstance(value := json.loads(line), dict):
+            return value
+        problem = "it is not an object"
+    except (ValueError, RecursionError) as error:
+        problem = getattr(error, "msg", "it cannot be parsed")
+    raise LayerprobeError(
+        f'{place} is not a JSON record ({problem}). Put one {{"text": ..., "label": ...}} on each '
+        "line, or all of them in one array."
+    )
+
+
+def _fasttext(lines: Sequence[str], path: Path, options: Mapping[str, str]) -> RawTable:
+    """Lines such as `__label__food the soup was cold`."""
+    rows: Numbered = []
+    for number, line in enumerate(lines, 1):
+        if match := _FASTTEXT_LINE.fullmatch(line):
+            labels = sorted({word.removeprefix(FASTTEXT_LABEL) for word in match[1].split()})
+            if len(labels) > 1 and options.get("kind") != "classes":
+                raise LayerprobeError(
+                    f"{path}, line {number} has several labels, and multi-label tasks are not "
+                    "supported. Keep one label on each line, or add @kind=classes to the file's "
+                    "name to make each combination a class."
+                )
+            rows.append((number, [match[2], "|".join(labels)]))
+    return RawTable(["text", "label"], rows, str(path), "line", trim_texts=True)
+
+
+def _parquet(data: bytes, path: Path, options: Mapping[str, str]) -> RawTable:
+    """Only strings, and columns that have a role, are read. Others may hold images or vectors."""
+    import pyarrow
+    from pyarrow import parquet
+
+    try:
+        file = parquet.ParquetFile(pyarrow.BufferReader(data))
+        names = file.schema_arrow.names
+        wanted = {place for places in candidates(names, options).values() for place in places}
+        wanted.update(label_columns(names, options))
+        strings = pyarrow.string(), pyarrow.large_string(), pyarrow.string_view()
+        for place, kind in enumerate(file.schema_arrow.types):
+            if kind in strings or pyarrow.types.is_dictionary(kind):
+                wanted.add(place)
+        read = file.read([names[place] for place in sorted(wanted)]).to_pydict()
+        columns = [read.get(name, [None] * file.metadata.num_rows) for name in names]
+    except (pyarrow.ArrowException, OSError) as error:
+        raise LayerprobeError(
+            f"{path} is truncated or not Parquet ({first_line(error)}). Save it again."
+        ) from error
+    return RawTable(names, list(enumerate(zip(*columns, strict=True), 1)), str(path))
+
+
+def _workbook(data: bytes, path: Path, options: Mapping[str, str]) -> Numbered:
+    """The rows of the one sheet that holds the task, from its header on."""
+    import openpyxl
+
+    def rows(sheet: Any) -> Iterable[tuple[int, Sequence[object]]]:
+        sheet.reset_dimensions()  # some programs record them wrongly
+        numbered = enumerate(sheet.iter_rows(values_only=True), 1)
+        return (row for row in numbered if any(x is not None and str(x).strip() for x in row[1]))
+
+    def headers(sheets: Mapping[str, Any], sure: bool) -> dict[str, int]:
+        """For each sheet that has a header, the number of filled rows above it."""
+        found: dict[str, int] = {}
+        for name, sheet in sheets.items():
+            for start, (_, row) in enumerate(islice(rows(sheet), TITLE_ROWS)):
+                if options.get("header") == "none" or is_header(row, options, sure=sure):
+                    found[name] = start
+                    break
+        return found
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            sheets = {sheet.title: sheet for sheet in book.worksheets}
+            if "sheet" in options:
+                check_choice("sheet", options["sheet"], sheets)
+                sheets = {options["sheet"]: sheets[options["sheet"]]}
+            found = headers(sheets, sure=True) or headers(sheets, sure=False)
+            if len(found) > 1:
+                raise LayerprobeError(
+                    f"{path}: sheets {', '.join(found)} could each hold the task. Choose with "
+                    f"{path.name}@sheet=NAME."
+                )
+            name = next(iter(found or sheets))
+            return list(islice(rows(sheets[name]), found.get(name, 0), None))
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError) as error:
+        raise LayerprobeError(
+            f"{path} is damaged or not an .xlsx workbook ({first_line(error)}). Save it again."
+        ) from error

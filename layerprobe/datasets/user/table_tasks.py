@@ -1,0 +1,172 @@
+"""A table of sentences or pairs as a task: its examples, and how they are split."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerprobe.core.console import notice, warn
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.ragged import Ints
+from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.examples import Examples
+from layerprobe.datasets.user.labels import read_labels
+from layerprobe.datasets.user.leaks import RelatedRows
+from layerprobe.datasets.user.records import Records, read_records
+from layerprobe.datasets.user.splitting import sizes_of, warn_of_small_test, with_dev_and_test
+from layerprobe.datasets.user.unlabelled import drop_unlabelled
+from layerprobe.datasets.user.values import RowLocation
+
+SMALL = 2000
+"""With fewer examples, and no split of its own, a task is cross-validated."""
+_LEAST_HELD_OUT_GROUPS = 10
+"""So is one whose dev or test split would have fewer groups."""
+_LEAST_PER_CLASS = _LEAST_GROUPS = 3
+
+
+def read_table_task(task: Task, seed: int) -> Examples:
+    """Read a table and split it, and print what was understood."""
+    records = read_records(task)
+    drop_unlabelled(task, records)
+    classes, labels = read_labels(task, records)
+    relations, folds = RelatedRows(task, records), _folds(task, classes)
+    splits, how = _split(task, records, classes, labels, relations, seed)
+    is_pairs, groups = len(records.sides) > 1, relations.groups
+    if classes:
+        kind = f"{len(classes):,} classes"
+    else:
+        kind = f"scores from {labels.min():g} to {labels.max():g}"
+    columns = ", ".join(f"{role} from '{name}'" for role, name in records.names.items())
+    noun = "pairs" if is_pairs else "texts"
+    notice(f"{task.name}: {len(labels):,} {noun}, {kind}; {columns}; {how}.")
+    relations.warn_of_leaks(splits)
+    scheme: Any
+    if splits[0] == "all":
+        scheme = "nested" if classes else "regression-folds"
+        _check_groups(task, classes, labels, groups, folds)
+    else:
+        scheme = "split" if classes else "regression"
+        _check_splits(task, classes, labels, splits, records.place)
+        advice = "FILE@folds=5 tests every row, by cross-validation."
+        warn_of_small_test(task.name, groups[splits == "test"], "example", "group", advice)
+    pairs: Any = (task.pairs or ("directed" if classes else "symmetric")) if is_pairs else ""
+    metric = "acc" if classes else "pearson"
+    return Examples(
+        replace(task, scheme=scheme, metric=metric, pairs=pairs, size=len(labels), macro_f1=True),
+        "own",
+        [text for row in zip(*records.sides, strict=True) for text in row],
+        classes,
+        labels,
+        splits,
+        np.array(records.source_rows),
+        groups=groups if groups.max() + 1 < len(groups) else None,
+        folds=folds,
+        unused_columns=tuple(records.unused),
+    )
+
+
+def _folds(task: Task, classes: list[str]) -> int | None:
+    """The number in `@folds=`, if there is one."""
+    value = task.options.get("folds", "none")
+    if value == "none":
+        return None
+    least = 2 if classes else 3  # for scores, one of the other folds is dev data
+    if not value.isdecimal() or int(value) < least:
+        raise LayerprobeError(
+            f"{task.name}: folds is '{value}'. Give a whole number from {least}, or none for a "
+            "single split."
+        )
+    return int(value)
+
+
+def _split(
+    task: Task,
+    records: Records,
+    classes: list[str],
+    labels: NDArray[Any],
+    relations: RelatedRows,
+    seed: int,
+) -> tuple[NDArray[np.str_], str]:
+    """Each row's split, or 'all' for cross-validation, and how that was decided."""
+    given, folds = np.array(records.splits()), task.options.get("folds")
+    has_splits, asks_for_folds = len(set(given.tolist())) > 1, folds not in (None, "none")
+    unsplit = np.full(len(labels), "all")
+    if classes and (asks_for_folds or not has_splits):
+        _check_sizes(classes, labels, relations.texts, records.place)
+    if asks_for_folds:
+        ignored = ", ignoring its own splits" if has_splits else ""
+        return unsplit, f"cross-validated in {folds} folds{ignored}"
+    may_use_folds = folds is None and not has_splits
+    if may_use_folds and len(labels) < SMALL:
+        return unsplit, "cross-validated, as it is small"
+    strata = labels if classes else np.searchsorted(np.sort(labels), labels) * 10 // len(labels)
+    splits, how = with_dev_and_test(given, strata, relations.groups, seed)
+    held_out = min(len(np.unique(relations.groups[splits == name])) for name in ("dev", "test"))
+    if may_use_folds and held_out < _LEAST_HELD_OUT_GROUPS:
+        count = relations.groups.max() + 1
+        return unsplit, f"cross-validated, as {count:,} groups are too few for a single split"
+    return splits, f"{how}: {sizes_of(splits)}"
+
+
+def _check_sizes(classes: list[str], labels: Ints, texts: Ints, place: RowLocation) -> None:
+    distinct = _count_by_class(labels, texts)
+    small = distinct < _LEAST_PER_CLASS
+    if small.any():
+        first = int(np.argmax(small[labels]))
+        raise LayerprobeError(
+            f"{place(first)}: class '{classes[labels[first]][:40]}' has {distinct[labels[first]]} "
+            f"distinct text(s), too few to split; {small.sum():,} class(es) have under "
+            f"{_LEAST_PER_CLASS}. Correct the label, add examples or remove the class. If the "
+            "labels are numbers to predict, add @kind=scores to the file's name."
+        )
+
+
+def _count_by_class(labels: Ints, numbers: Ints) -> Ints:
+    """(classes,): how many different `numbers`, such as groups, each class has."""
+    return np.bincount(np.unique(labels * len(labels) + numbers) // len(labels))
+
+
+def _check_groups(
+    task: Task, classes: list[str], labels: NDArray[Any], groups: Ints, folds: int | None
+) -> None:
+    """Whether cross-validation is possible over these groups."""
+    count, needed = int(groups.max()) + 1, max(_LEAST_GROUPS, folds or 0)
+    if count < needed:
+        fewer = ", use fewer @folds" if count >= _LEAST_GROUPS else ""
+        raise LayerprobeError(
+            f"{task.name} has {count} group(s) or distinct text(s), but cross-validation needs "
+            f"{needed}, so no test is possible. Add more{fewer}, or ignore the groups with "
+            "FILE@group=none."
+        )
+    if not classes:
+        return
+    in_one = [classes[i] for i in np.flatnonzero(_count_by_class(labels, groups) == 1)]
+    if in_one:
+        found = (
+            f"{len(in_one):,} class(es) of {task.name}, such as '{in_one[0][:40]}', lie in one "
+            "group each, and so cannot be both trained on and tested"
+        )
+        if len(classes) - len(in_one) < 2:
+            raise LayerprobeError(
+                f"{found}: no test is possible. Add examples from other groups, or ignore the "
+                "groups with FILE@group=none."
+            )
+        warn(f"{found}. All their rows count as wrong.")
+
+
+def _check_splits(
+    task: Task, classes: list[str], labels: NDArray[Any], splits: NDArray[np.str_], place: RowLocation
+) -> None:
+    if len(set(splits.tolist())) < 3:
+        raise LayerprobeError(
+            f"{task.name} has too few rows or groups to split ({sizes_of(splits)}). Add more, or "
+            "ignore the groups with FILE@group=none."
+        )
+    untrained = ~np.isin(labels, labels[splits == "train"])
+    if classes and untrained.any():
+        first = int(np.argmax(untrained))
+        raise LayerprobeError(
+            f"{place(first)}: class '{classes[labels[first]][:40]}' has no training example, so no "
+            "probe could learn it. Correct the label, or add examples to train."
+        )

@@ -1,0 +1,20 @@
+"""The options that give an encoder random weights in place of its trained ones."""
+
+from collections.abc import Mapping
+
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.encoders.request import is_true
+
+RANDOM_INIT_DEFAULTS = {"random_init": "false", "init_seed": "0"}
+
+
+def random_init_seed(settings: Mapping[str, str]) -> int | None:
+    """The seed of the random weights, or None if the trained weights are wanted."""
+    seed = settings["init_seed"]
+    if not (seed.isascii() and seed.isdecimal() and int(seed) < 2**32):
+        raise LayerprobeError(f"init_seed is '{seed}'. Use a number from 0 to {2**32 - 1}.")
+    if is_true(settings, "random_init"):
+        return int(seed)
+    if seed != RANDOM_INIT_DEFAULTS["init_seed"]:
+        raise LayerprobeError("init_seed seeds untrained weights only. Add --set random_init=true.")
+    return None

@@ -1,0 +1,101 @@
+"""What is said about an exported model, on the terminal and in its README."""
+
+import textwrap
+from importlib import metadata
+from pathlib import Path
+
+from layerprobe.core.version import __version__
+from layerprobe.encoders.huggingface.template import Template
+from layerprobe.export.verification import Agreement
+from layerprobe.export.truncation import Truncation
+from layerprobe.export.spec import ExportSpec
+from layerprobe.export.formats import choose_format
+from layerprobe.export.transformers4 import needs_transformers_5
+
+_CARD = """\
+---
+library_name: sentence-transformers
+pipeline_tag: sentence-similarity
+tags: [sentence-transformers, feature-extraction, layerprobe]
+---
+
+# A sentence encoder exported by layerprobe
+
+{facts}
+
+```python
+from sentence_transformers import SentenceTransformer
+
+vectors = SentenceTransformer("PATH/TO/THIS/FOLDER").encode(["A sentence.", "Another one."])
+```
+
+Nothing was trained. The licence and the limits of the original model apply.
+
+Written by layerprobe {ours}, and checked with sentence-transformers {library} and transformers
+{transformers}.
+"""
+
+
+def describe(design: ExportSpec, cut: Truncation, agreement: Agreement, folder: Path) -> str:
+    """Say what the model in `folder` is, how well it agreed, and what its user must know."""
+    variant, made = design.variant, design.blueprint
+    kept = "last" if design.keeps_tail else "first"
+    lines = [
+        f"{design.label}, layer {variant.choice.label}, pooling {variant.pooling.label}: "
+        f"{cut.blocks} of {design.depth} blocks, vectors {variant.width} wide.",
+        str(agreement),
+    ]
+    if made.sources.model.revision:
+        lines.append(f"From {made.sources.model.source} at {made.sources.model.revision}.")
+    if made.limit:
+        lines.append(f"It reads a text's {kept} {made.limit} tokens.")
+    if made.template != Template():
+        lines.append(f"It puts each text into the template {made.template}.")
+    if cut.blocks > max(design.states):
+        lines.append("The last block is a spare: without it, this model does not give the layer.")
+    if cut.untied or cut.blocks > max(design.states):
+        lines.append(
+            f"The layer is hidden_states[{max(design.states)}], not last_hidden_state. Load the "
+            "folder with sentence-transformers: another runtime may read the wrong one."
+        )
+    elif cut.mixes_layers(design):
+        lines.append(
+            "A WeightedLayerPooling module averages the layers. Load the folder with "
+            "sentence-transformers: another runtime may skip that module."
+        )
+    if agreement.tokenless:
+        lines.append(
+            "An empty text has no token to pool in this model, and was not checked: "
+            "sentence-transformers may give anything for it, or fail. Leave such texts out."
+        )
+    return "\n".join([*lines, *_requirements(design, cut, folder)])
+
+
+def _requirements(design: ExportSpec, cut: Truncation, folder: Path) -> list[str]:
+    """Name the folder's format, and the versions of the libraries that it needs."""
+    chosen = choose_format(design, cut)
+    needs = f"It needs sentence-transformers {chosen.version} or later"
+    if cut.untied:
+        needs += f", and transformers {metadata.version('transformers')} or later"
+    elif needs_transformers_5(folder) or not chosen.classic:
+        needs += ", and transformers 5 or later"
+    if chosen.classic:
+        return [
+            f"{needs}. The folder is in the classic format.",
+            "Before 5.4, sentence-transformers strips the white space around a text.",
+        ]
+    return [
+        f"{needs}: the classic folder format cannot express {chosen.reason}.",
+        "A server that reads the folder by itself may silently give other vectors.",
+    ]
+
+
+def write_card(description: str, folder: Path) -> None:
+    """The description is indented as code, so that no name or template is read as Markdown."""
+    card = _CARD.format(
+        facts=textwrap.indent(description, "    "),
+        ours=__version__,
+        library=metadata.version("sentence-transformers"),
+        transformers=metadata.version("transformers"),
+    )
+    (folder / "README.md").write_text(card, encoding="utf-8")

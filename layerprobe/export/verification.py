@@ -1,0 +1,113 @@
+"""Comparing a saved model, as sentence-transformers loads it, with layerprobe's own vectors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.encoders.base import Encoder
+from layerprobe.encoders.huggingface.template import prompt_length
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.extractor import Extractor
+from layerprobe.extraction.job import ExtractionJob
+from layerprobe.extraction.settings import Settings
+from layerprobe.extraction.vectors import pool_parts
+from layerprobe.export.spec import ExportSpec
+
+TOLERANCE = 1e-4
+LARGE = 10
+"""Beyond this size float32's own rounding nears the tolerance, which then grows in proportion."""
+_LONGEST = 1024  # tokens; attention over a limit of 100,000 would not fit in memory
+_BATCH = 3
+_SENTENCES = (
+    "The old owl, however, didn't hunt on Tuesday.",
+    "",
+    "Yes",
+    "MiXeD CaSe: NASA sent McDonald an iPhone.",
+    "Café Zürich, naïve ÉCOLE; Ελλάδα, Москва, 東京, مرحبا 🙂",
+    "  spaces around,\ta tab and\na new line  ",
+    'It costs $3.50 (or 12%) at <b>example.com</b> & "elsewhere", {text} \\n.',
+    "After the rain had stopped, the children who were waiting under the bridge ran back to the "
+    "village, where nobody had noticed that they were gone.",
+)
+
+
+class Mismatch(LayerprobeError):
+    """The saved model gives other vectors."""
+
+
+class Agreement(NamedTuple):
+    """The outcome of a check that passed."""
+
+    texts: int
+    difference: float
+    largest: float
+    """The largest value in any vector, which sets the scale of rounding."""
+    tokenless: int
+    """Texts that were left out, since they have no token to pool."""
+
+    def __str__(self) -> str:
+        return (
+            f"On {self.texts} texts its vectors differ from layerprobe's by at most "
+            f"{self.difference:.1e}, among values of up to {self.largest:.3g}."
+        )
+
+
+@dataclass(frozen=True)
+class ReferenceVectors:
+    """Texts, and the vectors that `extract --dtype float32` and `pool` give them."""
+
+    texts: Sequence[str]
+    vectors: NDArray[np.float32]
+    tokenless: int
+
+    @classmethod
+    def compute(
+        cls, encoder: Encoder, design: ExportSpec, own: Sequence[str], scratch: Path
+    ) -> "ReferenceVectors":
+        """On awkward texts of ours, one of them very long, and on the user's `own`."""
+        rows = list(dict.fromkeys([*_SENTENCES, _long_text(design), *own]))
+        lengths = encoder.tokenize(rows, False).tokens.lengths - _unpooled(design)
+        texts = [row for row, length in zip(rows, lengths, strict=True) if length > 0]
+        corpus, variant = Corpus("the check's texts", "text", texts, False), design.variant
+        extractor = Extractor(encoder, Settings(dtype="float32"), scratch)
+        extractor.fill(ExtractionJob(extractor, [(corpus, [variant])], "pooled").missing())
+        vectors = np.empty((len(texts), variant.width), np.float32)
+        pool_parts([extractor.part(corpus)], variant, vectors)
+        return cls(texts, vectors, len(rows) - len(texts))
+
+    def check(self, folder: Path, device: str) -> Agreement:
+        """The library sorts by length, so the long text shares a padded batch with short ones."""
+        from sentence_transformers import SentenceTransformer
+
+        model = SentenceTransformer(str(folder), device=device, local_files_only=True)
+        theirs = np.asarray(model.encode(list(self.texts), batch_size=_BATCH))
+        if theirs.shape != self.vectors.shape:
+            raise Mismatch(f"its vectors have shape {theirs.shape}, not {self.vectors.shape}")
+        gaps = np.nan_to_num(np.abs(theirs - self.vectors), nan=np.inf).max(1)
+        sizes = np.abs(self.vectors).max(1)
+        allowed = TOLERANCE * np.maximum(sizes / LARGE, 1)
+        worst = int(np.argmax(gaps / allowed))
+        if gaps[worst] > allowed[worst]:
+            raise Mismatch(
+                f"its vector for {self.texts[worst]!r:.60} differs from layerprobe's by "
+                f"{gaps[worst]:.2g}, where {allowed[worst]:.2g} is allowed"
+            )
+        return Agreement(len(self.texts), float(gaps.max()), float(sizes.max()), self.tokenless)
+
+
+def _long_text(design: ExportSpec) -> str:
+    """Longer than the model's limit, where that is affordable. Its two ends differ."""
+    made, words, rng = design.blueprint, _SENTENCES[-1].split(), np.random.RandomState(0)
+    rounds = min(made.limit or _LONGEST, _LONGEST) // len(made.tokenizer.tokenize(_SENTENCES[-1]))
+    return " ".join(word for _ in range(rounds + 2) for word in rng.permutation(words))
+
+
+def _unpooled(design: ExportSpec) -> int:
+    """The prompt's tokens, if they are left out of the vector."""
+    made = design.blueprint
+    return 0 if design.pools_prompt else prompt_length(made.tokenizer, made.template)

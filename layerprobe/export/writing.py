@@ -1,0 +1,110 @@
+"""Writing a variant as a sentence-transformers folder, which appears only if it is right."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from layerprobe.core.console import notice
+from layerprobe.core.devices import exact_arithmetic
+from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.files import local_path
+from layerprobe.core.mapped import run_and_unmap
+from layerprobe.core.textfile import read_sentences
+from layerprobe.extraction.settings import Settings
+from layerprobe.export.verification import ReferenceVectors
+from layerprobe.export.spec import ExportSpec, plan_export
+
+
+def export_model(
+    name: str,
+    layers: str,
+    pooling: str | None,
+    out: str | Path,
+    text: str | Path | None,
+    settings: Settings,
+) -> str:
+    """Write, reload and check the model, and describe it. `text` is a file of more to check on."""
+    target = local_path(out).resolve()
+    _require_free(target)
+    if not find_spec("sentence_transformers"):
+        raise LayerprobeError(
+            "Export needs sentence-transformers: pip install 'layerprobe[export]'"
+        )
+    own = [] if text is None else read_sentences(local_path(text))
+    encoder = settings.open_encoder(name)
+    design = plan_export(encoder, layers, pooling, settings.pooling_options)
+    width = encoder.layer_spec.widths[str(max(design.states))]
+    device = str(encoder.networks[0].device)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Beside the target, so that the last step is a rename.
+    with TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch, exact_arithmetic():
+        reference = ReferenceVectors.compute(encoder, design, own, Path(scratch) / "store")
+        encoder.unload()
+        folder = Path(scratch) / "model"
+        with _quiet():
+            description = _build(design, width, reference, device, folder)
+        _require_free(target)
+        if target.exists():
+            target.rmdir()
+        folder.rename(target)
+    return description
+
+
+def _require_free(target: Path) -> None:
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise LayerprobeError(
+            f"{target} already exists, and export overwrites nothing. Choose another --out."
+        )
+
+
+def _build(design: ExportSpec, width: int, reference: ReferenceVectors, device: str, folder: Path) -> str:
+    """Leave in `folder` the cheapest cut that passes the check."""
+    # These import sentence-transformers, which is optional and slow to load.
+    from layerprobe.export.model_card import describe, write_card
+    from layerprobe.export.truncation import FullModel, truncations
+    from layerprobe.export.folder import write_folder
+
+    weights, failure = FullModel(design), None
+    for cut in truncations(design):
+        if failure:
+            notice(f"With {cut.blocks - 1} blocks, {first_line(failure)}. Keeping one more.")
+            shutil.rmtree(folder, ignore_errors=True)
+        try:
+            weights.save(cut, folder)
+            write_folder(design, cut, width, folder)
+            agreement = run_and_unmap(partial(reference.check, folder, device))
+        except OSError:
+            raise
+        except Exception as error:  # noqa: BLE001 (a cut model may raise anything)
+            failure = error
+        else:
+            description = describe(design, cut, agreement, folder)
+            write_card(description, folder)
+            return description
+    assert failure is not None
+    raise LayerprobeError(
+        f"The export of {design.label} failed its check, so nothing was saved: "
+        f"{first_line(failure)}. Try it without a template or at another layer, or get the "
+        "vectors with `layerprobe extract` and `layerprobe pool`."
+    ) from failure
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The library would report each block that was cut off as an unexpected weight, and draw
+    a bar for every load and save."""
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,78 @@
+"""Word vectors from a store's tokens: each word's sub-words are pooled as a sentence's would be."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.ragged import Ints, gather_index, offsets_of
+from layerprobe.core.reductions import pool
+from layerprobe.datasets.examples import Examples
+from layerprobe.pooling.variants import PooledLayer, Variant
+from layerprobe.store.array import ReadBuffer
+from layerprobe.store.part import ArrayName, Part
+
+BLOCK_WORDS = 8192
+
+
+def suits_words(variant: Variant) -> bool:
+    """Sentence layers, SIF and /skip-first mean nothing for a single word."""
+    return all(
+        each.pooler and not (each.pooler.skip_first or each.is_sif) for each in variant.ingredients
+    )
+
+
+def _tokens_of(part: Part, axis: str, examples: Examples) -> tuple[Ints, Ints, Ints]:
+    """The tokens that belong to any word; and for each example, its start and count among them."""
+    text, words, rows = part.tokenized(axis), examples.words, part.index("rows")
+    assert words is not None
+    tied = np.flatnonzero(text.token_word >= 0)
+    counts = [len(sentence.split()) for sentence in examples.sentences]
+    if not len(tied) or text.words.lengths[rows].tolist() != counts:
+        raise LayerprobeError(
+            f"This encoder's tokens cannot be tied to the words of {examples.task.name}. Use one "
+            "whose tokeniser gives offsets and leaves the words as they are."
+        )
+    before, places = offsets_of(text.words.lengths)[rows[words.sentence]], text.word_places()[tied]
+    first, stop = (np.searchsorted(places, before + each) for each in (words.first, words.stop))
+    return tied, first, stop - first
+
+
+def read_word_vectors(
+    part: Part,
+    variants: Sequence[Variant],
+    examples: Examples,
+    outputs: Sequence[NDArray[np.float32]],
+) -> int:
+    """Fill each variant's (words, raw_width) output. Returns how many words have no token."""
+    wanted = dict.fromkeys(each for variant in variants for each in variant.ingredients)
+    layers = {each.layer for each in wanted}
+    arrays = {layer: array for layer in layers if (array := part.array(ArrayName(layer)))}
+    axes = {array.layout.axis for array in arrays.values()}
+    spans = {axis: _tokens_of(part, axis, examples) for axis in axes}
+    assert examples.words is not None
+    order = np.argsort(part.index("rows")[examples.words.sentence], kind="stable")
+    buffer = ReadBuffer()
+    for start, stop in pairwise([*range(0, len(order), BLOCK_WORDS), len(order)]):
+        block, pooled = order[start:stop], {}
+        for layer, array in arrays.items():
+            tied, first, counts = spans[array.layout.axis]
+            by_count = np.argsort(counts[block], kind="stable")  # `pool` is quick on sorted lengths
+            lengths = counts[block][by_count]
+            index = tied[gather_index(first[block][by_count], lengths)]
+            low, high = (int(index.min()), int(index.max()) + 1) if len(index) else (0, 0)
+            tokens = torch.from_numpy(array.read(low, high, buffer)[index - low])
+            for each in wanted:
+                if each.layer == layer:
+                    pooled[each] = _joined(each, tokens, lengths)[np.argsort(by_count)]
+        for variant, output in zip(variants, outputs, strict=True):
+            output[block] = variant.assemble(pooled).numpy()
+    return max(int((counts == 0).sum()) for _, _, counts in spans.values())
+
+
+def _joined(ingredient: PooledLayer, tokens: torch.Tensor, lengths: Ints) -> torch.Tensor:
+    assert ingredient.pooler is not None
+    return pool(ingredient.pooler.reduction, tokens, lengths, ingredient.width)

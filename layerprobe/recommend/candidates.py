@@ -1,0 +1,132 @@
+"""A run's encoders, opened again: what each variant costs, and how to export it."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+import torch
+
+from layerprobe.core.layer_spec import LayerSpec
+from layerprobe.core.console import notice
+from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.files import as_storage_path, slug
+from layerprobe.core.hashing import digest
+from layerprobe.core.plugins import plugins
+from layerprobe.encoders.base import Encoder
+from layerprobe.extraction.settings import Settings
+from layerprobe.pooling.layers import parse_layers
+from layerprobe.export.spec import plan_export
+from layerprobe.recommend.timing import seconds_per_text
+from layerprobe.store.root import read_header
+
+
+class VariantName(NamedTuple):
+    """A variant, as results.csv spells it."""
+
+    encoder: str
+    layers: str
+    pooling: str
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """What is known of a variant apart from its scores."""
+
+    depth: int
+    """Its deepest layer's place among the encoder's."""
+    pieces: int
+    """How many pooled vectors it is made of, which settles ties."""
+    seconds: float | None
+    """Per text; None if the encoder could not be run."""
+    command: str | None
+    obstacle: str
+    """Why there is no time, or else no command."""
+
+
+def measure_candidates(
+    about: Mapping[str, Any], names: Sequence[VariantName], texts: Sequence[str], device: torch.device
+) -> dict[VariantName, Candidate]:
+    """The variants of one encoder. `about` is its entry in run.json."""
+    try:
+        return _measured(about, names, texts, device)
+    except (LayerprobeError, OSError, torch.OutOfMemoryError) as error:
+        reason = f"{names[0].encoder} could not be timed: {first_line(error)}."
+    layer_spec = _stored_layer_spec(about, names)
+    found = {}
+    for name in names:
+        try:
+            layers = parse_layers(name.layers, layer_spec)[0].layers
+        except LayerprobeError:  # a combination of layers that only the lost store could name
+            layers = tuple(layer_spec.widths)
+        found[name] = Candidate(*_size(name, layers, layer_spec), None, None, reason)
+    return found
+
+
+def _measured(
+    about: Mapping[str, Any], names: Sequence[VariantName], texts: Sequence[str], device: torch.device
+) -> dict[VariantName, Candidate]:
+    encoder, settings = _reopen(about, device)
+    if not texts:
+        raise LayerprobeError("the run's texts are missing. Run the sweep again to restore them")
+    notice(f"Timing {names[0].encoder} on {len(texts)} texts.")
+    layer_spec = encoder.layer_spec
+    layers = {name: parse_layers(name.layers, layer_spec)[0].layers for name in names}
+    used = [layer for layer in layer_spec.widths if any(layer in each for each in layers.values())]
+    seconds, found = seconds_per_text(encoder, used, texts), {}
+    for name, own in layers.items():
+        command, obstacle = None, ""
+        try:
+            plan_export(encoder, name.layers, name.pooling, settings.pooling_options)
+            command = _command(about["options"]["name"], settings, name)
+        except LayerprobeError as error:
+            obstacle = str(error)
+        slowest = max(seconds[layer] for layer in own)
+        found[name] = Candidate(*_size(name, own, layer_spec), slowest, command, obstacle)
+    return found
+
+
+def _reopen(about: Mapping[str, Any], device: torch.device) -> tuple[Encoder, Settings]:
+    options, identity = about["options"], about["identity"]
+    # A live module's name is that of its class, which must not be looked up on the hub.
+    if identity["family"] == "module" and options["name"].lower() not in plugins("encoders"):
+        raise LayerprobeError("it was a live module")
+    given = {each.name: options[each.name] for each in fields(Settings) if each.name in options}
+    settings = Settings.from_keywords(given | {"device": str(device)})
+    encoder = settings.open_encoder(options["name"])
+    if digest({**identity, **encoder.identity}) != about["key"]:
+        changed = [k for k, v in encoder.identity.items() if digest(v) != digest(identity.get(k))]
+        raise LayerprobeError(f"its {', '.join(changed)} has changed since the sweep")
+    return encoder, settings
+
+
+def _stored_layer_spec(about: Mapping[str, Any], names: Sequence[VariantName]) -> LayerSpec:
+    """The store's, or failing that a guess from the layers' names: 2.attn, 2, 10, output."""
+    try:
+        return read_header(as_storage_path(about["store"])).anatomy
+    except (LayerprobeError, OSError):
+        single = dict.fromkeys(name.layers for name in names if ":" not in name.layers)
+
+    def place(layer: str) -> tuple[float, bool]:
+        number = re.search(r"[0-9]+", layer)
+        return int(number[0]) if number else float("inf"), layer.isdecimal()
+
+    return LayerSpec(dict.fromkeys(sorted(single, key=place), 0))
+
+
+def _size(name: VariantName, layers: Sequence[str], layer_spec: LayerSpec) -> tuple[int, int]:
+    depth = max(map(list(layer_spec.widths).index, layers), default=0)
+    return depth, len(layers) * (name.pooling.count("+") + 1)
+
+
+def _command(encoder: str, settings: Settings, name: VariantName) -> str:
+    words = ["layerprobe", "export", encoder, "--layers", name.layers, "--pooling", name.pooling]
+    if settings.weights:
+        words += ["--weights", str(settings.weights)]
+    for key, value in (settings.options or {}).items():
+        words += ["--set", f"{key}={value}"]
+    if settings.special_tokens != Settings.special_tokens:
+        words += ["--special-tokens", settings.special_tokens]
+    model = encoder.partition("@")[0].rstrip("/").rpartition("/")[2]
+    return shlex.join([*words, "--out", slug(f"{model}-layer-{name.layers}-{name.pooling}", 80)])

@@ -1,0 +1,70 @@
+"""What each layer costs: the time from raw text until the forward pass gives it."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+from itertools import pairwise
+from time import perf_counter
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from layerprobe.encoders.base import Batch, Encoder
+from layerprobe.encoders.long import window_lengths
+from layerprobe.extraction.batching import batch_bounds, batch_limits
+from layerprobe.extraction.corpus import Corpus, make_plan
+from layerprobe.extraction.hooks import run_tapped
+
+_PASSES = 4  # the first also warms up
+_CHARACTERS = {"cpu": 8_000, "cuda": 400_000}  # a GPU needs full batches to show its speed
+_FEWEST_TEXTS = 8
+
+
+def sample_texts(texts: Collection[str], device: torch.device) -> list[str]:
+    """A seeded sample that takes a few seconds."""
+    distinct = sorted(set(texts))
+    shuffled = [distinct[i] for i in np.random.RandomState(0).permutation(len(distinct))]
+    budget = _CHARACTERS.get(device.type, _CHARACTERS["cpu"])
+    count = int(np.searchsorted(np.cumsum([len(text) for text in shuffled]), budget))
+    return shuffled[: max(count, _FEWEST_TEXTS)]
+
+
+def seconds_per_text(
+    encoder: Encoder, layers: Sequence[str], texts: Sequence[str]
+) -> dict[str, float]:
+    """For a pass that stops at each layer, tokenising included. Each batch's fastest time counts.
+
+    All layers are read off one clock within the same pass, so no noise can make a later layer seem
+    cheaper than an earlier one.
+    """
+    passes = [_one_pass(encoder, layers, texts) for _ in range(_PASSES)]
+    if len({each.shape for each in passes}) > 1:  # a GPU's free memory moved the batches
+        passes = [each.sum(0, keepdims=True) for each in passes]
+    return dict(zip(layers, (np.min(passes, 0).sum(0) / len(texts)).tolist(), strict=True))
+
+
+@torch.inference_mode()
+def _one_pass(encoder: Encoder, layers: Sequence[str], texts: Sequence[str]) -> NDArray[np.float64]:
+    """(1 + batches, layers) seconds. The first row is the preparation that all layers share."""
+    network = encoder.networks[0]
+    taps = {layer: network.taps[layer] for layer in layers}
+    reached: dict[str, float] = {}
+
+    def note(layer: str, values: Tensor) -> None:
+        values.flatten()[:1].cpu()  # waits for a GPU
+        reached[layer] = perf_counter() - start
+
+    start = perf_counter()
+    plan = make_plan(Corpus.of_text(texts, False), encoder)
+    forward, tokens = network.start(plan.text, plan.tokenized), plan.tokenized.tokens
+    rows = [[perf_counter() - start] * len(layers)]
+    limits = batch_limits([network], encoder.layer_spec.widths, True)
+    for first, last in pairwise(batch_bounds(tokens.lengths, *limits).tolist()):
+        ids = tokens.ids[plan.offsets[first] : plan.offsets[last]]
+        if len(ids):
+            lengths = window_lengths(tokens.lengths[first:last], network.window)
+            start = perf_counter()
+            run_tapped(partial(forward, Batch(ids, lengths, slice(first, last), taps)), taps, note)
+            rows.append([reached[layer] for layer in layers])
+    return np.array(rows)

@@ -1,0 +1,81 @@
+"""What run.json says about a sweep."""
+
+from dataclasses import asdict
+
+from layerprobe.core import provenance
+from layerprobe.core.devices import choose_devices, describe_device
+from layerprobe.core.hashing import key_fields
+from layerprobe.core.lists import parse_list
+from layerprobe.runner.diagnostics import chance_score, sweep_warnings, under_training
+from layerprobe.runner.entries import EncoderEntry
+from layerprobe.runner.grid import SweepPlan
+
+
+def _options(entry: EncoderEntry) -> dict[str, object]:
+    settings = asdict(entry.settings)
+    for name in ("weights", "data", "cache", "word_counts"):
+        settings[name] = settings[name] and str(settings[name])
+    settings["options"] = {key: str(value) for key, value in (settings["options"] or {}).items()}
+    grid = {"layers": entry.layers, "pooling": entry.pooling}
+    lists = {name: None if each is None else parse_list(each, name) for name, each in grid.items()}
+    return {
+        "name": str(entry.encoder),
+        "tasks": [task.name for task in entry.chosen_tasks],
+        **lists,
+        "controls": entry.chosen_controls,
+        "seeds": int(entry.seeds),
+        **settings,
+    }
+
+
+def run_info(sweep: SweepPlan) -> dict[str, object]:
+    """Options, hashes, versions and hardware. An option that all encoders share stands once."""
+    options = [_options(entry) for entry in sweep.entries]
+    shared = {
+        key: value
+        for key, value in options[0].items()
+        if key != "name" and all(each[key] == value for each in options)
+    }
+    own = [{key: each[key] for key in each if key not in shared} for each in options]
+    return {
+        "written": provenance.now(),
+        "options": {"encoders": own, **shared},
+        "keep": sweep.keep,
+        "protocol": {**key_fields(sweep.protocol), "comparable": sweep.protocol.comparable},
+        "failures": sweep.failures,
+        "warnings": [warning._asdict() for warning in sweep_warnings(sweep)],
+        "tasks": {
+            unit.examples.task.name: {
+                "data": unit.examples.origin,
+                "hash": unit.examples.key,
+                "examples": len(unit.examples.labels),
+                "metric": unit.examples.task.metric,
+                "limit": unit.examples.limit,
+                "citation": unit.examples.task.citation,
+                "classes": len(unit.examples.classes),
+                "chance": {name: chance_score(unit.examples, name) for name in ("dev", "test")},
+                "under_trained": bool(under_training(unit.examples, sweep.protocol)),
+                "probing": unit.examples.words is not None
+                or bool({"probing", "starter"} & set(unit.examples.task.groups)),
+            }
+            for study in sweep.studies
+            for unit in study.units
+            if not unit.role
+        },
+        "encoders": {
+            study.extractor.encoder.label + study.extractor.settings.label_suffix: {
+                "options": _options(study.entry),
+                "store": str(study.extractor.path),
+                "key": study.extractor.key,
+                "identity": study.extractor.identity,
+                "anatomy": asdict(study.entry.layer_spec),
+                "parts": {
+                    unit.corpus.name: study.extractor.part(unit.corpus).summary()
+                    for unit in study.units
+                },
+            }
+            for study in sweep.studies
+        },
+        "versions": provenance.versions(),
+        "hardware": [describe_device(device) for device in choose_devices(sweep.settings.device)],
+    }

@@ -1,0 +1,107 @@
+"""Scoring a group of cells from the store. The caller saves them."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from layerprobe.core.console import notice
+from layerprobe.core.devices import CPU, free_memory
+from layerprobe.core.scratch import VECTORS_SHARE, allocate_vectors
+from layerprobe.evaluation.controls import evaluate_majority
+from layerprobe.evaluation.protocols import Protocol
+from layerprobe.evaluation.variants import evaluate_variants, kind_of
+from layerprobe.extraction.extractor import Extractor
+from layerprobe.extraction.job import sources
+from layerprobe.extraction.vectors import read_vectors
+from layerprobe.extraction.word_vectors import read_word_vectors
+from layerprobe.pooling.dominance import advice
+from layerprobe.pooling.variants import Variant
+from layerprobe.probes.checkpoints import Checkpoints
+from layerprobe.results.cell import CellResult
+from layerprobe.store.records import DamagedStore
+from layerprobe.runner.diagnostics import dominance_in, pooling_notes
+from layerprobe.runner.intervals import add_intervals, cka_arrays
+from layerprobe.runner.grid import TaskPlan
+
+
+def groups(unit: TaskPlan, device: torch.device) -> Iterator[list[Variant]]:
+    """Unfinished variants of one kind, as many as fit in memory together."""
+    for _, alike in groupby(sorted(unit.pending, key=kind_of), kind_of):
+        variants = list(alike)
+        room = VECTORS_SHARE * min(free_memory(device), free_memory(CPU))
+        width = variants[0].raw_width + variants[0].width * variants[0].fitted
+        size = max(1, int(room // (4 * width * unit.examples.vector_count)))
+        for start in range(0, len(variants), size):
+            yield variants[start : start + size]
+
+
+def _vectors(
+    extractor: Extractor, unit: TaskPlan, group: Sequence[Variant], scratch: Path
+) -> tuple[NDArray[np.float32], list[str]]:
+    """The group's raw vectors, and notes on them."""
+    shape = len(group), unit.examples.vector_count, group[0].raw_width
+    vectors = allocate_vectors(shape, scratch)
+
+    def read() -> list[str]:
+        part = extractor.part(unit.corpus)
+        if unit.examples.words is None:
+            read_vectors(part, group, list(vectors))
+            return []
+        bare = read_word_vectors(part, group, unit.examples, list(vectors))
+        return [f"{bare} word(s) have no token, and so a vector of zeros"] * bool(bare)
+
+    try:
+        return vectors, read()
+    except DamagedStore as error:
+        notice(f"{error.summary}; extracting it again.")
+        extractor.repair(unit.corpus, sources(unit.pending))
+        return vectors, read()
+
+
+def score_group(
+    extractor: Extractor,
+    unit: TaskPlan,
+    group: Sequence[Variant],
+    protocol: Protocol,
+    device: torch.device,
+    scratch: Path,
+) -> Generator[CellResult, None, None]:
+    """Yield each cell as it finishes, and drop its checkpoint when the next is asked for.
+
+    `scratch` takes vectors that do not fit in memory, and checkpoints that the store refuses.
+    """
+    examples = unit.examples
+    if unit.role == "majority":
+        yield add_intervals(unit.cells[group[0]], evaluate_majority(examples), examples, {"note": ""}, {})
+        return
+    folders = [extractor.path / "checkpoints", scratch / "checkpoints"]
+    with closing(Checkpoints([unit.cells[each].key for each in group], folders)) as checkpoints:
+        # A process may have been killed between saving a cell and dropping its checkpoint.
+        checkpoints.remove([c.key for each, c in unit.cells.items() if each not in unit.pending])
+        vectors, gaps = _vectors(extractor, unit, group, scratch)
+        part = extractor.part(unit.corpus)
+        for outcome in evaluate_variants(
+            vectors,
+            group,
+            examples,
+            protocol,
+            unit.seed,
+            device,
+            scratch,
+            checkpoints,
+            len(unit.cells),
+        ):
+            variant, raw = group[outcome.variant], vectors[outcome.variant]
+            cell, notes = unit.cells[variant], outcome.notes + pooling_notes(variant, part)
+            if notes and not unit.role:
+                notice(f"{cell.task}, layers {cell.layers}, {cell.pooling}: {'; '.join(notes)}.")
+            found = dominance_in(variant, part, raw, unit.corpus.by_word)
+            notes += gaps + [advice(*finding) for finding in found.items()]
+            details = {"note": "; ".join(notes), "dominance": found, "converged": outcome.converged}
+            yield add_intervals(cell, outcome, examples, details, cka_arrays(variant, raw))
+            checkpoints.forget(outcome.variant)
