@@ -8,8 +8,8 @@ from sentence_transformers import SentenceTransformer
 
 import layerprobe
 from benchmarks import harness
-from layerprobe.extraction.settings import Settings
 from layerprobe.export.writing import export_model
+from layerprobe.extraction.settings import Settings
 
 # The second is pre-norm, so its cut reads hidden_states.
 _LAYERS = {"sentence-transformers/all-MiniLM-L6-v2": "3", "gpt2": "4"}

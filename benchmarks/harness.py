@@ -65,7 +65,10 @@ class Bench:
         self.device = choose_devices(arguments.device)[0]
         self.on_gpu = self.device.type == "cuda"
         self._arguments, self._work = arguments, scratch / "work"
-        self.facts: dict[str, Any] = {"hardware": describe_device(self.device), **provenance.versions()}
+        self.facts: dict[str, Any] = {
+            "hardware": describe_device(self.device),
+            **provenance.versions(),
+        }
         self.timings: dict[str, dict[str, Any]] = {}
         self.ratios: dict[str, float] = {}
 

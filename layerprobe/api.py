@@ -107,10 +107,15 @@ def sweep(
         [encoders] if isinstance(encoders, str | Path | nn.Module) else encoders, tokenizer
     )
     chosen = Settings.from_keywords(settings)
-    tasks, layers = resolve_tasks(tasks), parse_list(layers, "layers")  # an iterator is read only once
+    tasks, layers = (
+        resolve_tasks(tasks),
+        parse_list(layers, "layers"),
+    )  # an iterator is read only once
     pooling = None if pooling is None else parse_list(pooling, "pooling")
     controls = parse_list(controls, "controls") if controls else None
-    entries = [EncoderEntry(name, chosen, tasks, layers, pooling, controls, seeds) for name in names]
+    entries = [
+        EncoderEntry(name, chosen, tasks, layers, pooling, controls, seeds) for name in names
+    ]
     with exact_arithmetic():
         plan = plan_sweep(entries, get_protocol(protocol), out)
         results = run_sweep(plan)

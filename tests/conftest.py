@@ -10,6 +10,7 @@ from huggingface_hub import constants
 from hypothesis import settings
 
 from layerprobe.cli import main
+from layerprobe.core.messages import printing_messages
 from tests.support.models import (
     TINY,
     generated_sentences,
@@ -51,6 +52,13 @@ def _own_folders(tmp_path, monkeypatch):
     monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "downloads")
     monkeypatch.delenv("LAYERPROBE_CACHE", raising=False)
     monkeypatch.delenv("LAYERPROBE_DATA", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _messages_on_stderr():
+    """Messages are printed as on the command line, so that `capsys` has them all."""
+    with printing_messages():
+        yield
 
 
 @pytest.fixture(scope="session")

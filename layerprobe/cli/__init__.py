@@ -10,6 +10,7 @@ import typer
 from layerprobe.cli import cache, data, encoding, export, papers, recommend, reports, stores
 from layerprobe.cli.signals import stopping_calmly
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.messages import printing_messages
 from layerprobe.core.version import __version__
 
 app = typer.Typer(
@@ -57,7 +58,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a narrow encoding must not cost the results
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with stopping_calmly():
+        with stopping_calmly(), printing_messages():
             app(prog_name="layerprobe")
     except LayerprobeError as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -36,7 +36,7 @@ def prune_cache(
 
     Stores in use, and files that layerprobe did not write, stay. Exits 1 if a named store stays.
     """
-    from layerprobe.core.console import human_bytes
+    from layerprobe.core.units import human_bytes
     from layerprobe.store.cache import cache_path
     from layerprobe.store.prune import PruneSelection, prune
 

@@ -29,8 +29,8 @@ def export(
 ) -> None:
     """Write an encoder, cut at a layer, as a sentence-transformers model, and check it."""
     from layerprobe.encoders.request import parse_options
-    from layerprobe.extraction.settings import Settings
     from layerprobe.export.writing import export_model
+    from layerprobe.extraction.settings import Settings
 
     settings = Settings(
         weights, parse_options(options or []), special_tokens=special_tokens, device=device

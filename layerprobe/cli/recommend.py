@@ -1,11 +1,8 @@
 """The `recommend` command."""
 
-import sys
 from typing import Annotated
 
 from typer import Argument, Option
-
-from layerprobe.cli import options as shared
 
 
 def recommend(
@@ -22,5 +19,3 @@ def recommend(
     from layerprobe.recommend.output import recommendation_text
 
     print(recommendation_text(run, tolerance, tasks, device))
-
-

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 import torch
 
 from layerprobe.core import cuda
-from layerprobe.core.memory import spare_memory
 from layerprobe.core.errors import LayerprobeError, unknown_choice
+from layerprobe.core.memory import spare_memory
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 CPU = torch.device("cpu")

@@ -10,11 +10,13 @@ import pooch
 import requests
 import urllib3
 
-from layerprobe.core.console import human_bytes, notice, progress
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.files import path_in_errors
 from layerprobe.core.hashing import digest
-from layerprobe.core.partial_file import PartialFile, FileVersion, delete_partial_files
+from layerprobe.core.messages import logger
+from layerprobe.core.partial_file import FileVersion, PartialFile, delete_partial_files
+from layerprobe.core.progress import progress
+from layerprobe.core.units import human_bytes
 
 Check = Callable[[Path], object]
 """A function that raises LayerprobeError for a bad file."""
@@ -74,7 +76,9 @@ def download(url: str, target: Path, check: Check, *, checksummed: bool = False)
         transfer.complete()
         reason = transfer.failure_of(check)
         if reason and transfer.resumed:
-            notice(f"The resumed {target.name} failed its check. Downloading all of it again.")
+            logger.warning(
+                f"The resumed {target.name} failed its check. Downloading all of it again."
+            )
             transfer.complete()
             reason = transfer.failure_of(check)
         if reason:
@@ -109,7 +113,7 @@ class _Transfer:
                     furthest, waits = self.file.size, iter(_RETRY_SECONDS)
                 if (seconds := next(waits, None)) is None:
                     raise LayerprobeError(f"{error}{self._kept()}") from error
-                notice(f"{self._name}: {error}. Trying again in {seconds} s.")
+                logger.warning(f"{self._name}: {error}. Trying again in {seconds} s.")
                 time.sleep(seconds)
 
     def failure_of(self, check: Check) -> str | None:

@@ -8,6 +8,10 @@ class LayerprobeError(Exception):
     """A problem with the input or the set-up. The message says what, where and what to do."""
 
 
+class LayerprobeWarning(UserWarning):
+    """Something that bears on how far a score can be trusted. A sweep saves these with its run."""
+
+
 def closest_match(value: str, choices: Iterable[str]) -> str | None:
     """The choice that `value` most plausibly misspells, ignoring letter case."""
     by_lower = {choice.lower(): choice for choice in choices}

@@ -61,7 +61,10 @@ def free_disk(path: StoragePath) -> int:
 def preallocate(path: Path) -> None:
     """Set aside the blocks of a file that is mapped: on a full disk, a write would be a crash."""
     with path.open("r+b") as file:
-        if (code := try_preallocate(file.fileno(), path.stat().st_size)) in (errno.ENOSPC, errno.EDQUOT):
+        if (code := try_preallocate(file.fileno(), path.stat().st_size)) in (
+            errno.ENOSPC,
+            errno.EDQUOT,
+        ):
             raise OSError(code, os.strerror(code), str(path))
 
 
@@ -178,7 +181,9 @@ def files_in(folder: StoragePath, *, deep: bool = True) -> dict[str, FileInfo]:
             if not child.is_dir(follow_symlinks=False):
                 with suppress(FileNotFoundError):
                     status = child.stat(follow_symlinks=False)
-                    found[child.name] = FileInfo(status.st_size, status.st_mtime, child.is_symlink())
+                    found[child.name] = FileInfo(
+                        status.st_size, status.st_mtime, child.is_symlink()
+                    )
             elif deep:
                 below = files_in(folder / child.name)
                 found |= {f"{child.name}/{name}": entry for name, entry in below.items()}

@@ -11,10 +11,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from layerprobe.core.console import human_bytes
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import try_preallocate
+from layerprobe.core.units import human_bytes
 
 VECTORS_SHARE = 0.4  # of free memory
 _ZEROS = 1 << 22

@@ -8,8 +8,8 @@ from typing import Any
 
 from charset_normalizer import CharsetMatch, from_bytes
 
-from layerprobe.core.console import notice, warn
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.messages import logger, warn
 
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 """In order of preference. UTF-16 and UTF-32 need a byte order mark."""
@@ -58,7 +58,9 @@ def text_of(data: bytes, path: Path, *, latin_1: bool = False) -> str:
             "Windows-1252. If accents or other scripts come out wrong, save it as UTF-8."
         )
     elif match and match.encoding in ("utf_16", "utf_32"):
-        notice(f"{path} is not UTF-8; reading it as {match.encoding.upper().replace('_', '-')}.")
+        logger.warning(
+            f"{path} is not UTF-8; reading it as {match.encoding.upper().replace('_', '-')}."
+        )
     return text
 
 

@@ -202,7 +202,9 @@ def _advice(error: Exception, s3: bool) -> str:
     )
 
 
-def map_concurrently(place: object, call: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def map_concurrently(
+    place: object, call: Callable[[Item], Result], items: Iterable[Item]
+) -> list[Result]:
     """`map`, with many requests under way at once if `place` is a URL."""
     items = list(items)
     if not isinstance(place, Url) or len(items) < 2:

@@ -99,6 +99,8 @@ def select_tasks(names: CommaList) -> list[Task]:
         if not (found := task_names(name)):
             choices = [*dict.fromkeys(g for task in tasks.values() for g in task.groups), *tasks]
             aliases = [alias for task in tasks.values() for alias in task.aliases]
-            raise unknown_choice("task", name, choices, guess=closest_match(name, choices + aliases))
+            raise unknown_choice(
+                "task", name, choices, guess=closest_match(name, choices + aliases)
+            )
         chosen |= {each: tasks[each] for each in found}
     return list(chosen.values())

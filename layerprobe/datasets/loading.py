@@ -7,20 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
-from layerprobe.core.console import collecting_warnings, warn
 from layerprobe.core.downloads import download_folder
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path
+from layerprobe.core.messages import collecting_warnings, warn
 from layerprobe.core.textfile import lines_of, read_bytes
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.coco import read_coco
 from layerprobe.datasets.downstream import READERS, FileRow
-from layerprobe.datasets.examples import CAPTIONS_PER_IMAGE, Examples, DataOrigin
+from layerprobe.datasets.examples import CAPTIONS_PER_IMAGE, DataOrigin, Examples
 from layerprobe.datasets.fetch import download_task, is_official
-from layerprobe.datasets.user.table_tasks import read_table_task
-from layerprobe.datasets.user.word_tasks import read_word_task
 from layerprobe.datasets.probing import SPLITS, parse_probing
 from layerprobe.datasets.starter import GENERATORS
+from layerprobe.datasets.user.table_tasks import read_table_task
+from layerprobe.datasets.user.word_tasks import read_word_task
 
 _OWN = {"records": read_table_task, "conll": read_word_task}
 _QUOTED = re.compile(r'"(?=.*"")([^"]|"")*"').fullmatch
@@ -76,7 +76,8 @@ def _read_senteval_format(task: Task, data: str | Path | None) -> Examples:
         parts = {split: read_coco(root / name) for split, name in task.files.items()}
         captions = [(split, text) for split, (texts, _) in parts.items() for text in texts]
         rows = [
-            FileRow(split, i // CAPTIONS_PER_IMAGE, [text]) for i, (split, text) in enumerate(captions)
+            FileRow(split, i // CAPTIONS_PER_IMAGE, [text])
+            for i, (split, text) in enumerate(captions)
         ]
         images = np.concatenate([features for _, features in parts.values()])
     else:

@@ -33,7 +33,9 @@ class RecurrentWeights(NamedTuple):
         return self.weight_hh.shape[1]
 
 
-def untrained(cells: Sequence[RecurrentWeights], seed: int, stream: int = 0) -> list[RecurrentWeights]:
+def untrained(
+    cells: Sequence[RecurrentWeights], seed: int, stream: int = 0
+) -> list[RecurrentWeights]:
     """Cells of these shapes as `torch.nn` initialises them: uniform within 1 / sqrt(size)."""
     mixed = np.random.SeedSequence([seed, stream]).generate_state(1)
     generator = torch.Generator().manual_seed(int(mixed[0]))

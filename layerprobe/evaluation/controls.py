@@ -44,7 +44,9 @@ def _online(examples: Examples, seed: int) -> Examples | None:
     if "dev" not in splits:
         rows = np.flatnonzero(splits == "train")
         groups = rows if examples.groups is None else examples.groups[rows]
-        splits[rows] = stratified_split(examples.labels[rows], groups, {"train": 0.9, "dev": 0.1}, seed)
+        splits[rows] = stratified_split(
+            examples.labels[rows], groups, {"train": 0.9, "dev": 0.1}, seed
+        )
     return replace(examples, splits=splits, task=replace(examples.task, scheme="online"))
 
 

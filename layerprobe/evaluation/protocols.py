@@ -9,7 +9,7 @@ from layerprobe.datasets.catalogue import Task
 from layerprobe.probes.convex import fit_ridge, fit_sklearn
 from layerprobe.probes.features import Features
 from layerprobe.probes.lockstep import train_probes
-from layerprobe.probes.training import FittedProbe, FitSpec, Objective, Training
+from layerprobe.probes.training import FitSpec, FittedProbe, Objective, Training
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from layerprobe.core.files import read_json, write_json
 from layerprobe.encoders.huggingface.head import Head
 from layerprobe.encoders.huggingface.sentence import ModuleEntry, activation
 from layerprobe.encoders.huggingface.tokens import SAMPLE
-from layerprobe.export.truncation import Truncation
-from layerprobe.export.spec import MODES, ExportSpec
 from layerprobe.export.formats import CLASSIC_FLAGS, choose_format, classic_settings
+from layerprobe.export.spec import MODES, ExportSpec
 from layerprobe.export.transformers4 import add_old_names
+from layerprobe.export.truncation import Truncation
 
 _PROMPT = "default"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.encoders.base import Encoder
-from layerprobe.encoders.huggingface.encoder import ResolvedOptions, HuggingFace
+from layerprobe.encoders.huggingface.encoder import HuggingFace, ResolvedOptions
 from layerprobe.encoders.huggingface.sentence import OUTPUT
 from layerprobe.encoders.huggingface.template import Template, overhead
 from layerprobe.pooling.language import SKIP_FIRST, PoolingOptions

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.template import prompt_length
+from layerprobe.export.spec import ExportSpec
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.job import ExtractionJob
 from layerprobe.extraction.settings import Settings
 from layerprobe.extraction.vectors import pool_parts
-from layerprobe.export.spec import ExportSpec
 
 TOLERANCE = 1e-4
 LARGE = 10

@@ -8,15 +8,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from layerprobe.core.console import notice
 from layerprobe.core.devices import exact_arithmetic
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.files import local_path
 from layerprobe.core.mapped import run_and_unmap
+from layerprobe.core.messages import logger
 from layerprobe.core.textfile import read_sentences
-from layerprobe.extraction.settings import Settings
-from layerprobe.export.verification import ReferenceVectors
 from layerprobe.export.spec import ExportSpec, plan_export
+from layerprobe.export.verification import ReferenceVectors
+from layerprobe.extraction.settings import Settings
 
 
 def export_model(
@@ -61,17 +61,19 @@ def _require_free(target: Path) -> None:
         )
 
 
-def _build(design: ExportSpec, width: int, reference: ReferenceVectors, device: str, folder: Path) -> str:
+def _build(
+    design: ExportSpec, width: int, reference: ReferenceVectors, device: str, folder: Path
+) -> str:
     """Leave in `folder` the cheapest cut that passes the check."""
     # These import sentence-transformers, which is optional and slow to load.
+    from layerprobe.export.folder import write_folder
     from layerprobe.export.model_card import describe, write_card
     from layerprobe.export.truncation import FullModel, truncations
-    from layerprobe.export.folder import write_folder
 
     weights, failure = FullModel(design), None
     for cut in truncations(design):
         if failure:
-            notice(f"With {cut.blocks - 1} blocks, {first_line(failure)}. Keeping one more.")
+            logger.info(f"With {cut.blocks - 1} blocks, {first_line(failure)}. Keeping one more.")
             shutil.rmtree(folder, ignore_errors=True)
         try:
             weights.save(cut, folder)

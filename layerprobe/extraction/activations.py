@@ -8,12 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from layerprobe.core.layer_spec import SENTENCE
-from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError, unknown_choice
-from layerprobe.core.files import StoragePath, as_storage_path, preallocate, local_path, atomic_write
+from layerprobe.core.files import (
+    StoragePath,
+    as_storage_path,
+    atomic_write,
+    local_path,
+    preallocate,
+)
+from layerprobe.core.layer_spec import SENTENCE
 from layerprobe.core.lists import CommaList, parse_list
 from layerprobe.core.mapped import run_and_unmap
+from layerprobe.core.messages import logger
 from layerprobe.datasets.catalogue import task_names
 from layerprobe.extraction.vectors import pool_parts
 from layerprobe.pooling.language import PoolingOptions
@@ -45,7 +51,9 @@ class Store:
     out if the store has one part, or if this object came from `extract`.
     """
 
-    def __init__(self, path: str | StoragePath, _extracted: dict[Part, list[str]] | None = None) -> None:
+    def __init__(
+        self, path: str | StoragePath, _extracted: dict[Part, list[str]] | None = None
+    ) -> None:
         self.path = as_storage_path(path)
         self._header = read_header(self.path)
         self._extracted = _extracted or {}  # the parts and layers that `extract` was asked for
@@ -85,10 +93,12 @@ class Store:
                 "Use avg: or concat: here."
             )
         if "all" in str(layers).lower() and not {*self._header.anatomy.main_layers} <= {*stored}:
-            notice(f"Not every layer is stored, so this uses {', '.join(choice.layers)} only.")
+            logger.warning(
+                f"Not every layer is stored, so this uses {', '.join(choice.layers)} only."
+            )
         for part in [] if self._extracted else parts:
             for oddity in part.oddities():
-                notice(f"{', '.join(part.names())}: {oddity}.")
+                logger.warning(f"{', '.join(part.names())}: {oddity}.")
         shape = (sum(len(part.index("rows")) for part in parts), variants[0].width)
         fill = partial(pool_parts, parts, variants[0])
         with using_store(self.path):
@@ -163,14 +173,16 @@ class Store:
                 found = called(name)
                 if not found:
                     every = [name for part in parts for name in names[part.key]]
-                    raise unknown_choice("part", name, every, "Extract it first if it is not among them.")
+                    raise unknown_choice(
+                        "part", name, every, "Extract it first if it is not among them."
+                    )
                 if len(found) > 1:
                     raise LayerprobeError(
                         f"{len(found)} different texts in {self.path} are called {name}. "
                         f"Give --tasks the id of one:{listing}"
                     )
                 if all("@limit=" in label for label in names[found[0].key]):
-                    notice(f"This is a subsample: {found[0].title()}")
+                    logger.warning(f"This is a subsample: {found[0].title()}")
                 chosen.append(found[0])
         return chosen
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from layerprobe.core.layer_spec import SENTENCE, TOKENS, LayerSpec
 from layerprobe.core.cuda import HostCopy, to_device
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.layer_spec import SENTENCE, TOKENS, LayerSpec
 from layerprobe.core.ragged import Ints, gather_index, offsets_of
 from layerprobe.encoders.base import Batch, Network, Tap
 from layerprobe.encoders.long import window_lengths
@@ -49,13 +49,22 @@ class BatchOutputs:
 class BatchRunner:
     """One network at work on one plan. Nothing here waits for the device."""
 
-    def __init__(self, network: Network, plan: CorpusPlan, layer_spec: LayerSpec, stateful: bool) -> None:
-        self._network, self._plan, self._layer_spec, self._stateful = network, plan, layer_spec, stateful
+    def __init__(
+        self, network: Network, plan: CorpusPlan, layer_spec: LayerSpec, stateful: bool
+    ) -> None:
+        self._network, self._plan, self._layer_spec, self._stateful = (
+            network,
+            plan,
+            layer_spec,
+            stateful,
+        )
         self._forward = network.start(plan.text, plan.tokenized)
         self._pooler = cache(lambda pooler, axis: TextPooler(pooler, plan.axes[axis]))
         self._too_many: float = np.inf
 
-    def run(self, start: int, stop: int, wanted: Mapping[ArrayName, OutputSpec]) -> Iterator[BatchOutputs]:
+    def run(
+        self, start: int, stop: int, wanted: Mapping[ArrayName, OutputSpec]
+    ) -> Iterator[BatchOutputs]:
         """Compute each array in `wanted`.
 
         A batch that runs out of memory is halved, as are later ones of that size.
@@ -80,7 +89,9 @@ class BatchRunner:
         yield from self.run(start, middle, wanted)
         yield from self.run(middle, stop, wanted)
 
-    def _compute(self, start: int, stop: int, wanted: Mapping[ArrayName, OutputSpec]) -> BatchOutputs:
+    def _compute(
+        self, start: int, stop: int, wanted: Mapping[ArrayName, OutputSpec]
+    ) -> BatchOutputs:
         device, text, layer_spec = self._network.device, self._plan.tokenized, self._layer_spec
         span = slice(self._plan.offsets[start], self._plan.offsets[stop])
         ids, lengths = text.tokens.ids[span], text.tokens.lengths[start:stop]

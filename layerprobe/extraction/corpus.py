@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from layerprobe.core.layer_spec import SENTENCE, TOKENS
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.hashing import digest
+from layerprobe.core.layer_spec import SENTENCE, TOKENS
 from layerprobe.core.ragged import Ints, Tokenized, counts_in, offsets_of
 from layerprobe.core.textfile import read_sentences
 from layerprobe.datasets.examples import Examples

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from layerprobe.core.layer_spec import SENTENCE, LayerSpec
-from layerprobe.core.memory import memory_cap, used_memory, watching_memory
-from layerprobe.core.console import human_bytes
 from layerprobe.core.cuda import gpu_count
 from layerprobe.core.devices import choose_devices
-from layerprobe.extraction.compute import RANGES, OutputSpec, BatchRunner
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
+from layerprobe.core.memory import memory_cap, used_memory, watching_memory
+from layerprobe.core.units import human_bytes
+from layerprobe.extraction.compute import RANGES, BatchRunner, OutputSpec
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor, Work
 from layerprobe.extraction.pipeline import OutputArrays, batches_of

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from layerprobe.core import provenance
-from layerprobe.core.layer_spec import SENTENCE, LayerSpec
-from layerprobe.core.memory import memory_cap
-from layerprobe.core.console import notice
 from layerprobe.core.devices import describe_device
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.hashing import digest
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
+from layerprobe.core.memory import memory_cap
+from layerprobe.core.messages import logger
 from layerprobe.encoders.base import Encoder
 from layerprobe.extraction.corpus import Corpus, CorpusPlan, make_plan
 from layerprobe.extraction.pipeline import OutputArrays, fill_part, shape_of
@@ -73,7 +73,7 @@ class Extractor:
 
     def _check_weights(self, header: Header) -> None:
         """Load the encoder of an earlier release's store, which may hold weights that we refuse."""
-        notice(
+        logger.info(
             f"Loading {self.encoder.label} to check it, since an earlier release made its store."
         )
         self._header = replace(header, warnings=self.encoder.load_warnings())
@@ -201,6 +201,6 @@ class Extractor:
         if not self._load_warnings_shown:
             self._load_warnings_shown = True
             for warning in self._load_warnings():
-                notice(warning)
+                logger.warning(warning)
         for oddity in self.part(corpus).oddities():
-            notice(f"{corpus.title}: {oddity}.")
+            logger.warning(f"{corpus.title}: {oddity}.")

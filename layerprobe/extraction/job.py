@@ -6,10 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from layerprobe.core.console import human_bytes, notice
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import free_disk
 from layerprobe.core.lists import CommaList
+from layerprobe.core.messages import logger
+from layerprobe.core.units import human_bytes
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.loading import load_examples
@@ -50,7 +51,9 @@ class ExtractionJob:
     tasks: Mapping[str, Examples] = field(default_factory=dict)
     """Those behind the texts, by the texts' names."""
 
-    def missing(self, *, deep: bool = False, afresh: bool = False) -> list[tuple[Corpus, OutputArrays]]:
+    def missing(
+        self, *, deep: bool = False, afresh: bool = False
+    ) -> list[tuple[Corpus, OutputArrays]]:
         """The arrays to extract for each text that needs work.
 
         `deep` reads every stored byte. `afresh` answers as if nothing were stored.
@@ -111,7 +114,7 @@ class ExtractionJob:
         """Extract what is missing."""
         work = self.missing(deep=deep)
         if not work:
-            notice(f"Nothing to extract: {self.extractor.path} has it all.")
+            logger.info(f"Nothing to extract: {self.extractor.path} has it all.")
         self.extractor.fill(work)
         for corpus, _ in self.needs:
             self.extractor.report(corpus)
@@ -134,7 +137,7 @@ def choose_keep(keep: str, studies: Sequence[tuple[Extractor, Needs]]) -> str:
             extractor.encoder.unload()
     free = free_disk(studies[0][0].path)
     chosen = "tokens" if size <= free / 2 else "pooled"
-    notice(
+    logger.info(
         f"Keeping {chosen}: the tokens still to extract take about {human_bytes(size)}, "
         f"and {human_bytes(free)} of disk is free."
     )
@@ -182,5 +185,7 @@ def plan_extraction(
     needs = [(corpus, variants) for corpus in corpora]
     keep = keep_for(extractor, choose_keep(settings.keep, [(extractor, needs)]))
     if keep == "tokens" and (pooling is not None or settings.special_tokens == "drop"):
-        notice("Tokens are kept whole: give --pooling and --special-tokens when you pool them.")
+        logger.warning(
+            "Tokens are kept whole: give --pooling and --special-tokens when you pool them."
+        )
     return ExtractionJob(extractor, needs, keep, loaded)

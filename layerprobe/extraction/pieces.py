@@ -37,7 +37,11 @@ class Piece:
 
 
 def prepare(
-    extractor: Extractor, corpus: Corpus, names: OutputArrays, wide: Collection[ArrayName], count: int
+    extractor: Extractor,
+    corpus: Corpus,
+    names: OutputArrays,
+    wide: Collection[ArrayName],
+    count: int,
 ) -> list[Piece]:
     """Write a part's index, declare its arrays, and cut what they lack into about `count` pieces.
 
@@ -72,7 +76,11 @@ def refined(layout: ArrayLayout, shards: int) -> ArrayLayout:
 
 
 def cut(
-    plan: CorpusPlan, bounds: Ints, layouts: Mapping[ArrayName, ArrayLayout], missing: Shards, count: int
+    plan: CorpusPlan,
+    bounds: Ints,
+    layouts: Mapping[ArrayName, ArrayLayout],
+    missing: Shards,
+    count: int,
 ) -> list[Piece]:
     """At most `count` pieces; fewer if more would compute too many batches twice.
 

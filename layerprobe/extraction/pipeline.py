@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from layerprobe.core.layer_spec import SENTENCE, LayerSpec
-from layerprobe.core.console import notice, progress
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
+from layerprobe.core.messages import logger
+from layerprobe.core.progress import progress
 from layerprobe.core.ragged import Ints
 from layerprobe.encoders.base import Encoder
 from layerprobe.extraction.batching import batch_bounds, batch_limits
-from layerprobe.extraction.compute import NORMS, RANGES, BatchOutputs, OutputSpec, BatchRunner
+from layerprobe.extraction.compute import NORMS, RANGES, BatchOutputs, BatchRunner, OutputSpec
 from layerprobe.extraction.corpus import CorpusPlan
 from layerprobe.pooling.dominance import first_ratio
 from layerprobe.pooling.pooler import Pooler
@@ -44,7 +45,7 @@ class Overflow(Exception):
 
     def announce(self, title: str) -> None:
         layers = ", ".join(dict.fromkeys(name.layer for name in self.names))
-        notice(f"{title}: layer {layers} overflows float16; writing it again as float32.")
+        logger.warning(f"{title}: layer {layers} overflows float16; writing it again as float32.")
 
 
 def shape_of(layer_spec: LayerSpec, layer: str, pooler: Pooler | None) -> tuple[str, int]:

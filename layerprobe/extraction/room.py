@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from layerprobe.core.console import human_bytes
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.files import StoragePath, nearest_existing, free_disk
+from layerprobe.core.files import StoragePath, free_disk, nearest_existing
+from layerprobe.core.units import human_bytes
 from layerprobe.extraction.estimate import Estimate
 from layerprobe.extraction.extractor import Work
 from layerprobe.extraction.settings import Settings

@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from layerprobe.core.memory import parse_memory
 from layerprobe.core.devices import PRECISIONS, choose_devices
 from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.memory import parse_memory
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.registry import open_encoder
 from layerprobe.encoders.request import EncoderName, EncoderRequest

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from layerprobe.core.files import StoragePath, files_in, nearest_existing
 from layerprobe.core.layer_spec import SENTENCE, TOKENS, LayerSpec
-from layerprobe.core.files import StoragePath, nearest_existing, files_in
 from layerprobe.encoders.base import Encoder
 from layerprobe.extraction.corpus import Corpus, CorpusPlan, make_plan
 from layerprobe.extraction.pipeline import OutputArrays, shape_of
@@ -35,7 +35,9 @@ class Blocks(NamedTuple):
     def at(cls, path: StoragePath) -> "Blocks":
         if not isinstance(path, Path) or not hasattr(os, "statvfs"):
             return cls()
-        size = min(os.statvfs(nearest_existing(path)).f_frsize, 4096)  # NFS gives the size of a transfer
+        size = min(
+            os.statvfs(nearest_existing(path)).f_frsize, 4096
+        )  # NFS gives the size of a transfer
         return cls(size, min(size, 512 * nearest_existing(path).stat().st_blocks))
 
     def file(self, size: float) -> int:

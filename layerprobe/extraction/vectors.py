@@ -10,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from layerprobe.core.layer_spec import SENTENCE
-from layerprobe.core.console import notice
 from layerprobe.core.devices import CPU
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.layer_spec import SENTENCE
+from layerprobe.core.messages import logger
 from layerprobe.core.scratch import allocate_vectors
 from layerprobe.core.threads import torch_workers
 from layerprobe.core.urls import Url, map_concurrently
@@ -51,9 +51,11 @@ def read_vectors(
     """Fill each variant's (rows, raw_width) output, in the input's order, reading a layer once."""
     wanted = dict.fromkeys(each for variant in variants for each in variant.ingredients)
     ordered = sorted(wanted, key=lambda each: each.layer)
-    sources = dict(zip(ordered, map_concurrently(part.path, partial(_source, part), ordered), strict=True))
+    sources = dict(
+        zip(ordered, map_concurrently(part.path, partial(_source, part), ordered), strict=True)
+    )
     if any(pooler and pooler.drop_special and pooler.name == "first" for _, pooler, _ in wanted):
-        notice("With special tokens dropped, 'first' is the first word piece, not [CLS].")
+        logger.warning("With special tokens dropped, 'first' is the first word piece, not [CLS].")
     pairs = {(each.pooler, array.layout.axis) for each, array in sources.items()}
     poolers = {
         (pooler, axis): TextPooler(pooler, part.tokenized(axis))
@@ -108,6 +110,6 @@ def pool_parts(
         read_vectors(part, [variant], [raw])
         fit_on = np.arange(len(rows)) if training is None else np.flatnonzero(training)
         basis = "all rows, as there is no training split" if training is None else "training rows"
-        notice(f"{', '.join(part.names())}: {variant.pooling.label} is fitted on {basis}.")
+        logger.warning(f"{', '.join(part.names())}: {variant.pooling.label} is fitted on {basis}.")
         variant.finish(raw, fit_on, rows)
     return out

@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 import torch
 from torch import Tensor
 
-from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.errors import check_choice, closest_match, unknown_choice
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.lists import CommaList, parse_list
 
 COMBINATIONS: dict[str, Callable[[list[Tensor]], Tensor]] = {

@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.lists import CommaList
 from layerprobe.core.ragged import Ints
 from layerprobe.pooling.language import NONE, Pooling, PoolingOptions, parse_poolings

@@ -16,9 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from layerprobe.core.console import note_saved, notice
 from layerprobe.core.errors import first_line
 from layerprobe.core.files import StoragePath, files_in, write_bytes
+from layerprobe.core.messages import logger
+from layerprobe.core.progress import note_saved
 from layerprobe.core.urls import StorageError
 
 SAVE_SECONDS = 30.0
@@ -115,7 +116,9 @@ class Checkpoints:
             except OSError:
                 continue
             if data[:_SEAL_BYTES] != _seal(key, payload := data[_SEAL_BYTES:]):
-                notice(f"Ignoring {folder / (key + _SUFFIX)}: it is damaged, or of another kind.")
+                logger.warning(
+                    f"Ignoring {folder / (key + _SUFFIX)}: it is damaged, or of another kind."
+                )
                 continue
             entries: dict[str, Any] = {}
             with np.load(io.BytesIO(payload), allow_pickle=False) as saved:
@@ -147,7 +150,7 @@ class Checkpoints:
             return
         if not self._warned:
             self._warned = True
-            notice(f"Warning: cannot save the progress of unfinished cells: {failure}.")
+            logger.warning(f"Warning: cannot save the progress of unfinished cells: {failure}.")
 
 
 def _array(value: Any) -> NDArray[Any]:

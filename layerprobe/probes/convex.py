@@ -14,14 +14,16 @@ from layerprobe.core.ragged import Ints
 from layerprobe.core.threads import sklearn_threads
 from layerprobe.probes.checkpoints import Arrays
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import FittedProbe, FitSpec, Objective
+from layerprobe.probes.training import FitSpec, FittedProbe, Objective
 
 _ROWS_AT_ONCE = 8192
 _PARALLEL_PRODUCT = 1 << 26
 """The multiplications in one product of features and weights from which threads are used."""
 
 
-def _fitted(number: int, penalty: int, lane: FitSpec, objective: Objective, predict: Any) -> FittedProbe:
+def _fitted(
+    number: int, penalty: int, lane: FitSpec, objective: Objective, predict: Any
+) -> FittedProbe:
     if lane.dev is None:
         return FittedProbe(number, penalty, np.nan, np.empty(0), predict)
     predictions = predict(lane.dev)
@@ -72,7 +74,9 @@ def fit_sklearn(
             yield probe._replace(converged=bool(fitted[-1][0]))
 
 
-def fit_ridge(features: Features, objective: Objective, lanes: Sequence[FitSpec]) -> Iterator[FittedProbe]:
+def fit_ridge(
+    features: Features, objective: Objective, lanes: Sequence[FitSpec]
+) -> Iterator[FittedProbe]:
     """Penalised least squares on standardised features, with one decomposition per lane.
 
     For scores that is ridge regression. For classes it is the ridge-penalised linear discriminant,
@@ -113,7 +117,9 @@ def _solve(features: Features, objective: Objective, lane: FitSpec) -> Arrays:
     return [each.cpu().numpy() for each in solved]
 
 
-def _moments(features: Features, objective: Objective, lane: FitSpec) -> tuple[Tensor, Tensor, Tensor]:
+def _moments(
+    features: Features, objective: Objective, lane: FitSpec
+) -> tuple[Tensor, Tensor, Tensor]:
     """The features' mean and covariance, and their covariance with each class or with the score."""
     count, width = len(lane.train), features.width
     pieces = partial(_pieces, features, lane.variant, lane.train)

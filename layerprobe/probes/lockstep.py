@@ -22,14 +22,14 @@ from layerprobe.core.threads import one_blas_thread, torch_workers
 from layerprobe.probes.autograd import AutogradEngine
 from layerprobe.probes.batched import BatchedEngine, predict
 from layerprobe.probes.features import Features
-from layerprobe.probes.state import ProbeStates
 from layerprobe.probes.mixing import initial_mix, learned_mix
+from layerprobe.probes.state import ProbeStates
 from layerprobe.probes.stopping import train_until_stopped, with_holdout
 from layerprobe.probes.training import (
-    FittedProbe,
-    FitSpec,
-    Objective,
     Engine,
+    FitSpec,
+    FittedProbe,
+    Objective,
     Training,
     initial_parameters,
 )
@@ -134,7 +134,11 @@ def _predict(
 
 
 def _tiles(
-    features: Features, objective: Objective, lanes: Sequence[FitSpec], training: Training, engine: str
+    features: Features,
+    objective: Objective,
+    lanes: Sequence[FitSpec],
+    training: Training,
+    engine: str,
 ) -> list[_Tile]:
     units = training.hidden or objective.outputs
     parameters = features.width * units + training.hidden * objective.outputs

@@ -68,7 +68,9 @@ class Ranker:
                 f"{len(train)} captions are too few: negatives come from outside a minibatch of "
                 f"{_BATCH}. Use more data, or a larger --limit."
             )
-        descent = AdamTrainer(self._parameters, self._rng, self._captions.checkpoints, self._variant)
+        descent = AdamTrainer(
+            self._parameters, self._rng, self._captions.checkpoints, self._variant
+        )
         while descent.passes < _MAX_PASSES and descent.failures <= _TENACITY:
             descent.train_pass(len(train), _BATCH, partial(self._loss, train))
             if (score := self.ranks(dev).recall_sum()) > descent.score:

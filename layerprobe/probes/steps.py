@@ -137,7 +137,9 @@ def _to_error(logits: Array, rows: Array, labels: Array, targets: Array, mean: b
 
 
 @_compiled
-def _backward(model: ModelArrays, gradients: ModelArrays, batch: Array, first: Array, error: Array) -> None:
+def _backward(
+    model: ModelArrays, gradients: ModelArrays, batch: Array, first: Array, error: Array
+) -> None:
     """Fill `gradients`. `first` ends up as the error at the first layer."""
     size, probes, units = first.shape
     top_weight = model[2]

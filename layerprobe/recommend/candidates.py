@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import torch
 
-from layerprobe.core.layer_spec import LayerSpec
-from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.files import as_storage_path, slug
 from layerprobe.core.hashing import digest
+from layerprobe.core.layer_spec import LayerSpec
+from layerprobe.core.messages import logger
 from layerprobe.core.plugins import plugins
 from layerprobe.encoders.base import Encoder
+from layerprobe.export.spec import plan_export
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.layers import parse_layers
-from layerprobe.export.spec import plan_export
 from layerprobe.recommend.timing import seconds_per_text
 from layerprobe.store.root import read_header
 
@@ -46,7 +46,10 @@ class Candidate:
 
 
 def measure_candidates(
-    about: Mapping[str, Any], names: Sequence[VariantName], texts: Sequence[str], device: torch.device
+    about: Mapping[str, Any],
+    names: Sequence[VariantName],
+    texts: Sequence[str],
+    device: torch.device,
 ) -> dict[VariantName, Candidate]:
     """The variants of one encoder. `about` is its entry in run.json."""
     try:
@@ -65,12 +68,15 @@ def measure_candidates(
 
 
 def _measured(
-    about: Mapping[str, Any], names: Sequence[VariantName], texts: Sequence[str], device: torch.device
+    about: Mapping[str, Any],
+    names: Sequence[VariantName],
+    texts: Sequence[str],
+    device: torch.device,
 ) -> dict[VariantName, Candidate]:
     encoder, settings = _reopen(about, device)
     if not texts:
         raise LayerprobeError("the run's texts are missing. Run the sweep again to restore them")
-    notice(f"Timing {names[0].encoder} on {len(texts)} texts.")
+    logger.info(f"Timing {names[0].encoder} on {len(texts)} texts.")
     layer_spec = encoder.layer_spec
     layers = {name: parse_layers(name.layers, layer_spec)[0].layers for name in names}
     used = [layer for layer in layer_spec.widths if any(layer in each for each in layers.values())]

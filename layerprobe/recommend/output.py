@@ -11,11 +11,7 @@ from layerprobe.analysis.cells import ScoredCell, scored_cells
 from layerprobe.core.devices import choose_devices, describe_device, exact_arithmetic
 from layerprobe.core.errors import LayerprobeError, closest_match, unknown_choice
 from layerprobe.core.lists import parse_list
-from layerprobe.results.reading import Run
-from layerprobe.results.summary import footnotes, task_marks
-from layerprobe.results.warnings import saved_warnings
 from layerprobe.recommend.candidates import Candidate, VariantName, measure_candidates
-from layerprobe.recommend.timing import sample_texts
 from layerprobe.recommend.ranking import (
     AS_GOOD,
     BEST,
@@ -24,9 +20,13 @@ from layerprobe.recommend.ranking import (
     TaskRanking,
     by_cost,
     cheapest,
-    rank_variants,
     name_of,
+    rank_variants,
 )
+from layerprobe.recommend.timing import sample_texts
+from layerprobe.results.reading import Run
+from layerprobe.results.summary import footnotes, task_marks
+from layerprobe.results.warnings import saved_warnings
 
 Candidates = Mapping[VariantName, Candidate]
 

@@ -52,7 +52,9 @@ def rank_variants(cells: Sequence[ScoredCell], tolerance: float) -> TaskRanking 
     return TaskRanking(named, name_of(best), gaps, verdicts)
 
 
-def by_cost(names: Iterable[VariantName], candidates: Mapping[VariantName, Candidate]) -> list[VariantName]:
+def by_cost(
+    names: Iterable[VariantName], candidates: Mapping[VariantName, Candidate]
+) -> list[VariantName]:
     """Cheapest first. Encoders without times follow, each in order of depth. Ties keep theirs."""
 
     def cost(name: VariantName) -> tuple[str, float, int, int]:
@@ -62,7 +64,9 @@ def by_cost(names: Iterable[VariantName], candidates: Mapping[VariantName, Candi
     return sorted(names, key=cost)
 
 
-def cheapest(names: Iterable[VariantName], candidates: Mapping[VariantName, Candidate]) -> list[VariantName]:
+def cheapest(
+    names: Iterable[VariantName], candidates: Mapping[VariantName, Candidate]
+) -> list[VariantName]:
     """One of those that were timed, and one for each encoder that was not: depths do not compare.
 
     Of variants that cost the same, the first is taken.

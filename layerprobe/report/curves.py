@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from layerprobe.analysis.cells import Score, ScoredCell
-from layerprobe.report.grids import LEAST_SPAN
 from layerprobe.report.comparable_runs import ComparableRuns, in_depth_order, is_defined, is_layer
+from layerprobe.report.grids import LEAST_SPAN
 from layerprobe.report.phrases import CONTROLS, metric_name, shortened
 
 # Okabe and Ito's colours, without the yellow, which is faint on white.
@@ -101,7 +101,9 @@ def _axis(labels: Sequence[str]) -> tuple[dict[str, float], dict[float, str]]:
     return scaled, ticks
 
 
-def _points(study: ComparableRuns, cells: Sequence[ScoredCell], places: Mapping[str, float]) -> list[Point]:
+def _points(
+    study: ComparableRuns, cells: Sequence[ScoredCell], places: Mapping[str, float]
+) -> list[Point]:
     return [
         Point(places[c.layers], c.test, study.name(c), chosen, is_layer(c.layers))
         for c in sorted(cells, key=lambda cell: places[cell.layers])
@@ -115,9 +117,7 @@ def _control_lines(
     controls = {c: c.controls for c in sorted(cells, key=lambda cell: places[cell.layers])}
     for name, dashes in DASHES.items():
         points = [
-            Point(
-                places[c.layers], Score(value, math.nan, math.nan), "", False, is_layer(c.layers)
-            )
+            Point(places[c.layers], Score(value, math.nan, math.nan), "", False, is_layer(c.layers))
             for c, own in controls.items()
             if name in own and not math.isnan(value := own[name].value)
         ]

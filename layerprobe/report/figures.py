@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
 from layerprobe.core.files import atomic_write
-from layerprobe.report.curves import GREY, Line, ChartGroup
+from layerprobe.report.curves import GREY, ChartGroup, Line
 from layerprobe.report.grids import Grid
 from layerprobe.report.phrases import printable, shortened
 

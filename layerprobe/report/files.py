@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path
-from layerprobe.report.paper_files import export
+from layerprobe.core.messages import logger
 from layerprobe.report.findings import as_paragraphs
 from layerprobe.report.heatmap import draw_heatmap
 from layerprobe.report.merging import group_comparable
 from layerprobe.report.page import write_page
+from layerprobe.report.paper_files import export
 from layerprobe.report.results import Results
 from layerprobe.results.ownership import PAGE_MARK, check_replaceable
 from layerprobe.results.reading import Run
@@ -43,12 +43,12 @@ def report_runs(paths: Sequence[str], out: str | None, exports: str | None) -> s
         _check_writable(folder, "--export DIR")
     studies, apart = group_comparable(runs)
     for reason in apart:
-        notice(f"Warning: {reason}")
+        logger.warning(f"Warning: {reason}")
     write_page(studies, apart, page)
-    notice(f"Saved {page}")
+    logger.info(f"Saved {page}")
     if folder:
         export(studies, folder)
-        notice(f"Saved tables, figures and comparisons.csv in {folder}")
+        logger.info(f"Saved tables, figures and comparisons.csv in {folder}")
     parts = []
     for number, study in enumerate(studies, 1):
         heading = f"Part {number}: {', '.join(str(run.path) for run in study.runs)}"

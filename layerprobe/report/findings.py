@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from layerprobe.analysis.choice import Choice
-from layerprobe.report.comparable_runs import EncoderComparison, ComparableRuns, is_named
+from layerprobe.report.comparable_runs import ComparableRuns, EncoderComparison, is_named
 from layerprobe.report.phrases import CONTROLS, counted, listed, metric_name, with_interval
 
 

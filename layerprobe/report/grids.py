@@ -13,8 +13,8 @@ from layerprobe.analysis.across import mix_of, task_correlations
 from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.cka import cka_matrix
 from layerprobe.report.comparable_runs import ComparableRuns, in_depth_order, is_defined
-from layerprobe.report.tables import TableValue, Number, ReportTable
 from layerprobe.report.phrases import metric_name
+from layerprobe.report.tables import Number, ReportTable, TableValue
 
 LEAST_SPAN = 10
 """A task whose scores span fewer points than this is not stretched over all the colours."""
@@ -57,7 +57,9 @@ class Grid:
         if len(header) > len(names):
             header, names, body = names, header, list(zip(*body, strict=True))
         rows = [[name, *row] for name, row in zip(names, body, strict=True)]
-        return ReportTable(key, self.title, about, ["", *(h.replace(" (", "\n(") for h in header)], rows)
+        return ReportTable(
+            key, self.title, about, ["", *(h.replace(" (", "\n(") for h in header)], rows
+        )
 
 
 ABOUT = {

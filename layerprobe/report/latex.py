@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from layerprobe.report.tables import TableValue, ReportTable
 from layerprobe.report.phrases import printable
+from layerprobe.report.tables import ReportTable, TableValue
 
 _ROWS_PER_PAGE = 36
 _SPECIAL = {

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.lists import name_and_options
 from layerprobe.datasets.catalogue import task_names
 from layerprobe.pooling.language import pooling_label

@@ -11,12 +11,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from layerprobe.analysis.disagreement import DisputedExample, disagreements
 from layerprobe.core.files import write_text
 from layerprobe.report import curves, grids
+from layerprobe.report.comparable_runs import ComparableRuns, is_named
 from layerprobe.report.findings import findings, general_warnings, overview
+from layerprobe.report.phrases import counted, listed, with_interval
 from layerprobe.report.plotting import ChartArea
 from layerprobe.report.provenance import citations, protocol_of, records
-from layerprobe.report.comparable_runs import ComparableRuns, is_named
 from layerprobe.report.tables import tables
-from layerprobe.report.phrases import counted, listed, with_interval
 
 _EXAMPLES = 4
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from layerprobe.core.console import notice
 from layerprobe.core.files import write_text
+from layerprobe.core.messages import logger
 from layerprobe.report import curves, grids
+from layerprobe.report.comparable_runs import GAP_COLUMNS, ComparableRuns
 from layerprobe.report.figures import save_figure
 from layerprobe.report.findings import as_paragraphs
 from layerprobe.report.latex import latex_document, latex_table
 from layerprobe.report.markdown import markdown_table, plain
-from layerprobe.report.comparable_runs import GAP_COLUMNS, ComparableRuns
-from layerprobe.report.tables import TableValue, ReportTable, paper_tables, tables
+from layerprobe.report.tables import ReportTable, TableValue, paper_tables, tables
 from layerprobe.results.csvfile import write_csv
 from layerprobe.results.ownership import adding_files
 from layerprobe.results.warnings import pointer_to_warnings
@@ -85,7 +85,7 @@ def _write_figures(
         for number, content in enumerate(contents, 1)
     ]
     if not all(whole):
-        notice(
+        logger.warning(
             "The PDF figures' font lacks some characters of your names. The SVG files have them."
         )
 

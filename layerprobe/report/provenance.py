@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from layerprobe.report.comparable_runs import ComparableRuns
-from layerprobe.report.tables import TableValue, Number, ReportTable
+from layerprobe.report.tables import Number, ReportTable, TableValue
 
 _METHODS = {
     "uuas": "Structural probes: Hewitt and Manning 2019",

@@ -7,10 +7,10 @@ from pathlib import Path
 import pandas as pd
 
 from layerprobe.core.errors import LayerprobeError, check_choice, unknown_choice
+from layerprobe.report.comparable_runs import GAP_COLUMNS, ComparableRuns
 from layerprobe.report.findings import as_paragraphs
 from layerprobe.report.lookup import labels_for
 from layerprobe.report.page import notebook_html
-from layerprobe.report.comparable_runs import GAP_COLUMNS, ComparableRuns
 from layerprobe.results.reading import Run
 from layerprobe.results.summary import summary
 from layerprobe.results.warnings import saved_warnings

@@ -7,7 +7,12 @@ from typing import NamedTuple
 from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.choice import Choice
 from layerprobe.analysis.comparison import Gap
-from layerprobe.report.comparable_runs import EncoderComparison, ComparableRuns, in_depth_order, is_named
+from layerprobe.report.comparable_runs import (
+    ComparableRuns,
+    EncoderComparison,
+    in_depth_order,
+    is_named,
+)
 from layerprobe.report.phrases import CONTROLS, DASH, metric_name
 
 _TASKS_ACROSS = 4
@@ -82,7 +87,9 @@ def paper_tables(study: ComparableRuns) -> Iterator[ReportTable]:
             yield ReportTable(f"scores-{count}", title, about, ["Layers", "Pooling", *header], rows)
 
 
-def _table(key: str, title: str, about: str, rows: Sequence[Mapping[str, TableValue]]) -> ReportTable:
+def _table(
+    key: str, title: str, about: str, rows: Sequence[Mapping[str, TableValue]]
+) -> ReportTable:
     """Columns with nothing in them are left out."""
     header = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
     return ReportTable(key, title, about, header, [[row[name] for name in header] for row in rows])

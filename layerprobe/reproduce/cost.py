@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from layerprobe.core.console import human_bytes
 from layerprobe.core.files import free_disk
+from layerprobe.core.units import human_bytes
 from layerprobe.datasets.loading import data_folder, origin_of
 from layerprobe.extraction.settings import Settings
 from layerprobe.reproduce.paper import Paper

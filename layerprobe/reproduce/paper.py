@@ -146,7 +146,9 @@ def read_paper(name: str) -> Paper:
             if system.weights:
                 weights = str(path.parent / local_path(system.weights))
                 content["encoders"][key] = replace(system, weights=weights)
-        content["rows"] = {key: [PaperRow(**r) for r in rows] for key, rows in content["rows"].items()}
+        content["rows"] = {
+            key: [PaperRow(**r) for r in rows] for key, rows in content["rows"].items()
+        }
         content["tables"] = [PaperTable(**each) for each in content["tables"]]
         content["choices"] = [PaperSetting(**each) for each in content["choices"]]
         paper = Paper(**content, path=path)

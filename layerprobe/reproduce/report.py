@@ -26,7 +26,9 @@ def _metrics(paper: Paper, task: Task) -> list[str]:
     return special.get(task.scheme, [task.metric])
 
 
-def _scores(paper: Paper, table: PaperTable, entries: Mapping[PaperRow, EncoderEntry], run: Run) -> pd.DataFrame:
+def _scores(
+    paper: Paper, table: PaperTable, entries: Mapping[PaperRow, EncoderEntry], run: Run
+) -> pd.DataFrame:
     """Rows down and tasks across, under names that say what is not official."""
     values = run.table.set_index(["encoder", "layers", "pooling", "task", "metric"])["value"]
     marks, columns = task_marks(run.table), {}

@@ -3,19 +3,19 @@
 from dataclasses import replace
 from pathlib import Path
 
-from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.files import local_path, atomic_write
+from layerprobe.core.files import atomic_write, local_path
+from layerprobe.core.messages import logger
 from layerprobe.extraction.settings import Settings
 from layerprobe.reproduce.cost import check_room
 from layerprobe.reproduce.paper import Paper, PaperRow
 from layerprobe.reproduce.report import check_output_folder, write_report
 from layerprobe.results.reading import Run
-from layerprobe.store.root import parts_of
 from layerprobe.runner.entries import EncoderEntry
 from layerprobe.runner.grid import SweepPlan
 from layerprobe.runner.plan import plan_sweep
 from layerprobe.runner.running import run_studies
+from layerprobe.store.root import parts_of
 
 
 def output_folder(paper: Paper, settings: Settings, out: str | None) -> Path:
@@ -71,7 +71,7 @@ def _open(paper: Paper, settings: Settings) -> tuple[dict[PaperRow, EncoderEntry
             if any(pin.startswith(f"{row.encoder}:") for pin in paper.changed):
                 raise  # it was asked for by name, and the fault may lie in its --set
             missing[row.encoder] = str(error)
-            notice(f"Leaving {row.encoder} out. {error}")
+            logger.warning(f"Leaving {row.encoder} out. {error}")
         else:
             entries[row] = entry
             entry.extractor.encoder.unload()

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path, read_json
+from layerprobe.core.messages import logger
 from layerprobe.results.cell import Cell
 from layerprobe.results.csvfile import parse_csv, read_csv
 from layerprobe.results.header import read_info
@@ -88,7 +88,9 @@ def _read_summary(folder: RunFolder) -> RunSummary:
     if len(records) == info["cells"]:
         rebuilt = folder.table(records)
         if table and table != rebuilt:
-            notice(f"{path} differs from the run's saved cells, so the scores come from those.")
+            logger.warning(
+                f"{path} differs from the run's saved cells, so the scores come from those."
+            )
         return RunSummary(info, rebuilt)
     if "results_checksum" not in info and _lists_every_cell(table, cells):
         return RunSummary(info, table)

@@ -15,23 +15,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import (
+    atomic_write,
     files_in,
     path_in_errors,
     read_json,
-    atomic_write,
     slug,
     write_bytes,
     write_json,
 )
+from layerprobe.core.messages import logger
 from layerprobe.results.cell import Cell, CellResult
+from layerprobe.results.checksums import Checksums
 from layerprobe.results.csvfile import csv_bytes, write_csv
 from layerprobe.results.header import FORMAT, FORMAT_VERSION, is_cut_short, read_info
 from layerprobe.results.ownership import FIGURE_MARK, PAGE_MARK, check_replaceable
 from layerprobe.results.rows import Saved, result_rows
-from layerprobe.results.checksums import Checksums
 
 COLUMNS = (
     *("encoder", "layers", "pooling", "task", "protocol", "metric", "value", "ci_low", "ci_high"),
@@ -96,7 +96,9 @@ class RunFolder:
             return saved
         if cell.key not in self._damaged and path.is_file():
             self._damaged.add(cell.key)
-            notice(f"{path} or a file that it names is damaged or gone, so the cell is unfinished.")
+            logger.warning(
+                f"{path} or a file that it names is damaged or gone, so the cell is unfinished."
+            )
         return None
 
     def is_whole(self, predictions: str) -> bool:
@@ -202,7 +204,9 @@ class RunFolder:
             # If run.json has changed meanwhile, it was another sweep that wrote the table.
             if is_edited and info == read_json(self.path / "run.json"):
                 write_bytes(copy := self.path / f"results-edited-{checksum:08x}.csv", table)
-                notice(f"results.csv was changed after the last sweep. That version is now {copy}.")
+                logger.warning(
+                    f"results.csv was changed after the last sweep. That version is now {copy}."
+                )
 
     def _clear_litter(self) -> None:
         """Delete the temporary files of commands that were killed before this one began."""

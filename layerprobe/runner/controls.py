@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from layerprobe.core.console import notice
+from layerprobe.core.messages import logger
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.controls import CHANGED_TASKS
 from layerprobe.runner.entries import EncoderEntry
@@ -32,13 +32,17 @@ def stand_ins(entry: EncoderEntry) -> dict[str, EncoderEntry]:
         options = {**(settings.options or {}), "random_init": "true"}
         twin = replace(entry, settings=replace(settings, options=options))
         if twin.extractor.key == entry.extractor.key:
-            notice(f"{entry.label} sets random_init itself, so it gets no untrained control.")
+            logger.warning(
+                f"{entry.label} sets random_init itself, so it gets no untrained control."
+            )
         else:
             found["untrained"] = twin
     return found
 
 
-def trials(entry: EncoderEntry, others: dict[str, EncoderEntry], examples: Examples) -> Iterator[Trial]:
+def trials(
+    entry: EncoderEntry, others: dict[str, EncoderEntry], examples: Examples
+) -> Iterator[Trial]:
     """Further seeds keep the subsample and the splits. A meaningless control is left out."""
     seed = entry.settings.seed
     yield Trial("", entry, examples, seed)

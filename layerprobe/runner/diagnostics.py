@@ -13,8 +13,8 @@ from layerprobe.pooling.dominance import advice, dominance
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.run import RunFolder
 from layerprobe.results.warnings import SavedWarning
-from layerprobe.store.part import Part
 from layerprobe.runner.grid import EncoderPlan, SweepPlan, TaskPlan
+from layerprobe.store.part import Part
 
 ENOUGH_STEPS = 1000
 """A probe that may stop sooner counts as under-trained. See the manual's method page."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 
-from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.lists import CommaList, parse_list
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.user.selection import Tasks, resolve_tasks
@@ -63,7 +63,9 @@ class EncoderEntry:
     def on(self, tasks: Tasks) -> "EncoderEntry":
         """The same on other tasks, without opening the encoder again."""
         other = replace(self, tasks=tasks)
-        vars(other).update(extractor=self.extractor, layer_spec=self.layer_spec, variants=self.variants)
+        vars(other).update(
+            extractor=self.extractor, layer_spec=self.layer_spec, variants=self.variants
+        )
         return other
 
     @property

@@ -7,12 +7,12 @@ from contextlib import suppress
 from functools import cached_property, partial
 from itertools import groupby
 
-from layerprobe.core.memory import RESERVE, memory_cap, spare_memory, used_memory
-from layerprobe.core.console import human_bytes
 from layerprobe.core.devices import probe_device
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import free_disk
+from layerprobe.core.memory import RESERVE, memory_cap, spare_memory, used_memory
 from layerprobe.core.scratch import VECTORS_SHARE
+from layerprobe.core.units import human_bytes
 from layerprobe.evaluation.folds import training_sets
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.variants import kind_of

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from layerprobe.core.console import notice, progress
 from layerprobe.core.cuda import gpu_count, release_memory
 from layerprobe.core.devices import CPU, choose_devices, free_memory, probe_device
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.messages import logger
+from layerprobe.core.progress import progress
 from layerprobe.encoders.request import EncoderName, LiveModule
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.settings import Settings
@@ -69,7 +70,9 @@ class Cluster(LocalExecutor):
         devices = choose_devices(self._settings.device)
         gpus = len(devices) if ":" in self._settings.device else gpu_count()
         if devices[0].type == "cuda" and workers > gpus:
-            notice(f"{workers} workers share {gpus} GPU(s), each with its own copy of a model.")
+            logger.warning(
+                f"{workers} workers share {gpus} GPU(s), each with its own copy of a model."
+            )
         return self._stack.enter_context(started(workers, torch.get_num_threads()))
 
     @contextmanager

@@ -80,4 +80,6 @@ class SweepPlan:
     def job(self, study: EncoderPlan, needs: Needs) -> ExtractionJob:
         """The extraction that gives `needs`."""
         tasks = {unit.corpus.name: unit.examples for unit in study.units if not unit.role}
-        return ExtractionJob(study.extractor, needs, keep_for(study.extractor, self.keep or "tokens"), tasks)
+        return ExtractionJob(
+            study.extractor, needs, keep_for(study.extractor, self.keep or "tokens"), tasks
+        )

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from layerprobe.core.console import notice, warn
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path, slug
 from layerprobe.core.hashing import digest, key_fields
 from layerprobe.core.lists import parse_list
+from layerprobe.core.messages import logger, warn
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.user.selection import resolve_tasks
@@ -22,17 +22,19 @@ from layerprobe.pooling.language import parse_poolings
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.cell import Cell
 from layerprobe.results.run import RunFolder
+from layerprobe.runner.controls import Trial, stand_ins, trials
 from layerprobe.runner.diagnostics import under_training
 from layerprobe.runner.entries import EncoderEntry
 from layerprobe.runner.grid import EncoderPlan, SweepPlan, TaskPlan
-from layerprobe.runner.controls import Trial, stand_ins, trials
 
 _FOR_ALL = ("majority", "random")  # one cell serves every encoder and variant
 _SCORED_BY = ("format", "scheme", "pairs", "metric", "f1", "macro_f1", "linear_only")
 _SCORING_VERSION = 2  # raise it when a change to pooling, probes or evaluation alters scores
 
 
-def plan_sweep(entries: Sequence[EncoderEntry], protocol: Protocol, out: str | Path | None) -> SweepPlan:
+def plan_sweep(
+    entries: Sequence[EncoderEntry], protocol: Protocol, out: str | Path | None
+) -> SweepPlan:
     """Cheap checks come first, then the data, then the models."""
     if not entries:
         raise LayerprobeError("No encoder given. Name one, such as elmo or bert-base-uncased.")
@@ -64,7 +66,7 @@ def plan_sweep(entries: Sequence[EncoderEntry], protocol: Protocol, out: str | P
     keep = folder.earlier.get("keep") if settings.keep == "auto" else settings.keep
     if settings.keep == "auto" and any(study.needs for study in studies.values()):
         if keep is not None:
-            notice(f"Keeping {keep}, as the last run in {folder.path} did.")
+            logger.info(f"Keeping {keep}, as the last run in {folder.path} did.")
         needs = [(study.extractor, study.needs) for study in studies.values()]
         keep = choose_keep(keep or "auto", needs)
     return SweepPlan(list(studies.values()), protocol, settings, keep, folder, entries, failures)
@@ -74,7 +76,7 @@ def _note_idle_controls(entries: Sequence[EncoderEntry], studies: Iterable[Encod
     roles = {unit.role for study in studies for unit in study.units}
     named = (each for entry in entries for each in parse_list(entry.controls or "all", "controls"))
     for control in {each.lower() for each in named} - roles - {"all"}:
-        notice(f"Control {control} has no meaning here, and is left out.")
+        logger.warning(f"Control {control} has no meaning here, and is left out.")
 
 
 def _add_cells(
@@ -104,7 +106,7 @@ def _add_cells(
             raise LayerprobeError(
                 f"{reason}. Use other layers, with --pooling first, last or mean."
             )
-        notice(f"{reason}; leaving those variants out.")
+        logger.warning(f"{reason}; leaving those variants out.")
     for variant in variants[: 1 if role in _FOR_ALL else None]:
         if variant not in unit.cells:
             unit.cells[variant] = cell = _cell(label, entry, unit, variant, protocol)
@@ -123,7 +125,7 @@ def _load(tasks: Sequence[Task], settings: Settings) -> tuple[list[Examples], di
     if not loaded:
         raise LayerprobeError("\n".join(failures.values()))
     for name, reason in failures.items():
-        notice(f"Leaving {name} out. {reason}")
+        logger.warning(f"Leaving {name} out. {reason}")
     return loaded, failures
 
 
@@ -136,7 +138,9 @@ def _default_folder(encoders: Sequence[str], protocol: Protocol, settings: Setti
     return Path("runs", "_".join(pieces))
 
 
-def _cell(label: str, entry: EncoderEntry, unit: TaskPlan, variant: Variant, protocol: Protocol) -> Cell:
+def _cell(
+    label: str, entry: EncoderEntry, unit: TaskPlan, variant: Variant, protocol: Protocol
+) -> Cell:
     extractor, examples = entry.extractor, unit.examples
     vectors = {
         "store": [extractor.key, extractor.part(unit.corpus).key],

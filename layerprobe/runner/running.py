@@ -5,21 +5,21 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from layerprobe.core.memory import memory_cap
-from layerprobe.core.console import notice, warn
+from layerprobe.core.messages import logger, warn
 from layerprobe.encoders.request import EncoderName
 from layerprobe.extraction.extractor import CannotLoad
 from layerprobe.extraction.job import ExtractionJob
 from layerprobe.report.files import clear_report, write_report
 from layerprobe.report.results import Results, results_of
 from layerprobe.results.reading import Run
-from layerprobe.store.cache import using_store
 from layerprobe.runner.cluster.errand import ClusterError
 from layerprobe.runner.diagnostics import dominance_warnings
 from layerprobe.runner.estimate import Forecast
+from layerprobe.runner.executors import LocalExecutor, place_for
 from layerprobe.runner.failures import TASK_ERRORS, reason_for
 from layerprobe.runner.grid import EncoderPlan, SweepPlan, TaskPlan
-from layerprobe.runner.executors import LocalExecutor, place_for
 from layerprobe.runner.run_info import run_info
+from layerprobe.store.cache import using_store
 
 
 def run_extraction(job: ExtractionJob, encoder: EncoderName) -> None:
@@ -42,12 +42,12 @@ def run_sweep(sweep: SweepPlan) -> Results:
     if others := folder.cell_count() - len(
         {cell.key for cell in sweep.cells if folder.result(cell)}
     ):
-        notice(f"{folder.path} also keeps {others} cell(s) that this command did not ask for.")
+        logger.info(f"{folder.path} also keeps {others} cell(s) that this command did not ask for.")
     results = results_of(run)
     if run.is_latest():
         write_report(results)
     if not run.is_latest():  # also if that sweep came while the report was being written
-        notice(
+        logger.warning(
             f"Another sweep is using {folder.path} too, so results.csv and the report there may "
             "show that one. No cell is lost: run this command again to list its own, and give "
             "sweeps that run at the same time an --out each."
@@ -85,10 +85,10 @@ def _run_study(sweep: SweepPlan, study: EncoderPlan, place: LocalExecutor) -> No
 
     def fail(unit: TaskPlan, reason: str) -> None:
         sweep.failures[f"{unit.examples.task.name} on {label}"] = reason
-        notice(f"{unit.corpus.title} failed; going on with the other tasks.")
+        logger.warning(f"{unit.corpus.title} failed; going on with the other tasks.")
 
     if not units:
-        notice(f"Nothing to extract or train for {label}: all cells are saved.")
+        logger.info(f"Nothing to extract or train for {label}: all cells are saved.")
     for corpus in {id(u.corpus): u.corpus for u in study.units if not u.pending}.values():
         extractor.report(corpus)
     try:

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from layerprobe.core.console import notice
 from layerprobe.core.devices import CPU, free_memory
+from layerprobe.core.messages import logger
 from layerprobe.core.scratch import VECTORS_SHARE, allocate_vectors
 from layerprobe.evaluation.controls import evaluate_majority
 from layerprobe.evaluation.protocols import Protocol
@@ -23,10 +23,10 @@ from layerprobe.pooling.dominance import advice
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.checkpoints import Checkpoints
 from layerprobe.results.cell import CellResult
-from layerprobe.store.records import DamagedStore
 from layerprobe.runner.diagnostics import dominance_in, pooling_notes
-from layerprobe.runner.intervals import add_intervals, cka_arrays
 from layerprobe.runner.grid import TaskPlan
+from layerprobe.runner.intervals import add_intervals, cka_arrays
+from layerprobe.store.records import DamagedStore
 
 
 def groups(unit: TaskPlan, device: torch.device) -> Iterator[list[Variant]]:
@@ -58,7 +58,7 @@ def _vectors(
     try:
         return vectors, read()
     except DamagedStore as error:
-        notice(f"{error.summary}; extracting it again.")
+        logger.warning(f"{error.summary}; extracting it again.")
         extractor.repair(unit.corpus, sources(unit.pending))
         return vectors, read()
 
@@ -77,7 +77,9 @@ def score_group(
     """
     examples = unit.examples
     if unit.role == "majority":
-        yield add_intervals(unit.cells[group[0]], evaluate_majority(examples), examples, {"note": ""}, {})
+        yield add_intervals(
+            unit.cells[group[0]], evaluate_majority(examples), examples, {"note": ""}, {}
+        )
         return
     folders = [extractor.path / "checkpoints", scratch / "checkpoints"]
     with closing(Checkpoints([unit.cells[each].key for each in group], folders)) as checkpoints:
@@ -99,7 +101,9 @@ def score_group(
             variant, raw = group[outcome.variant], vectors[outcome.variant]
             cell, notes = unit.cells[variant], outcome.notes + pooling_notes(variant, part)
             if notes and not unit.role:
-                notice(f"{cell.task}, layers {cell.layers}, {cell.pooling}: {'; '.join(notes)}.")
+                logger.warning(
+                    f"{cell.task}, layers {cell.layers}, {cell.pooling}: {'; '.join(notes)}."
+                )
             found = dominance_in(variant, part, raw, unit.corpus.by_word)
             notes += gaps + [advice(*finding) for finding in found.items()]
             details = {"note": "; ".join(notes), "dominance": found, "converged": outcome.converged}

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from layerprobe.core.console import notice
 from layerprobe.core.devices import exact_arithmetic, probe_device
 from layerprobe.core.errors import LayerprobeError, unknown_choice
 from layerprobe.datasets.catalogue import catalogue, task_names
@@ -74,7 +73,9 @@ class SE:
         log_start(task)
         examples = load_examples(task, params.task_path)
         if examples.origin != "official":
-            notice(f"{task.name}: the data is {examples.origin}, so the scores are not comparable.")
+            logger.warning(
+                f"{task.name}: the data is {examples.origin}, so the scores are not comparable."
+            )
         params.current_task = name
         self.prepare(params, [sentence.split() for sentence in examples.sentences])
         logger.info("Computing embeddings for %s", task.name)
@@ -96,9 +97,9 @@ class SE:
                 vectors[None], examples, self._protocol(), self.params.seed, probe_device("auto")
             )
         for note in outcome.notes:
-            notice(f"{examples.task.name}: {note}.")
+            logger.warning(f"{examples.task.name}: {note}.")
         if not outcome.converged:
-            notice(f"{examples.task.name}: scikit-learn stopped at its iteration limit.")
+            logger.warning(f"{examples.task.name}: scikit-learn stopped at its iteration limit.")
         if examples.classes and outcome.penalty is not None:
             best = outcome.penalty, outcome.metrics["devacc"]
             logger.info("Validation : best param found is reg = %s with score %s", *best)

@@ -13,7 +13,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from layerprobe.core.files import StoragePath, create_json, file_info, files_in, read_json, write_json
+from layerprobe.core.files import (
+    StoragePath,
+    create_json,
+    file_info,
+    files_in,
+    read_json,
+    write_json,
+)
 from layerprobe.core.hashing import digest
 from layerprobe.core.urls import Url, map_concurrently
 from layerprobe.store.layout import CRC_BYTES, ArrayLayout

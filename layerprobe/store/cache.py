@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import StoragePath, as_storage_path, slug
+from layerprobe.core.messages import logger
 from layerprobe.core.urls import Url
 from layerprobe.store.inventory import HEADER
 from layerprobe.store.leases import leasing, other_leases
@@ -22,7 +22,9 @@ def cache_path(cache: str | StoragePath | None) -> StoragePath:
     return as_storage_path(cache or os.environ.get("LAYERPROBE_CACHE") or "cache")
 
 
-def store_path(cache: str | StoragePath | None, out: str | StoragePath | None, label: str, key: str) -> StoragePath:
+def store_path(
+    cache: str | StoragePath | None, out: str | StoragePath | None, label: str, key: str
+) -> StoragePath:
     """`--out`, or else where the cache has the store with this key, or will."""
     if out is not None:
         return as_storage_path(out)
@@ -51,7 +53,7 @@ def _wait_for_prunes(store: StoragePath, own: str) -> None:
         if not prunes:
             break
         if not told:
-            notice(f"Waiting for {prunes[0].holder} to finish with {store}.")
+            logger.warning(f"Waiting for {prunes[0].holder} to finish with {store}.")
             told = True
         time.sleep(_POLL_SECONDS)
     for lease in leases:

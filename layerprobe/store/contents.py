@@ -61,7 +61,9 @@ def scan_store(path: StoragePath, own_lease: str = "") -> StoreContents | None:
     if not ours and not _CACHED_NAME.fullmatch(path.name):
         return None
     if isinstance(path, Path) and path.is_symlink():
-        return StoreContents(path, encoder, {}, f"it is a link to {path.readlink()}") if ours else None
+        return (
+            StoreContents(path, encoder, {}, f"it is a link to {path.readlink()}") if ours else None
+        )
     files, why = files_in(path), ""
     if not ours and (HEADER in files or any(not name.startswith(".") for name in files)):
         why = "its zarr.json is missing or damaged"

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from layerprobe.core.console import human_bytes
 from layerprobe.core.files import StoragePath
+from layerprobe.core.units import human_bytes
 from layerprobe.store.part import Part
 from layerprobe.store.root import Header, parts_of
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.core.buffer import cpu
 
-from layerprobe.core.layer_spec import TOKENS
 from layerprobe.core.files import StoragePath, read_json, write_bytes, write_json
+from layerprobe.core.layer_spec import TOKENS
 from layerprobe.core.ragged import Ints, Tokenized, offsets_of
 from layerprobe.core.urls import map_concurrently
 from layerprobe.store.records import DamagedStore, checksum, ensure_group, retries

@@ -5,11 +5,11 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
-from layerprobe.core.console import human_bytes
 from layerprobe.core.files import StoragePath, files_in
+from layerprobe.core.units import human_bytes
 from layerprobe.core.urls import FileInfo, map_concurrently
-from layerprobe.store.root import parts_of
 from layerprobe.store.contents import StoreContents, stores_in
+from layerprobe.store.root import parts_of
 
 
 def describe_cache(cache: StoragePath) -> str:
@@ -35,7 +35,9 @@ def _describe_store(store: StoreContents) -> str:
         lines.append(f"last used {datetime.fromtimestamp(store.last_use):%Y-%m-%d %H:%M}")
     lines += [f"held by {holder}" for holder in store.holders]
     parts = parts_of(store.path)
-    for part, names in zip(parts, map_concurrently(store.path, lambda p: p.names(), parts), strict=True):
+    for part, names in zip(
+        parts, map_concurrently(store.path, lambda p: p.names(), parts), strict=True
+    ):
         size = _size_under(store.files, f"parts/{part.key}")
         lines.append(f"part {part.key}: {', '.join(names) or 'no name'}, {human_bytes(size)}")
     return "\n  ".join(filter(None, lines))

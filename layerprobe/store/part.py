@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from layerprobe.core.layer_spec import TOKENS
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import StoragePath, file_info, files_in
 from layerprobe.core.hashing import digest
+from layerprobe.core.layer_spec import TOKENS
 from layerprobe.core.ragged import Strings, Tokenized
 from layerprobe.core.urls import map_concurrently
 from layerprobe.store import index
@@ -133,7 +133,9 @@ class Part:
         summary = self.summary()
         found = [] if summary else [f"{self.path / 'zarr.json'} is missing or damaged"]
         paths = [self.path / name for name in index.names(summary.get("axes", [TOKENS]))]
-        return found + [problem for problem in map_concurrently(self.path, index.damage, paths) if problem]
+        return found + [
+            problem for problem in map_concurrently(self.path, index.damage, paths) if problem
+        ]
 
     def array_names(self) -> list[ArrayName]:
         """Every array that has been begun."""

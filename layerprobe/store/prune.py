@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from layerprobe.core.layer_spec import SENTENCE
 from layerprobe.core.errors import LayerprobeError, first_line, unknown_choice
 from layerprobe.core.files import StoragePath
+from layerprobe.core.layer_spec import SENTENCE
 from layerprobe.core.urls import Url
+from layerprobe.store.contents import StoreContents, scan_store, stores_in
 from layerprobe.store.inventory import HEADER, kind_of, remove
 from layerprobe.store.leases import leasing
 from layerprobe.store.records import group_attributes
-from layerprobe.store.contents import StoreContents, stores_in, scan_store
 
 _SECONDS = {"h": 3600, "d": 86400, "w": 7 * 86400}
 

@@ -3,9 +3,9 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.errors import LayerprobeError, check_format_version
 from layerprobe.core.files import StoragePath, create_json, files_in, write_json
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.urls import map_concurrently
 from layerprobe.store.inventory import FOLDERS
 from layerprobe.store.part import Part

@@ -10,12 +10,12 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from layerprobe.core.console import note_saved
 from layerprobe.core.files import path_in_errors, read_json
 from layerprobe.core.hashing import digest
+from layerprobe.core.progress import note_saved
 from layerprobe.store.array import ShardedArray
-from layerprobe.store.temporary_shards import TemporaryShard
 from layerprobe.store.records import DamagedStore, checksum, retries
+from layerprobe.store.temporary_shards import TemporaryShard
 
 
 class ShardWriter:

@@ -104,7 +104,9 @@ def test_a_sweep_is_refused_before_its_folder_is_made(tiny_elmo, free):
 
 def test_a_paper_that_empties_its_stores_needs_only_the_largest(tiny_elmo, free):
     settings = Settings(weights=tiny_elmo, keep="tokens")
-    entries = [EncoderEntry(name, settings, "starter-tense") for name in ("elmo", "elmo@state=zero")]
+    entries = [
+        EncoderEntry(name, settings, "starter-tense") for name in ("elmo", "elmo@state=zero")
+    ]
     sweep = plan_sweep(entries, get_protocol("quick"), None)
     free(8_000_000)  # each takes 5 MB
     check_room([sweep], emptied=True)

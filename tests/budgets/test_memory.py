@@ -8,9 +8,15 @@ import pytest
 
 import layerprobe
 from layerprobe.core import scratch
-from layerprobe.core.memory import RESERVE, memory_cap, cgroup_free_memory, parse_memory, used_memory
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.memory import (
+    RESERVE,
+    cgroup_free_memory,
+    memory_cap,
+    parse_memory,
+    used_memory,
+)
 from tests.budgets.measuring import stated
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -25,8 +25,8 @@ def dask_setup(worker):
 
     from layerprobe.core import kernels
     from layerprobe.extraction import compute
-    from layerprobe.store.array import ShardedArray
     from layerprobe.runner.cluster.door import Post
+    from layerprobe.store.array import ShardedArray
 
     folder = Path(os.environ["SPY_FOLDER"])
     kernels._onednn_is_faster = lambda dtype: False  # as in the tests: a close call could differ

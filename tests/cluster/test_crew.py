@@ -15,7 +15,8 @@ import psutil
 import pytest
 
 from layerprobe import LayerprobeError
-from layerprobe.core.console import note_saved, notice, progress
+from layerprobe.core.messages import logger
+from layerprobe.core.progress import note_saved, progress
 from layerprobe.runner.cluster import crew as crews
 from layerprobe.runner.cluster import roster
 from layerprobe.runner.cluster.connect import joined, scheduler_address, started
@@ -49,7 +50,7 @@ def cluster(own_cluster):
 
 def test_notices_come_once_and_progress_in_full(cluster, capsys):
     def work(post):
-        notice("The same from every errand.")
+        logger.warning("The same from every errand.")
         with progress("Counting", 5, "tokens") as advance:
             advance(2), advance(3)
 

@@ -15,10 +15,10 @@ from layerprobe.core.ragged import Strings, Tokenized
 from layerprobe.extraction.batching import batch_bounds
 from layerprobe.extraction.corpus import CorpusPlan
 from layerprobe.extraction.pieces import _FINER, cut, refined
-from layerprobe.store.layout import ArrayLayout
-from layerprobe.store.part import ArrayName
 from layerprobe.runner import executors
 from layerprobe.runner.cluster.bench import device_for
+from layerprobe.store.layout import ArrayLayout
+from layerprobe.store.part import ArrayName
 
 
 def cutting(sentences, batch, arrays, shards, count, lose=lambda shards: shards):

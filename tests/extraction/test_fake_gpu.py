@@ -10,7 +10,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from layerprobe.encoders.elmo import characters
 from layerprobe.encoders.elmo.files import read_options, read_weights
 from layerprobe.encoders.elmo.network import ElmoNetwork
-from layerprobe.extraction.compute import OutputSpec, BatchRunner
+from layerprobe.extraction.compute import BatchRunner, OutputSpec
 from layerprobe.extraction.corpus import Corpus, make_plan
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.pooler import Pooler

@@ -23,8 +23,8 @@ from layerprobe.cli import main
 from layerprobe.extraction.compute import BatchRunner
 from layerprobe.probes import checkpoints
 from layerprobe.probes.compiled import CompiledEngine
-from layerprobe.store import layout
 from layerprobe.runner.executors import LocalExecutor
+from layerprobe.store import layout
 
 _WRITES = ("os.rename", "os.link", "os.remove")
 _NEW_MOUNTS, _PRIVATE_TREE, _CAPABILITIES_V3 = 0x20000, 0x44000, 0x20080522

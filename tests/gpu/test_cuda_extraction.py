@@ -9,7 +9,7 @@ import torch
 
 import layerprobe
 from layerprobe.extraction import batching
-from layerprobe.extraction.compute import OutputSpec, BatchRunner
+from layerprobe.extraction.compute import BatchRunner, OutputSpec
 from layerprobe.extraction.corpus import Corpus, make_plan
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.pooler import Pooler

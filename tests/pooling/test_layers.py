@@ -30,7 +30,9 @@ def test_the_layer_language(text, expected):
 
 def test_modules_names_serve_as_layers():
     layer_spec = LayerSpec({"Embed": 4, "blocks.0": 4, "blocks.1": 4})
-    labels = [choice.label for choice in parse_layers("embed,-1,avg:-2--1,mix:blocks.*", layer_spec)]
+    labels = [
+        choice.label for choice in parse_layers("embed,-1,avg:-2--1,mix:blocks.*", layer_spec)
+    ]
     assert labels == ["Embed", "blocks.1", "avg:blocks.0+blocks.1", "mix:blocks.*"]
 
 

@@ -25,7 +25,9 @@ def test_scores_get_ridge_regression_on_features_scaled_by_training_data(data):
     x, scores = features[0].double().numpy(), labels + 0.5
     scaler = StandardScaler().fit(x[train])
     model = Ridge(alpha=0.1 * len(train)).fit(scaler.transform(x[train]), scores[train])
-    (probe,) = fit_ridge(Features(features), Objective(scores, None), [FitSpec(0, train, dev, (0.1,))])
+    (probe,) = fit_ridge(
+        Features(features), Objective(scores, None), [FitSpec(0, train, dev, (0.1,))]
+    )
     np.testing.assert_allclose(probe.dev_predictions, model.predict(scaler.transform(x[dev])))
 
 
@@ -33,5 +35,7 @@ def test_classes_get_the_linear_discriminant(data):
     features, labels, (train, dev) = data
     x = np.delete(features[0].double().numpy(), 3, 1)
     model = LinearDiscriminantAnalysis("lsqr").fit(x[train], labels[train])
-    (probe,) = fit_ridge(Features(features), Objective(labels, 4), [FitSpec(0, train, dev, (1e-9,))])
+    (probe,) = fit_ridge(
+        Features(features), Objective(labels, 4), [FitSpec(0, train, dev, (1e-9,))]
+    )
     np.testing.assert_array_equal(probe.dev_predictions, model.predict(x[dev]))

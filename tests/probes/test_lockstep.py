@@ -113,7 +113,11 @@ def test_the_regressor_matches_autograd(loss, device):
             ).backward()
             optimizer.step()
     expected = (model(features[split.dev]).softmax(1) @ torch.arange(1.0, 6)).detach()
-    data = Features(features[None]).on(device), Objective(scores, None), [FitSpec(0, *split, (0.0,))]
+    data = (
+        Features(features[None]).on(device),
+        Objective(scores, None),
+        [FitSpec(0, *split, (0.0,))],
+    )
     (probe,) = lockstep.train_probes(*data, Training(epoch_size=20, max_epoch=0, loss=loss), 4)
     np.testing.assert_allclose(probe.dev_predictions, expected, atol=1e-5)
     assert probe.dev_score == pytest.approx(
@@ -123,7 +127,11 @@ def test_the_regressor_matches_autograd(loss, device):
 
 def test_too_few_examples_for_a_holdout():
     features, labels, _ = noisy_classes(1, 19, 4, 2)
-    data = Features(features), Objective(labels.numpy(), 2), [FitSpec(0, np.arange(19), None, (0.1,))]
+    data = (
+        Features(features),
+        Objective(labels.numpy(), 2),
+        [FitSpec(0, np.arange(19), None, (0.1,))],
+    )
     with pytest.raises(LayerprobeError, match="19 training examples are too few"):
         list(lockstep.train_probes(*data, Training(), 1))
 

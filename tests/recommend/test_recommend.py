@@ -17,8 +17,8 @@ from layerprobe.extraction.settings import Settings
 from layerprobe.recommend import timing
 from layerprobe.recommend.ranking import verdict
 from tests.support.models import TINY, save_transformer
-from tests.support.user_data import reviews
 from tests.support.runs import forge_results
+from tests.support.user_data import reviews
 
 ROOT = Path(__file__).parents[2]
 TEMPLATE = "it's $a: {text}"

@@ -49,7 +49,9 @@ def test_list_and_prune_from_litter_to_everything(place, original, cli):
     litter = {f"{part}/layers/1/c/5/0", f"{part}/rows/.0123abcd-record.json"}
     litter.add(f"{part}/layers/1/c/0/.layerprobe-00000000-7-00000000.draft")
     users = {"notes.txt", f"{part}/layers/1/plot.png", f"{part}/.0123abcd-mine.txt"}
-    map_concurrently(place, lambda name: write_bytes(store / name, (original / name).read_bytes()), ours)
+    map_concurrently(
+        place, lambda name: write_bytes(store / name, (original / name).read_bytes()), ours
+    )
     for name in (*litter, *users, "checkpoints/group/state"):
         write_bytes(store / name, b"x" * 1000)
     ours.add("checkpoints/group/state")

@@ -66,7 +66,9 @@ def test_a_large_shard_goes_up_in_parts_and_leaves_no_draft(s3, monkeypatch, tmp
     monkeypatch.setattr("layerprobe.core.urls.PART_BYTES", 5 << 20)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     values = np.random.default_rng(0).random((11_000, 256), np.float32)
-    array = ShardedArray.create(as_storage_path(s3.url()), "a", ArrayLayout.plan("tokens", 11_000, 256, "f4"))
+    array = ShardedArray.create(
+        as_storage_path(s3.url()), "a", ArrayLayout.plan("tokens", 11_000, 256, "f4")
+    )
     ShardWriter(array, [0]).write(0, values)
     key = str(array.shard_path(0)).removeprefix(f"s3://{BUCKET}/")
     assert s3.client.head_object(Bucket=BUCKET, Key=key)["ETag"].endswith('-3"')

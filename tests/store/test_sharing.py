@@ -11,8 +11,8 @@ import pytest
 
 import layerprobe
 from layerprobe import LayerprobeError
-from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.files import files_in
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.store import root
 from layerprobe.store.array import ShardedArray
 from layerprobe.store.layout import ArrayLayout

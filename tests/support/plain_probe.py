@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.features import Features
 from layerprobe.probes.lockstep import train_probes
-from layerprobe.probes.training import FittedProbe, FitSpec, Objective, Training
+from layerprobe.probes.training import FitSpec, FittedProbe, Objective, Training
 
 
 class Split(NamedTuple):

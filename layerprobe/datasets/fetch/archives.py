@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from layerprobe.core.console import progress
 from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.progress import progress
 
 _BLOCK_BYTES = 1 << 16
 # zipfile raises RuntimeError for encryption and for unknown compression, ValueError for bad names.

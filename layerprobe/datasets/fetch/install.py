@@ -12,10 +12,10 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from layerprobe.core.console import notice
 from layerprobe.core.downloads import download, download_folder
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import slug
+from layerprobe.core.messages import logger
 from layerprobe.core.partial_file import delete_partial_files
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.fetch.archives import read_lines
@@ -37,7 +37,7 @@ def download_task(task: Task, root: Path) -> None:
             origin = offered[role]
             by_url.setdefault(origin.url, []).append((origin, target, task.checksums[role]))
         for url, wanted in by_url.items():
-            notice(f"Getting {task.name} from {url}")
+            logger.info(f"Getting {task.name} from {url}")
             try:
                 if wanted[0][0].member:
                     _from_archive(wanted)
@@ -45,7 +45,7 @@ def download_task(task: Task, root: Path) -> None:
                     _from_file(wanted)
             except LayerprobeError as error:
                 failures.append(f"  {url}: {error}")
-                notice(f"That failed: {error}.")
+                logger.warning(f"That failed: {error}.")
                 break  # the source's other addresses are on the same host, and time-outs are slow
             except OSError as error:
                 raise LayerprobeError(

@@ -1,6 +1,6 @@
 """The `[[sources]]` of a task's TOML file, resolved to one origin per file.
 
-A source's keys are the fields of `FileSource`. A value is a string for all of the task's files, or a
+A source's keys are the fields of `FileSource`. A value is one string for all the files, or a
 table of strings by role, where `*` matches anything. In a string, `{name}` is the name of the file
 and `{part}` is its role up to the last dot: `train` in both `train` and `train.s1`.
 """
@@ -26,7 +26,9 @@ class FileSource:
     """A key of `RECIPES`."""
 
 
-def file_sources(task: Task, source: Mapping[str, str | Mapping[str, str]]) -> dict[str, FileSource]:
+def file_sources(
+    task: Task, source: Mapping[str, str | Mapping[str, str]]
+) -> dict[str, FileSource]:
     """What `source` says about each file of `task`, by role."""
     found = {}
     for role, path in task.files.items():

@@ -5,6 +5,6 @@ follow SentEval's definitions, but the text comes from a small grammar, so score
 comparable with published ones.
 """
 
-from .tasks import GENERATORS
+from layerprobe.datasets.starter.tasks import GENERATORS
 
 __all__ = ["GENERATORS"]

@@ -7,9 +7,9 @@ the same lengths, without drawing and discarding sentences until one fits.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import lexicon
-from .chance import Chance
-from .lexicon import CLAUSE, NOTHING, Frame, Nouns, Verbs
+from layerprobe.datasets.starter import lexicon
+from layerprobe.datasets.starter.lexicon import CLAUSE, NOTHING, Nouns, VerbFrame, Verbs
+from layerprobe.datasets.starter.rng import PortableRandom
 
 TENSES = ("PAST", "PRES")
 NUMBERS = ("NN", "NNS")
@@ -50,7 +50,7 @@ def spell(words: Sequence[GrammarToken]) -> list[str]:
     return tokens
 
 
-def _fits(frame: Frame, size: int) -> bool:
+def _fits(frame: VerbFrame, size: int) -> bool:
     """Whether a predicate of this size can be built on a verb of this frame."""
     if frame.complement == NOTHING:
         return size <= 2 or 4 <= size <= 7
@@ -66,20 +66,20 @@ class Grammar:
 
     def __init__(
         self,
-        chance: Chance,
+        rng: PortableRandom,
         *,
         nouns: Nouns = lexicon.NOUNS,
         verbs: Verbs = lexicon.VERBS,
         tense_shift: float = 0.15,
         number_shift: float = 0.5,
     ) -> None:
-        self._flip = chance.flip
-        self._pick = chance.pick
+        self._flip = rng.flip
+        self._pick = rng.pick
         self._nouns = nouns
         self._verbs = verbs
         self._tense_shift = tense_shift
         self._number_shift = number_shift
-        self._frames: dict[tuple[str | None, int], list[Frame]] = {}
+        self._frames: dict[tuple[str | None, int], list[VerbFrame]] = {}
         self._tense = TENSES[0]
         self._number = NUMBERS[0]
 
@@ -127,7 +127,9 @@ class Grammar:
         conjunctions = lexicon.TEMPORAL_CONJUNCTIONS if temporal else lexicon.CONJUNCTIONS
         return [GrammarToken(self._pick(conjunctions)), *clause]
 
-    def _clause(self, size: int, tense: str, number: str, *, pronoun: bool = True) -> list[GrammarToken]:
+    def _clause(
+        self, size: int, tense: str, number: str, *, pronoun: bool = True
+    ) -> list[GrammarToken]:
         if pronoun and self._flip(0.25):
             subject_size, frames = 1, self._frames_for("person", size - 1)
         else:
@@ -141,7 +143,9 @@ class Grammar:
             *self._predicate(frame, size - subject_size, tense, number),
         ]
 
-    def _predicate(self, frame: Frame, size: int, tense: str, number: str) -> list[GrammarToken]:
+    def _predicate(
+        self, frame: VerbFrame, size: int, tense: str, number: str
+    ) -> list[GrammarToken]:
         words = [self._verb(frame, tense, number)]
         if frame.complement == NOTHING:
             if size == 2 or (size >= 5 and self._flip(0.4)):
@@ -176,12 +180,18 @@ class Grammar:
         if self._flip(0.5):
             return head + self._relative_clause(kind, size, number)
         preposition, other = self._pick(lexicon.ATTACHMENTS[kind])
-        return [*head, GrammarToken(preposition), *self._noun_phrase(other, size - 1, self._other_number())]
+        return [
+            *head,
+            GrammarToken(preposition),
+            *self._noun_phrase(other, size - 1, self._other_number()),
+        ]
 
     def _head(self, kind: str, size: int, number: str) -> list[GrammarToken]:
         """Return a determiner, then an intensifier and an adjective as size allows, and a noun."""
         owned = kind != "person" and self._flip(0.15)
-        words = [GrammarToken(self._pick(lexicon.POSSESSIVES if owned else lexicon.DETERMINERS[number]))]
+        words = [
+            GrammarToken(self._pick(lexicon.POSSESSIVES if owned else lexicon.DETERMINERS[number]))
+        ]
         if size == 4:
             words.append(GrammarToken(self._pick(lexicon.INTENSIFIERS), "ADV"))
         if size >= 3:
@@ -219,12 +229,12 @@ class Grammar:
         preposition = GrammarToken(self._pick(lexicon.LOCATIVES))
         return [preposition, *self._noun_phrase("place", size - 1, self._other_number())]
 
-    def _verb(self, frame: Frame, tense: str, number: str) -> GrammarToken:
+    def _verb(self, frame: VerbFrame, tense: str, number: str) -> GrammarToken:
         verb = self._pick(self._verbs[frame])
         present = verb.third_person if number == "NN" else verb.base
         return GrammarToken(verb.past if tense == "PAST" else present, tense, verb.base)
 
-    def _frames_for(self, subject: str | None, size: int) -> list[Frame]:
+    def _frames_for(self, subject: str | None, size: int) -> list[VerbFrame]:
         """Return the frames that fill a predicate, once per verb, for one subject kind or any."""
         if (subject, size) not in self._frames:
             self._frames[subject, size] = [

@@ -3,9 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from . import lexicon
-from .chance import Chance
-from .grammar import NUMBERS, OPPOSITE, TENSES, Grammar, Word, spell
+from layerprobe.datasets.starter import lexicon
+from layerprobe.datasets.starter.grammar import (
+    NUMBERS,
+    OPPOSITE,
+    TENSES,
+    Grammar,
+    GrammarToken,
+    spell,
+)
+from layerprobe.datasets.starter.rng import PortableRandom
 
 GeneratedRow = tuple[str, str, str]
 """Split, label and sentence."""
@@ -53,7 +60,7 @@ _CONTRARY_SHARE = 0.75
 
 
 def _rows(
-    chance: Chance, labels: Sequence[str], attempt: _Attempt, lengths: Sequence[int] = _LENGTHS
+    rng: PortableRandom, labels: Sequence[str], attempt: _Attempt, lengths: Sequence[int] = _LENGTHS
 ) -> list[GeneratedRow]:
     """Fill the splits with distinct sentences, giving every label the same list of lengths."""
     rows: list[GeneratedRow] = []
@@ -67,7 +74,7 @@ def _rows(
                     sentence = " ".join(attempt(split, label, lengths[index % len(lengths)]) or ())
                 seen.add(sentence)
                 block.append((split, label, sentence))
-        rows += chance.shuffled(block)
+        rows += rng.shuffled(block)
     return rows
 
 
@@ -83,9 +90,11 @@ def _share(groups: Mapping[K, Sequence[T]], split: str) -> dict[K, list[T]]:
     }
 
 
-def _with_distractor(chance: Chance, label: str, draw: Callable[[], list[Word]]) -> list[str]:
+def _with_distractor(
+    rng: PortableRandom, label: str, draw: Callable[[], list[GrammarToken]]
+) -> list[str]:
     """Draw a sentence that usually has a word of the opposite tense or number to ``label``."""
-    required = chance.flip(_CONTRARY_SHARE)
+    required = rng.flip(_CONTRARY_SHARE)
     words = draw()
     while required and all(word.tag != OPPOSITE[label] for word in words):
         words = draw()
@@ -94,26 +103,26 @@ def _with_distractor(chance: Chance, label: str, draw: Callable[[], list[Word]])
 
 def sentence_length() -> list[GeneratedRow]:
     """Which of six bins, 0 to 5, holds the number of tokens?"""
-    chance = Chance(1)
-    grammar = Grammar(chance)
+    rng = PortableRandom(1)
+    grammar = Grammar(rng)
 
     def attempt(split: str, label: str, length: int) -> list[str]:
-        return spell(grammar.sentence(chance.pick(LENGTH_BINS[label])))
+        return spell(grammar.sentence(rng.pick(LENGTH_BINS[label])))
 
-    return _rows(chance, list(LENGTH_BINS), attempt)
+    return _rows(rng, list(LENGTH_BINS), attempt)
 
 
 def word_content() -> list[GeneratedRow]:
     """Which of 60 nouns does the sentence contain?"""
-    chance = Chance(2)
+    rng = PortableRandom(2)
     kinds = {target: kind for kind, targets in _TARGETS.items() for target in targets.split()}
     fillers = {
         kind: [noun for noun in nouns if noun.singular not in kinds]
         for kind, nouns in lexicon.NOUNS.items()
     }
-    grammar = Grammar(chance, nouns=fillers, number_shift=0.3)
+    grammar = Grammar(rng, nouns=fillers, number_shift=0.3)
     # A sentence with no slot for one target is kept for another, which saves most of the draws.
-    spare: dict[tuple[str, int], list[list[Word]]] = {}
+    spare: dict[tuple[str, int], list[list[GrammarToken]]] = {}
 
     def attempt(split: str, label: str, length: int) -> list[str] | None:
         waiting = spare.get((kinds[label], length))
@@ -121,16 +130,16 @@ def word_content() -> list[GeneratedRow]:
         slots = [i for i, word in enumerate(words) if word.tag == "NN" and word.kind in _TARGETS]
         fitting = [i for i in slots if words[i].kind == kinds[label]]
         if fitting:
-            words[chance.pick(fitting)] = Word(label)
+            words[rng.pick(fitting)] = GrammarToken(label)
             return spell(words)
         if slots:
-            spare.setdefault((words[chance.pick(slots)].kind, length), []).append(words)
+            spare.setdefault((words[rng.pick(slots)].kind, length), []).append(words)
         return None
 
-    return _rows(chance, list(kinds), attempt)
+    return _rows(rng, list(kinds), attempt)
 
 
-def _swappable(first: Word, second: Word) -> bool:
+def _swappable(first: GrammarToken, second: GrammarToken) -> bool:
     """Whether swapping two neighbours is sure to break the sentence."""
     # Adverbs move freely, and two verbs can often trade places.
     if first.tag in ("PUNCT", "ADV") or second.tag in ("PUNCT", "ADV"):
@@ -140,8 +149,8 @@ def _swappable(first: Word, second: Word) -> bool:
 
 def bigram_shift() -> list[GeneratedRow]:
     """Is the word order original (O), or are two adjacent words inverted (I)?"""
-    chance = Chance(3)
-    grammar = Grammar(chance)
+    rng = PortableRandom(3)
+    grammar = Grammar(rng)
 
     def attempt(split: str, label: str, length: int) -> list[str] | None:
         words = grammar.sentence(length)
@@ -151,41 +160,41 @@ def bigram_shift() -> list[GeneratedRow]:
             return None
         tokens = spell(words)
         if label == "I":
-            i = chance.pick(starts)
+            i = rng.pick(starts)
             tokens[i], tokens[i + 1] = tokens[i + 1], tokens[i]
         return tokens
 
-    return _rows(chance, ("O", "I"), attempt)
+    return _rows(rng, ("O", "I"), attempt)
 
 
 def tense() -> list[GeneratedRow]:
     """Is the main verb past (PAST) or present (PRES)? No verb occurs in two splits."""
-    chance = Chance(4)
+    rng = PortableRandom(4)
     grammars = {
-        split: Grammar(chance, verbs=_share(lexicon.VERBS, split), tense_shift=_CONTRARY_RATE)
+        split: Grammar(rng, verbs=_share(lexicon.VERBS, split), tense_shift=_CONTRARY_RATE)
         for split in SPLIT_SIZES
     }
 
     def attempt(split: str, label: str, length: int) -> list[str]:
         grammar = grammars[split]
-        return _with_distractor(chance, label, lambda: grammar.sentence(length, tense=label))
+        return _with_distractor(rng, label, lambda: grammar.sentence(length, tense=label))
 
-    return _rows(chance, TENSES, attempt)
+    return _rows(rng, TENSES, attempt)
 
 
 def subject_number() -> list[GeneratedRow]:
     """Is the main subject singular (NN) or plural (NNS)? No noun occurs in two splits."""
-    chance = Chance(5)
+    rng = PortableRandom(5)
     grammars = {
-        split: Grammar(chance, nouns=_share(lexicon.NOUNS, split), number_shift=_CONTRARY_RATE)
+        split: Grammar(rng, nouns=_share(lexicon.NOUNS, split), number_shift=_CONTRARY_RATE)
         for split in SPLIT_SIZES
     }
 
     def attempt(split: str, label: str, length: int) -> list[str]:
         grammar = grammars[split]
-        return _with_distractor(chance, label, lambda: grammar.sentence(length, number=label))
+        return _with_distractor(rng, label, lambda: grammar.sentence(length, number=label))
 
-    return _rows(chance, NUMBERS, attempt)
+    return _rows(rng, NUMBERS, attempt)
 
 
 GENERATORS: dict[str, Callable[[], list[GeneratedRow]]] = {

@@ -107,7 +107,9 @@ def _tense(sentences: Sequence[TaggedSentence], _: RandomState) -> list[Candidat
     ]
 
 
-def _number(relation: str, sentences: Sequence[TaggedSentence], _: RandomState) -> list[CandidateExample]:
+def _number(
+    relation: str, sentences: Sequence[TaggedSentence], _: RandomState
+) -> list[CandidateExample]:
     """Of the main clause's only subject or object, if that is a noun without a conjunct."""
     items = []
     for each in sentences:
@@ -120,7 +122,9 @@ def _number(relation: str, sentences: Sequence[TaggedSentence], _: RandomState) 
         joined = {word.head for word in each.words if word.relation.startswith("conj")}
         if len(found) == 1 and found[0][1].tag == "NOUN" and found[0][0] not in joined:
             items.append(
-                CandidateExample(found[0][1].feature("Number"), each.tokens, found[0][1].form.casefold())
+                CandidateExample(
+                    found[0][1].feature("Number"), each.tokens, found[0][1].form.casefold()
+                )
             )
     return items
 

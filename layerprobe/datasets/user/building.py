@@ -12,7 +12,7 @@ from layerprobe.core.files import atomic_write
 from layerprobe.datasets.user.builders import BUILDERS, LEAST_PER_CLASS, CandidateExample
 from layerprobe.datasets.user.conll import read_conll
 from layerprobe.datasets.user.folders import files_by_split
-from layerprobe.datasets.user.splitting import stratified_split, numbered
+from layerprobe.datasets.user.splitting import numbered, stratified_split
 
 _LEAST = {"tr": 10, "va": 2, "te": 2}
 """Examples of each class in each split."""
@@ -33,7 +33,9 @@ def _balanced(items: Sequence[CandidateExample], seed: int) -> list[tuple[str, C
         raise LayerprobeError(f"it needs two classes of {LEAST_PER_CLASS} sentences; found {seen}")
     groups = numbered(item.target or i for i, item in enumerate(items))
     splits = stratified_split(numbered(item.label for item in items), groups, _SHARES, seed)
-    cells: dict[str, dict[str, list[CandidateExample]]] = {s: {name: [] for name in classes} for s in _SHARES}
+    cells: dict[str, dict[str, list[CandidateExample]]] = {
+        s: {name: [] for name in classes} for s in _SHARES
+    }
     for i in RandomState(seed).permutation(len(items)):
         cells[splits[i]][items[i].label].append(items[i])
     rows = []

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from layerprobe.core.compressed import read_unpacked
-from layerprobe.core.console import warn
 from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.messages import warn
 from layerprobe.core.textfile import text_of
 from layerprobe.datasets.user.columns import is_long_text
 from layerprobe.datasets.user.table_files import short_lines
@@ -167,7 +167,9 @@ def _fields(line: str) -> list[str]:
     return [each.strip() for each in line.strip().split("\t")] if "\t" in line else line.split()
 
 
-def _tagged(lines: Sequence[str], path: Path, options: Mapping[str, str]) -> Iterator[TaggedSentence]:
+def _tagged(
+    lines: Sequence[str], path: Path, options: Mapping[str, str]
+) -> Iterator[TaggedSentence]:
     counts = Counter(len(_fields(line)) for line in lines if line.strip() and line[0] != "#")
     width = max([2, *(count for count, _ in counts.most_common(1))])
     word, tag = options.get("word", "1"), options.get("tag", str(width))

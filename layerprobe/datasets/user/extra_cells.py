@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from layerprobe.core.console import warn
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.messages import warn
 from layerprobe.datasets.user.delimited import filled_width
 from layerprobe.datasets.user.table import RawTable
 

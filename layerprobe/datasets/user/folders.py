@@ -6,8 +6,8 @@ from pathlib import Path
 
 from layerprobe.core import compressed
 from layerprobe.core.compressed import content_suffix, read_unpacked
-from layerprobe.core.console import warn
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.messages import warn
 from layerprobe.core.textfile import decode
 from layerprobe.datasets.user.columns import is_header, is_long_text, names_a_text
 from layerprobe.datasets.user.splitting import SPLIT_NAMES

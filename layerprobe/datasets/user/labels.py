@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from layerprobe.core.console import warn
 from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.messages import warn
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.user.records import Records

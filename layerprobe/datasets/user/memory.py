@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from layerprobe.core.console import warn
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.messages import warn
 from layerprobe.datasets.user.splitting import split_named
 from layerprobe.datasets.user.table import RawTable, table_of_records
 

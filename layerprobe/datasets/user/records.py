@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 
-from layerprobe.core.console import warn
 from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.messages import warn
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.user.columns import (
     NO_COLUMN,

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.files import local_path
-from layerprobe.core.lists import parse_list, name_and_options
+from layerprobe.core.lists import name_and_options, parse_list
+from layerprobe.core.messages import logger
 from layerprobe.datasets.catalogue import Task, select_tasks, task_names
-from layerprobe.datasets.user.declaration import user_task, read_declaration
+from layerprobe.datasets.user.declaration import read_declaration, user_task
 from layerprobe.datasets.user.folders import format_of
 from layerprobe.datasets.user.memory import is_table
 
@@ -71,7 +71,7 @@ def _named(entry: str) -> list[Task]:
     path = local_path(place)
     if task_names(place) and not pairs:
         if path.exists():
-            notice(
+            logger.warning(
                 f"--tasks {place} means layerprobe's built-in task or group of that name. For your "
                 f"own {'folder' if path.is_dir() else 'file'}, write ./{place}"
             )

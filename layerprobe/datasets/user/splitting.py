@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from layerprobe.core.console import warn
+from layerprobe.core.messages import warn
 from layerprobe.core.ragged import Ints
 
 SPLIT_NAMES = {
@@ -41,7 +41,9 @@ def linked(first: Ints, second: Ints) -> Ints:
     return numbered(csgraph.connected_components(graph, directed=False)[1][first].tolist())
 
 
-def stratified_split(strata: Ints, groups: Ints, shares: dict[str, float], seed: int) -> NDArray[np.str_]:
+def stratified_split(
+    strata: Ints, groups: Ints, shares: dict[str, float], seed: int
+) -> NDArray[np.str_]:
     """Each row's split. A group counts in the stratum of its first row.
 
     A stratum with as many groups as there are splits gives each split at least one.

@@ -46,7 +46,9 @@ def read_file(path: Path, options: Mapping[str, str]) -> RawTable:
             f"{path} is an old or encrypted Excel file. Save it as plain .xlsx or CSV."
         )
     if data.startswith(ZIP_MAGIC):
-        return RawTable(*_headed(_workbook(data, path, options), options), str(path), trim_texts=True)
+        return RawTable(
+            *_headed(_workbook(data, path, options), options), str(path), trim_texts=True
+        )
     text = text_of(data, path)
     del data  # a large file would otherwise be held three times
     if re.match(r"\s*(\[\s*)?\{", text) or content_suffix(path) in JSON_SUFFIXES:

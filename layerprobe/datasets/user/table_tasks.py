@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from layerprobe.core.console import notice, warn
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.messages import logger, warn
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
@@ -39,7 +39,7 @@ def read_table_task(task: Task, seed: int) -> Examples:
         kind = f"scores from {labels.min():g} to {labels.max():g}"
     columns = ", ".join(f"{role} from '{name}'" for role, name in records.names.items())
     noun = "pairs" if is_pairs else "texts"
-    notice(f"{task.name}: {len(labels):,} {noun}, {kind}; {columns}; {how}.")
+    logger.info(f"{task.name}: {len(labels):,} {noun}, {kind}; {columns}; {how}.")
     relations.warn_of_leaks(splits)
     scheme: Any
     if splits[0] == "all":
@@ -156,7 +156,11 @@ def _check_groups(
 
 
 def _check_splits(
-    task: Task, classes: list[str], labels: NDArray[Any], splits: NDArray[np.str_], place: RowLocation
+    task: Task,
+    classes: list[str],
+    labels: NDArray[Any],
+    splits: NDArray[np.str_],
+    place: RowLocation,
 ) -> None:
     if len(set(splits.tolist())) < 3:
         raise LayerprobeError(

@@ -2,8 +2,8 @@
 
 import re
 
-from layerprobe.core.console import warn
 from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.messages import warn
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.user.records import Records
 from layerprobe.datasets.user.splitting import split_named

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from layerprobe.core.console import notice, warn
 from layerprobe.core.errors import LayerprobeError, check_choice, unknown_choice
+from layerprobe.core.messages import logger, warn
 from layerprobe.core.ragged import offsets_of
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples, WordIndex
@@ -79,7 +79,9 @@ def read_word_task(task: Task, seed: int) -> Examples:
             "more sentences, with a blank line after each."
         )
     kind = f"{len(classes):,} classes" if classes else f"tree {target}"
-    notice(f"{task.name}: {len(text):,} sentences, {kind}; {how}; words: {sizes_of(word_splits)}.")
+    logger.info(
+        f"{task.name}: {len(text):,} sentences, {kind}; {how}; words: {sizes_of(word_splits)}."
+    )
     tested = word_splits == "test"
     advice = "Use more sentences."
     warn_of_small_test(task.name, sentence_of[rows][tested], "word", "sentence", advice)
@@ -118,7 +120,9 @@ def _tags(words: Sequence[TaggedWord], target: str) -> list[str]:
     return [word.feature(target) for word in words]
 
 
-def _places(sentences: Sequence[TaggedSentence], words: Sequence[TaggedWord], sentence_of: Any) -> WordIndex:
+def _places(
+    sentences: Sequence[TaggedSentence], words: Sequence[TaggedWord], sentence_of: Any
+) -> WordIndex:
     """A word that contains spaces covers several of the pieces that whitespace separates."""
     edges = offsets_of([len(word.form.split()) for word in words])
     start = edges[offsets_of([len(each.words) for each in sentences])][sentence_of]

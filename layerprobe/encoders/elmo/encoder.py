@@ -6,10 +6,10 @@ from functools import cached_property
 
 import torch
 
-from layerprobe.core.layer_spec import LayerSpec
-from layerprobe.core.console import notice
 from layerprobe.core.errors import check_choice
 from layerprobe.core.hashing import digest, file_sha256
+from layerprobe.core.layer_spec import LayerSpec
+from layerprobe.core.messages import logger
 from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder, Network
 from layerprobe.encoders.elmo.allennlp import (
@@ -26,8 +26,8 @@ from layerprobe.encoders.elmo.files import (
     untrained_weights,
 )
 from layerprobe.encoders.elmo.network import WARM_UP, ElmoNetwork
-from layerprobe.encoders.request import EncoderRequest
 from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
+from layerprobe.encoders.request import EncoderRequest
 from layerprobe.encoders.words import tokenize_words
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
@@ -53,7 +53,7 @@ class Elmo(Encoder):
         options, self._weights = locate(request.name, request.weights)
         for other, stem in MODELS.items():
             if other != request.name and self._weights.name == f"elmo_{stem}_weights.hdf5":
-                notice(f"By its name, {self._weights} holds {other}, not {request.name}.")
+                logger.warning(f"By its name, {self._weights} holds {other}, not {request.name}.")
         self._architecture = read_options(options)
         read_weights(self._weights, self._architecture, values=False)
         if self._allennlp:

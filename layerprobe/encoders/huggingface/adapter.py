@@ -7,8 +7,8 @@ from peft.tuners.tuners_utils import BaseTunerLayer
 from peft.utils import AuxiliaryTrainingWrapper
 from torch import Tensor, nn
 
-from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.messages import logger
 from layerprobe.encoders.huggingface.checkpoint import Checkpoint
 from layerprobe.encoders.huggingface.reading import read_weights, seeded
 
@@ -56,7 +56,9 @@ def attach(adapter: Checkpoint, model: Any) -> dict[str, Tensor]:
     if stray := report.unexpected_keys:
         raise misfit(f"{len(stray)} of its weights have no place, such as {stray[0]}")
     if heads:
-        notice(f"{adapter.source}: no layer uses its task head ({', '.join(sorted(heads))}).")
+        logger.warning(
+            f"{adapter.source}: no layer uses its task head ({', '.join(sorted(heads))})."
+        )
     tensors = holder.state_dict(keep_vars=True)
     return {name: tensors[name] for name in report.missing_keys if ".lora_" in name}
 

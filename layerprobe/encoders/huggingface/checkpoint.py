@@ -9,9 +9,9 @@ from typing import Any
 
 from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
 
-from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.hashing import digest, file_sha256
+from layerprobe.core.messages import logger
 from layerprobe.encoders.huggingface.hub import hub_failure, is_absent
 
 # Files that transformers never reads: notes, results, other frameworks, a trainer's state.
@@ -114,7 +114,7 @@ class Checkpoint:
         warning = f"Offline: {self.source}'s {relative} is not cached, so it counts as absent."
         if warning not in self.warnings:
             self.warnings.append(warning)
-            notice(warning)
+            logger.warning(warning)
         return None
 
     def _relative(self, name: str) -> str:
@@ -204,7 +204,7 @@ def _entrance(name: str, revision: str) -> Path:
         if revision == commit or constants.HF_HUB_OFFLINE:
             return cached[0]
         if failure := hub_failure(name, revision, cached[0].name):
-            notice(
+            logger.warning(
                 f"Could not ask the hub whether {name} has changed ({failure}), so '{revision}' "
                 f"is the cached commit {commit[:12]}."
             )

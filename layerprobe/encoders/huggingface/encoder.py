@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import torch
 
-from layerprobe.core.layer_spec import SENTENCE, LayerSpec
-from layerprobe.core.console import notice
 from layerprobe.core.devices import free_memory
 from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
+from layerprobe.core.messages import logger
 from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.checkpoint import from_folder, from_hub
@@ -31,8 +31,8 @@ from layerprobe.encoders.huggingface.template import (
 )
 from layerprobe.encoders.huggingface.tokens import SAMPLE, SubwordTokenizer, lower_case
 from layerprobe.encoders.long import POLICIES
-from layerprobe.encoders.request import EncoderRequest, is_true, max_length
 from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
+from layerprobe.encoders.request import EncoderRequest, is_true, max_length
 
 if TYPE_CHECKING:
     from layerprobe.encoders.huggingface.network import HuggingFaceNetwork
@@ -135,16 +135,18 @@ class HuggingFace(Encoder):
 
     def _announce(self) -> None:
         if self._sources.adapter and self._twin is not None:
-            notice(f"{self.label} is the twin of its base model, without the adapter.")
+            logger.warning(f"{self.label} is the twin of its base model, without the adapter.")
         if sentence := self._sentence:
             prompt = "none" if self._template == Template() else self._template
-            notice(
+            logger.info(
                 f"{self.label} is a sentence-transformers model: pooling {sentence.pooling}, "
                 f"prompt {prompt}, max_length {self._max_length or sentence.length or 'none'}"
                 f"{', lower-cased' * sentence.lower_case}."
             )
             if sentence.obstacle:
-                notice(f"It has no layer '{OUTPUT}': we cannot reproduce {sentence.obstacle}.")
+                logger.warning(
+                    f"It has no layer '{OUTPUT}': we cannot reproduce {sentence.obstacle}."
+                )
 
     @property
     def layer_spec(self) -> LayerSpec:
@@ -191,7 +193,7 @@ class HuggingFace(Encoder):
         def warn(warning: str) -> None:
             if warning not in warnings:
                 warnings.append(warning)
-                notice(warning)
+                logger.warning(warning)
 
         # The weights download last, so that a cache that has them has the tokeniser too.
         tokenizer = loading.load_tokenizer(self._sources.tokenizer, self._trust, warn)
@@ -215,7 +217,7 @@ class HuggingFace(Encoder):
         size = sum(parameter.nbytes for parameter in model.parameters())
         gpus = [device for device in self._devices if device.type == "cuda"]
         if any(size > _WEIGHTS_SHARE * free_memory(gpu) for gpu in gpus):
-            notice(f"{self.label} does not fit one GPU; spreading it with device_map.")
+            logger.warning(f"{self.label} does not fit one GPU; spreading it with device_map.")
             del model
             budget = {gpu.index: int(_WEIGHTS_SHARE * free_memory(gpu)) for gpu in gpus}
             model, missing = load(budget, warn)

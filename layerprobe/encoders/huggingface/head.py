@@ -11,7 +11,7 @@ from layerprobe.core.cuda import to_device
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.ragged import Ints
 from layerprobe.encoders.huggingface.reading import read_weights, seeded
-from layerprobe.encoders.huggingface.sentence import SentenceModel, ModuleEntry, activation
+from layerprobe.encoders.huggingface.sentence import ModuleEntry, SentenceModel, activation
 
 
 class _Dense(nn.Module):

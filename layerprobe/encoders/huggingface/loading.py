@@ -12,9 +12,9 @@ import transformers
 from torch import nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
-from layerprobe.core.console import notice
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.messages import logger
 from layerprobe.encoders.huggingface.buffers import marking_buffers, restore_buffers
 from layerprobe.encoders.huggingface.checkpoint import Checkpoint, partly_cached
 from layerprobe.encoders.huggingface.reading import explained, seeded
@@ -27,7 +27,9 @@ from layerprobe.encoders.huggingface.unused import check_unused
 _DPR = ("DPRContextEncoder", "DPRReader")
 
 
-def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool, warn: Warn = notice) -> Any:
+def load_tokenizer(
+    checkpoint: Checkpoint, trust_remote_code: bool, warn: Warn = logger.warning
+) -> Any:
     """The checkpoint's tokeniser."""
     checkpoint.find("tokenizer_config.json")  # warns if a cache without the hub lacks it
     with explained(checkpoint), relayed_warnings(checkpoint.source, warn):
@@ -91,7 +93,7 @@ def load_model(
     trust_remote_code: bool,
     twin: int | None,
     gpus: Mapping[int, int] | None,
-    warn: Warn = notice,
+    warn: Warn = logger.warning,
 ) -> tuple[Any, list[str]]:
     """The model, or an encoder-decoder's encoder, and the names of weights that it lacks.
 

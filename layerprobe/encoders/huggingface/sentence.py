@@ -95,7 +95,9 @@ def _step(files: Checkpoint, entry: Mapping[str, str]) -> ModuleEntry:
         kind = kind.rpartition(".")[2]
     if kind in ("Pooling", "Dense", "LayerNorm"):
         files.require("config.json")
-    return ModuleEntry(kind, files, files.read("config.json") if kind in ("Pooling", *_STEPS) else {})
+    return ModuleEntry(
+        kind, files, files.read("config.json") if kind in ("Pooling", *_STEPS) else {}
+    )
 
 
 def _parse(files: Checkpoint, steps: list[ModuleEntry]) -> SentenceModel:

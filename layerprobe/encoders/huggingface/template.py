@@ -11,7 +11,13 @@ from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.ragged import Ints, offsets_of
-from layerprobe.encoders.huggingface.tokens import SAMPLE, TokenizedChunk, SubwordTokenizer, flat, words_at
+from layerprobe.encoders.huggingface.tokens import (
+    SAMPLE,
+    SubwordTokenizer,
+    TokenizedChunk,
+    flat,
+    words_at,
+)
 
 _PLACE = "{text}"
 _CLOCK = re.compile(r"""strftime_now\s*\(\s*(['"])([^'"]*)\1\s*\)""")

@@ -6,17 +6,17 @@ from functools import cached_property
 
 import torch
 
-from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.files import local_path
 from layerprobe.core.hashing import digest
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.ragged import Tokenized, counts_in
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.infersent import files
 from layerprobe.encoders.infersent.network import InferSentNetwork
+from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 from layerprobe.encoders.recurrent import RecurrentWeights, untrained
 from layerprobe.encoders.request import EncoderRequest
-from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 from layerprobe.encoders.vectors.formats import sniff
 from layerprobe.encoders.vectors.lexicon import Lexicon, twin_of
 from layerprobe.encoders.vectors.tables import READER_VERSION, checksum, open_table

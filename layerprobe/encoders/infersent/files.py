@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from layerprobe.core.console import notice
 from layerprobe.core.downloads import download_folder, fetch
 from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.messages import logger
 from layerprobe.encoders.recurrent import RecurrentWeights
 from layerprobe.encoders.vectors import sources
 
@@ -73,7 +73,9 @@ def locate_model(name: str, weights: Path | None) -> Path:
         return fetch([f"{MIRROR}/{official}"], target, read_cells, manual)
     if weights.is_file():
         if weights.name in FILES.values() and weights.name != official:
-            notice(f"By its name, {weights} holds the other version of InferSent, not {name}.")
+            logger.warning(
+                f"By its name, {weights} holds the other version of InferSent, not {name}."
+            )
         return weights
     if not weights.is_dir():
         raise LayerprobeError(f"--weights {weights} does not exist. Name {official} or its folder.")

@@ -10,7 +10,7 @@ from layerprobe.core.cuda import to_device
 from layerprobe.core.ragged import Ints, Tokenized
 from layerprobe.core.reductions import pool
 from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, manual_taps
-from layerprobe.encoders.recurrent import RecurrentWeights, Recurrence
+from layerprobe.encoders.recurrent import Recurrence, RecurrentWeights
 from layerprobe.encoders.vectors.lexicon import Lexicon
 
 

@@ -13,9 +13,9 @@ from tokenizers import Tokenizer
 from torch import nn
 
 from layerprobe.core import plugins
-from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.hashing import digest
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.tokens import SubwordTokenizer
@@ -27,8 +27,8 @@ from layerprobe.encoders.module.weights import (
     untrained_copy,
     weights_digest,
 )
-from layerprobe.encoders.request import EncoderRequest, LiveModule, max_length
 from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
+from layerprobe.encoders.request import EncoderRequest, LiveModule, max_length
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
 _DEFAULTS = {"max_length": "", **RANDOM_INIT_DEFAULTS}

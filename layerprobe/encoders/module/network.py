@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.cuda import exact_cudnn, to_device
 from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.ragged import Ints, Tokenized
 from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, manual_taps
 

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.messages import logger
 
 
 def weights_digest(module: nn.Module) -> str:
@@ -99,5 +99,5 @@ def untrained_copy(module: nn.Module, seed: int) -> nn.Module:
             "parameters, not buffers; or if it is untrained already, use another init_seed."
         )
     if tables:
-        notice(f"The untrained twin keeps the buffers {', '.join(tables)}.")
+        logger.warning(f"The untrained twin keeps the buffers {', '.join(tables)}.")
     return twin

@@ -6,17 +6,17 @@ from functools import cached_property, partial
 
 import torch
 
-from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.hashing import digest
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.ragged import Strings, Tokenized, counts_in
 from layerprobe.encoders.base import Encoder
+from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 from layerprobe.encoders.recurrent import RecurrentWeights, untrained
 from layerprobe.encoders.request import EncoderRequest, is_true
 from layerprobe.encoders.skipthought import files
 from layerprobe.encoders.skipthought.files import DICTIONARY, END, GRUS, TABLES, UNKNOWN
 from layerprobe.encoders.skipthought.network import GruModel, SkipThoughtNetwork
-from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 from layerprobe.encoders.vectors.lexicon import Lexicon, twin_of
 from layerprobe.encoders.vectors.tables import READER_VERSION, checksum, converted
 from layerprobe.encoders.words import bounded, split_nltk, tokenize_words

@@ -137,4 +137,6 @@ def _cell(archive: Any, prefix: str, inputs: int, size: int) -> RecurrentWeights
                 raise ValueError(f"{prefix}_{key} has shape {parts[-1].shape}, not {shape}")
         return torch.from_numpy(np.concatenate(parts, -1).T)
 
-    return RecurrentWeights(joined("W", inputs), joined("U", size), joined("b"), torch.zeros(3 * size))
+    return RecurrentWeights(
+        joined("W", inputs), joined("U", size), joined("b"), torch.zeros(3 * size)
+    )

@@ -10,7 +10,7 @@ from torch import nn
 from layerprobe.core.cuda import to_device
 from layerprobe.core.ragged import Tokenized, offsets_of
 from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, manual_taps
-from layerprobe.encoders.recurrent import RecurrentWeights, Recurrence
+from layerprobe.encoders.recurrent import Recurrence, RecurrentWeights
 from layerprobe.encoders.vectors.lexicon import Lexicon
 
 
@@ -29,7 +29,11 @@ class SkipThoughtNetwork(Network):
     cpu_batch_tokens = 4096  # a step reads all its weights, so it needs hundreds of sentences
 
     def __init__(
-        self, models: Sequence[GruModel], normalize: bool, device: torch.device, precision: torch.dtype
+        self,
+        models: Sequence[GruModel],
+        normalize: bool,
+        device: torch.device,
+        precision: torch.dtype,
     ) -> None:
         self.device, self._precision, self._normalize = device, precision, normalize
         self._lexicons = [model.lexicon for model in models]

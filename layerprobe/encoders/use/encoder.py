@@ -6,13 +6,13 @@ from functools import cached_property
 
 import torch
 
-from layerprobe.core.layer_spec import LayerSpec
-from layerprobe.core.console import notice
 from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.layer_spec import LayerSpec
+from layerprobe.core.messages import logger
 from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder
-from layerprobe.encoders.request import EncoderRequest
 from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
+from layerprobe.encoders.request import EncoderRequest
 from layerprobe.encoders.use.discovery import block_tensors, named_tensors, short_name
 from layerprobe.encoders.use.files import MODELS, fingerprint, locate
 from layerprobe.encoders.use.model import GraphError, TensorFlowGraph, require_tensorflow
@@ -75,7 +75,7 @@ class UniversalEncoder(Encoder):
         model = TensorFlowGraph(self._folder, self._seed, inline=self._seed is not None)
         network = GraphNetwork(self.label, model, [])
         if problem:
-            notice(f"{self.label} has only the layer output. {problem}")
+            logger.warning(f"{self.label} has only the layer output. {problem}")
         return [network]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
@@ -88,5 +88,5 @@ class UniversalEncoder(Encoder):
             raise GraphError("Its graph has no numbered blocks. --set tensors= names inner layers.")
         network = GraphNetwork(self.label, model, tensors)
         names = "".join(f"\n  {i}: {short_name(tensor)}" for i, tensor in enumerate(tensors))
-        notice(f"{self.label}: the layers are these tensors of its graph:{names}")
+        logger.info(f"{self.label}: the layers are these tensors of its graph:{names}")
         return network

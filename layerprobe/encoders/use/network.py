@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from layerprobe.core.layer_spec import SENTENCE, LayerSpec
-from layerprobe.core.console import notice
 from layerprobe.core.devices import CPU
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
+from layerprobe.core.messages import logger
 from layerprobe.core.ragged import Ints, Tokenized
 from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, manual_taps
 from layerprobe.encoders.use.discovery import short_name
@@ -65,7 +65,9 @@ class GraphNetwork(Network):
         lengths = rows[by_token[0] if by_token else OUTPUT]
         self._singly = not self._is_independent(alone, lengths[:-1])
         if self._singly:
-            notice(f"{label}: its vectors depend on the batch, so each sentence runs alone.")
+            logger.warning(
+                f"{label}: its vectors depend on the batch, so each sentence runs alone."
+            )
 
     def tokenize(self, texts: Sequence[str]) -> Tokenized:
         """The graph's tokens if a layer has them; else the words, which only size the batches."""

@@ -78,7 +78,9 @@ class GraphTokenizer:
     """The most tokens that reach the layers."""
 
     @classmethod
-    def find(cls, model: TensorFlowGraph, sample: Sequence[str], rows: Ints) -> "GraphTokenizer | None":
+    def find(
+        cls, model: TensorFlowGraph, sample: Sequence[str], rows: Ints
+    ) -> "GraphTokenizer | None":
         """`rows` is how many tokens the layers had for each sentence. The last is very long."""
         arrays = dict(_preprocessing(model, sample))
         counters = {

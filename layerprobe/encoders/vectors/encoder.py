@@ -6,12 +6,12 @@ from functools import cached_property
 
 import torch
 
-from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.cuda import to_device
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.ragged import Tokenized, counts_in
 from layerprobe.encoders.base import Encoder, Forward, Network, Padding, Tap, manual_taps
-from layerprobe.encoders.request import EncoderRequest, is_true
 from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
+from layerprobe.encoders.request import EncoderRequest, is_true
 from layerprobe.encoders.vectors.formats import sniff
 from layerprobe.encoders.vectors.lexicon import Lexicon, twin_of
 from layerprobe.encoders.vectors.sources import locate, vectors_as_weights

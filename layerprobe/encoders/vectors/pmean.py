@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.cuda import to_device
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.hashing import digest
+from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.ragged import Tokenized, counts_in, gather_index, offsets_of
 from layerprobe.core.reductions import pool, power_means
 from layerprobe.encoders.base import Batch, Encoder, Forward, Network, Padding, Tap, manual_taps
-from layerprobe.encoders.request import EncoderRequest
 from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
+from layerprobe.encoders.request import EncoderRequest
 from layerprobe.encoders.vectors.formats import sniff
 from layerprobe.encoders.vectors.lexicon import Lexicon, twin_of
 from layerprobe.encoders.vectors.sources import (

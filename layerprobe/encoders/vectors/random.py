@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder
-from layerprobe.encoders.request import EncoderRequest
 from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
+from layerprobe.encoders.request import EncoderRequest
 from layerprobe.encoders.vectors.encoder import Lookup
 from layerprobe.encoders.words import tokenize_words
 

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerprobe.core.compressed import READ_ERRORS, damaged, unpacked
-from layerprobe.core.console import notice, progress
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.messages import logger
+from layerprobe.core.progress import progress
 from layerprobe.encoders.vectors.formats import NUMBER, VectorFormat, sniff
 from layerprobe.encoders.vectors.streams import lines
 
@@ -78,7 +79,7 @@ class _Reader:
             raise LayerprobeError(f"{self._path} holds no vectors. Get it again.")
         for remark, (first, count) in self._remarks.items():
             more = f" and {count - 1:,} more" if count > 1 else ""
-            notice(f"{self.place(first)}{more}: {remark}.")
+            logger.warning(f"{self.place(first)}{more}: {remark}.")
 
     def _remark(self, remark: str, position: int) -> None:
         self._remarks.setdefault(remark, [position, 0])[1] += 1

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from layerprobe.core.console import notice
 from layerprobe.core.downloads import download_folder, fetch
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path
+from layerprobe.core.messages import logger
 from layerprobe.encoders.request import EncoderRequest
 from layerprobe.encoders.vectors.formats import sniff
 
@@ -128,7 +128,9 @@ def locate(table: str, given: Path | None) -> Path:
     if not given.is_file():
         raise LayerprobeError(f"{given} does not exist. Name a vector file, or its folder.")
     if given.name in official_names() and given.name not in source.names:
-        notice(f"By its name, {given} holds other vectors than {table}'s {source.plain_name}.")
+        logger.warning(
+            f"By its name, {given} holds other vectors than {table}'s {source.plain_name}."
+        )
     return given
 
 

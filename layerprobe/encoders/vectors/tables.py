@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from layerprobe.core.downloads import download_folder
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.files import read_json, atomic_write, slug, write_json
+from layerprobe.core.files import atomic_write, read_json, slug, write_json
 from layerprobe.core.hashing import digest, file_sha256
 from layerprobe.encoders.vectors.readers import VectorBlock, read_blocks
 

@@ -8,17 +8,17 @@ from pathlib import Path
 import torch
 
 from layerprobe.core import cuda
-from layerprobe.core.console import relayed
 from layerprobe.core.devices import choose_devices, exact_arithmetic
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.hashing import digest
+from layerprobe.core.progress import relayed
 from layerprobe.extraction.corpus import Corpus, CorpusPlan, stored_plan
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.pipeline import OutputArrays
 from layerprobe.extraction.settings import Settings
-from layerprobe.store.root import find_header, part_at
 from layerprobe.runner.cluster.door import Post
 from layerprobe.runner.cluster.errand import ClusterError
+from layerprobe.store.root import find_header, part_at
 
 
 @dataclass(frozen=True)

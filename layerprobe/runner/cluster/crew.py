@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import cloudpickle  # type: ignore[import-untyped,unused-ignore]
 from distributed import KilledWorker, fire_and_forget
 
-from layerprobe.core.console import notice
+from layerprobe.core.messages import logger
 from layerprobe.runner.cluster.door import TOPIC, this_process
 from layerprobe.runner.cluster.errand import Errand, Message, Parcel
 from layerprobe.runner.cluster.roster import Roster
@@ -98,7 +98,7 @@ class Crew:
                 yield Message(errand, kind, value)
             elif value not in self._told:  # every worker says the same of a model
                 self._told.add(value)
-                notice(value)
+                logger.warning(value)
 
     def _has_ended(self, key: str) -> bool:
         _, worker, future = self._running[key]
@@ -125,7 +125,9 @@ class Crew:
             yield Message(errand, "failed", reason)
             return
         if died:
-            notice(f"Lost worker {worker} while {errand.title}; another will do what is left.")
+            logger.warning(
+                f"Lost worker {worker} while {errand.title}; another will do what is left."
+            )
         queue.insert(0, errand)
 
     def _dispatch(self, queue: list[Errand]) -> None:

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from distributed import get_worker
 
-from layerprobe.core.console import relayed
+from layerprobe.core.progress import relayed
 from layerprobe.core.version import __version__
 from layerprobe.runner.cluster.errand import ClusterError, Parcel
 

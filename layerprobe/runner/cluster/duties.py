@@ -6,20 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from layerprobe.core.memory import memory_cap
 from layerprobe.core.devices import probe_device
+from layerprobe.core.memory import memory_cap
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.extraction import pieces
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.pipeline import OutputArrays, Overflow, fill_shards
-from layerprobe.store.part import ArrayName
-from layerprobe.store.root import Header, part_at
 from layerprobe.runner.cluster.bench import Bench, Brief, NeedsRepair, at_work
 from layerprobe.runner.cluster.door import Post
 from layerprobe.runner.cluster.errand import ClusterError
 from layerprobe.runner.failures import TASK_ERRORS, reason_for
 from layerprobe.runner.grid import TaskPlan
 from layerprobe.runner.scoring import groups, score_group
+from layerprobe.store.part import ArrayName
+from layerprobe.store.root import Header, part_at
 
 Call = Callable[..., object]
 
@@ -50,7 +50,11 @@ def load(bench: Bench, post: Post) -> Header:
 
 
 def prepare(
-    bench: Bench, post: Post, text: tuple[Corpus, OutputArrays], wide: Collection[ArrayName], count: int
+    bench: Bench,
+    post: Post,
+    text: tuple[Corpus, OutputArrays],
+    wide: Collection[ArrayName],
+    count: int,
 ) -> list[pieces.Piece]:
     return pieces.prepare(bench, *text, wide, count)
 

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, field
 
-from layerprobe.core.console import progress
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.progress import progress
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import CannotLoad, Work
 from layerprobe.extraction.pieces import Piece
 from layerprobe.extraction.pipeline import OutputArrays, Overflow
-from layerprobe.store.part import ArrayName
 from layerprobe.runner.cluster import duties
 from layerprobe.runner.cluster.errand import ClusterError, Errand, Parcel
 from layerprobe.runner.cluster.shift import Shift
+from layerprobe.store.part import ArrayName
 
 _PIECES_PER_WORKER = 4
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from layerprobe.core.console import progress
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.progress import progress
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.variants import kind_of
 from layerprobe.extraction.job import sources

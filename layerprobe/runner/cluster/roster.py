@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from distributed import KilledWorker
 
-from layerprobe.core.console import notice
 from layerprobe.core.errors import first_line
+from layerprobe.core.messages import logger
 from layerprobe.core.version import __version__
 from layerprobe.runner.cluster.door import door_for
 from layerprobe.runner.cluster.errand import ClusterError
@@ -49,7 +49,7 @@ class Roster:
         self._asked = time.monotonic()
         paused = {address for address, about in present.items() if about["status"] == "paused"}
         for address in paused - self.paused:
-            notice(
+            logger.warning(
                 f"Dask has paused worker {address}, which is near its memory limit. It cannot "
                 "spill a model, so start workers with --memory-limit 0, or with more memory."
             )
@@ -61,7 +61,7 @@ class Roster:
         if self.members:
             self._empty_since = self._asked
         elif self._empty_since is not None and self._asked - self._empty_since > _QUIET_SECONDS:
-            notice("The cluster has no workers; waiting for some to join.")
+            logger.warning("The cluster has no workers; waiting for some to join.")
             self._empty_since = None
 
     def ready(self) -> list[str]:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.settings import Settings
-from layerprobe.store.root import Header, find_header
 from layerprobe.runner.cluster import bench, duties
 from layerprobe.runner.cluster.crew import Crew
 from layerprobe.runner.cluster.errand import Errand, Message
+from layerprobe.store.root import Header, find_header
 
 _LARGE_CLUSTER = 64
 

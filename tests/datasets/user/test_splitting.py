@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from layerprobe import LayerprobeError
-from layerprobe.datasets.user.splitting import stratified_split, linked
+from layerprobe.datasets.user.splitting import linked, stratified_split
 from layerprobe.evaluation.folds import make_folds
 from tests.support.user_data import load
 

@@ -1,9 +1,8 @@
-"""Notices, warnings and progress bars, on standard error. Standard output is for results."""
+"""Progress bars, drawn on standard error."""
 
-import sys
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Protocol
 
 from rich.console import Console
@@ -17,6 +16,8 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 from rich.text import Text
+
+from layerprobe.core.messages import logger, printing_messages
 
 _LOG_EVERY_SECONDS = 30
 
@@ -35,58 +36,56 @@ class Listener(Protocol):
 
 
 _listeners: list[Listener] = []
-_collected: ContextVar[list[str] | None] = ContextVar("collected_warnings", default=None)
+_hidden = False
 
 
 @contextmanager
 def relayed(listener: Listener) -> Iterator[None]:
-    """Send the notices and progress of all threads to `listener` instead."""
+    """Send the log and progress of all threads to `listener` instead."""
+
+    def relay(record: logging.LogRecord) -> bool:
+        _listeners[-1].notice(record.getMessage())
+        return False
+
     _listeners.append(listener)
+    logger.addFilter(relay)
     try:
-        yield
+        with printing_messages():
+            yield
     finally:
+        logger.removeFilter(relay)
         _listeners.remove(listener)
 
 
-def notice(message: str) -> None:
-    """Tell the user something, verbatim."""
-    if _listeners:
-        _listeners[-1].notice(message)
-    else:
-        print(message, file=sys.stderr, flush=True)
-
-
-def warn(message: str) -> None:
-    """Tell the user something that bears on how far a score can be trusted."""
-    notice(f"Warning: {message}")
-    if (collected := _collected.get()) is not None:
-        collected.append(message)
-
-
 @contextmanager
-def collecting_warnings() -> Iterator[list[str]]:
-    """Yield a list that receives this thread's warnings, so that they can be saved with a run."""
-    collected: list[str] = []
-    token = _collected.set(collected)
+def showing_progress(show: bool) -> Iterator[None]:
+    """Hide every progress bar inside this block unless `show`, Hugging Face's included."""
+    global _hidden
+    if show or _hidden:
+        yield
+        return
+    from huggingface_hub.utils.tqdm import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+    )
+
+    hub_had_bars = not are_progress_bars_disabled()
+    _hidden = True
+    if hub_had_bars:
+        disable_progress_bars()
     try:
-        yield collected
+        yield
     finally:
-        _collected.reset(token)
+        _hidden = False
+        if hub_had_bars:
+            enable_progress_bars()
 
 
 def note_saved() -> None:
     """Tell a listener, so that a worker that is pre-empted is not taken for one that fails."""
     if _listeners:
         _listeners[-1].saved()
-
-
-def human_bytes(count: float) -> str:
-    """A size such as '1.4 GB'."""
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 1000:
-            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
-        count /= 1000
-    return f"{count:.1f} TB"
 
 
 class _Rate(ProgressColumn):
@@ -99,11 +98,15 @@ class _Rate(ProgressColumn):
 def progress(description: str, total: float | None, unit: str) -> Iterator[Callable[[float], None]]:
     """Show rate and time left; yields a function that advances the bar.
 
-    A log file cannot redraw a bar, so it gets a line every half minute instead.
+    A log file cannot redraw a bar, so it gets a line every half minute instead. Nothing is shown
+    under `showing_progress(False)`, or if the package's logger is set to WARNING or above.
     """
     if _listeners:
         listener = _listeners[-1]
         yield lambda amount: listener.advance(amount, unit)
+        return
+    if _hidden or logger.level > logging.INFO:
+        yield lambda amount: None
         return
     console = Console(stderr=True)
     if not console.is_terminal:

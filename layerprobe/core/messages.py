@@ -1,0 +1,71 @@
+"""The package's logger and warnings, and how the command line prints them.
+
+| Call | Is for | Shown by default |
+|---|---|---|
+| `logger.debug` | details of the work | with `--verbose` |
+| `logger.info` | what is being done | on the command line |
+| `logger.warning` | something unexpected that was dealt with | always |
+| `warn` | something that bears on how far a score can be trusted | always, and saved with the run |
+"""
+
+import logging
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from layerprobe.core.errors import LayerprobeWarning
+
+logger = logging.getLogger("layerprobe")
+
+_collected: ContextVar[list[str] | None] = ContextVar("collected_warnings", default=None)
+
+
+def warn(message: str) -> None:
+    """Issue a `LayerprobeWarning`, and hand its text to any enclosing `collecting_warnings`."""
+    if (collected := _collected.get()) is not None:
+        collected.append(message)
+    warnings.warn(message, LayerprobeWarning, stacklevel=2)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Yield a list that receives this thread's warnings, so that they can be saved with a run."""
+    collected: list[str] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
+
+
+class _StandardErrorHandler(logging.Handler):
+    """Prints to the current `sys.stderr`, which a progress bar replaces while it is drawn."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def printing_messages(level: int = logging.INFO) -> Iterator[None]:
+    """Print log records of at least `level`, and our warnings, as plain lines on standard error."""
+    show_other = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if issubclass(category, LayerprobeWarning):
+            logger.warning(f"Warning: {message}")
+        else:
+            show_other(message, category, *place, **more)
+
+    earlier_handlers, earlier_level = logger.handlers, logger.level
+    logger.handlers = [_StandardErrorHandler()]
+    logger.setLevel(level)
+    try:
+        with warnings.catch_warnings(action="always", category=LayerprobeWarning):
+            warnings.showwarning = show
+            yield
+    finally:
+        logger.handlers = earlier_handlers
+        logger.setLevel(earlier_level)
