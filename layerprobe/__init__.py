@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.errors import LayerprobeError, LayerprobeWarning
 from layerprobe.core.version import __version__
 
 if TYPE_CHECKING:
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "LayerprobeError",
+    "LayerprobeWarning",
     "Results",
     "Store",
     "__version__",

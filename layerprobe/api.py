@@ -1,37 +1,40 @@
-"""The public functions. They mirror the commands."""
+"""The public functions. The commands of the same names call them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+from numpy.typing import DTypeLike
 from torch import nn
 
 from layerprobe.core.devices import exact_arithmetic
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.lists import CommaList, parse_list
-from layerprobe.datasets.user.selection import Tasks, resolve_tasks
-from layerprobe.encoders.request import EncoderName, LiveModule
+from layerprobe.core.lists import CommaList
+from layerprobe.core.progress import showing_progress
+from layerprobe.core.value_types import PATH, SENTENCES, SWITCH
+from layerprobe.datasets.user.selection import Tasks
+from layerprobe.encoders.request import EncoderName
 from layerprobe.evaluation.protocols import get_protocol
 from layerprobe.extraction.activations import Store
-from layerprobe.extraction.job import plan_extraction
+from layerprobe.extraction.job import ExtractionJob, plan_extraction
 from layerprobe.extraction.settings import Settings
+from layerprobe.keywords import public
 from layerprobe.report.results import Results
-from layerprobe.runner.entries import EncoderEntry
+from layerprobe.runner.arguments import encoder_entries, encoder_names
+from layerprobe.runner.estimate import Forecast
+from layerprobe.runner.grid import SweepPlan
 from layerprobe.runner.plan import plan_sweep
 from layerprobe.runner.running import run_extraction, run_sweep
 
 __all__ = ["Results", "Store", "extract", "load_results", "open_store", "sweep"]
 
-
-def _names(encoders: Iterable[str | Path | nn.Module], tokenizer: Any) -> list[EncoderName]:
-    names = [LiveModule(e, tokenizer) if isinstance(e, nn.Module) else e for e in encoders]
-    if tokenizer is not None and not any(isinstance(name, LiveModule) for name in names):
-        raise LayerprobeError("tokenizer= goes with a live module. A named encoder has its own.")
-    return names
+EncoderArgument = str | Path | nn.Module
 
 
+@public(text=SENTENCES, pretokenized=SWITCH, progress=SWITCH)
 def extract(
-    encoder: str | Path | nn.Module,
+    encoder: EncoderArgument,
     text: str | Path | Iterable[str] | None = None,
     *,
     tasks: Tasks = None,
@@ -40,42 +43,81 @@ def extract(
     pretokenized: bool = False,
     tokenizer: Any = None,
     out: str | Path | None = None,
-    **settings: Any,
+    weights: str | Path | None = None,
+    options: Mapping[str, object] | None = None,
+    data: str | Path | None = None,
+    cache: str | Path | None = None,
+    keep: str = "tokens",
+    special_tokens: str = "keep",
+    word_counts: str | Path | None = None,
+    device: str | torch.device = "auto",
+    precision: str = "fp32",
+    dtype: DTypeLike | torch.dtype = "float16",
+    seed: int = 1111,
+    limit: int | None = None,
+    memory: str | int | None = None,
+    workers: int | None = None,
+    scheduler: str | Path | None = None,
+    progress: bool = True,
 ) -> Store:
     """Store an encoder's activations for some text, computing only what the store lacks.
 
     Args:
-        encoder: A built-in name such as "elmo", a Hugging Face name or folder, or a live module.
+        encoder: A built-in name such as "elmo", a Hugging Face name or folder, or a torch module.
         text: A list of sentences, or the path of a file with one on each line.
-        tasks: As for `sweep`, instead of `text`. With neither, the starter suite.
-        layers: As for `--layers`. A live module's are its submodules' names, or globs of them.
+        tasks: Tasks whose text to extract, as for `sweep`, instead of `text`. With neither, the
+            starter suite.
+        layers: The layers to store, such as 6, "1-4", [0, -1] or "all". A torch module's layers
+            are its submodules' names, or globs of them.
         pooling: What to store under `keep="pooled"`. By default, the encoder's own pooling.
-        pretokenized: Spaces already separate the words of `text`.
-        tokenizer: For a live module: a Hugging Face tokeniser, or a function from a text to ids.
+        pretokenized: Whether spaces already separate the words of `text`.
+        tokenizer: For a torch module: a Hugging Face tokeniser, or a function from a text to ids.
         out: The store's folder or URL. By default it goes in the cache.
-        **settings: `weights`, `options` (a dict, for `--set`), `data`, `cache`, `keep`,
-            `special_tokens`, `word_counts`, `device`, `precision`, `dtype`, `seed`, `limit`,
-            `memory`, `workers` and `scheduler`, as on the command line.
+        weights: A local file or folder to use instead of the encoder's download.
+        options: The encoder's own options, such as `{"max_length": 128}`.
+        data: SentEval's data folder. By default LAYERPROBE_DATA, or else tasks are downloaded.
+        cache: The folder or URL of the stores. By default LAYERPROBE_CACHE, or else ./cache.
+        keep: What to store: "tokens", "pooled" vectors, or "auto" for tokens if half the free
+            disk will do.
+        special_tokens: "keep" or "drop" tokens such as [CLS] when pooling.
+        word_counts: A file of `word count` lines for SIF pooling.
+        device: "auto", "cpu", "mps", "cuda", or several GPUs, as in "cuda:0,cuda:1".
+        precision: The arithmetic: "fp32", "bf16" or "fp16".
+        dtype: How tokens are stored: "float16" or "float32".
+        seed: Seeds the probes, `limit`, and the splits of your own data.
+        limit: Use at most this many rows of each split of a task, stratified by class.
+        memory: A cap on memory, such as "8GB". With workers, it is for each.
+        workers: Share the work among this many local Dask workers.
+        scheduler: The address of a Dask cluster to run on.
+        progress: Whether to draw progress bars.
+
+    Returns:
+        The store, from which `pool` gives sentence vectors and `sentence` gives token vectors.
+
+    Raises:
+        LayerprobeError: If an argument, a file or the model is at fault.
+
+    Example:
+        >>> store = layerprobe.extract("distilbert-base-uncased", ["Owls hunt.", "Mice hide."])
+        >>> store.pool(layers=3, pooling="mean").shape
+        (2, 768)
     """
-    chosen = Settings.from_keywords({"keep": "tokens", **settings})
-    (name,) = _names([encoder], tokenizer)
-    with exact_arithmetic():
-        job = plan_extraction(name, text, tasks, layers, pooling, pretokenized, out, chosen)
+    keywords = dict(locals())
+    with exact_arithmetic(), showing_progress(progress):
+        job, name = _plan_extraction(keywords)
         run_extraction(job, name)
     extracted = {
-        job.extractor.part(corpus): [layer for each in variants for layer in each.choice.layers]
+        job.extractor.part(corpus): [
+            layer for variant in variants for layer in variant.choice.layers
+        ]
         for corpus, variants in job.needs
     }
     return Store(job.extractor.path, extracted)
 
 
-def open_store(path: str | Path) -> Store:
-    """Open a store that `extract` or `sweep` wrote, by its path or URL."""
-    return Store(path)
-
-
+@public(progress=SWITCH)
 def sweep(
-    encoders: str | Path | nn.Module | Iterable[str | Path | nn.Module],
+    encoders: EncoderArgument | Iterable[EncoderArgument | Mapping[str, Any]],
     *,
     tasks: Tasks = "starter",
     layers: CommaList = "all",
@@ -85,44 +127,139 @@ def sweep(
     seeds: int = 1,
     tokenizer: Any = None,
     out: str | Path | None = None,
-    **settings: Any,
+    weights: str | Path | None = None,
+    options: Mapping[str, object] | None = None,
+    data: str | Path | None = None,
+    cache: str | Path | None = None,
+    keep: str = "auto",
+    special_tokens: str = "keep",
+    word_counts: str | Path | None = None,
+    device: str | torch.device = "auto",
+    precision: str = "fp32",
+    dtype: DTypeLike | torch.dtype = "float16",
+    seed: int = 1111,
+    limit: int | None = None,
+    memory: str | int | None = None,
+    workers: int | None = None,
+    scheduler: str | Path | None = None,
+    progress: bool = True,
 ) -> Results:
     """Score every encoder, layer and pooling on every task, computing only what is missing.
 
     Args:
-        encoders: One encoder or several, named as for `extract`.
-        tasks: Names, groups or paths; or a DataFrame, a dict of columns or a list of rows.
-        layers: As for `--layers`.
-        pooling: As for `--pooling`. By default, each encoder's own.
-        protocol: How probes are trained and chosen.
-        controls: As for `--controls`, such as "majority,untrained" or "all".
+        encoders: One encoder or a list, each as for `extract`. A dict such as
+            `{"name": "elmo", "layers": "mix:all"}` gives one its own `tasks`, `layers`, `pooling`,
+            `controls`, `seeds`, `weights`, `options`, `precision` or `special_tokens`.
+        tasks: Names of tasks or groups, or paths of your files; or a table, which is a DataFrame,
+            a dict of columns or a list of rows.
+        layers: The layers to score, such as 6, "1-4" or "all", or combinations such as "avg:1+12".
+        pooling: The poolings to score, such as "mean,cls". By default, each encoder's own.
+        protocol: How probes are trained and chosen, such as "senteval" or "quick".
+        controls: Baselines to score too, such as "majority,untrained" or "all".
         seeds: How many seeds train each probe, from `seed` upwards.
-        tokenizer: For live modules, as in `extract`.
+        tokenizer: For torch modules, as in `extract`.
         out: The run's folder. By default it goes in ./runs.
-        **settings: As for `extract`.
+        weights: A local file or folder to use instead of the encoder's download.
+        options: The encoder's own options, such as `{"max_length": 128}`.
+        data: SentEval's data folder. By default LAYERPROBE_DATA, or else tasks are downloaded.
+        cache: The folder or URL of the stores. By default LAYERPROBE_CACHE, or else ./cache.
+        keep: What to store: "tokens", "pooled" vectors, or "auto" for tokens if half the free
+            disk will do.
+        special_tokens: "keep" or "drop" tokens such as [CLS] when pooling.
+        word_counts: A file of `word count` lines for SIF pooling.
+        device: "auto", "cpu", "mps", "cuda", or several GPUs, as in "cuda:0,cuda:1".
+        precision: The arithmetic: "fp32", "bf16" or "fp16".
+        dtype: How tokens are stored: "float16" or "float32".
+        seed: Seeds the probes, `limit`, and the splits of your own data.
+        limit: Use at most this many rows of each split of a task, stratified by class.
+        memory: A cap on memory, such as "8GB". With workers, it is for each.
+        workers: Share the work among this many local Dask workers.
+        scheduler: The address of a Dask cluster to run on.
+        progress: Whether to draw progress bars.
 
-    If a task fails, the others are finished and saved before LayerprobeError is raised.
+    Returns:
+        The scores, which are also saved in the run's folder with a report.
+
+    Raises:
+        LayerprobeError: If an argument, a file or a model is at fault. If only some tasks fail,
+            the others are finished and saved first.
+
+    Example:
+        >>> results = layerprobe.sweep("distilbert-base-uncased", tasks="reviews.csv")
+        >>> results.best()[["layers", "dev", "test"]]
     """
-    names = _names(
-        [encoders] if isinstance(encoders, str | Path | nn.Module) else encoders, tokenizer
-    )
-    chosen = Settings.from_keywords(settings)
-    tasks, layers = (
-        resolve_tasks(tasks),
-        parse_list(layers, "layers"),
-    )  # an iterator is read only once
-    pooling = None if pooling is None else parse_list(pooling, "pooling")
-    controls = parse_list(controls, "controls") if controls else None
-    entries = [
-        EncoderEntry(name, chosen, tasks, layers, pooling, controls, seeds) for name in names
-    ]
-    with exact_arithmetic():
-        plan = plan_sweep(entries, get_protocol(protocol), out)
+    keywords = dict(locals())
+    with exact_arithmetic(), showing_progress(progress):
+        plan = _plan_sweep(keywords)
         results = run_sweep(plan)
-    plan.raise_failures()
+    try:
+        plan.raise_failures()
+    except LayerprobeError as error:
+        raise TasksFailed(str(error), results) from None
     return results
 
 
+@public(path=PATH)
+def open_store(path: str | Path) -> Store:
+    """Open a store that `extract` or `sweep` wrote.
+
+    Args:
+        path: The store's folder or URL.
+
+    Returns:
+        The store. Print it to see what it holds.
+
+    Example:
+        >>> layerprobe.open_store("elmo.zarr").pool("concat:all", "mean")
+    """
+    return Store(path)
+
+
+@public(path=PATH)
 def load_results(path: str | Path) -> Results:
-    """Load the run folder that `sweep` wrote."""
+    """Load the scores of a run that `sweep` wrote.
+
+    Args:
+        path: The run's folder.
+
+    Returns:
+        The results, as `sweep` returned them.
+
+    Example:
+        >>> layerprobe.load_results("runs/elmo_senteval").scores()
+    """
     return Results(path)
+
+
+class TasksFailed(LayerprobeError):
+    """Some tasks of a sweep failed. `results` has the scores of the others."""
+
+    def __init__(self, message: str, results: Results | None = None) -> None:
+        super().__init__(message)
+        self.results = results
+
+
+def describe_extraction(keywords: Mapping[str, Any]) -> str:
+    """Return what `extract` would do and cost, given all its keywords. Nothing is written."""
+    job, _ = _plan_extraction(keywords)
+    return job.describe()
+
+
+def describe_sweep(keywords: Mapping[str, Any]) -> str:
+    """Return what `sweep` would do and cost, given all its keywords. Nothing is written."""
+    plan = _plan_sweep(keywords)
+    return Forecast(plan, plan.studies).describe()
+
+
+def _plan_extraction(keywords: Mapping[str, Any]) -> tuple[ExtractionJob, EncoderName]:
+    settings = Settings.from_keywords(keywords)
+    (name,) = encoder_names([keywords["encoder"]], keywords.get("tokenizer"))
+    own = {
+        key: keywords[key] for key in ("text", "tasks", "layers", "pooling", "pretokenized", "out")
+    }
+    return plan_extraction(name, settings=settings, **own), name
+
+
+def _plan_sweep(keywords: Mapping[str, Any]) -> SweepPlan:
+    entries = encoder_entries(keywords)
+    return plan_sweep(entries, get_protocol(keywords["protocol"]), keywords["out"])

@@ -7,8 +7,20 @@ from typing import Annotated
 
 import typer
 
-from layerprobe.cli import cache, data, encoding, export, papers, recommend, reports, stores
-from layerprobe.cli.signals import stopping_calmly
+from layerprobe.cli import (
+    cache,
+    encoders,
+    export,
+    extract,
+    recommend,
+    report,
+    reproduce,
+    stores,
+    sweep,
+    tasks,
+)
+from layerprobe.cli.options import QuietFlag, VerboseFlag, set_verbosity, with_verbosity
+from layerprobe.cli.signals import handling_stop_signals
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.messages import printing_messages
 from layerprobe.core.version import __version__
@@ -20,21 +32,21 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _command in (
-    encoding.sweep,
-    reports.report,
+    sweep.sweep,
+    report.report,
     recommend.recommend,
     export.export,
-    encoding.extract,
-    encoding.layers,
-    encoding.check,
-    papers.reproduce,
-    data.tasks,
-    data.download,
+    extract.extract,
+    encoders.layers,
+    encoders.check,
+    reproduce.reproduce,
+    tasks.tasks,
+    tasks.download,
     stores.pool,
     stores.info,
     stores.verify,
 ):
-    app.command()(_command)
+    app.command()(with_verbosity(_command))
 app.add_typer(cache.app, name="cache")
 
 
@@ -49,8 +61,11 @@ def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
+    quiet: QuietFlag = False,
+    verbose: VerboseFlag = False,
 ) -> None:
     """See what each layer of a text encoder knows."""
+    set_verbosity(quiet, verbose)
 
 
 def main() -> None:
@@ -58,10 +73,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a narrow encoding must not cost the results
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with stopping_calmly(), printing_messages():
+        with handling_stop_signals(), printing_messages():
             app(prog_name="layerprobe")
     except LayerprobeError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {error.command_line_message}", file=sys.stderr)
         sys.exit(2)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -1,25 +1,26 @@
 """Commands that show the cache, and free space in it."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 
-from layerprobe.cli import options as shared
+from layerprobe.cli.options import takes, with_verbosity
 
 app = Typer(no_args_is_help=True, rich_markup_mode=None, help="Show the cache, or free space.")
 
 
-@app.command("list")
-def list_cache(cache: shared.Cache = None) -> None:
+@takes("cache")
+def list_cache(**options: Any) -> None:
     """Show each store's size, parts, last use and holders, then the downloads."""
     from layerprobe.core.downloads import download_folder
     from layerprobe.store.cache import cache_path
     from layerprobe.store.listing import describe_cache, describe_downloads
 
-    print(f"{describe_cache(cache_path(cache))}\n\n{describe_downloads(download_folder())}")
+    print(describe_cache(cache_path(options["cache"])), end="\n\n")
+    print(describe_downloads(download_folder()))
 
 
-@app.command("prune")
+@takes("cache")
 def prune_cache(
     stores: Annotated[list[str] | None, Argument(help="Names from `cache list`.")] = None,
     older_than: Annotated[
@@ -30,7 +31,7 @@ def prune_cache(
     ] = False,
     everything: Annotated[bool, Option("--all", help="Every store.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would go, and stop.")] = False,
-    cache: shared.Cache = None,
+    **options: Any,
 ) -> None:
     """Delete the chosen stores. With no choice, only what killed runs left behind.
 
@@ -41,16 +42,24 @@ def prune_cache(
     from layerprobe.store.prune import PruneSelection, prune
 
     selection = PruneSelection(stores or (), older_than, tokens, everything)
-    verb, freed, refused = "would delete" if dry_run else "deleted", 0, False
-    for each in prune(cache_path(cache), selection, dry_run=dry_run):
-        if each.kept_because:
-            print(f"{each.name}: kept, as {each.kept_because}")
+    verb = "would delete" if dry_run else "deleted"
+    freed = 0
+    refused = False
+    for result in prune(cache_path(options["cache"]), selection, dry_run=dry_run):
+        if result.kept_because:
+            print(f"{result.name}: kept, as {result.kept_because}")
             refused = True
             continue
-        rest = f"; {each.foreign} file(s) that are not layerprobe's stay" * bool(each.foreign)
-        amount = f"{each.files} file(s), {human_bytes(each.size)}"
-        print(f"{each.name}: {verb} the {each.what}, {amount}{rest}")
-        freed += each.size
+        rest = (
+            f"; {result.foreign} file(s) that are not layerprobe's stay" if result.foreign else ""
+        )
+        amount = f"{result.files} file(s), {human_bytes(result.size)}"
+        print(f"{result.name}: {verb} the {result.what}, {amount}{rest}")
+        freed += result.size
     print(f"{'Would free' if dry_run else 'Freed'} {human_bytes(freed)}.")
     if stores and refused:
         raise Exit(1)
+
+
+app.command("list")(with_verbosity(list_cache))
+app.command("prune")(with_verbosity(prune_cache))

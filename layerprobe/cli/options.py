@@ -1,67 +1,104 @@
-"""Options that several commands share."""
+"""Giving commands their flags, from the declarations in `layerprobe.options`."""
 
-from typing import Annotated
+import inspect
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import wraps
+from typing import Annotated, Any
 
-from typer import Argument, Option
+import typer
+
+from layerprobe.core import value_types
+from layerprobe.core.messages import logger
+from layerprobe.options import OPTIONS, Option, flag_of
+
+Command = Callable[..., None]
 
 ENCODER_HELP = (
     "A Hugging Face name or folder, or elmo, elmo-5.5b, elmo-medium, elmo-small, glove, fasttext, "
     "word2vec, pmean, skipthought, infersent, infersent2, use-dan, use-transformer or "
     "random-vectors. NAME@KEY=VALUE gives it options of its own."
 )
-TASKS_HELP = (
-    "Comma list of tasks, groups or your own files: probing, all, MR, my.csv, TREEBANK@target=upos."
-)
+TASKS_HELP = OPTIONS["tasks"].help
 
-Encoder = Annotated[str, Argument(help=ENCODER_HELP)]
-StorePath = Annotated[str, Argument(help="A store's folder or URL.")]
-Layers = Annotated[
-    str, Option(help="Comma list: 6, -1, 1-4, all, 6.attn, output, avg:1+12, concat:all, mix:all.")
+EncoderArgument = Annotated[str, typer.Argument(help=ENCODER_HELP)]
+StoreArgument = Annotated[str, typer.Argument(help="A store's folder or URL.")]
+DryRunFlag = Annotated[
+    bool,
+    typer.Option("--dry-run", help="Print the plan, with tokens, disk, memory and time, and stop."),
 ]
-Pooling = Annotated[
-    str | None,
-    Option(
-        help="mean, max, min, first (or cls), last, weighted-mean, sif or pmean. mean+max "
-        "concatenates; /skip-first, /standardize and /l2 add steps. Default: the encoder's own."
-    ),
+QuietFlag = Annotated[
+    bool, typer.Option("--quiet", "-q", help="Print only results, warnings and errors.")
 ]
-WordCounts = Annotated[
-    str | None, Option(help="`word count` lines for sif. Default: the authors' Wikipedia list.")
-]
-Weights = Annotated[str | None, Option(help="Local file or folder, instead of the download.")]
-Set = Annotated[
-    list[str] | None,
-    Option(
-        "--set",
-        metavar="KEY=VALUE",
-        help="Encoder option, repeatable: max_length, template, vectors, random_init, ...",
-    ),
-]
-Data = Annotated[
-    str | None,
-    Option(help="SentEval's data folder (or LAYERPROBE_DATA). Without it, tasks are downloaded."),
-]
-Cache = Annotated[
-    str | None,
-    Option(help="Path or URL of the stores (or LAYERPROBE_CACHE). Default ./cache."),
-]
-Keep = Annotated[
-    str,
-    Option(help="Store tokens, pooled vectors, or (auto) tokens if half the free disk will do."),
-]
-SpecialTokens = Annotated[str, Option(help="keep or drop tokens such as [CLS] when pooling.")]
-Device = Annotated[str, Option(help="auto, cpu, mps, cuda, or several GPUs: cuda:0,cuda:1.")]
-Precision = Annotated[str, Option(help="Arithmetic: fp32, bf16 or fp16.")]
-Dtype = Annotated[str, Option(help="Storage of tokens: float16 or float32.")]
-Seed = Annotated[int, Option(help="Seeds the probes and --limit.")]
-Limit = Annotated[
-    int | None, Option(help="For a first look: at most this many rows of each split, stratified.")
-]
-Memory = Annotated[
-    str | None, Option(help="Cap on memory, such as 8GB; for each worker, if there are workers.")
-]
-Workers = Annotated[int | None, Option(help="Share the work among this many local Dask workers.")]
-Scheduler = Annotated[str | None, Option(help="The address of a Dask cluster to run on.")]
-DryRun = Annotated[
-    bool, Option("--dry-run", help="Print the plan, with tokens, disk, memory and time, and stop.")
-]
+VerboseFlag = Annotated[bool, typer.Option("--verbose", "-v", help="Print details of the work.")]
+
+
+def takes(*keywords: str, **changes: dict[str, Any]) -> Callable[[Command], Command]:
+    """Decorate a command, whose `**options` then receive the values of these options' flags.
+
+    Args:
+        *keywords: Names in `OPTIONS`.
+        **changes: For some of those names, this command's own `default` or `help`.
+    """
+    options = {name: replace(OPTIONS[name], **changes.get(name, {})) for name in keywords}
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**arguments: Any) -> None:
+            for name, option in options.items():
+                if option.type is value_types.PAIRS:
+                    from layerprobe.encoders.request import parse_options
+
+                    arguments[name] = parse_options(arguments[name] or [])
+            command(**arguments)
+
+        flags = [_flag(name, option) for name, option in options.items()]
+        return _with_parameters(run, flags)
+
+    return decorate
+
+
+def with_verbosity(command: Command) -> Command:
+    """Return a command that also takes `--quiet` and `--verbose`."""
+
+    @wraps(command)
+    def run(*, quiet: bool, verbose: bool, **arguments: Any) -> None:
+        from layerprobe.core.progress import showing_progress
+
+        set_verbosity(quiet, verbose)
+        with showing_progress(logger.isEnabledFor(logging.INFO)):
+            command(**arguments)
+
+    flags = [_parameter("quiet", QuietFlag, False), _parameter("verbose", VerboseFlag, False)]
+    return _with_parameters(run, flags)
+
+
+def set_verbosity(quiet: bool, verbose: bool) -> None:
+    """Set the level of the package's logger, if either flag is given. `verbose` wins."""
+    if verbose:
+        logger.setLevel(logging.DEBUG)
+    elif quiet:
+        logger.setLevel(logging.WARNING)
+
+
+def _flag(keyword: str, option: Option) -> inspect.Parameter:
+    """Return the parameter from which Typer makes an option's flag."""
+    metavar = "KEY=VALUE" if option.type is value_types.PAIRS else None
+    flag = typer.Option(flag_of(keyword), help=option.help, metavar=metavar)
+    return _parameter(keyword, Annotated[option.type.flag_type | None, flag], option.default)
+
+
+def _parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, default=default, annotation=annotation)
+
+
+def _with_parameters(command: Any, added: Iterable[inspect.Parameter]) -> Command:
+    """Add parameters to the signature that Typer reads, in place of any `**options`."""
+    own = inspect.signature(command).parameters.values()
+    parameters = [*(one for one in own if one.kind is not one.VAR_KEYWORD), *added]
+    command.__signature__ = inspect.Signature(parameters)
+    command.__annotations__ = {one.name: one.annotation for one in parameters}
+    changed: Command = command
+    return changed

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM. Only the command line handles them: a library leaves that to its caller."""
+"""Stopping a command cleanly on Ctrl-C or SIGTERM. The library leaves signals to its caller."""
 
 import gc
 import os
@@ -8,29 +8,40 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
 
-_ECHO_SECONDS = 1.0  # `timeout` and job schedulers may send one signal by two routes
+_DUPLICATE_SECONDS = 1.0  # `timeout` and job schedulers may send one signal by two routes
 _STOPPED = "Stopped. Finished work is kept: run the same command to go on."
 
 
+class _Signal(NamedTuple):
+    """A signal that has arrived, with the time on the monotonic clock."""
+
+    number: int
+    time: float
+
+
 @contextmanager
-def stopping_calmly() -> Iterator[None]:
-    """Either signal unwinds the command, which saves what it has. A second ends it at once."""
-    received: list[tuple[int, float]] = []
+def handling_stop_signals() -> Iterator[None]:
+    """Turn either signal into KeyboardInterrupt, so that work is saved. A second ends us at once."""
+    received: _Signal | None = None
     earlier_hook = sys.unraisablehook
 
     def handle(number: int, _: object) -> None:
+        nonlocal received
         if not received:
-            received.append((number, time.monotonic()))
+            received = _Signal(number, time.monotonic())
             raise KeyboardInterrupt
-        if time.monotonic() - received[0][1] > _ECHO_SECONDS:
+        if time.monotonic() - received.time > _DUPLICATE_SECONDS:
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
 
     def send_again(lost: "sys.UnraisableHookArgs") -> None:
-        """Python drops an exception that lands in a destructor, or in a callback from C."""
+        """Repeat a signal whose exception Python dropped, in a destructor or a callback from C."""
+        nonlocal received
         if lost.exc_type is KeyboardInterrupt and received and os.name == "posix":
-            threading.Timer(0.05, os.kill, [os.getpid(), received.pop()[0]]).start()
+            threading.Timer(0.05, os.kill, [os.getpid(), received.number]).start()
+            received = None
         else:
             earlier_hook(lost)
 
@@ -50,4 +61,4 @@ def stopping_calmly() -> Iterator[None]:
             gc.collect()  # closes any generator that was left half-way, so that it can tidy up
             with suppress(OSError):  # Ctrl-C also ends the other commands of a pipeline
                 print(_STOPPED, file=sys.stderr)
-            sys.exit(128 + received[0][0])
+            sys.exit(128 + received.number)

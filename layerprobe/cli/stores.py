@@ -1,54 +1,43 @@
-"""Commands that read a store."""
+"""The commands that read a store: `pool`, `info` and `verify`."""
 
-import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from layerprobe.cli import options as shared
-
-if TYPE_CHECKING:
-    from layerprobe.extraction.activations import Store
+from layerprobe.cli.options import StoreArgument, takes
+from layerprobe.core.messages import logger
 
 
-def _open(path: str) -> "Store":
-    from layerprobe.extraction.activations import Store
-
-    return Store(path)
-
-
+@takes(
+    *("layers", "pooling", "tasks", "special_tokens", "word_counts"),
+    layers={"help": "One layer or combination: 6, -1, concat:all."},
+    tasks={"default": None, "help": "Which text, if there are several: names or ids from `info`."},
+)
 def pool(
-    store: shared.StorePath,
+    store: StoreArgument,
     out: Annotated[str, Option(help="The .npy file to write: (rows, width), float32.")],
-    layers: Annotated[str, Option(help="One layer or combination: 6, -1, concat:all.")] = "all",
-    pooling: shared.Pooling = None,
-    tasks: Annotated[
-        str | None, Option(help="Which text, if there are several: names or ids from `info`.")
-    ] = None,
-    special_tokens: shared.SpecialTokens = "keep",
-    word_counts: shared.WordCounts = None,
+    **options: Any,
 ) -> None:
     """Write one variant's sentence vectors, in the input's order."""
-    vectors = _open(store).pool(
-        layers,
-        pooling,
-        tasks=tasks,
-        special_tokens=special_tokens,
-        word_counts=word_counts,
-        out=out,
-    )
-    print(f"{out}: {vectors.shape[0]} rows, {vectors.shape[1]} wide")
+    from layerprobe.extraction.activations import Store
+
+    rows, width = Store(store).pool(out=out, **options).shape
+    print(f"{out}: {rows} rows, {width} wide")
 
 
-def info(store: shared.StorePath) -> None:
+def info(store: StoreArgument) -> None:
     """Show what a store holds and where it came from."""
-    print(_open(store))
+    from layerprobe.extraction.activations import Store
+
+    print(Store(store))
 
 
-def verify(store: shared.StorePath) -> None:
+def verify(store: StoreArgument) -> None:
     """Check every byte of a store. Exits 1 if any is missing or damaged."""
-    problems = _open(store).verify()
+    from layerprobe.extraction.activations import Store
+
+    problems = Store(store).verify()
     print("\n".join(problems) or f"{store} is whole.")
     if problems:
-        print("Run the extract command for this store again to mend it.", file=sys.stderr)
+        logger.warning("Run the extract command for this store again to mend it.")
         raise Exit(1)

@@ -1,4 +1,4 @@
-"""The error that a user can act on."""
+"""The error and the warning that a user can act on, and the wording of common errors."""
 
 import difflib
 from collections.abc import Iterable
@@ -7,13 +7,25 @@ from collections.abc import Iterable
 class LayerprobeError(Exception):
     """A problem with the input or the set-up. The message says what, where and what to do."""
 
+    _command_line_message: str | None = None
+
+    def reword(self, message: str) -> None:
+        """Replace the message by one for Python callers, keeping the first for the command line."""
+        self._command_line_message = self.command_line_message
+        self.args = (message,)
+
+    @property
+    def command_line_message(self) -> str:
+        """The message as it was raised, in which options are flags."""
+        return self._command_line_message or str(self)
+
 
 class LayerprobeWarning(UserWarning):
     """Something that bears on how far a score can be trusted. A sweep saves these with its run."""
 
 
 def closest_match(value: str, choices: Iterable[str]) -> str | None:
-    """The choice that `value` most plausibly misspells, ignoring letter case."""
+    """Return the choice that `value` most plausibly misspells, ignoring letter case."""
     by_lower = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(value.lower(), by_lower, n=1, cutoff=0.5)
     return by_lower[close[0]] if close else None
@@ -22,7 +34,7 @@ def closest_match(value: str, choices: Iterable[str]) -> str | None:
 def unknown_choice(
     kind: str, value: str, choices: Iterable[str], more: str = "", guess: str | None = None
 ) -> LayerprobeError:
-    """The error for a name that is not among `choices`.
+    """Return the error for a name that is not among `choices`.
 
     `more` is a closing sentence. `guess` overrides the suggestion of the nearest choice.
     """
@@ -51,6 +63,6 @@ def check_format_version(place: object, found: object, readable: int) -> None:
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, short enough to quote in one of ours."""
+    """Return the first line of a library's error, short enough to quote in one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(". ") if lines else type(error).__name__

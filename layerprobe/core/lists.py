@@ -15,7 +15,7 @@ def name_and_options(text: str) -> tuple[str, list[str]]:
 
 
 def parse_list(value: CommaList, option: str) -> list[str]:
-    """The entries of a comma list, in order. `option` names it in the error for an empty one."""
+    """Return the entries of a comma list. `option` names it in the error for an empty one."""
     pieces = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     entries = [entry.strip() for piece in pieces for entry in str(piece).split(",")]
     if not any(entries):

@@ -1,6 +1,7 @@
-"""A store, as users open it."""
+"""The public `Store` class, through which users read sentence and token vectors."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,8 +21,10 @@ from layerprobe.core.layer_spec import SENTENCE
 from layerprobe.core.lists import CommaList, parse_list
 from layerprobe.core.mapped import run_and_unmap
 from layerprobe.core.messages import logger
+from layerprobe.core.value_types import NAMES, PATH, WHOLE_NUMBER, is_path
 from layerprobe.datasets.catalogue import task_names
 from layerprobe.extraction.vectors import pool_parts
+from layerprobe.keywords import public
 from layerprobe.pooling.language import PoolingOptions
 from layerprobe.pooling.layers import parse_layers
 from layerprobe.pooling.variants import parse_variants
@@ -30,27 +33,31 @@ from layerprobe.store.describe import describe_store
 from layerprobe.store.part import ArrayName, Part
 from layerprobe.store.root import parts_of, read_header
 
+_STORE_PATH = replace(PATH, accepts=lambda value: is_path(value) or isinstance(value, StoragePath))
+
 
 class Sentence(NamedTuple):
-    """One row's tokens at one layer."""
+    """One input row's words and tokens, with the tokens' vectors at one layer."""
 
     text: str
     words: list[str]
     tokens: list[str]
     token_word: NDArray[Any]
-    """For each token, its place in `words`, or -1."""
+    """For each token, the index of its word in `words`, or -1."""
     special: NDArray[np.bool_]
+    """For each token, whether the tokeniser added it, as it does [CLS]."""
     values: NDArray[Any]
     """(tokens, width), in the stored dtype."""
 
 
 class Store:
-    """Extracted activations. Every read is checked; missing or damaged data is an error.
+    """An encoder's stored activations, from `extract` or `open_store`.
 
-    `tasks` names a task, a text file or a part's id, as `print(store)` lists them. It may be left
-    out if the store has one part, or if this object came from `extract`.
+    Every read is checked: missing or damaged data is an error. Print it to see its parts, one for
+    each text that was extracted. `path` is its folder or URL.
     """
 
+    @public(path=_STORE_PATH)
     def __init__(
         self, path: str | StoragePath, _extracted: dict[Part, list[str]] | None = None
     ) -> None:
@@ -59,6 +66,7 @@ class Store:
         self._extracted = _extracted or {}  # the parts and layers that `extract` was asked for
         self._parts: dict[str, Part] = {}
 
+    @public(tasks=NAMES)
     def pool(
         self,
         layers: CommaList,
@@ -69,12 +77,26 @@ class Store:
         word_counts: str | Path | None = None,
         out: str | Path | None = None,
     ) -> NDArray[np.float32]:
-        """One variant's vectors, (rows, width), in the input's order and task after task.
+        """Return one variant's sentence vectors.
 
-        `pooling` defaults to the encoder's own. With `out` the vectors stream into that .npy file,
-        and the result is a memory map of it.
+        Args:
+            layers: One layer, such as 6 or -1, or one combination, such as "concat:all".
+            pooling: One pooling, such as "mean" or "mean+max". By default, the encoder's own.
+            tasks: Which parts to read: tasks, text files or ids, as `print(store)` lists them. It
+                may be left out if the store has one part, or if it came from `extract`.
+            special_tokens: "keep" or "drop" tokens such as [CLS].
+            word_counts: A file of `word count` lines for SIF pooling.
+            out: A .npy file into which to stream the vectors, if they may not fit in memory.
+
+        Returns:
+            A float32 array of shape (rows, width), in the input's order and task after task. With
+            `out`, it is a memory map of that file.
+
+        Example:
+            >>> store.pool("avg:1+6", "mean")
         """
-        options, parts = PoolingOptions(special_tokens, word_counts), self._select(tasks)
+        options = PoolingOptions(special_tokens, word_counts)
+        parts = self._select(tasks)
         if out is not None and (Path(out).suffix != ".npy" or Path(out).is_dir()):
             raise LayerprobeError(f"--out is '{out}'. Name a .npy file, such as vectors.npy.")
         asked = [layer for layers in self._extracted.values() for layer in layers]
@@ -96,9 +118,10 @@ class Store:
             logger.warning(
                 f"Not every layer is stored, so this uses {', '.join(choice.layers)} only."
             )
-        for part in [] if self._extracted else parts:
-            for oddity in part.oddities():
-                logger.warning(f"{', '.join(part.names())}: {oddity}.")
+        if not self._extracted:  # or `extract` has just said so
+            for part in parts:
+                for oddity in part.oddities():
+                    logger.warning(f"{', '.join(part.names())}: {oddity}.")
         shape = (sum(len(part.index("rows")) for part in parts), variants[0].width)
         fill = partial(pool_parts, parts, variants[0])
         with using_store(self.path):
@@ -108,9 +131,25 @@ class Store:
         saved: NDArray[np.float32] = np.load(local_path(out), mmap_mode="r")
         return saved
 
+    @public(row=WHOLE_NUMBER, layer=NAMES, tasks=NAMES)
     def sentence(self, row: int, layer: str | int, *, tasks: str | None = None) -> Sentence:
-        """The tokens of input row `row`, counted from 0, with their values at `layer`."""
-        parts, choices = self._select(tasks), parse_layers(layer, self._header.anatomy)
+        """Return one input row's tokens, with their vectors at one layer.
+
+        Args:
+            row: The row's number in the input, counted from 0.
+            layer: A layer whose tokens are stored.
+            tasks: Which part to read, as for `pool`.
+
+        Returns:
+            A named tuple of `text`, `words`, `tokens`, `token_word`, `special` and `values`, whose
+            shape is (tokens, width).
+
+        Example:
+            >>> store.sentence(0, layer=3).tokens
+            ['[CLS]', 'owls', 'hunt', '.', '[SEP]']
+        """
+        parts = self._select(tasks)
+        choices = parse_layers(layer, self._header.anatomy)
         if len(parts) != 1 or len(choices) != 1 or len(choices[0].layers) != 1:
             raise LayerprobeError("sentence() reads one layer of one task. Name just one of each.")
         part, rows = parts[0], parts[0].index("rows")
@@ -140,7 +179,14 @@ class Store:
         )
 
     def verify(self) -> list[str]:
-        """Read everything against its checksums. Returns the problems: none if all is whole."""
+        """Read every byte of the store against its checksums.
+
+        Returns:
+            A sentence for each piece that is missing or damaged; an empty list if all is whole.
+
+        Example:
+            >>> assert not store.verify()
+        """
         return [problem for part in parts_of(self.path) for problem in part.damage()]
 
     def __str__(self) -> str:
@@ -150,6 +196,7 @@ class Store:
         return f"Store({str(self.path)!r})"
 
     def _select(self, tasks: CommaList | None) -> list[Part]:
+        """Return the parts that `tasks` names, or the obvious ones if it is None."""
         parts = [self._parts.setdefault(part.key, part) for part in parts_of(self.path)]
         names = {part.key: list(part.names()) for part in parts}
         listing = "".join(f"\n  {part.title()}" for part in parts)
@@ -161,7 +208,7 @@ class Store:
             return list(self._extracted) or parts
 
         def called(name: str) -> list[Part]:
-            """The parts with this name or id; failing that, subsamples of the task."""
+            """Return the parts with this name or id; failing that, subsamples of the task."""
             labels = [(p, label.lower()) for p in parts for label in (p.key, *names[p.key])]
             exact = [p for p, label in labels if label == name.lower()]
             return exact or [p for p, label in labels if label.startswith(f"{name.lower()}@limit=")]

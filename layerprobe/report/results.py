@@ -1,4 +1,4 @@
-"""A run, as users load it."""
+"""The public `Results` class, through which users read a run's scores and findings."""
 
 from functools import cached_property
 from html import escape
@@ -7,6 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from layerprobe.core.errors import LayerprobeError, check_choice, unknown_choice
+from layerprobe.core.value_types import NAME, PATH, TEXT
+from layerprobe.keywords import public
 from layerprobe.report.comparable_runs import GAP_COLUMNS, ComparableRuns
 from layerprobe.report.findings import as_paragraphs
 from layerprobe.report.lookup import labels_for
@@ -22,33 +24,84 @@ _BEST_COLUMNS = (
 
 
 class Results:
-    """A sweep's scores. Print it for a summary.
+    """A sweep's scores, from `sweep` or `load_results`. Print it for a summary.
 
-    `table` is results.csv, `info` is run.json, and `warnings` lists what a reader of the scores
-    must know, such as a leak or an under-trained probe.
+    Attributes:
+        table: results.csv as a DataFrame, with a row for each metric of each cell.
+        info: run.json as a dict: options, hashes, versions and hardware.
+        warnings: What a reader of the scores must know, such as a leak or an under-trained probe.
+        path: The run's folder.
     """
 
+    @public(path=PATH)
     def __init__(self, path: str | Path) -> None:
-        self._hold(Run(path))
+        self._read(Run(path))
 
-    def _hold(self, run: Run) -> None:
-        self._run, self.path, self.table, self.info = run, run.path, run.table, run.info
-        self.warnings = list(dict.fromkeys(each.text for each in saved_warnings(run.info)))
+    def _read(self, run: Run) -> None:
+        self._run = run
+        self.path = run.path
+        self.table = run.table
+        self.info = run.info
+        self.warnings = list(dict.fromkeys(warning.text for warning in saved_warnings(run.info)))
 
     @cached_property
     def _study(self) -> ComparableRuns:
         return ComparableRuns([self._run])
 
+    @public(metric=TEXT)
     def scores(self, metric: str | None = None) -> pd.DataFrame:
-        """A metric, by default each task's main one: variants down, and tasks across."""
+        """Return one metric's scores as a table.
+
+        Args:
+            metric: A name in the `metric` column of `table`. By default, each task's main metric.
+
+        Returns:
+            A DataFrame with a row for each variant and a column for each task.
+
+        Example:
+            >>> results.scores("devacc")
+        """
         return self._run.scores(metric)
 
-    def predictions(self, **cell: str | int) -> pd.DataFrame:
-        """One cell's dev and test predictions, for example `task="Tense", layers=6`.
+    @public(task=NAME, encoder=NAME, layers=NAME, pooling=TEXT, metric=TEXT)
+    def predictions(
+        self,
+        *,
+        task: str | None = None,
+        encoder: str | None = None,
+        layers: str | int | None = None,
+        pooling: str | None = None,
+        metric: str | None = None,
+        **cell: str | int,
+    ) -> pd.DataFrame:
+        """Return one cell's predictions on its dev and test examples.
 
-        Names may be spelt as for `sweep`. `row` counts the examples of the task's file from 0.
-        `metric=` picks a control's.
+        Give as many of the arguments as it takes to pick one cell. Names may be spelt as they
+        were for `sweep`.
+
+        Args:
+            task: The cell's task.
+            encoder: Its encoder.
+            layers: Its layer, or combination of layers.
+            pooling: Its pooling.
+            metric: A control's metric, to get that control's predictions.
+            **cell: Values of any other columns of `table`.
+
+        Returns:
+            A DataFrame with a row for each example. Its `row` counts the examples of the task's
+            file from 0.
+
+        Example:
+            >>> results.predictions(task="Tense", layers=6)
         """
+        named = {
+            "task": task,
+            "encoder": encoder,
+            "layers": layers,
+            "pooling": pooling,
+            "metric": metric,
+        }
+        cell = {column: value for column, value in named.items() if value is not None} | cell
         rows = self.table
         if "metric" not in cell:
             rows = rows[rows["metric"] == rows["task"].map(self._run.main_metrics)]
@@ -64,11 +117,17 @@ class Results:
         return self._run.read_predictions(files[0], rows["task"].iloc[0])
 
     def best(self) -> pd.DataFrame:
-        """For each encoder and task, the variant chosen on dev, and its test score and interval.
+        """Return the variant that dev data chooses for each encoder and task.
 
-        Unless `stands_out`, it is not clearly better than any other, is no better than chance, or
-        may be under-trained. `tied` lists the (layers, pooling) that cannot be told from it.
-        Without dev data, nothing is chosen.
+        Returns:
+            A DataFrame with the variant's `layers` and `pooling`, its `dev` and `test` scores, and
+            the test score's 95% interval. `stands_out` is false if it is not significantly better
+            than any other variant, is no better than chance, or may be under-trained. `tied` lists
+            the (layers, pooling) that are not significantly different from it. Without dev data,
+            nothing is chosen.
+
+        Example:
+            >>> results.best()[["task", "layers", "test"]]
         """
         rows = []
         for (task, encoder), cells in self._study.groups.items():
@@ -90,10 +149,19 @@ class Results:
             rows.append(row | found | {"warnings": warnings})
         return pd.DataFrame(rows, columns=list(_BEST_COLUMNS)).astype({"held_out": float})
 
+    @public(task=NAME)
     def compare(self, task: str) -> pd.DataFrame:
-        """Every pair of a task's variants on test: `gap` is a minus b.
+        """Compare every pair of a task's variants on its test examples.
 
-        The 95% intervals and `p` are corrected for the number of pairs.
+        Args:
+            task: The task's name.
+
+        Returns:
+            A DataFrame with a row for each pair, whose `gap` is the score of a minus that of b. The
+            95% intervals and `p` are corrected for the number of pairs.
+
+        Example:
+            >>> results.compare("Tense").query("p < 0.05")
         """
         labels = labels_for(self._run, "task", task)
         if len(labels) != 1:
@@ -122,7 +190,7 @@ class Results:
 
 
 def results_of(run: Run) -> Results:
-    """The results of a run that is already in memory."""
+    """Return the results of a run that is already in memory."""
     results = Results.__new__(Results)
-    results._hold(run)
+    results._read(run)
     return results

@@ -1,16 +1,17 @@
-"""Tables that are given in Python: frames, data sets, dicts of columns and lists of rows."""
+"""Reading tables that are given in Python: frames, data sets, dicts of columns and lists of rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.messages import warn
+from layerprobe.core.value_types import wrong_type
 from layerprobe.datasets.user.splitting import split_named
 from layerprobe.datasets.user.table import RawTable, table_of_records
 
 
 def is_table(value: object) -> bool:
-    """Whether a value is one table, or a dict of one for each split, and not a list of tasks."""
+    """Return whether a value is a table or a dict of splits, and not a list of tasks."""
     if _is_frame(value) or isinstance(value, Mapping):
         return True
     first = value[0] if isinstance(value, list | tuple) and value else None
@@ -20,12 +21,12 @@ def is_table(value: object) -> bool:
 
 
 def _is_frame(value: object) -> bool:
-    """A DataFrame has `columns`, and a Hugging Face Dataset has `column_names`."""
+    """Return whether a value is like a DataFrame or a Hugging Face Dataset."""
     return hasattr(value, "columns") or hasattr(value, "column_names")
 
 
 def read_memory(data: Any, name: str) -> list[tuple[str, RawTable]]:
-    """Each table in `data` with its split, or with 'all' unless `data` is a dict of splits."""
+    """Return each table in `data` with its split, which is 'all' unless it is a dict of splits."""
     if not (isinstance(data, Mapping) and data and all(map(is_table, data.values()))):
         return [("all", read_table(data, name))]
     splits = {key: split for key in data if (split := split_named(str(key)))}
@@ -37,7 +38,7 @@ def read_memory(data: Any, name: str) -> list[tuple[str, RawTable]]:
 
 
 def read_table(data: Any, where: str) -> RawTable:
-    """From a frame, a dict of columns, or a list of dicts, (text, label) or (text, text, label)."""
+    """Read a frame, a dict of columns, or a list of dicts, (text, label) or (text, text, label)."""
     if hasattr(data, "to_pydict"):  # Arrow's own cells are not Python values
         data = data.to_pydict()
     if isinstance(data, Mapping):
@@ -60,6 +61,9 @@ def read_table(data: Any, where: str) -> RawTable:
 def _of_columns(data: Any, names: list[Any], where: str) -> RawTable:
     if len(set(names)) < len(names):
         raise LayerprobeError(f"Two columns of {where} have the same name. Rename one.")
+    for name in names:
+        if isinstance(data[name], str) or not isinstance(data[name], Iterable):
+            raise wrong_type(f"Column {name!r} of {where}", data[name], "a list of values")
     columns = [list(data[name]) for name in names]
     if len(set(map(len, columns))) > 1:
         sizes = ", ".join(f"{n} has {len(c)}" for n, c in zip(names, columns, strict=True))

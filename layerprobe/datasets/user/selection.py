@@ -1,14 +1,17 @@
-"""`--tasks`, where an entry may be a file, a folder or a table in memory. No data is read yet."""
+"""Resolving `--tasks` into tasks: built-in names, files, folders and tables. No data is read."""
 
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from numbers import Number
+from pathlib import Path
 from typing import Any
 
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.files import local_path
 from layerprobe.core.lists import name_and_options, parse_list
 from layerprobe.core.messages import logger
+from layerprobe.core.value_types import TASKS, is_path, wrong_type
 from layerprobe.datasets.catalogue import Task, select_tasks, task_names
 from layerprobe.datasets.user.declaration import read_declaration, user_task
 from layerprobe.datasets.user.folders import format_of
@@ -19,7 +22,7 @@ Tasks = Any
 
 
 def resolve_tasks(tasks: Tasks) -> list[Task]:
-    """Each task once."""
+    """Return the tasks that `tasks` names or holds, in order and each once."""
     chosen: dict[str, Task] = {}
     tables = 0
     for entry in _entries(tasks):
@@ -40,7 +43,7 @@ def resolve_tasks(tasks: Tasks) -> list[Task]:
 
 
 def _in_memory(table: Any, default_name: str) -> Task:
-    """A DataFrame may carry a `name` and `options` in its `attrs`."""
+    """Return a table's task. A DataFrame may carry a `name` and `options` in its `attrs`."""
     attributes = getattr(table, "attrs", {})
     options = {key: str(value) for key, value in attributes.get("options", {}).items()}
     task = user_task(str(attributes.get("name", default_name)), "records")
@@ -48,59 +51,89 @@ def _in_memory(table: Any, default_name: str) -> Task:
 
 
 def _entries(tasks: Tasks) -> list[Any]:
+    """Flatten `tasks` into a list of names or paths, tables in memory, and `Task` objects."""
     if is_table(tasks) or isinstance(tasks, Task):
         return [tasks]
-    if isinstance(tasks, Iterable) and not isinstance(tasks, str):
-        listed = list(tasks)
-        if is_table(listed):
-            return [listed]
-        return [entry for each in listed for entry in _entries(each)] or parse_list([], "tasks")
-    if (
-        isinstance(tasks, os.PathLike)
-        and task_names(str(tasks))
-        and local_path(str(tasks)).exists()
-    ):
-        return [f"./{tasks}"]  # Path("./trec") prints as trec, which is also a built-in task
+    if is_path(tasks):
+        return _text_entries(tasks)
+    is_array_of_rows = getattr(tasks, "ndim", 1) != 1
+    if not isinstance(tasks, Iterable) or isinstance(tasks, bytes) or is_array_of_rows:
+        raise wrong_type("--tasks", tasks, TASKS.description)
+    listed = list(tasks)
+    if is_table(listed):
+        return [listed]
+    if any(isinstance(item, Number) for item in listed):
+        raise wrong_type("--tasks", tasks, TASKS.description)
+    return [entry for item in listed for entry in _entries(item)] or parse_list([], "tasks")
+
+
+def _text_entries(tasks: str | os.PathLike[str]) -> list[str]:
+    """Split a comma list, unless it is the path of one file with a comma in its name."""
+    text = str(tasks)
+    if isinstance(tasks, os.PathLike) and task_names(text) and local_path(text).exists():
+        return [f"./{text}"]  # Path("./trec") prints as trec, which is also a built-in task
+    path, _, options = text.partition("@")
     # os.path, unlike pathlib, answers False for a name that is too long to be a file's.
-    whole = os.path.exists(str(tasks).partition("@")[0]) and "," not in str(tasks).partition("@")[2]  # noqa: PTH110
-    return [str(tasks)] if whole and str(tasks) else parse_list(tasks, "tasks")
+    if os.path.exists(path) and "," not in options:  # noqa: PTH110
+        return [text]
+    return parse_list(text, "tasks")
 
 
 def _named(entry: str) -> list[Task]:
-    place, pairs = name_and_options(entry)
-    path = local_path(place)
-    if task_names(place) and not pairs:
+    """Return the tasks of one entry: a built-in task or group, or PATH@KEY=VALUE."""
+    name_or_path, pairs = name_and_options(entry)
+    path = local_path(name_or_path)
+    if task_names(name_or_path) and not pairs:
         if path.exists():
             logger.warning(
-                f"--tasks {place} means layerprobe's built-in task or group of that name. For your "
-                f"own {'folder' if path.is_dir() else 'file'}, write ./{place}"
+                f"--tasks {name_or_path} means layerprobe's built-in task or group of that name. For your "
+                f"own {'folder' if path.is_dir() else 'file'}, write ./{name_or_path}"
             )
-        return select_tasks(place)
+        return select_tasks(name_or_path)
     if not path.exists():
-        if task_names(place):
-            raise LayerprobeError(f"Task {place} takes no options. They are for your own files.")
+        if task_names(name_or_path):
+            raise LayerprobeError(
+                f"Task {name_or_path} takes no options. They are for your own files."
+            )
         if path.suffix or len(path.parts) > 1:
             raise LayerprobeError(
-                f"--tasks {place}: there is no such file or folder. Check the path."
+                f"--tasks {name_or_path}: there is no such file or folder. Check the path."
             )
-        return select_tasks(place)
+        return select_tasks(name_or_path)
     options = dict(pair.split("=", 1) for pair in pairs)
-    declared = sorted(path.glob("*.toml")) if path.is_dir() else [path] * (path.suffix == ".toml")
-    if declared:
+    if declared := _task_files(path):
         for key in options:
             check_choice("task file option", key, ["name"])
         return [
             replace(task, name=options.get("name", task.name))
             for task in map(read_declaration, declared)
         ]
-    given, path = options.pop("name", ""), path.resolve()
+    return _data_file_tasks(path.resolve(), options)
+
+
+def _task_files(path: Path) -> list[Path]:
+    """Return the TOML task files in a folder, or the path itself if it is one."""
+    if path.is_dir():
+        return sorted(path.glob("*.toml"))
+    return [path] if path.suffix == ".toml" else []
+
+
+def _data_file_tasks(path: Path, options: dict[str, str]) -> list[Task]:
+    """Return a task for each target of a table or treebank."""
+    given = options.pop("name", "")
     form = options.pop("format", None) or format_of(path, options)
     check_choice("format", form, ("records", "conll"))
     tasks = []
     targets = options["target"].split("+") if "target" in options else [None]
     for target in targets:
-        own = options | ({"target": target} if target else {})
-        name = "@".join([path.name, *(f"{key}={own[key]}" for key in sorted(own))])
-        task = user_task(given + f"-{target}" * (len(targets) > 1) if given else name, form)
-        tasks.append(replace(task, root=path.parent, files={"all": path.name}, options=own))
+        target_options = options | ({"target": target} if target else {})
+        name = "@".join(
+            [path.name, *(f"{key}={target_options[key]}" for key in sorted(target_options))]
+        )
+        if given:
+            name = f"{given}-{target}" if len(targets) > 1 else given
+        task = user_task(name, form)
+        tasks.append(
+            replace(task, root=path.parent, files={"all": path.name}, options=target_options)
+        )
     return tasks

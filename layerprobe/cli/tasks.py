@@ -1,23 +1,23 @@
-"""Commands about tasks and their data."""
+"""The commands about tasks and their data: `tasks` and `download`."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from layerprobe.cli import options as shared
+from layerprobe.cli.options import TASKS_HELP, takes
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.options import MAX_SEED, OPTIONS
 
 
+@takes("data")
 def tasks(
-    names: Annotated[
-        list[str] | None, Argument(help=f"{shared.TASKS_HELP} Or: build TREEBANK.")
-    ] = None,
-    data: shared.Data = None,
+    names: Annotated[list[str] | None, Argument(help=f"{TASKS_HELP} Or: build TREEBANK.")] = None,
     out: Annotated[str | None, Option(help="For build: the folder to write.")] = None,
     seed: Annotated[
-        int, Option(min=0, max=2**32 - 1, help="Seeds the splits of your own data.")
-    ] = 1111,
+        int, Option(min=0, max=MAX_SEED, help="Seeds the splits of your own data.")
+    ] = OPTIONS["seed"].default,
+    **options: Any,
 ) -> None:
     """List tasks with their size, metric, licence and citation, and whether each is present.
 
@@ -31,7 +31,8 @@ def tasks(
     from layerprobe.datasets.user.description import describe
     from layerprobe.datasets.user.selection import resolve_tasks
 
-    root, descriptions = data_folder(data), []
+    root = data_folder(options["data"])
+    descriptions = []
     rows = [("task", "size", "metric", "present", "licence", "citation")]
     for task in resolve_tasks(names or "starter,all"):
         if task.root:
@@ -65,7 +66,7 @@ def _build(treebanks: list[str], out: str | None, seed: int) -> None:
 
 
 def download(
-    names: Annotated[list[str], Argument(help=shared.TASKS_HELP)],
+    names: Annotated[list[str], Argument(help=TASKS_HELP)],
     data: Annotated[
         str | None,
         Option(help="Where to put them (or LAYERPROBE_DATA). Default: your cache folder."),
@@ -76,7 +77,8 @@ def download(
     from layerprobe.datasets.fetch import download_task
     from layerprobe.datasets.loading import data_folder, origin_of
 
-    root, failures = data_folder(data), []
+    root = data_folder(data)
+    failures = []
     for task in select_tasks(names):
         try:
             download_task(task, root)

@@ -1,13 +1,21 @@
-"""The command that runs a whole paper."""
+"""The `reproduce` command, which runs a whole paper."""
 
-import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from layerprobe.cli import options as shared
+from layerprobe.cli.options import DryRunFlag, takes
+from layerprobe.core.messages import logger
 
 
+@takes(
+    "data",
+    "cache",
+    "device",
+    "seed",
+    "limit",
+    cache={"help": "Keep all stores here. By default each is emptied once scored."},
+)
 def reproduce(
     study: Annotated[str, Argument(help="perone2018, or your own copy of its study file.")],
     weights: Annotated[
@@ -18,7 +26,7 @@ def reproduce(
             "or a subfolder named after each encoder, and then no weights are downloaded.",
         ),
     ] = None,
-    options: Annotated[
+    changes: Annotated[
         list[str] | None,
         Option(
             "--set", metavar="ENCODER:KEY=VALUE", help="Change an encoder's option; repeatable."
@@ -26,14 +34,8 @@ def reproduce(
     ] = None,
     tasks: Annotated[str, Option(help="Run only these of the paper's tasks.")] = "all",
     out: Annotated[str | None, Option(help="The output folder. Default: one in ./runs.")] = None,
-    data: shared.Data = None,
-    cache: Annotated[
-        str | None, Option(help="Keep all stores here. By default each is emptied once scored.")
-    ] = None,
-    device: shared.Device = "auto",
-    seed: shared.Seed = 1111,
-    limit: shared.Limit = None,
-    dry_run: shared.DryRun = False,
+    dry_run: DryRunFlag = False,
+    **options: Any,
 ) -> None:
     """Run a paper's systems under its protocol, and write its tables and figures."""
     from layerprobe.extraction.settings import Settings
@@ -41,16 +43,16 @@ def reproduce(
     from layerprobe.reproduce.paper import read_paper
     from layerprobe.reproduce.run import output_folder, run_paper
 
-    paper = read_paper(study).adjusted(weights or [], options or [], tasks)
-    settings = Settings(
-        data=data, cache=cache, device=device, seed=seed, limit=limit, keep="pooled"
-    )
+    paper = read_paper(study).adjusted(weights or [], changes or [], tasks)
+    settings = Settings(**options, keep="pooled")
     folder = output_folder(paper, settings, out)
     cost = describe_cost(paper, settings, folder)
-    print(cost, file=sys.stdout if dry_run else sys.stderr, flush=True)
-    if not dry_run:
-        text, sweeps = run_paper(paper, settings, folder)
-        print(text, flush=True)
-        print(f"Saved report.md, tables and figures in {folder}", file=sys.stderr)
-        for sweep in sweeps:
-            sweep.raise_failures()
+    if dry_run:
+        print(cost)
+        return
+    logger.info(cost)
+    text, sweeps = run_paper(paper, settings, folder)
+    print(text, flush=True)
+    logger.info(f"Saved report.md, tables and figures in {folder}")
+    for sweep in sweeps:
+        sweep.raise_failures()

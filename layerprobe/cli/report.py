@@ -1,4 +1,4 @@
-"""The command that turns runs into a report."""
+"""The `report` command."""
 
 from typing import Annotated
 

@@ -1,0 +1,37 @@
+"""The commands that inspect an encoder: `layers` and `check`."""
+
+from typing import Any
+
+from typer import Exit
+
+from layerprobe.cli.options import EncoderArgument, takes
+from layerprobe.core.messages import logger
+
+
+@takes("weights", "options", "device", "precision", device={"default": "cpu"})
+def layers(encoder: EncoderArgument, **options: Any) -> None:
+    """List an encoder's layers and their widths."""
+    from layerprobe.extraction.settings import Settings
+
+    spec = Settings(**options).open_encoder(encoder).layer_spec
+    size = max(12, *(len(name) + 2 for name in spec.widths))
+    print(f"{'layer':<{size}}{'width':>6}  axis")
+    for name, width in spec.widths.items():
+        print(f"{name:<{size}}{width:>6}  {spec.axis(name)}")
+    logger.info(f"Default pooling: {spec.pooling}")
+
+
+@takes("weights", "options", "device")
+def check(encoder: EncoderArgument, **options: Any) -> None:
+    """Compare an encoder with its authors' values, and test that batches do not matter.
+
+    Exits 1 if a check fails.
+    """
+    from layerprobe.extraction.settings import Settings
+    from layerprobe.reproduce.check import run_checks
+
+    findings = list(run_checks(encoder, Settings(**options)))
+    for verdict, text in findings:
+        print(f"{verdict:<8}{text}")
+    if any(verdict == "FAILED" for verdict, _ in findings):
+        raise Exit(1)

@@ -1,0 +1,114 @@
+"""The entrance of every public function: check its arguments, and word its errors for Python.
+
+Messages inside the package name options by their flags. A Python caller never typed those, so
+here `--limit 50` becomes `limit=50`.
+"""
+
+import errno
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.value_types import ValueType
+from layerprobe.options import OPTIONS, flag_of
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_KEYWORDS = {flag_of(keyword): keyword for keyword in [*OPTIONS, "text", "pretokenized"]}
+_VALUE_WORDS = {
+    *(choice for option in OPTIONS.values() for choice in option.choices),
+    *("all", "cpu", "cuda", "first", "last", "mean", "none", "output", "quick", "senteval"),
+}
+"""Plain words that are a flag's value, and not the rest of the sentence, when they follow one."""
+_COMMAND = r"`[^`]*`"
+_FLAG = r"(?<![^\s(])(?P<flag>--[a-z][a-z-]*[a-z])(?![\w=])"
+_NEXT_WORD = r"(?: (?P<word>\w+='[^']*'|[^\s)]*[^\s.,;:)]))?"
+_MENTION = re.compile(f"{_COMMAND}|{_FLAG}{_NEXT_WORD}")
+
+
+def with_keywords(message: str) -> str:
+    """Return a message with its flags written as keywords. Commands in backticks stay."""
+    return _MENTION.sub(_as_keyword, message)
+
+
+def _as_keyword(mention: re.Match[str]) -> str:
+    flag, word = mention["flag"], mention["word"]
+    if flag not in _KEYWORDS:
+        return mention[0]
+    keyword = _KEYWORDS[flag]
+    if word is None:
+        return f"{keyword}="
+    if keyword == "options" and "=" in word:
+        name, _, value = word.partition("=")
+        return f'options={{"{name}": {_literal(value)}}}'
+    if word.isalpha() and word.islower() and word not in _VALUE_WORDS:
+        return f"{keyword}= {word}"
+    return f"{keyword}={_literal(word)}"
+
+
+def _literal(value: str) -> str:
+    """Write a flag's value as Python would. A placeholder, such as FILE, stays bare."""
+    if not value:
+        return "..."
+    if value in ("true", "false"):
+        return value.title()
+    if value.isdecimal() or re.fullmatch(r"[A-Z_]+|'.*'", value):
+        return value
+    return f'"{value}"'
+
+
+def public(**types: ValueType) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Decorate a public function, so that it checks its arguments and its errors speak of keywords.
+
+    Args:
+        **types: The types of those arguments that are not in `OPTIONS`.
+    """
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        signature = inspect.signature(function)
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+
+        @wraps(function)
+        def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+            try:
+                if not takes_any:
+                    for name in kwargs:
+                        check_choice("keyword", name, _keywords_of(signature))
+                call = signature.bind(*args, **kwargs)
+                _check_arguments(call, types)
+                return function(*call.args, **call.kwargs)
+            except LayerprobeError as error:
+                error.reword(with_keywords(str(error)))
+                raise
+            except OSError as error:
+                if error.errno != errno.ENAMETOOLONG:
+                    raise
+                raise LayerprobeError(
+                    f"{error.filename!r:.60}... is too long to be a name or a path. Sentences go "
+                    "in a list, and a task's texts and labels in a table."
+                ) from error
+
+        return checked
+
+    return decorate
+
+
+def _keywords_of(signature: inspect.Signature) -> list[str]:
+    return [name for name in signature.parameters if name != "self"]
+
+
+def _check_arguments(call: inspect.BoundArguments, types: dict[str, ValueType]) -> None:
+    """Replace each argument of a call by its plain form, or raise an error about its type."""
+    for name, value in call.arguments.items():
+        if value is None and call.signature.parameters[name].default is None:
+            continue
+        if isinstance(value, Iterator):  # checking would use it up
+            value = call.arguments[name] = list(value)
+        if name in types:
+            call.arguments[name] = types[name].check(name, value)
+        elif name in OPTIONS:
+            call.arguments[name] = OPTIONS[name].check(flag_of(name), value)

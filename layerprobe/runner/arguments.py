@@ -1,0 +1,68 @@
+"""Turning the arguments of `sweep` and `extract` into encoders, each with its own options."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from torch import nn
+
+from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.value_types import is_collection, is_path, wrong_type
+from layerprobe.datasets.user.selection import resolve_tasks
+from layerprobe.encoders.request import EncoderName, LiveModule
+from layerprobe.extraction.settings import Settings
+from layerprobe.options import OPTIONS, SweepOptions, flag_of, option_names
+from layerprobe.runner.entries import EncoderEntry
+
+_PER_ENCODER = [name for name, option in OPTIONS.items() if option.per_encoder]
+
+
+def encoder_names(encoders: Iterable[Any], tokenizer: Any) -> list[EncoderName]:
+    """Check each encoder's type, and pair each live module with the tokeniser."""
+    names: list[EncoderName] = []
+    for encoder in encoders:
+        if isinstance(encoder, nn.Module):
+            names.append(LiveModule(encoder, tokenizer))
+        elif is_path(encoder):
+            names.append(encoder)
+        else:
+            raise wrong_type("The encoder", encoder, "a model's name or folder, or a torch module")
+    if tokenizer is not None and not any(isinstance(name, LiveModule) for name in names):
+        raise LayerprobeError("tokenizer= goes with a live module. A named encoder has its own.")
+    return names
+
+
+def encoder_entries(keywords: Mapping[str, Any]) -> list[EncoderEntry]:
+    """Return an entry for each of `keywords["encoders"]`, whose own options override the shared.
+
+    `keywords` are arguments of `sweep`. Those that are missing take their defaults.
+    """
+    encoders = keywords["encoders"]
+    if isinstance(encoders, nn.Module | Mapping) or not is_collection(encoders):
+        encoders = [encoders]
+    tables = [_as_table(encoder) for encoder in encoders]
+    names = encoder_names([table["name"] for table in tables], keywords.get("tokenizer"))
+    shared = {name: keywords.get(name, option.default) for name, option in OPTIONS.items()}
+    if any("tasks" not in table for table in tables):
+        shared["tasks"] = resolve_tasks(shared["tasks"])  # once, so that entries share their tasks
+    entries = []
+    for name, table in zip(names, tables, strict=True):
+        merged = shared | table
+        merged["options"] = {**(shared["options"] or {}), **(table.get("options") or {})}
+        merged["controls"] = merged["controls"] or None
+        grid = {key: merged[key] for key in option_names(SweepOptions) if key in _PER_ENCODER}
+        entries.append(EncoderEntry(name, Settings.from_keywords(merged), **grid))
+    return entries
+
+
+def _as_table(encoder: Any) -> dict[str, Any]:
+    """Return an encoder as a dict of its `name` and its own options, checked."""
+    if not isinstance(encoder, Mapping):
+        return {"name": encoder}
+    if "name" not in encoder:
+        raise LayerprobeError('An encoder that is a dict needs a name, as in {"name": "elmo"}.')
+    table = {"name": encoder["name"]}
+    for key, value in encoder.items():
+        if key != "name":
+            check_choice("encoder key", str(key), ["name", *_PER_ENCODER])
+            table[key] = OPTIONS[key].check(flag_of(key), value)
+    return table
