@@ -11,6 +11,7 @@ from torch import nn
 from layerprobe.core.devices import exact_arithmetic
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.lists import CommaList
+from layerprobe.core.messages import logger
 from layerprobe.core.progress import showing_progress
 from layerprobe.core.value_types import PATH, SENTENCES, SWITCH
 from layerprobe.datasets.user.selection import Tasks
@@ -262,4 +263,9 @@ def _plan_extraction(keywords: Mapping[str, Any]) -> tuple[ExtractionJob, Encode
 
 def _plan_sweep(keywords: Mapping[str, Any]) -> SweepPlan:
     entries = encoder_entries(keywords)
-    return plan_sweep(entries, get_protocol(keywords["protocol"]), keywords["out"])
+    plan = plan_sweep(entries, get_protocol(keywords["protocol"]), keywords["out"])
+    for study in plan.studies:
+        pending = sum(len(unit.pending) for unit in study.units)
+        store = study.extractor.path
+        logger.debug(f"{study.entry.label} has {pending} cell(s) to score. Its store is {store}.")
+    return plan

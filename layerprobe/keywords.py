@@ -82,19 +82,25 @@ def public(**types: ValueType) -> Callable[[Callable[P, R]], Callable[P, R]]:
                 _check_arguments(call, types)
                 return function(*call.args, **call.kwargs)
             except LayerprobeError as error:
+                _refuse_long_name(error.__cause__)
                 error.reword(with_keywords(str(error)))
                 raise
             except OSError as error:
-                if error.errno != errno.ENAMETOOLONG:
-                    raise
-                raise LayerprobeError(
-                    f"{error.filename!r:.60}... is too long to be a name or a path. Sentences go "
-                    "in a list, and a task's texts and labels in a table."
-                ) from error
+                _refuse_long_name(error)
+                raise
 
         return checked
 
     return decorate
+
+
+def _refuse_long_name(error: BaseException | None) -> None:
+    """Explain "File name too long", which means that some text was given where a path goes."""
+    if isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
+        raise LayerprobeError(
+            f"{error.filename!r:.60}... is too long to be a name or a path. Sentences go in a "
+            "list, and a task's texts and labels in a table."
+        ) from error
 
 
 def _keywords_of(signature: inspect.Signature) -> list[str]:

@@ -3,6 +3,7 @@
 The command line, study files and the checks on Python's keywords all come from these declarations.
 This module imports nothing heavy, so that `layerprobe --help` stays quick.
 """
+# ruff: noqa: RUF009  (`_option` returns a dataclass field, and no shared default)
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -197,7 +198,7 @@ class SweepOptions:
     )
     controls: CommaList | None = _option(
         None,
-        types.NAMES,
+        types.NAMES_OR_FALSE,
         "Comma list, or all: majority, random, untrained, shuffled, selectivity, mdl.",
         key=None,  # it adds cells, and changes none
         per_encoder=True,

@@ -23,7 +23,7 @@ class _Signal(NamedTuple):
 
 @contextmanager
 def handling_stop_signals() -> Iterator[None]:
-    """Turn either signal into KeyboardInterrupt, so that work is saved. A second ends us at once."""
+    """Turn either signal into KeyboardInterrupt, so that work is saved. A second exits at once."""
     received: _Signal | None = None
     earlier_hook = sys.unraisablehook
 

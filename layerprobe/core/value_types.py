@@ -74,7 +74,7 @@ PATH_OR_ADDRESS = ValueType("an address in quotes, or the path of a file", is_pa
 WHOLE_NUMBER = ValueType("a whole number", _is_whole_number, int, flag_type=int)
 SWITCH = ValueType(
     "True or False",
-    lambda value: isinstance(value, Integral) or type(value).__name__ == "bool",  # or NumPy's
+    lambda value: isinstance(value, Integral | None) or type(value).__name__ == "bool",  # NumPy's
     bool,
     flag_type=bool,
 )
@@ -83,6 +83,7 @@ NAMES = ValueType(
     "a name, a whole number, a comma list in quotes, or a list of those",
     lambda value: _is_name(value) or (is_collection(value) and all(map(_is_name, value))),
 )
+NAMES_OR_FALSE = ValueType(NAMES.description, lambda value: value is False or NAMES.accepts(value))
 PAIRS = ValueType(
     "a dict of names and values", lambda value: isinstance(value, Mapping), flag_type=list[str]
 )

@@ -1,4 +1,4 @@
-"""Reading tables that are given in Python: frames, data sets, dicts of columns and lists of rows."""
+"""Reading tables given in Python: frames, data sets, dicts of columns and lists of rows."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -86,8 +86,8 @@ def _named(entry: str) -> list[Task]:
     if task_names(name_or_path) and not pairs:
         if path.exists():
             logger.warning(
-                f"--tasks {name_or_path} means layerprobe's built-in task or group of that name. For your "
-                f"own {'folder' if path.is_dir() else 'file'}, write ./{name_or_path}"
+                f"--tasks {name_or_path} means layerprobe's built-in task or group of that name. "
+                f"For your own {'folder' if path.is_dir() else 'file'}, write ./{name_or_path}"
             )
         return select_tasks(name_or_path)
     if not path.exists():
