@@ -1,4 +1,4 @@
-"""The tasks that layerprobe knows, read from the TOML files in `tasks/`."""
+"""Declares tasks, and reads the built-in ones from the TOML files in `tasks/`."""
 
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,45 @@ from typing import Any, Literal
 
 from layerprobe.core.errors import closest_match, unknown_choice
 from layerprobe.core.lists import CommaList, parse_list
+
+
+@dataclass(frozen=True)
+class DataRules:
+    """What a kind of task requires of data in SentEval's formats. The defaults suit classes."""
+
+    main_metrics: tuple[str, ...] = ("acc",)
+    """Those that can be the task's main one, the default first. For all, more is better."""
+    has_classes: bool = True
+    needs_pairs: bool = False
+    needs_dev: bool = True
+    sorts_by_hypothesis: bool = False
+    """Whether SentEval sorts by a pair's second side first, and by the label as a string."""
+
+
+DATA_RULES = {
+    "snli": DataRules(sorts_by_hypothesis=True),
+    "kfold": DataRules(needs_dev=False),
+    "regression": DataRules(("pearson", "spearman"), has_classes=False),
+    "cosine": DataRules(("spearman", "pearson"), has_classes=False, needs_pairs=True),
+    "sts": DataRules(
+        tuple(f"{r}_{how}" for r in ("spearman", "pearson") for how in ("all", "mean", "wmean")),
+        has_classes=False,
+    ),
+    "retrieval": DataRules(
+        tuple(f"{way}_r{k}" for way in ("i2t", "t2i") for k in (1, 5, 10)), has_classes=False
+    ),
+}
+"""The kinds whose rules differ from the defaults."""
+
+KINDS_OF_FORMAT = {
+    "probing": ("split",),
+    "classes": ("nested",),
+    "table": ("split", "kfold", "regression", "cosine"),
+    "snli": ("snli", "split"),
+    "sts": ("sts",),
+    "coco": ("retrieval",),
+}
+"""The kinds that a task file may declare for each of SentEval's formats, the default first."""
 
 
 @dataclass(frozen=True)
@@ -24,22 +63,8 @@ class Task:
     format: Literal[
         "starter", "probing", "classes", "table", "snli", "sts", "coco", "records", "conll"
     ]
-    scheme: Literal[
-        "split",
-        "snli",
-        "kfold",
-        "nested",
-        "regression",
-        "cosine",
-        "sts",
-        "retrieval",
-        "regression-folds",
-        "words",
-        "distance",
-        "depth",
-        "majority",
-        "online",
-    ]
+    scheme: str
+    """Its kind: how it is validated and scored. See `evaluation.kinds`."""
     metric: str
     """The one that summaries show."""
     size: int
@@ -72,10 +97,15 @@ class Task:
     table: Any = field(default=None, compare=False)
     """Rows in memory, in place of files."""
 
+    @property
+    def rules(self) -> DataRules:
+        """What its kind requires of its data."""
+        return DATA_RULES.get(self.scheme, DataRules())
+
 
 @cache
 def catalogue() -> dict[str, Task]:
-    """Every task, by name."""
+    """Return every built-in task, by name."""
     package = Path(__file__).parents[1]
     folder = package / "tasks" if (package / "tasks").is_dir() else package.parent / "tasks"
     tasks = [Task(**tomllib.loads(path.read_text("utf-8"))) for path in folder.glob("*.toml")]
@@ -83,7 +113,7 @@ def catalogue() -> dict[str, Task]:
 
 
 def task_names(name: str) -> list[str]:
-    """The tasks that a name, alias or group stands for, in any letter case. There may be none."""
+    """Return the tasks, if any, that a name, alias or group stands for, in any letter case."""
     return [
         task.name
         for task in catalogue().values()
@@ -102,5 +132,5 @@ def select_tasks(names: CommaList) -> list[Task]:
             raise unknown_choice(
                 "task", name, choices, guess=closest_match(name, choices + aliases)
             )
-        chosen |= {each: tasks[each] for each in found}
+        chosen |= {task_name: tasks[task_name] for task_name in found}
     return list(chosen.values())

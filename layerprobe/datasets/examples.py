@@ -1,4 +1,4 @@
-"""A task's labelled sentences, in file order."""
+"""Holds a task's labelled examples, in file order."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ CAPTIONS_PER_IMAGE = 5
 
 
 class WordIndex(NamedTuple):
-    """Where each example lies, if examples are words."""
+    """The position of each example in its sentence, for tasks whose examples are words."""
 
     sentence: Ints
     first: Ints
@@ -27,12 +27,13 @@ class WordIndex(NamedTuple):
     punctuation: NDArray[np.bool_]
 
     def at(self, rows: Ints) -> "WordIndex":
+        """Return the index of these examples only."""
         return WordIndex(*(column[rows] for column in self))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
 class Examples:
-    """An example is a sentence, a pair, a caption or a word."""
+    """A task's data, once read. An example is a sentence, a pair, a caption or a word."""
 
     task: Task
     origin: DataOrigin
@@ -59,30 +60,32 @@ class Examples:
 
     @property
     def vector_count(self) -> int:
-        """One for each sentence, or for each word."""
+        """The number of vectors that a variant has: one for each sentence, or for each word."""
         return self.sides * len(self.labels)
 
     @property
     def training_sentences(self) -> NDArray[np.bool_]:
+        """A mask over `sentences` of those that training examples come from."""
         if self.words is None:
             return np.repeat(self.splits == "train", self.sides)
         return np.isin(np.arange(len(self.sentences)), self.words.sentence[self.splits == "train"])
 
     @property
     def sides(self) -> int:
+        """The number of sentences in an example: 2 for pairs, otherwise 1."""
         return 2 if self.task.pairs else 1
 
     @cached_property
     def key(self) -> str:
-        """Changes with anything in the data that could change a score or a saved prediction."""
+        """A digest of all in the data that could change a score or a saved prediction."""
         optional = [*(self.words or ()), *([] if self.groups is None else [self.groups])]
-        arrays = [each.tolist() for each in (self.labels, self.splits, self.source_rows, *optional)]
+        arrays = [array.tolist() for array in (self.labels, self.splits, self.source_rows, *optional)]
         images = [] if self.images is None else [hashlib.sha256(self.images.data).hexdigest()]
         folds = [] if self.folds is None else [self.folds]
         return digest([self.sentences, self.classes, *arrays, *images, *folds])
 
     def scored_texts(self) -> dict[int, str]:
-        """Those outside the training split, by source row or, for words, by sentence."""
+        """Return the texts outside the training split, by source row or, for words, sentence."""
         rows = np.flatnonzero(self.splits != "train")
         if self.words is not None:
             return {i: self.sentences[i] for i in np.unique(self.words.sentence[rows]).tolist()}
@@ -90,7 +93,7 @@ class Examples:
         return dict(zip(self.source_rows[rows].tolist(), map("\n".join, sides), strict=True))
 
     def rows(self, split: str) -> Ints:
-        """A split's examples in SentEval's order, which fixes its folds and minibatches.
+        """Return a split's examples in SentEval's order, which fixes its folds and minibatches.
 
         That is a stable sort by word count, side by side, and then by label.
         """
@@ -102,12 +105,15 @@ class Examples:
             for side in range(self.sides)
         ]
         labels = self.labels[rows]
-        if self.task.scheme == "snli":  # hypothesis first, and the label as a string
+        if self.task.rules.sorts_by_hypothesis:
             keys, labels = keys[::-1], np.array(self.classes)[labels]
         return rows[np.lexsort([*keys, labels][::-1])]
 
     def subsample(self, limit: int, seed: int) -> "Examples":
-        """`limit` examples of each split, with labels in proportion. Training keeps every class."""
+        """Return `limit` examples of each split, with labels in proportion.
+
+        The training split keeps every class.
+        """
         rng = np.random.RandomState(seed)
         kept = []
         for split in dict.fromkeys(self.splits.tolist()):
@@ -133,14 +139,14 @@ class Examples:
         chosen = np.sort(np.concatenate(kept))
         if len(chosen) == len(self.labels):
             return self
-        places = (self.sides * chosen[:, None] + np.arange(self.sides)).ravel()
+        positions = (self.sides * chosen[:, None] + np.arange(self.sides)).ravel()
         words = self.words and self.words.at(chosen)
         if words:
-            places, renumbered = np.unique(words.sentence, return_inverse=True)
+            positions, renumbered = np.unique(words.sentence, return_inverse=True)
             words = words._replace(sentence=renumbered)
         return replace(
             self,
-            sentences=[self.sentences[place] for place in places],
+            sentences=[self.sentences[position] for position in positions],
             labels=self.labels[chosen],
             splits=self.splits[chosen],
             source_rows=self.source_rows[chosen],

@@ -1,4 +1,4 @@
-"""Finding a task's files, or fetching them, and reading them into examples."""
+"""Finds or fetches a task's files, and reads them into examples."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from layerprobe.core.downloads import download_folder
-from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.files import local_path
 from layerprobe.core.messages import collecting_warnings, warn
 from layerprobe.core.textfile import lines_of, read_bytes
@@ -21,8 +21,14 @@ from layerprobe.datasets.probing import SPLITS, parse_probing
 from layerprobe.datasets.starter import GENERATORS
 from layerprobe.datasets.user.table_tasks import read_table_task
 from layerprobe.datasets.user.word_tasks import read_word_task
+from collections.abc import Callable
 
-_OWN = {"records": read_table_task, "conll": read_word_task}
+TABLE_READERS: dict[str, Callable[[Task, int], Examples]] = {
+    "classes": read_table_task,
+    "scores": read_table_task,
+}
+"""The reader for each `FILE@kind=`. It gets the task and the seed, and sets the task's `scheme`."""
+
 _QUOTED = re.compile(r'"(?=.*"")([^"]|"")*"').fullmatch
 
 
@@ -32,12 +38,12 @@ def _users_folder(data: str | Path | None) -> Path | None:
 
 
 def data_folder(data: str | Path | None) -> Path:
-    """`--data`, else LAYERPROBE_DATA, else where downloads go."""
+    """Return `--data`, or else LAYERPROBE_DATA, or else the folder where downloads go."""
     return _users_folder(data) or download_folder() / "senteval"
 
 
 def origin_of(task: Task, root: Path) -> DataOrigin | None:
-    """What kind of data the task has in the folder `root`; None if a file is absent."""
+    """Return what kind of data the task has in the folder `root`, or None if a file is absent."""
     if task.format == "starter":
         return "synthetic"
     if not all((root / name).is_file() for name in task.files.values()):
@@ -50,11 +56,20 @@ def origin_of(task: Task, root: Path) -> DataOrigin | None:
 def load_examples(task: Task, data: str | Path | None = None, seed: int = 1111) -> Examples:
     """Read a task. The user's own folder is never written to; without one, files are downloaded."""
     with collecting_warnings() as warnings:
-        if task.format in _OWN:
-            examples = _OWN[task.format](task, seed)
+        if task.format == "records":
+            examples = _read_table(task, seed)
+        elif task.format == "conll":
+            examples = read_word_task(task, seed)
         else:
             examples = _read_senteval_format(task, data)
     return replace(examples, warnings=tuple(warnings))
+
+
+def _read_table(task: Task, seed: int) -> Examples:
+    if "kind" not in task.options:  # the labels will tell classes from scores
+        return read_table_task(task, seed)
+    check_choice("kind", task.options["kind"], TABLE_READERS)
+    return TABLE_READERS[task.options["kind"]](task, seed)
 
 
 def _read_senteval_format(task: Task, data: str | Path | None) -> Examples:

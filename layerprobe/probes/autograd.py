@@ -1,4 +1,4 @@
-"""Plain training, one probe at a time, for the optimisers and dropout that the engines lack."""
+"""Trains one probe at a time with torch's autograd, under any loss, optimiser or dropout."""
 
 import inspect
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from layerprobe.core.ragged import Ints
 from layerprobe.probes.batched import predict
 from layerprobe.probes.features import Features
 from layerprobe.probes.training import FitSpec, Objective, Training
+from layerprobe.probes.mixing import ScalarMix
 
 _OPTIMIZERS = {
     name.lower(): getattr(torch.optim, name)
@@ -23,7 +24,7 @@ _OPTIMIZERS = {
 
 
 def parse_optimizer(text: str) -> tuple[Any, dict[str, float]]:
-    """The class and the arguments that a string such as 'sgd,lr=0.1' names."""
+    """Return the optimiser class and the arguments that a string such as 'sgd,lr=0.1' names."""
     name, *pairs = text.split(",")
     check_choice("optimiser", name, _OPTIMIZERS)
     try:
@@ -40,48 +41,71 @@ def parse_optimizer(text: str) -> tuple[Any, dict[str, float]]:
 
 
 class AutogradEngine:
-    """A stepper for one lane with one penalty. `generator` draws the dropout masks."""
+    """An `Engine` for one fit spec with one penalty. `generator` draws the dropout masks."""
 
     def __init__(
         self,
         features: Features,
         objective: Objective,
-        lane: FitSpec,
+        spec: FitSpec,
         initial: Sequence[Tensor],
         training: Training,
         generator: torch.Generator,
     ) -> None:
-        self._features, self._objective, self._lane = features, objective, lane
-        self._training, self._generator = training, generator
-        self._leaves = [each.to(features.device, copy=True).requires_grad_() for each in initial]
-        self.parameters = [each.detach()[None, None] for each in self._leaves]
-        kind, arguments = parse_optimizer(training.optimizer)
-        self._optimizer = kind(self._leaves, **arguments)
-        self._optimizer.param_groups[0]["weight_decay"] = lane.penalties[0]
+        self._features = features
+        self._objective = objective
+        self._spec = spec
+        self._training = training
+        self._generator = generator
+        self._variants = torch.tensor([spec.variant], device=features.device)
+        self._distributions = None if objective.classes else objective.distributions()
+        self._leaves = [start.to(features.device, copy=True).requires_grad_() for start in initial]
+        self.parameters = [leaf.detach()[None, None] for leaf in self._leaves]
+        self._layers = self._leaves[: 4 if training.hidden else 2]
+        optimizer_class, arguments = parse_optimizer(training.optimizer)
+        self._optimizer = optimizer_class(self._layers, **arguments)
+        self._optimizer.param_groups[0]["weight_decay"] = spec.penalties[0]
+        if features.mixed:  # the mix's weights are not penalised
+            self._optimizer.add_param_group({"params": self._leaves[-2:], "weight_decay": 0})
 
     @torch.enable_grad()
     def train_pass(self, order: Ints) -> None:
-        size, kept = self._training.batch_size, 1 - self._training.dropout
+        size = self._training.batch_size
         for start in range(0, len(order), size):
-            rows = self._lane.train[order[start : start + size]]
-            values = functional.linear(
-                self._features.of(self._lane.variant, rows), *self._leaves[:2]
-            )
-            if self._training.hidden:
-                mask = torch.empty(values.shape).bernoulli_(kept, generator=self._generator) / kept
-                values = (values * mask.to(values.device)).sigmoid()
-                values = functional.linear(values, *self._leaves[2:])
-            labels = torch.as_tensor(self._objective.labels[rows], device=values.device)
+            rows = self._spec.train[order[start : start + size]]
             self._optimizer.zero_grad()
-            functional.cross_entropy(values, labels, reduction=self._training.loss).backward()
+            self._loss(self._logits(rows), rows).backward()
             self._optimizer.step()
 
     def predict_dev(self) -> NDArray[Any]:
-        variants, rows = (
-            torch.as_tensor(np.array([each]), device=self._features.device)
-            for each in (self._lane.variant, self._lane.dev)
-        )
-        return predict(self.parameters, self._features, self._objective, variants, rows)
+        rows = torch.as_tensor(np.array([self._spec.dev]), device=self._features.device)
+        return predict(self.parameters, self._features, self._objective, self._variants, rows)
 
-    def narrow(self, lanes: Ints, penalties: Ints) -> None:
-        """A grid of one has nothing to drop."""
+    def narrow(self, specs: Ints, penalties: Ints) -> None:
+        """Do nothing, since a grid of one has nothing to drop."""
+
+    def _logits(self, rows: Ints) -> Tensor:
+        """Return (examples, outputs) for a minibatch, with dropout."""
+        if self._features.mixed:
+            grid = [leaf[None, None] for leaf in self._leaves]
+            index = torch.as_tensor(rows, device=self._features.device)[None]
+            inputs = ScalarMix(grid, self._features, self._variants, index).features[0, 0]
+        else:
+            inputs = self._features.of(self._spec.variant, rows)
+        values = functional.linear(inputs, *self._layers[:2])
+        if not self._training.hidden:
+            return values
+        kept = 1 - self._training.dropout
+        mask = torch.empty(values.shape).bernoulli_(kept, generator=self._generator) / kept
+        return functional.linear((values * mask.to(values.device)).sigmoid(), *self._layers[2:])
+
+    def _loss(self, logits: Tensor, rows: Ints) -> Tensor:
+        reduction = self._training.loss
+        labels = torch.as_tensor(self._objective.labels[rows], device=logits.device)
+        if self._objective.loss is not None:
+            losses = self._objective.loss(logits, labels)
+            return losses.mean() if reduction == "mean" else losses.sum()
+        if self._distributions is None:
+            return functional.cross_entropy(logits, labels, reduction=reduction)
+        targets = torch.as_tensor(self._distributions[rows], device=logits.device)
+        return functional.mse_loss(logits.softmax(1), targets, reduction=reduction)

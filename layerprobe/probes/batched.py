@@ -1,6 +1,6 @@
-"""The engine for a GPU, and for mixes: a grid of probes steps as a few batched products.
+"""Trains a grid of probes as a few batched matrix products. This engine serves GPUs, and mixes.
 
-Shapes: L lanes, K penalties, B examples of a minibatch, D features, H hidden units, C outputs.
+Shapes: L fit specs, K penalties, B examples of a minibatch, D features, H hidden units, C outputs.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -24,7 +24,7 @@ _SCORING_VALUES = 1 << 24
 
 
 def _affine(weight: Tensor, bias: Tensor, inputs: Tensor) -> Tensor:
-    """(L, K, out, B) from inputs that the penalties share, (L, in, B), or not, (L, K, in, B)."""
+    """Return (L, K, out, B) from inputs that penalties share, (L, in, B), or not, (L, K, in, B)."""
     merged = (1, 2) if inputs.ndim == 3 else (0, 1)
     columns = inputs if inputs.ndim == 3 else inputs.flatten(0, 1)
     result = torch.baddbmm(bias.flatten(*merged)[..., None], weight.flatten(*merged), columns)
@@ -32,7 +32,7 @@ def _affine(weight: Tensor, bias: Tensor, inputs: Tensor) -> Tensor:
 
 
 def _forward(parameters: Sequence[Tensor], batch: Tensor) -> tuple[Tensor, Tensor | None]:
-    """(L, B, D) or (L, K, B, D) -> logits (L, K, C, B), and any hidden layer (L, K, H, B)."""
+    """Map (L, B, D) or (L, K, B, D) to logits (L, K, C, B) and any hidden layer (L, K, H, B)."""
     first = _affine(parameters[0], parameters[1], batch.mT)
     if len(parameters) == 2:
         return first, None
@@ -43,7 +43,7 @@ def _forward(parameters: Sequence[Tensor], batch: Tensor) -> tuple[Tensor, Tenso
 def _inputs(
     parameters: Sequence[Tensor], features: Features, variants: Tensor, rows: Tensor
 ) -> tuple[Sequence[Tensor], Tensor, ScalarMix | None]:
-    """The probes' own parameters, their features, and the mix that gave those if there is one."""
+    """Return the parameters without the mix's, the features, and any mix that gave those."""
     if not features.mixed:
         return parameters, features.take(variants, rows), None
     mix = ScalarMix(parameters, features, variants, rows)
@@ -57,6 +57,7 @@ def _logits(
     variants: Tensor,
     rows: Tensor,
 ) -> Iterator[Tensor]:
+    """Yield the (L, K, C, examples) logits of (L, examples) `rows`, in pieces of bounded size."""
     taken = len(variants) * features.width * (features.mixed or 1)
     per_row = max(parameters[1].numel(), objective.outputs * parameters[1][..., 0].numel(), taken)
     for piece in rows.split(max(1, _SCORING_VALUES // per_row), 1):
@@ -70,50 +71,48 @@ def predict(
     variants: Tensor,
     rows: Tensor,
 ) -> NDArray[Any]:
-    """(L, K, examples) for the (L, examples) `rows` of each lane's variant."""
+    """Return (L, K, examples) predictions for the (L, examples) `rows` of the (L,) `variants`."""
     logits = _logits(parameters, features, objective, variants, rows)
-    return np.concatenate([objective.decode(each) for each in logits], 2)
+    return np.concatenate([objective.decode(piece) for piece in logits], 2)
 
 
-def surprisal(
+def scores_of(
     parameters: Sequence[Tensor], features: Features, objective: Objective, variant: int, rows: Ints
-) -> NDArray[np.float64]:
-    """The bits that each row's class costs under one probe."""
-    variants, index, gold = (
-        torch.as_tensor(np.array([each]), device=features.device)
-        for each in (variant, rows, objective.labels[rows])
-    )
-    grid, nats = [each[None, None] for each in parameters], []
-    for logits in _logits(grid, features, objective, variants, index):
-        own, gold = gold.tensor_split([logits.shape[3]], 1)
-        nats.append(functional.cross_entropy(logits[0], own.long(), reduction="none")[0])
-    return np.asarray(torch.cat(nats).cpu().double().numpy() / np.log(2))
+) -> NDArray[Any]:
+    """Return one probe's (examples, classes) logits, or its (examples,) expected grades."""
+    variants = torch.tensor([variant], device=features.device)
+    index = torch.as_tensor(np.array([rows]), device=features.device)
+    grid = [parameter[None, None] for parameter in parameters]
+    if not objective.classes:
+        return np.asarray(predict(grid, features, objective, variants, index)[0, 0])
+    pieces = _logits(grid, features, objective, variants, index)
+    return np.concatenate([logits[0, 0].T.cpu().numpy() for logits in pieces])
 
 
 class BatchedEngine:
-    """A stepper with hand-written gradients, whose steps replay as CUDA graphs."""
+    """An `Engine` with hand-written gradients, whose steps replay as CUDA graphs."""
 
     def __init__(
         self,
         features: Features,
         objective: Objective,
-        lanes: Sequence[FitSpec],
+        specs: Sequence[FitSpec],
         initial: Sequence[Tensor],
         training: Training,
     ) -> None:
         device = features.device
         self._features, self._objective, self._training = features, objective, training
         self._variants, self._train, self._dev, penalties = (
-            torch.as_tensor(np.array(column), device=device) for column in zip(*lanes, strict=True)
+            torch.as_tensor(np.array(column), device=device) for column in zip(*specs, strict=True)
         )
         self._penalties = penalties.float()
         targets = objective.labels if objective.classes else objective.distributions()
         self._targets = torch.as_tensor(targets, device=device)
         self._classes = torch.arange(objective.outputs, device=device)[:, None]
         grid = penalties.shape
-        self.parameters = [each.to(device).expand(*grid, *each.shape).clone() for each in initial]
-        self._means = [torch.zeros_like(each) for each in self.parameters]
-        self._squares = [torch.zeros_like(each) for each in self.parameters]
+        self.parameters = [tensor.to(device).expand(*grid, *tensor.shape).clone() for tensor in initial]
+        self._means = [torch.zeros_like(tensor) for tensor in self.parameters]
+        self._squares = [torch.zeros_like(tensor) for tensor in self.parameters]
         self._count = torch.zeros((), device=device)
         self._graph: Callable[[Tensor], None] | None = None
 
@@ -127,16 +126,15 @@ class BatchedEngine:
     def predict_dev(self) -> NDArray[Any]:
         return predict(self.parameters, self._features, self._objective, self._variants, self._dev)
 
-    def narrow(self, lanes: Ints, penalties: Ints) -> None:
-        down, across = (to_device(each, self._features.device) for each in (lanes, penalties))
-        self._variants, self._train, self._dev = (
-            self._variants[down],
-            self._train[down],
-            self._dev[down],
-        )
+    def narrow(self, specs: Ints, penalties: Ints) -> None:
+        down = to_device(specs, self._features.device)
+        across = to_device(penalties, self._features.device)
+        self._variants = self._variants[down]
+        self._train = self._train[down]
+        self._dev = self._dev[down]
         self._penalties = self._penalties[down][:, across]
         for state in (self.parameters, self._means, self._squares):
-            state[:] = [each[down][:, across].contiguous() for each in state]
+            state[:] = [tensor[down][:, across].contiguous() for tensor in state]
         self._graph = None
 
     def state(self) -> list[Tensor]:
@@ -145,37 +143,42 @@ class BatchedEngine:
     def count_from(self, steps: int) -> None:
         self._count.fill_(steps)
 
-    def _steps(self, places: Tensor) -> None:
-        rows, size = self._train[:, places], self._training.batch_size
+    def _steps(self, positions: Tensor) -> None:
+        rows, size = self._train[:, positions], self._training.batch_size
         for batch, targets in zip(
             rows.split(size, 1), self._targets[rows].split(size, 1), strict=True
         ):
             self._update(self._gradients(batch, targets))
 
     def _error(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """The loss's gradient at the logits."""
-        chances, terms = logits.softmax(2), targets.shape[1]
+        """Return the loss's gradient at the (L, K, C, B) logits."""
+        probabilities = logits.softmax(2)
+        terms = targets.shape[1]
         if self._objective.classes:
-            error = chances.sub_((self._classes == targets[:, None, None]).float())
+            error = probabilities.sub_((self._classes == targets[:, None, None]).float())
         else:  # squared error between the two distributions
-            pull, terms = 2 * (chances - targets.mT[:, None]), terms * GRADES
-            error = chances * (pull - (pull * chances).sum(2, keepdim=True))
+            terms *= GRADES
+            pull = 2 * (probabilities - targets.mT[:, None])
+            error = probabilities * (pull - (pull * probabilities).sum(2, keepdim=True))
         return error.div_(terms) if self._training.loss == "mean" else error
 
     def _gradients(self, rows: Tensor, targets: Tensor) -> list[Tensor]:
-        own, batch, mix = _inputs(self.parameters, self._features, self._variants, rows)
-        logits, hidden = _forward(own, batch)
-        error, top = self._error(logits, targets), []
+        layers, batch, mix = _inputs(self.parameters, self._features, self._variants, rows)
+        logits, hidden = _forward(layers, batch)
+        error = self._error(logits, targets)
+        top = []
         if hidden is not None:
             top = [error @ hidden.mT, error.sum(3)]
-            error = torch.ops.aten.sigmoid_backward(own[2].mT @ error, hidden)
-        weight = error @ batch if mix else torch.bmm(error.flatten(1, 2), batch).view_as(own[0])
+            error = torch.ops.aten.sigmoid_backward(layers[2].mT @ error, hidden)
+        weight = error @ batch if mix else torch.bmm(error.flatten(1, 2), batch).view_as(layers[0])
         gradients = [weight, error.sum(3), *top]
         # SentEval's penalty is the optimiser's weight decay: coupled, and on the biases too.
-        for gradient, parameter in zip(gradients, own, strict=True):
+        for gradient, parameter in zip(gradients, layers, strict=True):
             shape = (*self._penalties.shape, *[1] * (parameter.ndim - 2))
             gradient.addcmul_(parameter, self._penalties.view(shape))
-        return gradients + (mix.gradients(error.mT @ own[0]) if mix else [])
+        if mix:
+            gradients += mix.gradients(error.mT @ layers[0])
+        return gradients
 
     def _update(self, gradients: list[Tensor]) -> None:
         if self._training.optimizer == "adam":

@@ -24,7 +24,7 @@ from layerprobe.core.urls import StorageError
 
 SAVE_SECONDS = 30.0
 SAVING_SHARE = 0.03  # of the time, at most
-_SUFFIX, _SEAL_BYTES = ".state", 32
+_SUFFIX, _CHECKSUM_BYTES = ".state", 32
 _VERSION = 1  # raise it when the meaning of any entry changes
 
 Arrays = Sequence[NDArray[Any]]
@@ -115,7 +115,7 @@ class Checkpoints:
                 raise
             except OSError:
                 continue
-            if data[:_SEAL_BYTES] != _seal(key, payload := data[_SEAL_BYTES:]):
+            if data[:_CHECKSUM_BYTES] != _checksum(key, payload := data[_CHECKSUM_BYTES:]):
                 logger.warning(
                     f"Ignoring {folder / (key + _SUFFIX)}: it is damaged, or of another kind."
                 )
@@ -136,7 +136,7 @@ class Checkpoints:
             for i, value in enumerate(values)
         }
         np.savez(buffer, allow_pickle=False, **arrays)
-        data, failure = _seal(key, buffer.getbuffer()) + buffer.getbuffer(), None
+        data, failure = _checksum(key, buffer.getbuffer()) + buffer.getbuffer(), None
         for place, folder in enumerate(self._folders):
             try:
                 write_bytes(folder / (key + _SUFFIX), data)
@@ -157,7 +157,7 @@ def _array(value: Any) -> NDArray[Any]:
     return np.asarray(value.cpu() if isinstance(value, Tensor) else value)
 
 
-def _seal(key: str, payload: bytes | memoryview) -> bytes:
-    seal = hashlib.sha256(f"{_VERSION} {key}".encode())
-    seal.update(payload)
-    return seal.digest()
+def _checksum(key: str, payload: bytes | memoryview) -> bytes:
+    checksum = hashlib.sha256(f"{_VERSION} {key}".encode())
+    checksum.update(payload)
+    return checksum.digest()

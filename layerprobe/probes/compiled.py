@@ -21,19 +21,19 @@ class CompiledEngine:
         self,
         features: Features,
         objective: Objective,
-        lanes: Sequence[FitSpec],
+        specs: Sequence[FitSpec],
         initial: Sequence[Tensor],
         training: Training,
     ) -> None:
-        (self._lane,) = lanes
+        (self._spec,) = specs
         self._training, self._grades = training, objective.classes is None
         self._data = (
-            features.vectors[self._lane.variant].numpy(),
+            features.vectors[self._spec.variant].numpy(),
             PIECES[features.pairs],
             objective.labels.astype(np.int64),
             objective.distributions() if self._grades else np.empty((0, 0), np.float32),
         )
-        self._penalties = np.array(self._lane.penalties, np.float32)
+        self._penalties = np.array(self._spec.penalties, np.float32)
         self._layers, self._step = len(initial), 0
         absent = [torch.empty(0, 0), torch.empty(0)]
         # For each parameter: (value, gradient, mean, square) x penalties x its own shape.
@@ -60,7 +60,7 @@ class CompiledEngine:
             self._flat,
             self._penalties,
             self._data,
-            self._lane.train[order],
+            self._spec.train[order],
             training.batch_size,
             training.loss == "mean",
             training.optimizer == "adam",
@@ -68,7 +68,7 @@ class CompiledEngine:
         )
 
     def predict_dev(self) -> NDArray[Any]:
-        dev = np.ascontiguousarray(self._lane.dev)
+        dev = np.ascontiguousarray(self._spec.dev)
         found = steps.predict(self._model, *self._data[:2], dev, self._grades)[None]
         return found if self._grades else found.astype(np.int64)
 
@@ -79,7 +79,7 @@ class CompiledEngine:
     def count_from(self, steps: int) -> None:
         self._step = steps
 
-    def narrow(self, lanes: Ints, penalties: Ints) -> None:
+    def narrow(self, specs: Ints, penalties: Ints) -> None:
         self._penalties = self._penalties[penalties]
         self._state = [np.ascontiguousarray(state[:, penalties]) for state in self._state]
         self._make_views()

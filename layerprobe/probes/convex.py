@@ -1,9 +1,9 @@
-"""Probes that need no stopping rule: scikit-learn's logistic regression, and closed forms."""
+"""Fits the probes that a solver finds: scikit-learn's logistic regression, and ridge."""
 
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,14 +21,15 @@ _PARALLEL_PRODUCT = 1 << 26
 """The multiplications in one product of features and weights from which threads are used."""
 
 
-def _fitted(
-    number: int, penalty: int, lane: FitSpec, objective: Objective, predict: Any
-) -> FittedProbe:
-    if lane.dev is None:
-        return FittedProbe(number, penalty, np.nan, np.empty(0), predict)
-    predictions = predict(lane.dev)
-    score = float(objective.score(predictions, objective.labels[lane.dev]))
-    return FittedProbe(number, penalty, score, predictions, predict)
+
+
+class _SklearnFit(NamedTuple):
+    """The arrays of a fitted `LogisticRegression`, in the order in which checkpoints hold them."""
+
+    coef: NDArray[Any]
+    intercept: NDArray[Any]
+    classes: Ints
+    converged: NDArray[np.bool_]
 
 
 def _pieces(features: Features, variant: int, rows: Ints) -> Iterator[tuple[Ints, Tensor]]:
@@ -38,11 +39,11 @@ def _pieces(features: Features, variant: int, rows: Ints) -> Iterator[tuple[Ints
 
 
 def fit_sklearn(
-    features: Features, objective: Objective, lanes: Sequence[FitSpec], seed: int
+    features: Features, objective: Objective, specs: Sequence[FitSpec], seed: int
 ) -> Iterator[FittedProbe]:
     """Fit scikit-learn's logistic regression, as SentEval does with `usepytorch=False`.
 
-    A penalty is scikit-learn's C. A lane's features are held in memory. Small fits run on one
+    A penalty is scikit-learn's C. A spec's features are held in memory. Small fits run on one
     thread, and large ones use more only for their matrix products.
     """
     from sklearn.exceptions import ConvergenceWarning
@@ -57,50 +58,58 @@ def fit_sklearn(
         ):
             model = LogisticRegression(C=strength, random_state=seed).fit(x, y)
         converged = np.array([model.n_iter_.max() < model.max_iter])
-        return [model.coef_.copy("K"), model.intercept_, model.classes_, converged]
+        return _SklearnFit(model.coef_.copy("K"), model.intercept_, model.classes_, converged)
 
-    def predict(fitted: Arrays, variant: int, rows: Ints) -> NDArray[Any]:
+    def scores(fitted: _SklearnFit, variant: int, rows: Ints) -> NDArray[Any]:
         model = LogisticRegression()
-        model.coef_, model.intercept_, model.classes_, _ = fitted
+        model.coef_, model.intercept_ = fitted.coef, fitted.intercept
         with sklearn_threads(parallel_products=False):
-            return np.asarray(model.predict(features.of(variant, rows).cpu().numpy()))
+            logits = model.decision_function(features.of(variant, rows).cpu().numpy())
+        if logits.ndim == 1:  # the second class's logit, against 0 for the first
+            logits = np.stack([np.zeros_like(logits), logits], 1)
+        found = np.full((len(rows), objective.outputs), -np.inf, logits.dtype)
+        found[:, fitted.classes] = logits  # the training rows may lack a rare class
+        return found
 
-    for number, lane in enumerate(lanes):
-        x, y = features.of(lane.variant, lane.train).cpu().numpy(), objective.labels[lane.train]
-        for place, strength in enumerate(lane.penalties):
-            name = lane.name("scikit-learn", strength, seed)
-            fitted = features.checkpoints.once(lane.variant, name, partial(fit, x, y, strength))
-            probe = _fitted(number, place, lane, objective, partial(predict, fitted, lane.variant))
-            yield probe._replace(converged=bool(fitted[-1][0]))
+    for spec_index, spec in enumerate(specs):
+        x, y = features.of(spec.variant, spec.train).cpu().numpy(), objective.labels[spec.train]
+        for penalty_index, strength in enumerate(spec.penalties):
+            name = spec.name("scikit-learn", strength, seed)
+            saved = features.checkpoints.once(spec.variant, name, partial(fit, x, y, strength))
+            fitted = _SklearnFit(*saved)
+            of_rows = partial(scores, fitted, spec.variant)
+            probe = FittedProbe.scored_on_dev(spec_index, penalty_index, spec, objective, of_rows)
+            yield probe._replace(converged=bool(fitted.converged[0]))
 
 
 def fit_ridge(
-    features: Features, objective: Objective, lanes: Sequence[FitSpec]
+    features: Features, objective: Objective, specs: Sequence[FitSpec]
 ) -> Iterator[FittedProbe]:
-    """Penalised least squares on standardised features, with one decomposition per lane.
+    """Fit penalised least squares on standardised features, with one decomposition per spec.
 
     For scores that is ridge regression. For classes it is the ridge-penalised linear discriminant,
     which unlike regression on indicators does not mask the middle classes of an ordered task.
     """
 
-    def predict(weight: Tensor, bias: Tensor, variant: int, rows: Ints) -> NDArray[Any]:
-        outputs = (x.double() @ weight + bias for _, x in _pieces(features, variant, rows))
-        found = [each.argmax(1) if objective.classes else each[:, 0] for each in outputs]
-        return torch.cat(found).cpu().numpy()
+    def scores(weight: Tensor, bias: Tensor, variant: int, rows: Ints) -> NDArray[Any]:
+        outputs = [(x.double() @ weight + bias).cpu() for _, x in _pieces(features, variant, rows)]
+        found = torch.cat(outputs).numpy()
+        return found if objective.classes else found[:, 0]
 
-    for number, lane in enumerate(lanes):
-        name, solve = lane.name("ridge", lane.penalties), partial(_solve, features, objective, lane)
-        solved = features.checkpoints.once(lane.variant, name, solve)
-        for place, pair in enumerate(zip(solved[::2], solved[1::2], strict=True)):
-            weight, bias = (torch.tensor(each, device=features.device) for each in pair)
-            model = partial(predict, weight, bias, lane.variant)
-            yield _fitted(number, place, lane, objective, model)
+    for spec_index, spec in enumerate(specs):
+        solve = partial(_solve, features, objective, spec)
+        solved = features.checkpoints.once(spec.variant, spec.name("ridge", spec.penalties), solve)
+        for penalty_index, pair in enumerate(zip(solved[::2], solved[1::2], strict=True)):
+            weight, bias = (torch.tensor(array, device=features.device) for array in pair)
+            of_rows = partial(scores, weight, bias, spec.variant)
+            yield FittedProbe.scored_on_dev(spec_index, penalty_index, spec, objective, of_rows)
 
 
-def _solve(features: Features, objective: Objective, lane: FitSpec) -> Arrays:
-    """The weight and the bias for each penalty in turn."""
-    mean, covariance, sums = _moments(features, objective, lane)
-    deviation, gold = covariance.diagonal().sqrt(), objective.labels[lane.train]
+def _solve(features: Features, objective: Objective, spec: FitSpec) -> Arrays:
+    """Return the weight (width, outputs) and the bias for each penalty in turn."""
+    mean, covariance, sums = _moments(features, objective, spec)
+    deviation = covariance.diagonal().sqrt()
+    gold = objective.labels[spec.train]
     scale = torch.where(deviation > 1e-6 * mean.abs(), 1 / deviation, 0)[:, None]
     covariance, sums = covariance * scale * scale.T, sums * scale
     if objective.classes:
@@ -108,25 +117,30 @@ def _solve(features: Features, objective: Objective, lane: FitSpec) -> Arrays:
         shares = torch.as_tensor(counts / len(gold), device=mean.device)
         sums = (sums / shares).nan_to_num()  # now each class's mean
         covariance -= (sums * shares) @ sums.T  # now within the classes
-    (spectrum, axes), solved = torch.linalg.eigh(covariance), []
-    for penalty in lane.penalties:
+    spectrum, axes = torch.linalg.eigh(covariance)
+    solved = []
+    for penalty in spec.penalties:
         weight = axes @ (axes.T @ sums / (spectrum + penalty)[:, None])
         bias = shares.log() - (sums * weight).sum(0) / 2 if objective.classes else gold.mean()
         weight = weight * scale
         solved += [weight, bias - mean @ weight]
-    return [each.cpu().numpy() for each in solved]
+    return [tensor.cpu().numpy() for tensor in solved]
 
 
 def _moments(
-    features: Features, objective: Objective, lane: FitSpec
+    features: Features, objective: Objective, spec: FitSpec
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The features' mean and covariance, and their covariance with each class or with the score."""
-    count, width = len(lane.train), features.width
-    pieces = partial(_pieces, features, lane.variant, lane.train)
+    """Return the training features' mean (width,) and covariance (width, width).
+
+    The third result, (width, outputs), is their covariance with each class or with the number.
+    """
+    count, width = len(spec.train), features.width
+    pieces = partial(_pieces, features, spec.variant, spec.train)
     mean = torch.stack([x.sum(0, dtype=torch.float64) for _, x in pieces()]).sum(0) / count
     covariance, sums = mean.new_zeros(width, width), mean.new_zeros(objective.classes or 1, width)
     for rows, x in pieces():
-        centred, labels = x - mean, torch.as_tensor(objective.labels[rows], device=mean.device)
+        centred = x - mean
+        labels = torch.as_tensor(objective.labels[rows], device=mean.device)
         covariance.addmm_(centred.T, centred)
         if objective.classes:
             sums.index_add_(0, labels, centred)

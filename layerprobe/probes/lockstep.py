@@ -1,4 +1,4 @@
-"""Sharing many probes out among the engines.
+"""Trains many probes in lockstep, by cutting them into tiles and giving each tile to an engine.
 
 SentEval reseeds before each fit, so probes with as many examples start alike and draw the same
 minibatch positions, whatever their layer, fold or penalty. Training them together changes nothing.
@@ -20,7 +20,7 @@ from layerprobe.core.devices import free_memory
 from layerprobe.core.ragged import Ints
 from layerprobe.core.threads import one_blas_thread, torch_workers
 from layerprobe.probes.autograd import AutogradEngine
-from layerprobe.probes.batched import BatchedEngine, predict
+from layerprobe.probes.batched import BatchedEngine, scores_of
 from layerprobe.probes.features import Features
 from layerprobe.probes.mixing import initial_mix, learned_mix
 from layerprobe.probes.state import ProbeStates
@@ -34,63 +34,72 @@ from layerprobe.probes.training import (
     initial_parameters,
 )
 
-# On a CPU, a lane's probes gain from sharing a minibatch only while their state stays in the cache.
-CPU_LANE_PARAMETERS = 1 << 18
-_CPU_BLOCK_BYTES = 1 << 28
-_BYTES_PER_PARAMETER = 96  # value, two moments, gradient, copies of the best, and room to work
+# On a CPU, a spec's probes gain from sharing a minibatch only while their state stays in the cache.
+CPU_TILE_PARAMETERS = 1 << 18
+_CPU_BATCHED_BYTES = 1 << 28
+_BYTES_PER_PARAMETER = 96  # value, two moments, gradient, copies of the best, and working space
 _BYTES_PER_BATCH_VALUE = 48
 
 
 class _Tile(NamedTuple):
-    """A rectangle of the work: lanes of one size, and a stretch of their penalties."""
+    """The probes that one engine trains together: specs of one size, and some of their penalties."""
 
-    lanes: list[int]
+    specs: list[int]
     penalties: slice
 
 
-def engine_for(features: Features, training: Training) -> str:
-    """'autograd', 'compiled' or 'block'."""
-    if training.optimizer not in ("adam", "rmsprop") or (training.dropout and training.hidden):
+def engine_for(features: Features, objective: Objective, training: Training) -> str:
+    """Return the fastest engine that can do this training: 'compiled', 'batched' or 'autograd'."""
+    has_dropout = training.dropout > 0 and training.hidden > 0
+    if objective.loss is not None or has_dropout or training.optimizer not in ("adam", "rmsprop"):
         return "autograd"
-    return "compiled" if features.device.type == "cpu" and not features.mixed else "block"
+    return "compiled" if features.device.type == "cpu" and not features.mixed else "batched"
 
 
 def train_probes(
     features: Features,
     objective: Objective,
-    lanes: Sequence[FitSpec],
+    specs: Sequence[FitSpec],
     training: Training,
     seed: int,
     *,
     dev_only: bool = False,
 ) -> Iterator[FittedProbe]:
-    """Yield a probe for each lane and penalty, in the order in which they finish.
+    """Train a probe for each spec and penalty, and yield them in the order in which they finish.
 
-    With `dev_only` they come without parameters, which keeps a cell's checkpoint small.
+    Args:
+        features: The vectors, with the device to train on and the checkpoints to resume from.
+        objective: The labels and the loss.
+        specs: The variants and rows to fit. All have equally many penalties.
+        training: The optimiser's settings and the stopping rule.
+        seed: Fixes the initial weights and the minibatches.
+        dev_only: Whether to drop the parameters, which keeps a cell's checkpoint small.
     """
-    engine, cancelled = engine_for(features, training), Event()
-    tiles = _tiles(features, objective, lanes, training, engine)
+    engine = engine_for(features, objective, training)
+    cancelled = Event()
+    tiles = _tiles(features, objective, specs, training, engine)
 
     def train(tile: _Tile) -> Iterator[FittedProbe]:
         rng, generator = np.random.RandomState(seed), torch.Generator().manual_seed(seed)
-        own = [lanes[i]._replace(penalties=lanes[i].penalties[tile.penalties]) for i in tile.lanes]
-        ledger = ProbeStates(features, own, training, seed, dev_only)
-        own = with_holdout(own, rng)
+        tile_specs = [specs[i]._replace(penalties=specs[i].penalties[tile.penalties]) for i in tile.specs]
+        states = ProbeStates(features, tile_specs, training, seed, dev_only)
+        tile_specs = with_holdout(tile_specs, rng)
         initial = initial_parameters(features.width, training.hidden, objective.outputs, generator)
-        initial += initial_mix(features.mixed) if features.mixed else []
-        stepper: Callable[[], Engine] = (
-            partial(AutogradEngine, features, objective, own[0], initial, training, generator)
+        if features.mixed:
+            initial += initial_mix(features.mixed)
+        new_engine: Callable[[], Engine] = (
+            partial(AutogradEngine, features, objective, tile_specs[0], initial, training, generator)
             if engine == "autograd"
-            else partial(_fast_stepper(engine), features, objective, own, initial, training)
+            else partial(_fast_engine(engine), features, objective, tile_specs, initial, training)
         )
-        stopped = train_until_stopped(stepper, own, objective, training, rng, ledger, cancelled)
+        stopped = train_until_stopped(new_engine, tile_specs, objective, training, rng, states, cancelled)
         for row, column, probe in stopped:
             yield FittedProbe(
-                tile.lanes[row],
+                tile.specs[row],
                 tile.penalties.start + column,
                 probe.dev_score,
                 probe.dev_predictions,
-                partial(_predict, probe.parameters, features, objective, own[row].variant),
+                partial(scores_of, probe.parameters, features, objective, tile_specs[row].variant),
                 probe.parameters,
                 learned_mix(probe.parameters) if features.mixed and not dev_only else None,
             )
@@ -115,55 +124,49 @@ def train_probes(
             features.checkpoints.trainers.remove(stop)
 
 
-def _fast_stepper(engine: str) -> Any:
-    if engine == "block":
+def _fast_engine(engine: str) -> Any:
+    if engine == "batched":
         return BatchedEngine
     from layerprobe.probes.compiled import CompiledEngine  # Numba takes a second to import
 
     return CompiledEngine
 
 
-def _predict(
-    parameters: Sequence[Tensor], features: Features, objective: Objective, variant: int, rows: Ints
-) -> NDArray[Any]:
-    variants, index = (
-        torch.as_tensor(np.array([each]), device=features.device) for each in (variant, rows)
-    )
-    grid = [each[None, None] for each in parameters]
-    return np.asarray(predict(grid, features, objective, variants, index)[0, 0])
 
 
 def _tiles(
     features: Features,
     objective: Objective,
-    lanes: Sequence[FitSpec],
+    specs: Sequence[FitSpec],
     training: Training,
     engine: str,
 ) -> list[_Tile]:
+    """Cut the grid of specs by penalties into tiles that suit the engine and the memory."""
     units = training.hidden or objective.outputs
     parameters = features.width * units + training.hidden * objective.outputs
-    penalties, down, across = len(lanes[0].penalties), 1, 1
+    penalties = len(specs[0].penalties)
+    down = across = 1  # the specs and the penalties of one tile
     if engine == "compiled":
         # A tile's width shows in its rounding, so it must not depend on what is left to do.
-        variants = len({lane.variant for lane in lanes})
-        busy = len(lanes) // variants if len(lanes) > variants else features.siblings or variants
-        idle_cores = busy < torch.get_num_threads()
-        across = max(1, min(CPU_LANE_PARAMETERS // parameters, penalties // (1 + idle_cores)))
-    elif engine == "block":
-        each = _BYTES_PER_PARAMETER * parameters + 16 * len(lanes[0].train)
+        variants = len({spec.variant for spec in specs})
+        busy = len(specs) // variants if len(specs) > variants else features.siblings or variants
+        shares = 2 if busy < torch.get_num_threads() else 1  # idle cores take half the penalties
+        across = max(1, min(CPU_TILE_PARAMETERS // parameters, penalties // shares))
+    elif engine == "batched":
+        probe_bytes = _BYTES_PER_PARAMETER * parameters + 16 * len(specs[0].train)
         taken = features.width * (features.mixed or 1)
-        each += _BYTES_PER_BATCH_VALUE * training.batch_size * (taken + units)
-        probes = max(1, free_memory(features.device) // each)
+        probe_bytes += _BYTES_PER_BATCH_VALUE * training.batch_size * (taken + units)
+        probes = max(1, free_memory(features.device) // probe_bytes)
         if features.device.type == "cpu":
-            probes = min(probes, max(penalties, _CPU_BLOCK_BYTES // each))
+            probes = min(probes, max(penalties, _CPU_BATCHED_BYTES // probe_bytes))
         down, across = max(1, probes // penalties), min(probes, penalties)
     by_size: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
-    for number, lane in enumerate(lanes):
-        by_size[len(lane.train), -1 if lane.dev is None else len(lane.dev)].append(number)
+    for number, spec in enumerate(specs):
+        by_size[len(spec.train), -1 if spec.dev is None else len(spec.dev)].append(number)
     tiles = [
         _Tile(alike[first : first + down], slice(start, start + across))
         for alike in by_size.values()
         for first in range(0, len(alike), down)
         for start in range(0, penalties, across)
     ]
-    return sorted(tiles, key=lambda tile: tile.lanes[0])
+    return sorted(tiles, key=lambda tile: tile.specs[0])

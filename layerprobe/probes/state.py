@@ -40,18 +40,18 @@ class ProbeStates:
     def __init__(
         self,
         features: Features,
-        lanes: Sequence[FitSpec],
+        specs: Sequence[FitSpec],
         training: Training,
         seed: int,
         dev_only: bool,
     ) -> None:
         self.checkpoints, self._device = features.checkpoints, features.device
-        self._lanes, self._dev_only = lanes, dev_only
-        self._names = [lane.name(training, seed, dev_only) for lane in lanes]
+        self._specs, self._dev_only = specs, dev_only
+        self._names = [spec.name(training, seed, dev_only) for spec in specs]
 
     def _entry(self, row: int, column: int) -> tuple[int, str]:
-        lane = self._lanes[row]
-        return lane.variant, f"{self._names[row]}-{lane.penalties[column]}"
+        spec = self._specs[row]
+        return spec.variant, f"{self._names[row]}-{lane.penalties[column]}"
 
     def read(self, row: int, column: int) -> ProbeState:
         if (saved := self.checkpoints.get(*self._entry(row, column))) is None:
@@ -63,8 +63,8 @@ class ProbeStates:
             best = BestRound(float(rest[0]), rest[1], parameters)
         return ProbeState(steps, failures, best, state)
 
-    def write(self, row: int, column: int, standing: ProbeState) -> None:
-        steps, failures, best, state = standing
+    def write(self, row: int, column: int, progress: ProbeState) -> None:
+        steps, failures, best, state = progress
         entry: list[Any] = [np.array([steps, failures, len(state)]), *state]
         entry += [best.dev_score, best.dev_predictions, *best.parameters] if best else []
         self.checkpoints.put(*self._entry(row, column), entry)

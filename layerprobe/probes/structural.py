@@ -64,17 +64,17 @@ class StructuralProbe:
             batch = [train[i] for i in order[start : start + BATCH_SENTENCES]]
             return self._loss(batch) / len(batch)
 
-        descent = AdamTrainer([self._map], self._rng, self._features.checkpoints, self._variant)
-        while descent.passes < MAX_PASSES and descent.failures < PATIENCE:
-            descent.train_pass(len(train), BATCH_SENTENCES, batch_loss)
+        trainer = AdamTrainer([self._map], self._rng, self._features.checkpoints, self._variant)
+        while trainer.passes < MAX_PASSES and trainer.failures < PATIENCE:
+            trainer.train_pass(len(train), BATCH_SENTENCES, batch_loss)
             with torch.no_grad():
                 loss = sum(float(self._loss(batch)) for batch in _batches(dev)) / len(dev)
-            if -loss > descent.score + 1e-4:
-                descent.keep(-loss)
+            if -loss > trainer.score + 1e-4:
+                trainer.keep(-loss)
             else:
-                descent.failures += 1
-                descent.restart(descent.rate / 10)
-        (self._map,) = descent.best
+                trainer.failures += 1
+                trainer.restart(trainer.rate / 10)
+        (self._map,) = trainer.best
 
     @torch.no_grad()
     def predict(self, trees: Sequence[Tree]) -> list[NDArray[np.float32]]:

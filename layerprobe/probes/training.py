@@ -1,4 +1,4 @@
-"""What a probe is trained on and how: the terms that every engine shares."""
+"""Defines what all probes share: the settings, the rows to fit, the objective and the result."""
 
 import hashlib
 import math
@@ -19,7 +19,7 @@ GRADES = 5
 
 @dataclass(frozen=True)
 class Training:
-    """The defaults are SentEval's standard settings."""
+    """The settings of training by gradient steps. The defaults are SentEval's standard ones."""
 
     ALWAYS_IN_KEY = (
         *("hidden", "optimizer", "batch_size", "tenacity"),
@@ -42,102 +42,137 @@ class Training:
 
 
 class FitSpec(NamedTuple):
-    """One variant on one split of the examples, with a probe for each penalty."""
+    """The variant and rows to fit probes on, one probe for each penalty."""
 
     variant: int
     train: Ints
-    """In SentEval's order."""
+    """The training examples, in SentEval's order."""
     dev: Ints | None
     """None holds 5% of `train` out for stopping, where the engine needs that."""
     penalties: tuple[float, ...]
 
     def name(self, *settings: object) -> str:
-        """Tells its fits from all others in a cell, whichever lanes they are trained beside."""
+        """Return a name for checkpoints that depends only on the rows and on `settings`."""
         dev = np.empty(0, np.int64) if self.dev is None else self.dev
-        seal = hashlib.sha256(repr((len(self.train), *settings)).encode())
-        seal.update(np.concatenate([self.train, dev]).astype("<i8").data)
-        return seal.hexdigest()[:20]
+        checksum = hashlib.sha256(repr((len(self.train), *settings)).encode())
+        checksum.update(np.concatenate([self.train, dev]).astype("<i8").data)
+        return checksum.hexdigest()[:20]
 
 
 class FittedProbe(NamedTuple):
-    """A probe at its best round."""
+    """One fitted probe, with its results on the dev rows."""
 
-    lane: int
-    penalty: int
-    """Its place among the lane's penalties."""
+    spec_index: int
+    """Its `FitSpec`'s position among those that were asked for."""
+    penalty_index: int
+    """Its penalty's position in that spec."""
     dev_score: float
     dev_predictions: NDArray[Any]
-    predict: Callable[[Ints], NDArray[Any]]
-    """Its predictions for other examples."""
+    scores: Callable[[Ints], NDArray[Any]]
+    """Maps example numbers to (examples, classes) scores, or to (examples,) predicted numbers."""
     parameters: tuple[Tensor, ...] = ()
     mix: NDArray[np.float64] | None = None
     """The layers' learned weights, and then gamma."""
     converged: bool = True
     """False if a solver stopped at its iteration limit."""
 
+    @classmethod
+    def scored_on_dev(
+        cls,
+        spec_index: int,
+        penalty_index: int,
+        spec: FitSpec,
+        objective: "Objective",
+        scores: Callable[[Ints], NDArray[Any]],
+    ) -> "FittedProbe":
+        """Return the probe that gives these `scores`, with its results on any dev rows."""
+        if spec.dev is None:
+            return cls(spec_index, penalty_index, np.nan, np.empty(0), scores)
+        predictions = labels_from(scores(spec.dev))
+        dev_score = float(objective.score(predictions, objective.labels[spec.dev]))
+        return cls(spec_index, penalty_index, dev_score, predictions, scores)
+
+    def predict(self, rows: Ints) -> NDArray[Any]:
+        """Return the (examples,) classes or numbers that it predicts for these examples."""
+        return labels_from(self.scores(rows))
+
+
+def labels_from(scores: NDArray[Any]) -> NDArray[Any]:
+    """Return the class with each row's highest score. Predicted numbers stay as they are."""
+    return np.asarray(scores.argmax(1)) if scores.ndim == 2 else scores
+
 
 @dataclass(frozen=True)
 class Objective:
-    """Classes under cross-entropy, or with `classes` None, scores under SentEval's regressor."""
+    """The labels that probes learn to predict, and the loss under which they do."""
 
     labels: NDArray[Any]
     classes: int | None
+    """The number of classes, or None if the labels are numbers."""
+    loss: Callable[[Tensor, Tensor], Tensor] | None = None
+    """Maps (examples, outputs) logits and (examples,) labels to each example's loss. None is
+    SentEval's: cross-entropy for classes, and for numbers the squared error to `distributions`.
+    Any other loss trains on the autograd engine, so it needs no hand-written gradient."""
 
     @property
     def outputs(self) -> int:
+        """The number of logits for each example."""
         return self.classes or GRADES
 
     def distributions(self) -> NDArray[np.float32]:
-        """(examples, 5): each score shared between its two nearest grades. Grade 0 is dropped."""
+        """Return (examples, 5) targets, which share each number between its two nearest grades.
+
+        The share of grade 0 is dropped.
+        """
         nearness = 1 - np.abs(self.labels[:, None] - np.arange(1, GRADES + 1))
         return np.asarray(nearness.clip(min=0), np.float32)
 
     def score(self, predictions: NDArray[Any], gold: NDArray[Any]) -> NDArray[np.float64]:
-        """Accuracy or Pearson's r over the last axis. An undefined correlation counts as 0."""
+        """Return accuracy or Pearson's r over the last axis. An undefined r counts as 0."""
         if self.classes:
             return np.asarray((predictions == gold).sum(-1) / gold.shape[-1])
-        x, y = (each - each.mean(-1, keepdims=True) for each in (predictions, gold))
+        x, y = (side - side.mean(-1, keepdims=True) for side in (predictions, gold))
         with np.errstate(all="ignore"):
             return np.asarray(
                 np.nan_to_num((x * y).sum(-1) / np.sqrt((x * x).sum(-1) * (y * y).sum(-1)))
             )
 
     def decode(self, logits: Tensor) -> NDArray[Any]:
-        """(..., outputs, examples) -> the class or the expected grade of each example."""
+        """Return each example's class or expected grade, from (..., outputs, examples) logits."""
         if self.classes:
             return logits.max(-2).indices.cpu().numpy()
         return np.asarray(np.arange(1.0, GRADES + 1) @ logits.softmax(-2).cpu().numpy())
 
 
 class Engine(Protocol):
-    """A grid of L lanes by K penalties in training. All its lanes are of one size."""
+    """Trains a grid of probes: L fit specs with equally many rows, by K penalties."""
 
     parameters: list[Tensor]
     """Weight and bias of each layer, with the leading dimensions (L, K)."""
 
     def train_pass(self, order: Ints) -> None:
-        """One step per minibatch of each lane's training examples, taken in `order`."""
+        """Take one step for each minibatch of each spec's training examples, in `order`."""
 
     def predict_dev(self) -> NDArray[Any]:
-        """(L, K, dev examples)"""
+        """Return the predictions for the dev rows, as (L, K, examples)."""
 
-    def narrow(self, lanes: Ints, penalties: Ints) -> None:
+    def narrow(self, specs: Ints, penalties: Ints) -> None:
         """Go on with these rows and columns of the grid only."""
 
 
 @runtime_checkable
 class ResumableEngine(Protocol):
-    """A stepper that draws nothing itself, so that its tensors and its step are all there is."""
+    """An engine that draws no random numbers, so its tensors and step count are its whole state."""
 
     def state(self) -> list[Tensor]:
-        """The live parameters, then their means, then their squares. Each leads with (L, K)."""
+        """Return the live parameters, their means and their squares, each leading with (L, K)."""
 
     def count_from(self, steps: int) -> None:
         """Tell the optimiser that so many steps have been taken."""
 
 
 def draw_linear(inputs: int, outputs: int, generator: torch.Generator) -> list[Tensor]:
-    """Weight (out, in) and bias, as `nn.Linear` draws them."""
+    """Return a weight (outputs, inputs) and a bias (outputs,), drawn as `nn.Linear` draws them."""
     weight, bias, bound = torch.empty(outputs, inputs), torch.empty(outputs), inputs**-0.5
     nn.init.kaiming_uniform_(weight, a=math.sqrt(5), generator=generator)
     return [weight, bias.uniform_(-bound, bound, generator=generator)]
@@ -146,6 +181,6 @@ def draw_linear(inputs: int, outputs: int, generator: torch.Generator) -> list[T
 def initial_parameters(
     width: int, hidden: int, outputs: int, generator: torch.Generator
 ) -> list[Tensor]:
-    """Layer by layer from the input, as SentEval builds its model straight after seeding."""
+    """Return each layer's weight and bias, drawn in the order in which SentEval draws them."""
     sizes = [(width, hidden), (hidden, outputs)] if hidden else [(width, outputs)]
-    return [each for size in sizes for each in draw_linear(*size, generator)]
+    return [tensor for size in sizes for tensor in draw_linear(*size, generator)]

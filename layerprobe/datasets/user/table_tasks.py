@@ -1,4 +1,4 @@
-"""A table of sentences or pairs as a task: its examples, and how they are split."""
+"""Reads a table of sentences or pairs as a task, and decides how its examples are split."""
 
 from dataclasses import replace
 from typing import Any
@@ -26,7 +26,7 @@ _LEAST_PER_CLASS = _LEAST_GROUPS = 3
 
 
 def read_table_task(task: Task, seed: int) -> Examples:
-    """Read a table and split it, and print what was understood."""
+    """Read a table and split it, and log what was understood."""
     records = read_records(task)
     drop_unlabelled(task, records)
     classes, labels = read_labels(task, records)
@@ -41,7 +41,6 @@ def read_table_task(task: Task, seed: int) -> Examples:
     noun = "pairs" if is_pairs else "texts"
     logger.info(f"{task.name}: {len(labels):,} {noun}, {kind}; {columns}; {how}.")
     relations.warn_of_leaks(splits)
-    scheme: Any
     if splits[0] == "all":
         scheme = "nested" if classes else "regression-folds"
         _check_groups(task, classes, labels, groups, folds)
@@ -67,7 +66,7 @@ def read_table_task(task: Task, seed: int) -> Examples:
 
 
 def _folds(task: Task, classes: list[str]) -> int | None:
-    """The number in `@folds=`, if there is one."""
+    """Return the number in `@folds=`, if there is one."""
     value = task.options.get("folds", "none")
     if value == "none":
         return None
@@ -88,7 +87,7 @@ def _split(
     relations: RelatedRows,
     seed: int,
 ) -> tuple[NDArray[np.str_], str]:
-    """Each row's split, or 'all' for cross-validation, and how that was decided."""
+    """Return each row's split, or 'all' for cross-validation, and how that was decided."""
     given, folds = np.array(records.splits()), task.options.get("folds")
     has_splits, asks_for_folds = len(set(given.tolist())) > 1, folds not in (None, "none")
     unsplit = np.full(len(labels), "all")
@@ -123,14 +122,14 @@ def _check_sizes(classes: list[str], labels: Ints, texts: Ints, place: RowLocati
 
 
 def _count_by_class(labels: Ints, numbers: Ints) -> Ints:
-    """(classes,): how many different `numbers`, such as groups, each class has."""
+    """Return (classes,): how many different `numbers`, such as groups, each class has."""
     return np.bincount(np.unique(labels * len(labels) + numbers) // len(labels))
 
 
 def _check_groups(
     task: Task, classes: list[str], labels: NDArray[Any], groups: Ints, folds: int | None
 ) -> None:
-    """Whether cross-validation is possible over these groups."""
+    """Raise unless cross-validation is possible over these groups."""
     count, needed = int(groups.max()) + 1, max(_LEAST_GROUPS, folds or 0)
     if count < needed:
         fewer = ", use fewer @folds" if count >= _LEAST_GROUPS else ""

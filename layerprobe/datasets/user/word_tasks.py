@@ -1,8 +1,8 @@
-"""A treebank or a tagged file as a task whose examples are words."""
+"""Reads a treebank or a tagged file as a task whose examples are words."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,12 +26,29 @@ _TAGS: dict[str, Callable[[TaggedWord], str]] = {
     "xpos": lambda word: word.xpos,
     "deprel": lambda word: word.relation.partition(":")[0],
 }
-_TREES = {"distance": "uuas", "depth": "root_acc"}
-"""The structural probes, and their main metrics."""
+
+
+class _TreeTarget(NamedTuple):
+    """What a structural probe predicts. Its name in `_TREES` is also its task kind."""
+
+    metric: str
+    labels: Callable[[TaggedSentence], Any]
+    """Gives a number for each word of a sentence."""
+
+
+def _heads(sentence: TaggedSentence) -> list[Any]:
+    sentence.depths()  # raises unless the heads form a tree
+    return [word.head for word in sentence.words]
+
+
+_TREES = {
+    "distance": _TreeTarget("uuas", _heads),
+    "depth": _TreeTarget("root_acc", TaggedSentence.depths),
+}
 
 
 def read_word_task(task: Task, seed: int) -> Examples:
-    """Sentences are split whole. Prints what it understood."""
+    """Read tagged sentences, split them whole, and log what was understood."""
     for key in task.options:
         check_choice("CoNLL option", key, ("target", "word", "tag", "labels", "name", "format"))
     assert task.root is not None
@@ -47,7 +64,7 @@ def read_word_task(task: Task, seed: int) -> Examples:
         for sentence in read_conll(path, task.options)
     ]
     sentences = [sentence for _, sentence in found]
-    text = [" ".join(" ".join(word.form for word in each.words).split()) for each in sentences]
+    text = [" ".join(" ".join(word.form for word in sentence.words).split()) for sentence in sentences]
     given, strata = np.array([split for split, _ in found]), np.zeros(len(text), int)
     groups = numbered(text)
     splits, how = with_dev_and_test(given, strata, groups, seed)
@@ -55,13 +72,15 @@ def read_word_task(task: Task, seed: int) -> Examples:
         warn(f"{shared:,} test sentence(s) of {task.name} are in train too.")
 
     words = [word for sentence in sentences for word in sentence.words]
-    sentence_of = np.repeat(np.arange(len(text)), [len(each.words) for each in sentences])
+    sentence_of = np.repeat(np.arange(len(text)), [len(sentence.words) for sentence in sentences])
     target = task.options.get("target", "tag").lower()
     classes: list[str] = []
     if target in _TREES:
-        rows, depths = np.arange(len(words)), [each.depths() for each in sentences]
-        labels: Any = np.concatenate(depths) if target == "depth" else [word.head for word in words]
+        scheme, metric = target, _TREES[target].metric
+        rows = np.arange(len(words))
+        labels: Any = np.concatenate([_TREES[target].labels(sentence) for sentence in sentences])
     else:
+        scheme, metric = "words", "acc"
         tags = _tags(words, task.options.get("target", "tag"))
         rows = np.flatnonzero([tag != "_" for tag in tags])
         if not len(rows):
@@ -95,10 +114,9 @@ def read_word_task(task: Task, seed: int) -> Examples:
                 f"no probe can get them right. First: '{classes[labels[untrained[0]]][:40]}' in "
                 f"{sentences[sentence_of[first]].path}, line {words[first].line}."
             )
-    scheme: Any = target if target in _TREES else "words"
     return Examples(
         replace(
-            task, scheme=scheme, metric=_TREES.get(target, "acc"), size=len(rows), macro_f1=True
+            task, scheme=scheme, metric=metric, size=len(rows), macro_f1=True
         ),
         "own",
         text,
@@ -106,26 +124,26 @@ def read_word_task(task: Task, seed: int) -> Examples:
         np.asarray(labels),
         word_splits,
         rows,
-        words=_places(sentences, words, sentence_of).at(rows),
+        words=_word_index(sentences, words, sentence_of).at(rows),
     )
 
 
 def _tags(words: Sequence[TaggedWord], target: str) -> list[str]:
     if target.lower() in _TAGS:
         return list(map(_TAGS[target.lower()], words))
-    pairs = {pair for each in {word.features for word in words} for pair in each.split("|")}
+    pairs = {pair for listed in {word.features for word in words} for pair in listed.split("|")}
     features = sorted({pair.partition("=")[0] for pair in pairs} - {"_"})
     if target.lower() not in map(str.lower, features):
         raise unknown_choice("target", target, [*_TAGS, *_TREES, *features])
     return [word.feature(target) for word in words]
 
 
-def _places(
+def _word_index(
     sentences: Sequence[TaggedSentence], words: Sequence[TaggedWord], sentence_of: Any
 ) -> WordIndex:
-    """A word that contains spaces covers several of the pieces that whitespace separates."""
+    """Locate each word. One that contains spaces covers several whitespace-separated pieces."""
     edges = offsets_of([len(word.form.split()) for word in words])
-    start = edges[offsets_of([len(each.words) for each in sentences])][sentence_of]
+    start = edges[offsets_of([len(sentence.words) for sentence in sentences])][sentence_of]
     return WordIndex(
         sentence_of,
         edges[:-1] - start,

@@ -1,0 +1,1 @@
+"""Defines each metric once: its value, its resampled form, its title and its range."""

@@ -1,0 +1,88 @@
+"""Holds the predictions that a metric is computed from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerprobe.metrics.resampling import Draws, Resampling
+
+DEV_SPLITS = ("dev", "dev-i2t", "dev-t2i")
+"""The values of the `split` column that mark dev rows. All other rows count as test rows."""
+_CAPTION_SPLITS = ("dev-i2t", "dev-t2i", "test-i2t", "test-t2i")
+# Under cross-validation, each of two examples trains the probe that scores the other, so their
+# errors go together. Where there is nothing to learn, that doubles the variance of a score.
+_CROSS_VALIDATION_WIDENING = 2**0.5
+
+
+class Predictions:
+    """A table of one variant's predictions on the test rows of a task, or on its dev rows.
+
+    `predictions[name]` is a column of the predictions file, as an array. Every table has `row`,
+    `split`, `label` and `prediction`; classes appear under their names. A classifier's test rows
+    also have `scores`, of shape (rows, classes), which is not saved.
+
+    Args:
+        columns: The arrays, each with one entry for each row.
+        classes: The names of the classes, in the order of `scores`. Empty if there are none, or if
+            the table was read from a file.
+    """
+
+    def __init__(self, columns: Mapping[str, NDArray[Any]], classes: Sequence[str] = ()) -> None:
+        self.columns = columns
+        self.classes = classes
+        self._parent: tuple[Predictions, NDArray[np.bool_]] | None = None
+        self._subsets: dict[str, Predictions] = {}
+        self._draws: dict[object, Draws] = {}
+
+    def __getitem__(self, column: str) -> NDArray[Any]:
+        return self.columns[column]
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.columns
+
+    def __len__(self) -> int:
+        return len(self["label"])
+
+    @property
+    def positive(self) -> str:
+        """The class that a metric for two classes is about: the second, or '1' if unknown."""
+        return self.classes[1] if len(self.classes) > 1 else "1"
+
+    @property
+    def is_cross_validated(self) -> bool:
+        """Whether each row was predicted in a fold, by a probe that the other folds trained."""
+        return "fold" in self and bool(self["fold"][0] >= 0)
+
+    @cached_property
+    def resampling(self) -> Resampling:
+        """The bootstrap resamples of the rows. Groups, sentences and images are drawn whole."""
+        if self._parent is not None:
+            parent, rows = self._parent
+            return parent.resampling.restricted_to(rows)
+        if self["split"][0] in _CAPTION_SPLITS:
+            unit = "label"  # the image
+        else:
+            unit = next(name for name in ("group", "sentence", "row") if name in self)
+        return Resampling(self[unit], _CROSS_VALIDATION_WIDENING if self.is_cross_validated else 1)
+
+    def take(self, rows: NDArray[Any]) -> "Predictions":
+        """Return a new table of the rows that an index array or a mask selects."""
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Predictions(columns, self.classes)
+
+    def subset(self, name: str) -> "Predictions":
+        """Return the rows whose `split` is `name`. They keep the whole table's resamples."""
+        if name not in self._subsets:
+            rows = np.asarray(self["split"] == name)
+            self._subsets[name] = self.take(rows)
+            self._subsets[name]._parent = self, rows
+        return self._subsets[name]
+
+    def resampled(self, function: Callable[["Predictions"], Draws]) -> Draws:
+        """Return `function(self)`, computed only once, as several metrics may build on it."""
+        if function not in self._draws:
+            self._draws[function] = function(self)
+        return self._draws[function]

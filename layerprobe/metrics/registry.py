@@ -1,0 +1,58 @@
+"""Lists the metrics by name, and finds those that other packages add as entry points."""
+
+from layerprobe.core import plugins
+from layerprobe.core.errors import unknown_choice
+from layerprobe.datasets.examples import Examples
+from layerprobe.metrics import classification, ranking, regression, trees
+from layerprobe.metrics.metric import Metric
+
+METRICS: dict[str, Metric] = {
+    "acc": classification.ACCURACY,
+    "f1": classification.F1,
+    "macro_f1": classification.MACRO_F1,
+    "span_f1": classification.SPAN_F1,
+    **regression.CORRELATION_METRICS,
+    **regression.STS_METRICS,
+    "mse": regression.MSE,
+    **ranking.RANKING_METRICS,
+    "recall_sum": ranking.RECALL_SUM,
+    "uuas": trees.UUAS,
+    "root_acc": trees.ROOT_ACCURACY,
+    "tree_spearman": trees.TREE_SPEARMAN,
+    "selectivity": Metric(
+        "selectivity", None, citation="Control tasks and selectivity: Hewitt and Liang 2019"
+    ),
+    "codelength": Metric(
+        "code length", None, citation="Online description length: Voita and Titov 2020"
+    ),
+    "compression": Metric("compression", None),
+    "mix_weight": Metric("weight in the mix", None),
+    "mix_gamma": Metric(
+        "scale of the mix",
+        None,
+        citation="Scalar mix: Peters et al. 2018. Centre of gravity: Tenney, Das and Pavlick 2019",
+    ),
+}
+
+DEFAULT_METRIC = "acc"
+"""A score is in this metric unless a figure names another."""
+
+
+def get_metric(name: str) -> Metric:
+    """Return the metric of this name. Ours come before a plugin's."""
+    if name in METRICS:
+        return METRICS[name]
+    entries = plugins.plugins("metrics")
+    if name not in entries:
+        raise unknown_choice("metric", name, [*METRICS, *entries])
+    return plugins.load_record(entries[name], Metric)
+
+
+def added_metrics(examples: Examples) -> dict[str, Metric]:
+    """Return the metrics, ours and plugins', whose `applies_to` accepts this task."""
+    metrics = {name: get_metric(name) for name in [*METRICS, *sorted(plugins.plugins("metrics"))]}
+    return {
+        name: metric
+        for name, metric in metrics.items()
+        if metric.applies_to is not None and metric.applies_to(examples)
+    }
