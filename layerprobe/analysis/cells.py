@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from layerprobe.analysis.bootstrap import Draws
-from layerprobe.analysis.metrics import bootstrap, dev_metric
+from layerprobe.evaluation.controls import CONTROLS, all_controls
+from layerprobe.metrics.measure import Measure, dev_measure, fold_measures
+from layerprobe.metrics.predictions import from_frame
+from layerprobe.metrics.resampling import Draws
 from layerprobe.results.reading import Run
 
-_CONTROLS = ("majority", "random", "untrained", "shuffled", "control", "baseline")
 _ROUNDING = 0.05
 
 
@@ -48,7 +49,8 @@ class ScoredCell:
 
     @property
     def dev_metric(self) -> str | None:
-        return dev_metric(self.metric, self.estimates)
+        dev = dev_measure(self.metric, self.estimates)
+        return dev.name if dev else None
 
     @property
     def dev(self) -> float | None:
@@ -59,7 +61,7 @@ class ScoredCell:
     @property
     def folds(self) -> list[str]:
         """If every example is both dev and test data, the dev metric of each outer fold."""
-        return [name for name in self.estimates if name.startswith(f"{self.dev_metric}:fold-")]
+        return [measure.name for measure in fold_measures(self.metric, self.estimates)]
 
     def chance(self, split: str = "test") -> float:
         """The score of the best constant guess, or of a uniform one if none was saved."""
@@ -80,12 +82,15 @@ class ScoredCell:
 
     @property
     def controls(self) -> dict[str, Score]:
-        """Those that are in the main metric. 'control' is the control task."""
-        names = {control: f"{control}_{self.metric}" for control in _CONTROLS}
+        """The scores of those that are in the main metric, by the control's name."""
+        names = {name: self._measure(name).name for name, c in all_controls().items() if c.prefix}
         return {key: self.estimates[name] for key, name in names.items() if name in self.estimates}
 
+    def _measure(self, control: str) -> Measure:
+        return all_controls()[control].measure(self.metric) if control else Measure(self.metric)
+
     def _file(self, control: str) -> tuple[Run, str]:
-        return self.files[f"{control}_{self.metric}" if control else self.metric]
+        return self.files[self._measure(control).name]
 
     def predictions(self, control: str = "") -> pd.DataFrame:
         """Its own, or a control's."""
@@ -99,13 +104,13 @@ class ScoredCell:
 
     def draws(self, split: str = "test", control: str = "") -> Draws:
         """The main metric's on test, or the dev metric's on dev."""
-        metric = self.dev_metric if split == "dev" else self.metric
-        assert metric is not None, f"{self.task} has no dev data"
-        if control == "baseline":
-            metric, control = "baseline_acc", ""
+        measure = dev_measure(self.metric, self.estimates) if split == "dev" else self._measure("")
+        assert measure is not None, f"{self.task} has no dev data"
+        if control and control not in CONTROLS:  # it is a column of the cell's own predictions
+            measure = self._measure(control)
         elif (saved := self.array(split, control)) is not None:
             return Draws(saved[1:].astype(float), float(saved[0]))
-        return bootstrap(self.predictions(control), [metric])[metric]
+        return measure.draws(from_frame(self.predictions(control))[split])
 
     def joined(self, other: "ScoredCell") -> "ScoredCell":
         """With the controls and seeds that another run has for the same cell."""

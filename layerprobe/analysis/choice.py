@@ -8,7 +8,8 @@ import pandas as pd
 
 from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.comparison import Comparison, compare
-from layerprobe.analysis.metrics import bootstrap
+from layerprobe.metrics.measure import Measure
+from layerprobe.metrics.predictions import from_frame
 
 
 @dataclass(frozen=True)
@@ -69,5 +70,4 @@ def _held_out(cells: Sequence[ScoredCell]) -> float | None:
     if len({tuple(table["fold"]) for table in tables.values()}) > 1:  # runs with other seeds
         return None
     pieces = [tables[cell][tables[cell]["fold"] == fold] for fold, cell in enumerate(winners)]
-    metric = cells[0].metric
-    return float(bootstrap(pd.concat(pieces), [metric])[metric].values[0])
+    return float(Measure(cells[0].metric).draws(from_frame(pd.concat(pieces))["test"]).values[0])

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from layerprobe.analysis.bootstrap import NORMAL_95, Draws
 from layerprobe.analysis.cells import ScoredCell
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.metrics.resampling import NORMAL_95, Draws
 
 
 class Gap(NamedTuple):

@@ -4,7 +4,6 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import Any, TypeVar
 
 from layerprobe.core.errors import LayerprobeError, first_line
-from collections.abc import Iterable
 
 Record = TypeVar("Record")
 
@@ -41,6 +40,6 @@ def load_record(entry: EntryPoint, record_type: type[Record]) -> Record:
     return record
 
 
-def origins(kind: str, names: Iterable[str]) -> dict[str, str]:
-    """Return the `origin` of each of these plugins, by name."""
-    return {name: origin(plugins(kind)[name]) for name in names}
+def origins(kind: str) -> dict[str, str]:
+    """Return the `origin` of each plugin of the group `layerprobe.KIND`, by name."""
+    return {name: origin(entry) for name, entry in plugins(kind).items()}

@@ -79,7 +79,9 @@ class Examples:
     def key(self) -> str:
         """A digest of all in the data that could change a score or a saved prediction."""
         optional = [*(self.words or ()), *([] if self.groups is None else [self.groups])]
-        arrays = [array.tolist() for array in (self.labels, self.splits, self.source_rows, *optional)]
+        arrays = [
+            array.tolist() for array in (self.labels, self.splits, self.source_rows, *optional)
+        ]
         images = [] if self.images is None else [hashlib.sha256(self.images.data).hexdigest()]
         folds = [] if self.folds is None else [self.folds]
         return digest([self.sentences, self.classes, *arrays, *images, *folds])

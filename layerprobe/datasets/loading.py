@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +22,6 @@ from layerprobe.datasets.probing import SPLITS, parse_probing
 from layerprobe.datasets.starter import GENERATORS
 from layerprobe.datasets.user.table_tasks import read_table_task
 from layerprobe.datasets.user.word_tasks import read_word_task
-from collections.abc import Callable
 
 TABLE_READERS: dict[str, Callable[[Task, int], Examples]] = {
     "classes": read_table_task,

@@ -1,1 +1,1 @@
-"""Protocols, validation schemes and metrics."""
+"""Scores vectors on tasks: the task kinds with their evaluators, the protocols and the controls."""

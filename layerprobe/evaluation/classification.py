@@ -1,213 +1,228 @@
-"""SentEval's three schemes for classification: a fixed split, k-fold, and nested k-fold.
+"""Evaluates classification by SentEval's three schemes: a fixed split, k-fold and nested k-fold.
 
-It rounds scores to two decimals before it compares them, and a tie goes to the first candidate.
+SentEval rounds scores to two decimals before it compares them, and a tie goes to the first.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from layerprobe.core.ragged import Ints
+from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.folds import inner_fold_count, make_folds, outer_fold_count
+from layerprobe.evaluation.kind import EvaluationRequest
 from layerprobe.evaluation.outcome import Outcome, in_groups
-from layerprobe.evaluation.protocols import Protocol
+from layerprobe.metrics.classification import percent
+from layerprobe.metrics.measure import Measure
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import FitSpec, Objective
+from layerprobe.probes.training import FitSpec, Objective, labels_from
+
+_DEV_ACCURACY = Measure("acc", "dev")
+_SENTEVAL_FOLD_SEED = 1111
 
 
 class _Tuned(NamedTuple):
-    """The result of cross-validating on one training set, and then testing."""
+    """The result of choosing a penalty by k-fold on one training set, and then testing."""
 
-    devacc: float
+    dev_accuracy: float
     penalty: float
-    dev: tuple[Ints, NDArray[Any]]
-    test: tuple[Ints, NDArray[Any]]
-    mix: NDArray[np.float64] | None
+    dev_rows: Ints
+    dev_predictions: NDArray[Any]
     dev_folds: Ints
+    test_rows: Ints
+    test_scores: NDArray[Any]
+    mix: NDArray[np.float64] | None
     converged: bool
 
 
-def _outer_folds(
-    examples: Examples, protocol: Protocol, seed: int
-) -> tuple[list[tuple[Ints, Ints]], int]:
-    """Nested validation's outer folds, and the seed that the inner ones share with them.
+def _test_measures(task: Task) -> list[Measure]:
+    """Return accuracy, and whichever F1 the task asks for."""
+    measures = [Measure("acc")]
+    if task.f1:
+        measures.append(Measure("f1"))
+    if task.macro_f1:
+        measures.append(Measure("macro_f1"))
+    return measures
 
-    SentEval ignores its seed for these. A user's table has no such habit to follow.
+
+def evaluate_majority(request: EvaluationRequest) -> Iterator[Outcome]:
+    """Predict the commonest training class; under cross-validation, the commonest of all."""
+    examples = request.examples
+    known = np.isin(examples.splits, ["train", "all"])
+    test = np.flatnonzero(np.isin(examples.splits, ["test", "all"]))
+    found = np.full(len(test), np.bincount(examples.labels[known]).argmax())
+    yield Outcome(0, {"test": (test, found)}).measured(examples, _test_measures(examples.task))
+
+
+def evaluate_split(request: EvaluationRequest) -> Iterator[Outcome]:
+    """Train on the training split, choose the penalty on dev, and score on test.
+
+    SentEval refits the winner on the same data with the same seed, so we keep the winner instead.
     """
-    fold_seed = seed if examples.task.format == "records" else 1111
-    count = outer_fold_count(examples, protocol.kfold)
-    return make_folds(examples, examples.rows("all"), count, fold_seed), fold_seed
-
-
-def _percent(share: float) -> float:
-    return round(100 * share, 2)
-
-
-def _macro_f1(gold: Ints, predictions: NDArray[Any]) -> float:
-    from sklearn.metrics import f1_score
-
-    return _percent(float(f1_score(gold, predictions, average="macro")))
-
-
-def test_metrics(examples: Examples, rows: Ints, predictions: NDArray[Any]) -> dict[str, float]:
-    """Accuracy, and whichever F1 the task asks for."""
-    gold = examples.labels[rows]
-    metrics = {"acc": _percent(int((predictions == gold).sum()) / len(gold))}
-    if examples.task.f1:
-        hits, claims = int((predictions & gold).sum()), int(predictions.sum() + gold.sum())
-        metrics["f1"] = _percent(2 * hits / max(claims, 1))
-    if examples.task.macro_f1:
-        metrics["macro_f1"] = _macro_f1(gold, predictions)
-    return metrics
-
-
-def evaluate_split(
-    features: Features, examples: Examples, protocol: Protocol, seed: int
-) -> Iterator[Outcome]:
-    """SentEval refits the winner on the same data with the same seed; we keep the winner."""
+    examples, features, penalties = request.examples, request.features, request.setup.penalties
     train, dev, test = (examples.rows(split) for split in ("train", "dev", "test"))
-    penalties, objective = (
-        protocol.penalties(examples.task),
-        Objective(examples.labels, len(examples.classes)),
-    )
-    lanes = [FitSpec(variant, train, dev, penalties) for variant in range(len(features.vectors))]
-    probes = protocol.fit(examples.task, features, objective, lanes, seed)
-    for candidates in in_groups(probes, lambda probe: probe.lane, len(penalties)):
-        best = max(candidates, key=lambda probe: (_percent(probe.dev_score), -probe.penalty))
-        found = best.predict(test)
-        metrics = {**test_metrics(examples, test, found), "devacc": _percent(best.dev_score)}
-        predictions = {"dev": (dev, best.dev_predictions), "test": (test, found)}
-        outcome = Outcome(best.lane, metrics, predictions, penalties[best.penalty], mix=best.mix)
-        yield replace(outcome, converged=best.converged)
+    objective = Objective(examples.labels, len(examples.classes))
+    specs = [FitSpec(variant, train, dev, penalties) for variant in range(len(features.vectors))]
+    probes = request.setup.fit(features, objective, specs, request.seed)
+    for candidates in in_groups(probes, lambda probe: probe.spec_index, len(penalties)):
+        best = max(candidates, key=lambda probe: (percent(probe.dev_score), -probe.penalty_index))
+        scores = best.scores(test)
+        outcome = Outcome(
+            best.spec_index,
+            {"dev": (dev, best.dev_predictions), "test": (test, labels_from(scores))},
+            class_scores=scores,
+            penalty=penalties[best.penalty_index],
+            mix=best.mix,
+            converged=best.converged,
+        )
+        yield outcome.measured(examples, [*_test_measures(examples.task), _DEV_ACCURACY])
 
 
-def evaluate_kfold(
-    features: Features, examples: Examples, protocol: Protocol, seed: int
-) -> Iterator[Outcome]:
-    """The dev predictions are the winning penalty's, each from the fold that left it out."""
+def evaluate_kfold(request: EvaluationRequest) -> Iterator[Outcome]:
+    """Choose the penalty by k-fold on the training split, refit, and score on test.
+
+    The dev predictions are the winning penalty's, each from the fold that left the example out.
+    """
+    examples = request.examples
     sets = [(examples.rows("train"), examples.rows("test"))]
-    for variant, (tuned,) in _cross_validate(features, examples, protocol, seed, sets, seed):
-        metrics = {**test_metrics(examples, *tuned.test), "devacc": tuned.devacc}
-        predictions = {"dev": tuned.dev, "test": tuned.test}
-        extra = {"fold": {"dev": tuned.dev_folds, "test": np.full(len(tuned.test[0]), -1)}}
-        outcome = Outcome(variant, metrics, predictions, tuned.penalty, mix=tuned.mix, extra=extra)
-        yield replace(outcome, converged=tuned.converged)
+    for variant, (tuned,) in _cross_validate(request, request.features, sets, request.seed):
+        outcome = Outcome(
+            variant,
+            {
+                "dev": (tuned.dev_rows, tuned.dev_predictions),
+                "test": (tuned.test_rows, labels_from(tuned.test_scores)),
+            },
+            class_scores=tuned.test_scores,
+            penalty=tuned.penalty,
+            mix=tuned.mix,
+            extra={"fold": {"dev": tuned.dev_folds, "test": np.full(len(tuned.test_rows), -1)}},
+            converged=tuned.converged,
+        )
+        outcome = outcome.measured(examples, _test_measures(examples.task))
+        yield outcome.with_values({_DEV_ACCURACY: tuned.dev_accuracy})
 
 
-def evaluate_nested(
-    features: Features, examples: Examples, protocol: Protocol, seed: int
-) -> Iterator[Outcome]:
-    """Every example is tested once, in its outer fold."""
-    sets, fold_seed = _outer_folds(examples, protocol, seed)
-    for variant, folds in _cross_validate(features, examples, protocol, seed, sets, fold_seed):
+def evaluate_nested(request: EvaluationRequest) -> Iterator[Outcome]:
+    """Test every example once, in its outer fold, with the penalty chosen on the other folds."""
+    examples = request.examples
+    # SentEval ignores its seed for these folds. A user's table need not follow that habit.
+    fold_seed = request.seed if examples.task.format == "records" else _SENTEVAL_FOLD_SEED
+    count = outer_fold_count(examples, request.kfold)
+    sets = make_folds(examples, examples.rows("all"), count, fold_seed)
+    if not request.fits_pooling:
+        for variant, folds in _cross_validate(request, request.features, sets, fold_seed):
+            yield _over_folds(variant, folds, examples)
+        return
+    by_variant: dict[int, list[_Tuned]] = {}
+    for train, test in sets:
+        # No name holds the features, so that one fold's are freed before the next one's are made.
+        for variant, folds in _cross_validate(
+            request, request.make_features(train), [(train, test)], fold_seed
+        ):
+            by_variant.setdefault(variant, []).extend(folds)
+    for variant, folds in by_variant.items():
         yield _over_folds(variant, folds, examples)
 
 
-def evaluate_nested_refitting(
-    features: Callable[[Ints], Features], examples: Examples, protocol: Protocol, seed: int
-) -> Iterator[Outcome]:
-    """The same, for features that are fitted anew on each outer fold's training examples."""
-    folds: dict[int, list[_Tuned]] = {}
-    sets, fold_seed = _outer_folds(examples, protocol, seed)
-    for rows in sets:
-        for variant, tuned in _cross_validate(
-            features(rows[0]), examples, protocol, seed, [rows], fold_seed
-        ):
-            folds.setdefault(variant, []).extend(tuned)
-    for variant, tuned in folds.items():
-        yield _over_folds(variant, tuned, examples)
-
-
 def _over_folds(variant: int, folds: Sequence[_Tuned], examples: Examples) -> Outcome:
-    rows, found = map(np.concatenate, zip(*(fold.test for fold in folds), strict=True))
+    """Join the outer folds of nested validation into one outcome."""
+    rows = np.concatenate([fold.test_rows for fold in folds])
+    scores = np.concatenate([fold.test_scores for fold in folds])
+    found = labels_from(scores)
     voted, correct = _inner_votes(folds, examples)
-    if examples.groups is None:
-        accuracies = [test_metrics(examples, *fold.test)["acc"] for fold in folds]
-        metrics = {
-            "acc": float(round(np.mean(accuracies), 2)),
-            "devacc": float(round(np.mean([fold.devacc for fold in folds]), 2)),
-        }
-    else:  # folds of groups may differ widely in size, so each row counts once
-        accuracy = test_metrics(examples, rows, found)["acc"]
-        metrics = {"acc": accuracy, "devacc": _percent(float(correct.mean()))}
-    if examples.task.macro_f1:  # over all folds at once, as one fold may lack a class
-        metrics["macro_f1"] = _macro_f1(examples.labels[rows], found)
     mixes = [fold.mix for fold in folds if fold.mix is not None]
-    mix = np.mean(mixes, 0) if mixes else None
-    fold = np.repeat(np.arange(len(folds)), [len(each.test[0]) for each in folds])
-    extra = {
-        "fold": {"dev": fold, "test": fold},
-        "correct": {"dev": correct[rows], "test": 1.0 * (found == examples.labels[rows])},
-    }
-    predictions = {"dev": (rows, voted[rows]), "test": (rows, found)}
-    dev = [{"devacc": each.devacc} for each in folds]
-    outcome = Outcome(variant, metrics, predictions, mix=mix, extra=extra, folds=dev)
-    return replace(outcome, converged=all(each.converged for each in folds))
+    fold_of = np.repeat(np.arange(len(folds)), [len(fold.test_rows) for fold in folds])
+    outcome = Outcome(
+        variant,
+        {"dev": (rows, voted[rows]), "test": (rows, found)},
+        class_scores=scores,
+        mix=np.mean(mixes, 0) if mixes else None,
+        extra={
+            "fold": {"dev": fold_of, "test": fold_of},
+            "correct": {"dev": correct[rows], "test": 1.0 * (found == examples.labels[rows])},
+        },
+        folds=[{_DEV_ACCURACY: fold.dev_accuracy} for fold in folds],
+        converged=all(fold.converged for fold in folds),
+    )
+    if examples.groups is None:
+        dev_accuracy = float(round(np.mean([fold.dev_accuracy for fold in folds]), 2))
+    else:  # folds of groups may differ widely in size, so each row counts once
+        dev_accuracy = percent(float(correct.mean()))
+    outcome = outcome.measured(examples, [Measure("acc")])
+    outcome = outcome.with_values({_DEV_ACCURACY: dev_accuracy})
+    if examples.task.macro_f1:  # over all folds at once, as one fold may lack a class
+        outcome = outcome.measured(examples, [Measure("macro_f1")])
+    return outcome
 
 
 def _inner_votes(folds: Sequence[_Tuned], examples: Examples) -> tuple[Ints, NDArray[np.float64]]:
-    """An example is dev data in every outer fold but its own: its usual class, and share right."""
+    """Return each example's commonest dev prediction, and the share of those that are right.
+
+    An example is dev data in every outer fold but its own.
+    """
     from scipy.stats import mode
 
-    rows, found = map(np.concatenate, zip(*(fold.dev for fold in folds), strict=True))
+    rows = np.concatenate([fold.dev_rows for fold in folds])
+    found = np.concatenate([fold.dev_predictions for fold in folds])
     votes = found[np.argsort(rows, kind="stable")].reshape(len(examples.labels), -1)
     return mode(votes, 1).mode, (votes == examples.labels[:, None]).mean(1).round(4)
 
 
 def _cross_validate(
+    request: EvaluationRequest,
     features: Features,
-    examples: Examples,
-    protocol: Protocol,
-    seed: int,
     sets: Sequence[tuple[Ints, Ints]],
     fold_seed: int,
 ) -> Iterator[tuple[int, list[_Tuned]]]:
-    """For each variant and each (train, test) of `sets`: choose a penalty by k-fold, and refit."""
-    penalties, objective = (
-        protocol.penalties(examples.task),
-        Objective(examples.labels, len(examples.classes)),
-    )
-    kfold = min(inner_fold_count(examples, protocol.kfold, train) for train, _ in sets)
+    """For each variant and each (train, test) of `sets`, choose a penalty by k-fold, and refit."""
+    examples, setup, penalties = request.examples, request.setup, request.setup.penalties
+    objective = Objective(examples.labels, len(examples.classes))
+    kfold = min(inner_fold_count(examples, request.kfold, train) for train, _ in sets)
     folds = [make_folds(examples, train, kfold, fold_seed) for train, _ in sets]
     # A GPU trains all the variants at once. A CPU gains nothing by that, so it finishes each.
     count = len(features.vectors)
     size = count if features.device.type == "cuda" else 1
     for first in range(0, count, size):
         jobs = [(variant, i) for variant in range(first, first + size) for i in range(len(sets))]
-        lanes = [FitSpec(variant, *fold, penalties) for variant, i in jobs for fold in folds[i]]
+        specs = [FitSpec(variant, *fold, penalties) for variant, i in jobs for fold in folds[i]]
         scores = np.empty((len(jobs), len(penalties), kfold))
-        guesses = {}
-        for probe in protocol.fit(examples.task, features, objective, lanes, seed, dev_only=True):
-            job, fold = divmod(probe.lane, kfold)
-            scores[job, probe.penalty, fold] = probe.dev_score
-            guesses[job, probe.penalty, fold] = probe.dev_predictions
+        dev_predictions = {}
+        for probe in setup.fit(features, objective, specs, request.seed, dev_only=True):
+            job, fold = divmod(probe.spec_index, kfold)
+            scores[job, probe.penalty_index, fold] = probe.dev_score
+            dev_predictions[job, probe.penalty_index, fold] = probe.dev_predictions
         if examples.groups is None:
             means = scores.mean(2)
         else:
             sizes = np.array([[len(held) for _, held in folds[i]] for _, i in jobs])[:, None]
             means = (scores * sizes).sum(2) / sizes.sum(2)
-        devaccs = np.round(100 * means, 2)
-        winners = devaccs.argmax(1)
+        accuracies = np.round(100 * means, 2)
+        winners = accuracies.argmax(1)
         finals = [
             FitSpec(variant, sets[i][0], None, (penalties[winner],))
             for (variant, i), winner in zip(jobs, winners, strict=True)
         ]
-        refits = protocol.fit(examples.task, features, objective, finals, seed)
-        for probes in in_groups(refits, lambda probe: probe.lane // len(sets), len(sets)):
-            tuned = []
-            for probe in sorted(probes, key=lambda probe: probe.lane):
-                (variant, i), winner = jobs[probe.lane], winners[probe.lane]
-                held = np.concatenate([rows for _, rows in folds[i]])
-                found = np.concatenate([guesses[probe.lane, winner, k] for k in range(kfold)])
-                test = sets[i][1], probe.predict(sets[i][1])
-                devacc = float(devaccs[probe.lane, winner])
-                fold_of = np.repeat(np.arange(kfold), [len(rows) for _, rows in folds[i]])
-                dev, penalty = (held, found), penalties[winner]
-                tuned.append(
-                    _Tuned(devacc, penalty, dev, test, probe.mix, fold_of, probe.converged)
+        refits = setup.fit(features, objective, finals, request.seed)
+        for probes in in_groups(refits, lambda probe: probe.spec_index // len(sets), len(sets)):
+            results = []
+            for probe in sorted(probes, key=lambda probe: probe.spec_index):
+                job = probe.spec_index
+                (variant, i), winner = jobs[job], winners[job]
+                held = [rows for _, rows in folds[i]]
+                found = [dev_predictions[job, winner, fold] for fold in range(kfold)]
+                tuned = _Tuned(
+                    dev_accuracy=float(accuracies[job, winner]),
+                    penalty=penalties[winner],
+                    dev_rows=np.concatenate(held),
+                    dev_predictions=np.concatenate(found),
+                    dev_folds=np.repeat(np.arange(kfold), [len(rows) for rows in held]),
+                    test_rows=sets[i][1],
+                    test_scores=probe.scores(sets[i][1]),
+                    mix=probe.mix,
+                    converged=probe.converged,
                 )
-            yield variant, tuned
+                results.append(tuned)
+            yield variant, results

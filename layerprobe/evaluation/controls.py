@@ -1,24 +1,68 @@
-"""Controls that change the task and keep the encoder. Each gives None where it has no meaning."""
+"""Lists the controls: the baselines that say how much of a score the encoder can take credit for."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.user.splitting import stratified_split
-from layerprobe.evaluation.classification import test_metrics
-from layerprobe.evaluation.outcome import Outcome
+from layerprobe.evaluation.kinds import task_kind
+from layerprobe.metrics.measure import Measure
+
+
+def _unchanged(examples: Examples, seed: int) -> Examples:
+    return examples
+
+
+@dataclass(frozen=True)
+class Control:
+    """A control, with all that the rest of the package knows of it.
+
+    It scores the task again with other labels, under another kind, or on another encoder.
+    """
+
+    title: str
+    """Its name in a sentence of the report."""
+    prefix: str
+    """Its score in the metric M is called `PREFIX_M`. Empty if it has `own_metrics` instead."""
+    change_task: Callable[[Examples, int], Examples | None] = _unchanged
+    """Gets the examples and the seed. It returns None where the control has no meaning."""
+    encoder: str = ""
+    """An encoder that takes the place of the one under test, with its own default settings."""
+    encoder_options: Mapping[str, str] = field(default_factory=dict)
+    """Options that it sets on the encoder under test."""
+    is_shared: bool = False
+    """Whether one cell serves every encoder and variant of a task."""
+    is_flat: bool = False
+    """Whether it uses no vectors at all, and so is drawn as a level grey line."""
+    own_metrics: tuple[str, ...] = ()
+    """The metrics that it reports in place of the task's main one."""
+    gap_metric: str = ""
+    """The name of a further row that holds the main score less the control's."""
+
+    def measure(self, main: str) -> Measure:
+        """Return its score in a task's main metric."""
+        return Measure(main, control=self.prefix)
+
+    def measures(self, main: str) -> list[Measure]:
+        """Return all that it adds to results.csv, for a task with this main metric."""
+        if self.own_metrics:
+            return [Measure(name) for name in self.own_metrics]
+        if self.gap_metric:
+            return [self.measure(main), Measure(self.gap_metric)]
+        return [self.measure(main)]
 
 
 def _majority(examples: Examples, seed: int) -> Examples | None:
-    task = replace(examples.task, scheme="majority")
-    return replace(examples, task=task) if examples.classes else None
+    if not examples.classes:
+        return None
+    return replace(examples, task=replace(examples.task, scheme="majority"))
 
 
 def _shuffled(examples: Examples, seed: int) -> Examples | None:
-    """Labels change places within each split, so whatever a probe scores it owes to chance."""
-    if not (examples.classes or examples.task.scheme.startswith("regression")):
+    """Shuffle the labels within each split, so that whatever a probe scores it owes to chance."""
+    if not (examples.classes or task_kind(examples.task).regresses):
         return None
     labels, rng = examples.labels.copy(), np.random.RandomState(seed)
     for split in np.unique(examples.splits):
@@ -28,7 +72,7 @@ def _shuffled(examples: Examples, seed: int) -> Examples | None:
 
 
 def _control_task(examples: Examples, seed: int) -> Examples | None:
-    """Hewitt and Liang 2019: each word type gets one tag, drawn as the training tags are spread."""
+    """Give each word type one tag, drawn as the training tags are spread (Hewitt and Liang 2019)."""
     if examples.words is None or not examples.classes:
         return None
     types, of_word = np.unique(examples.words.forms, return_inverse=True)
@@ -37,7 +81,7 @@ def _control_task(examples: Examples, seed: int) -> Examples | None:
 
 
 def _online(examples: Examples, seed: int) -> Examples | None:
-    """A task without dev data gives a tenth of its training data, by which the probes stop."""
+    """Ask for an online code. Without dev data, a tenth of the training data stops the probes."""
     if not examples.classes:
         return None
     splits = np.where(examples.splits == "all", "train", examples.splits)
@@ -50,18 +94,22 @@ def _online(examples: Examples, seed: int) -> Examples | None:
     return replace(examples, splits=splits, task=replace(examples.task, scheme="online"))
 
 
-CHANGED_TASKS: dict[str, Callable[[Examples, int], Examples | None]] = {
-    "majority": _majority,
-    "shuffled": _shuffled,
-    "selectivity": _control_task,
-    "mdl": _online,
+CONTROLS: dict[str, Control] = {
+    "majority": Control("the majority class", "majority", _majority, is_shared=True, is_flat=True),
+    "random": Control("random word vectors", "random", encoder="random-vectors", is_shared=True),
+    "untrained": Control(
+        "the untrained encoder", "untrained", encoder_options={"random_init": "true"}
+    ),
+    "shuffled": Control("shuffled labels", "shuffled", _shuffled),
+    "selectivity": Control("the control task", "control", _control_task, gap_metric="selectivity"),
+    "mdl": Control("the online code", "", _online, own_metrics=("codelength", "compression")),
 }
+"""Those that `--controls` can name."""
+
+_BUILT_IN = {"baseline": Control("each word's commonest tag", "baseline", is_flat=True)}
+"""Those that an evaluator always scores beside its probe, as a column of its predictions."""
 
 
-def evaluate_majority(examples: Examples) -> Outcome:
-    """Always the commonest training class; under cross-validation, the commonest of all."""
-    known, test = (
-        np.flatnonzero(np.isin(examples.splits, [split, "all"])) for split in ("train", "test")
-    )
-    found = np.full(len(test), np.bincount(examples.labels[known]).argmax())
-    return Outcome(0, test_metrics(examples, test, found), {"test": (test, found)})
+def all_controls() -> dict[str, Control]:
+    """Return every control that results can hold, by name."""
+    return CONTROLS | _BUILT_IN

@@ -1,12 +1,14 @@
-"""The tasks on which an earlier release gave wrong scores, so that only their cells run again."""
+"""Names the tasks on which an earlier release gave wrong scores, so that only those run again."""
 
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.kinds import task_kind
 
 
 def corrections(examples: Examples) -> list[str]:
-    """The corrections that change this task's scores. They enter the keys of its cells."""
+    """Return the corrections that change this task's scores. They enter the keys of its cells."""
     found = []
-    if examples.task.scheme == "nested" and examples.groups is not None:
+    is_nested = task_kind(examples.task).tests_every_row and bool(examples.classes)
+    if is_nested and examples.groups is not None:
         found.append("accuracy over rows")
     if examples.words is not None and any(name.startswith("M-") for name in examples.classes):
         found.append("M- tags")

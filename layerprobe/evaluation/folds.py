@@ -1,4 +1,4 @@
-"""Cutting examples into folds for cross-validation."""
+"""Cuts examples into folds for cross-validation, and estimates how much training those take."""
 
 import warnings
 
@@ -7,40 +7,50 @@ import numpy as np
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.kind import TrainingSets
 
 
 def outer_fold_count(examples: Examples, kfold: int) -> int:
-    """The folds in which rows are tested: the user's number, or the protocol's if groups allow."""
+    """Return how many folds rows are tested in: the user's, or the protocol's if groups allow."""
     return examples.folds or min(kfold, _group_count(examples, np.arange(len(examples.labels))))
 
 
 def inner_fold_count(examples: Examples, kfold: int, rows: Ints) -> int:
-    """The folds of the training `rows` that choose a penalty. No more than the outer ones."""
+    """Return how many folds of the training `rows` choose a penalty: no more than the outer."""
     return max(2, min(kfold, examples.folds or kfold, _group_count(examples, rows)))
+
+
+def rotating_fold_count(examples: Examples, kfold: int) -> int:
+    """Return how many folds there are if each is tested with the next as dev: at least three."""
+    return max(outer_fold_count(examples, kfold), 3)
 
 
 def _group_count(examples: Examples, rows: Ints) -> int:
     return len(rows if examples.groups is None else np.unique(examples.groups[rows]))
 
 
-def training_sets(examples: Examples, kfold: int) -> tuple[float, int]:
-    """About how many sets of rows a cell trains probes on, and how many rows each has.
+def kfold_sets(examples: Examples, kfold: int) -> TrainingSets:
+    """Return the work of k-fold validation on the training split, and of one refit."""
+    train = int((examples.splits == "train").sum())
+    return TrainingSets(kfold + 0.33, train * (kfold - 1) // kfold)
 
-    A refit with the chosen penalty counts for a third of a set.
-    """
-    count, train = len(examples.labels), int((examples.splits == "train").sum())
+
+def nested_sets(examples: Examples, kfold: int) -> TrainingSets:
+    """Return the work of k-fold validation and a refit inside each outer fold."""
     outer = outer_fold_count(examples, kfold)
-    inner, scored = min(kfold, outer), max(outer, 3)
-    return {
-        "kfold": (kfold + 0.33, train * (kfold - 1) // kfold),
-        "nested": (outer * (inner + 0.33), count * (outer - 1) * (inner - 1) // (outer * inner)),
-        "regression-folds": (scored, count * (scored - 2) // scored),
-        "online": (1.5, train),
-    }.get(examples.task.scheme, (1, train))
+    inner = min(kfold, outer)
+    rows = len(examples.labels) * (outer - 1) * (inner - 1) // (outer * inner)
+    return TrainingSets(outer * (inner + 0.33), rows)
+
+
+def rotating_sets(examples: Examples, kfold: int) -> TrainingSets:
+    """Return the work of testing each fold with the next as dev."""
+    folds = rotating_fold_count(examples, kfold)
+    return TrainingSets(folds, len(examples.labels) * (folds - 2) // folds)
 
 
 def make_folds(examples: Examples, rows: Ints, count: int, seed: int) -> list[tuple[Ints, Ints]]:
-    """(kept, held out) for each fold. Classes are stratified, and a group stays in one fold."""
+    """Return each fold's (kept, held-out) rows. Classes are stratified, and groups stay whole."""
     from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold
 
     labels = examples.labels[rows] if examples.classes else np.zeros(len(rows), int)
@@ -54,9 +64,10 @@ def make_folds(examples: Examples, rows: Ints, count: int, seed: int) -> list[tu
         )
     folds = []
     if _group_count(examples, rows) >= count > 1:
-        kind = StratifiedKFold if groups is None else StratifiedGroupKFold
+        splitter_class = StratifiedKFold if groups is None else StratifiedGroupKFold
+        splitter = splitter_class(count, shuffle=True, random_state=seed)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # of rare classes
-            folds = list(kind(count, shuffle=True, random_state=seed).split(labels, labels, groups))
+            folds = list(splitter.split(labels, labels, groups))
         if groups is not None and not all(len(held) for _, held in folds):
             folds = list(GroupKFold(count).split(labels, labels, groups))
     if not folds or (examples.classes and not all(np.ptp(labels[kept]) for kept, _ in folds)):

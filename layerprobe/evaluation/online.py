@@ -1,46 +1,66 @@
-"""Online description length (Voita and Titov 2020): the bits that the training labels cost.
+"""Evaluates online description length (Voita and Titov 2020): the bits that training labels cost.
 
 The first block is sent under a uniform code, and each other by a probe trained on those before it.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional
 
+from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.kind import EvaluationRequest, TrainingSets, one_training_set
 from layerprobe.evaluation.outcome import Outcome, in_groups
-from layerprobe.evaluation.protocols import Protocol
-from layerprobe.probes.batched import surprisal
-from layerprobe.probes.features import Features
-from layerprobe.probes.training import FitSpec, Objective
+from layerprobe.metrics.measure import Measure
+from layerprobe.probes.training import FitSpec, FittedProbe, Objective
 
 BLOCK_ENDS = np.array([0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.25, 12.5, 25, 50, 100]) / 100
 
 
-def evaluate_online(
-    features: Features, examples: Examples, protocol: Protocol, seed: int
-) -> Iterator[Outcome]:
-    """A code needs honest probabilities, so protocols without a torch probe use SentEval's."""
-    protocol, dev = replace(protocol, probe="torch"), examples.rows("dev")
-    order = np.random.RandomState(seed).permutation(examples.rows("train"))
+def online_sets(examples: Examples, kfold: int) -> TrainingSets:
+    """Return the work of an online code, whose blocks cost about 1.5 fits on all the rows."""
+    return one_training_set(examples, kfold)._replace(sets=1.5)
+
+
+def surprisal(logits: NDArray[Any], labels: Ints) -> NDArray[np.float64]:
+    """Return the (rows,) bits that (rows,) `labels` cost under (rows, classes) `logits`."""
+    by_class = torch.from_numpy(np.ascontiguousarray(logits.T))[None]
+    nats = functional.cross_entropy(by_class, torch.tensor(labels).long()[None], reduction="none")
+    return np.asarray(nats[0].double().numpy() / np.log(2))
+
+
+def evaluate_online(request: EvaluationRequest) -> Iterator[Outcome]:
+    """Send the shuffled training labels block by block. Dev loss chooses each block's penalty."""
+    examples, features, penalties = request.examples, request.features, request.setup.penalties
+    dev, labels = examples.rows("dev"), examples.labels
+    order = np.random.RandomState(request.seed).permutation(examples.rows("train"))
     ends = np.unique(np.ceil(BLOCK_ENDS * len(order)).astype(int))
-    penalties, uniform = protocol.penalties(examples.task), np.log2(len(examples.classes))
-    objective, count = Objective(examples.labels, len(examples.classes)), len(features.vectors)
-    bits, blocks = np.full((count, len(order)), uniform), len(ends) - 1
-    lanes = [FitSpec(i, order[:end], dev, penalties) for i in range(count) for end in ends[:-1]]
-    probes, left = protocol.fit(examples.task, features, objective, lanes, seed), [blocks] * count
-    for candidates in in_groups(probes, lambda probe: probe.lane, len(penalties)):
-        variant, block = divmod(candidates[0].lane, blocks)
-        costs = [
-            (surprisal(probe.parameters, features, objective, variant, dev).sum(), probe.penalty)
-            for probe in candidates
-        ]
-        best, sent = candidates[costs.index(min(costs))], slice(*ends[block : block + 2])
-        bits[variant, sent] = surprisal(best.parameters, features, objective, variant, order[sent])
-        left[variant] -= 1
-        if not left[variant]:
+    variants, blocks = len(features.vectors), len(ends) - 1
+    uniform = np.log2(len(examples.classes))
+    bits = np.full((variants, len(order)), uniform)
+    blocks_left = [blocks] * variants
+
+    def dev_cost(probe: FittedProbe) -> tuple[float, int]:
+        return surprisal(probe.scores(dev), labels[dev]).sum(), probe.penalty_index
+
+    specs = [FitSpec(i, order[:end], dev, penalties) for i in range(variants) for end in ends[:-1]]
+    objective = Objective(labels, len(examples.classes))
+    probes = request.setup.fit(features, objective, specs, request.seed)
+    for candidates in in_groups(probes, lambda probe: probe.spec_index, len(penalties)):
+        best = min(candidates, key=dev_cost)
+        variant, block = divmod(best.spec_index, blocks)
+        sent = slice(ends[block], ends[block + 1])
+        bits[variant, sent] = surprisal(best.scores(order[sent]), labels[order[sent]])
+        blocks_left[variant] -= 1
+        if not blocks_left[variant]:
             total = float(bits[variant].sum())
-            metrics = {"codelength": total / 1000, "compression": uniform * len(order) / total}
-            cost = {"bits": {"train": bits[variant].round(4)}}
-            yield Outcome(variant, metrics, {"train": (order, examples.labels[order])}, extra=cost)
+            values = {
+                Measure("codelength"): total / 1000,
+                Measure("compression"): uniform * len(order) / total,
+            }
+            costs = {"bits": {"train": bits[variant].round(4)}}
+            yield Outcome(variant, {"train": (order, labels[order])}, values, extra=costs)

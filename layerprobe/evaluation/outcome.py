@@ -1,8 +1,8 @@
-"""What every validation scheme gives."""
+"""Holds what an evaluator gives for one variant: its predictions, and the scores that follow."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,19 +10,24 @@ from numpy.typing import NDArray
 
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
+from layerprobe.metrics.measure import Measure
+from layerprobe.metrics.predictions import DEV_SPLITS, split_predictions
 
 Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One variant's result on one task."""
+    """One variant's result on one task. An evaluator fills in predictions, and calls `measured`."""
 
     variant: int
-    metrics: dict[str, float]
-    """Named and scaled as in results.csv. NaN is an undefined score."""
+    """Its position in `Features.vectors`."""
     predictions: Mapping[str, tuple[Ints, NDArray[Any]]]
-    """For each split: examples, and what was predicted for them."""
+    """For each split: the examples, and the class or number that was predicted for each."""
+    values: Mapping[Measure, float] = field(default_factory=dict)
+    """The scores, in the order and on the scale of results.csv. NaN is an undefined score."""
+    class_scores: NDArray[Any] | None = None
+    """(test examples, classes): the probe's scores, from which its test predictions follow."""
     penalty: float | None = None
     """The one that won, if there was a single choice."""
     notes: list[str] = field(default_factory=list)
@@ -30,32 +35,60 @@ class Outcome:
     """The winning probe's; under nested validation, the mean over the outer folds."""
     extra: Mapping[str, Mapping[str, NDArray[Any]]] = field(default_factory=dict)
     """Further columns of the predictions, each by split."""
-    folds: Sequence[Mapping[str, float]] = ()
+    folds: Sequence[Mapping[Measure, float]] = ()
     """Under cross-validation, each outer fold's dev scores."""
     converged: bool = True
     """False if a probe that was tested had stopped at its solver's iteration limit."""
+    dev_splits: Collection[str] = DEV_SPLITS
+    """The keys of `predictions` that hold dev rows. All the others count as test rows."""
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The scores, under their names in results.csv."""
+        return {measure.name: value for measure, value in self.values.items()}
+
+    def measured(self, examples: Examples, measures: Sequence[Measure]) -> "Outcome":
+        """Return the outcome with these measures added, as computed from its predictions."""
+        if not measures:
+            return self
+        columns = self._columns(examples, measures)
+        tables = split_predictions(columns, examples.classes, self.dev_splits)
+        return self.with_values({m: m.value(tables[m.split]) for m in measures})
+
+    def with_values(self, values: Mapping[Measure, float]) -> "Outcome":
+        """Return the outcome with scores added that do not follow from its predictions."""
+        return replace(self, values={**self.values, **values})
 
     def columns(self, examples: Examples) -> dict[str, NDArray[Any]]:
-        """The predictions as they are saved: by source row, with classes under their names."""
+        """Return the predictions as they are saved: by source row, with classes under their names."""
+        columns = self._columns(examples, self.values)
+        order = np.argsort(columns["row"], kind="stable")
+        return {name: column[order] for name, column in columns.items()}
+
+    def _columns(self, examples: Examples, measures: Iterable[Measure]) -> dict[str, NDArray[Any]]:
+        """Return the columns that these measures need, with rows in the order of scoring."""
         which, found = map(np.concatenate, zip(*self.predictions.values(), strict=True))
         sizes = [len(rows) for rows, _ in self.predictions.values()]
         columns = {
             "row": examples.source_rows[which],
             "split": np.repeat(list(self.predictions), sizes),
             "label": examples.labels[which],
-            "prediction": found if found.dtype.kind != "f" else found.astype(float),
+            "prediction": found.astype(float) if found.dtype.kind == "f" else found,
         }
         if examples.words:
-            columns |= {"sentence": examples.words.sentence[which]}
-            columns |= {"word": examples.words.forms[which]}
+            columns["sentence"] = examples.words.sentence[which]
+            columns["word"] = examples.words.forms[which]
         if examples.groups is not None:
             columns["group"] = examples.groups[which]
         for name, by_split in self.extra.items():
             columns[name] = np.concatenate([by_split[split] for split in self.predictions])
-        for name in {"label", "prediction", "baseline"} & set(columns) if examples.classes else ():
-            columns[name] = np.array(examples.classes, object)[columns[name]]
-        order = np.argsort(columns["row"], kind="stable")
-        return {name: column[order] for name, column in columns.items()}
+        if examples.classes:
+            for name in columns.keys() & {"label", "prediction", "baseline"}:
+                columns[name] = np.array(examples.classes, object)[columns[name]]
+        if self.class_scores is not None and any(m.record.needs_scores for m in measures):
+            columns["scores"] = np.full((len(which), len(examples.classes)), np.nan)
+            columns["scores"][columns["split"] == "test"] = self.class_scores
+        return columns
 
 
 def in_groups(

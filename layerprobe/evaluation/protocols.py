@@ -1,75 +1,76 @@
-"""The named ways to train and select a probe."""
+"""Lists the protocols: the named ways to train and select a probe."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, field
 
-from layerprobe.core.errors import check_choice
+from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.datasets.catalogue import Task
-from layerprobe.probes.convex import fit_ridge, fit_sklearn
-from layerprobe.probes.features import Features
-from layerprobe.probes.lockstep import train_probes
-from layerprobe.probes.training import FitSpec, FittedProbe, Objective, Training
+from layerprobe.evaluation.kind import ProbeSetup
+from layerprobe.evaluation.kinds import task_kind
+from layerprobe.probes.probe import Probe
+from layerprobe.probes.registry import get_probe, probe_names
+from layerprobe.probes.training import Training
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """A kind of probe, its settings, and the folds of tasks that are cross-validated."""
+    """A probe, its settings, and the folds of tasks that are cross-validated."""
 
     ALWAYS_IN_KEY = ("name", "training", "kfold", "probe")
 
     name: str
     training: Training = field(default_factory=Training)
     kfold: int = 10
-    probe: Literal["torch", "sklearn", "ridge"] = "torch"
+    probe: str = "torch"
+    """A name in the registry of probes."""
+
+    @property
+    def probe_record(self) -> Probe:
+        """Its probe's entry in the registry."""
+        return get_probe(self.probe)
 
     @property
     def comparable(self) -> bool:
         """Whether its scores can stand beside published ones."""
-        return self.probe != "ridge"
+        return self.probe_record.comparable
+
+    def obstacle(self, task: Task) -> str:
+        """Return why it cannot score this task, or an empty string if it can."""
+        probe = self.probe_record
+        lack = _lack(probe, task)
+        if not lack or probe.fallback is not None:
+            return ""
+        return f"The probe of protocol {self.name} {lack}"
+
+    def setup_for(self, task: Task) -> ProbeSetup:
+        """Return the probe that it trains on this task, with the settings that the kind forces."""
+        if obstacle := self.obstacle(task):
+            raise LayerprobeError(
+                f"{obstacle}, which {task.name} needs. Use another protocol, such as quick, or "
+                "leave that task out."
+            )
+        probe, kind = self.probe_record, task_kind(task)
+        if probe.fallback is not None and _lack(probe, task):
+            probe = probe.fallback
+        penalties = probe.penalty_grids.get(kind.penalty_grid, probe.penalties)
+        return ProbeSetup(probe, kind.training(self.training, task), penalties)
 
     def penalties(self, task: Task) -> tuple[float, ...]:
-        """The candidates, in the order that breaks ties."""
-        if self.probe == "ridge":
-            return (10.0, 1.0, 0.1, 0.01, 0.001)
-        if task.scheme == "regression":
-            return (0.0,)
-        if self.probe == "sklearn":
-            powers = range(-1, 6) if task.scheme == "kfold" else range(-2, 4)
-            return (1e9,) if task.scheme == "snli" else tuple(2.0**power for power in powers)
-        return (1e-9,) if task.scheme == "snli" else (1e-5, 1e-4, 1e-3, 1e-2)
+        """Return the candidates on this task, in the order that breaks ties."""
+        return self.setup_for(task).penalties
 
-    def fit(
-        self,
-        task: Task,
-        features: Features,
-        objective: Objective,
-        lanes: Sequence[FitSpec],
-        seed: int,
-        *,
-        dev_only: bool = False,
-    ) -> Iterator[FittedProbe]:
-        """A probe for each lane and penalty, with the settings that SentEval forces on the task."""
-        if training := self.training_for(task):
-            return train_probes(features, objective, lanes, training, seed, dev_only=dev_only)
-        if self.probe == "ridge":
-            return fit_ridge(features, objective, lanes)
-        return fit_sklearn(features, objective, lanes, seed)
 
-    def training_for(self, task: Task) -> Training | None:
-        """How SentEval's optimiser trains on this task; None if the probe is solved instead."""
-        if self.probe == "ridge":
-            return None
-        if task.scheme in ("regression", "regression-folds"):
-            return Training(tenacity=3, epoch_size=50, max_epoch=1000, loss=self.training.loss)
-        if self.probe == "sklearn":
-            return None
-        if task.scheme == "snli":
-            return replace(self.training, max_epoch=15, epoch_size=1)
-        return replace(self.training, hidden=0) if task.linear_only else self.training
+def _lack(probe: Probe, task: Task) -> str:
+    """Return what the task needs and the probe cannot do, or an empty string."""
+    kind = task_kind(task)
+    if kind.regresses and not probe.regresses:
+        return "cannot predict numbers"
+    if kind.needs_logits and not probe.gives_logits:
+        return "gives no probabilities"
+    return ""
 
 
 _FAST = Training(optimizer="rmsprop", batch_size=128, tenacity=3, epoch_size=2)
+_FOLDS_OF_A_BARE_PROBE = 5
 
 # SentEval asks for a summed loss in a way that torch has ignored since 0.4.1. Papers from before
 # that, Perone et al. among them, got the sum; later ones got the mean.
@@ -88,6 +89,10 @@ PROTOCOLS = {
 
 
 def get_protocol(name: str) -> Protocol:
-    """Resolve `--protocol`."""
-    check_choice("protocol", name.lower(), PROTOCOLS)
-    return PROTOCOLS[name.lower()]
+    """Return the protocol of this name. A probe that no protocol uses is a protocol of its own."""
+    name = name.lower()
+    if name in PROTOCOLS:
+        return PROTOCOLS[name]
+    used = {protocol.probe for protocol in PROTOCOLS.values()}
+    check_choice("protocol", name, [*PROTOCOLS, *(p for p in probe_names() if p not in used)])
+    return Protocol(name, kfold=_FOLDS_OF_A_BARE_PROBE, probe=name)

@@ -1,4 +1,4 @@
-"""From sentence vectors to outcomes, by the scheme that a task declares."""
+"""Scores an array of vectors on a task, under the validation scheme of the task's kind."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,41 +9,25 @@ from numpy.typing import NDArray
 
 from layerprobe.core.devices import CPU
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
-from layerprobe.evaluation.classification import evaluate_kfold, evaluate_nested, evaluate_split
-from layerprobe.evaluation.online import evaluate_online
+from layerprobe.evaluation.kind import EvaluationRequest
+from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.outcome import Outcome
 from layerprobe.evaluation.protocols import Protocol
-from layerprobe.evaluation.retrieval import evaluate_retrieval
-from layerprobe.evaluation.similarity import evaluate_cosine, evaluate_regression, evaluate_sts
-from layerprobe.evaluation.tagging import evaluate_words
-from layerprobe.evaluation.trees import evaluate_trees
 from layerprobe.probes.features import Features
 
-SCHEMES: dict[str, Callable[[Features, Examples, Protocol, int], Iterator[Outcome]]] = {
-    "split": evaluate_split,
-    "snli": evaluate_split,
-    "kfold": evaluate_kfold,
-    "nested": evaluate_nested,
-    "regression": evaluate_regression,
-    "cosine": evaluate_cosine,
-    "sts": evaluate_sts,
-    "retrieval": evaluate_retrieval,
-    "words": evaluate_words,
-    "distance": evaluate_trees,
-    "depth": evaluate_trees,
-    "online": evaluate_online,
-}
 _ROWS_AT_ONCE = 1 << 14
 
 
 def check_finite(vectors: NDArray[Any], examples: Examples) -> None:
-    """(sentences, width) must hold no NaN or infinity, which would silently score as chance."""
+    """Raise if (sentences, width) `vectors` hold NaN or infinity, which would score as chance."""
     for start in range(0, len(vectors), _ROWS_AT_ONCE):
-        for row in np.flatnonzero(~np.isfinite(vectors[start : start + _ROWS_AT_ONCE]).all(1)):
+        bad_rows = np.flatnonzero(~np.isfinite(vectors[start : start + _ROWS_AT_ONCE]).all(1))
+        if len(bad_rows):
             texts = examples.sentences if examples.words is None else examples.words.forms
             raise LayerprobeError(
-                f"{examples.task.name}: the vector of {texts[start + row]!r:.80} "
+                f"{examples.task.name}: the vector of {texts[start + bad_rows[0]]!r:.80} "
                 "holds NaN or infinite values. Check the encoder, and how it pools empty text."
             )
 
@@ -51,10 +35,24 @@ def check_finite(vectors: NDArray[Any], examples: Examples) -> None:
 def features_of(
     vectors: NDArray[np.float32], examples: Examples, device: torch.device, mixed: int = 0
 ) -> Features:
-    """Checked, and on the device if they fit."""
+    """Check (variants, sentences, width) `vectors`, and put them on the device if they fit."""
     for variant in vectors:
         check_finite(variant, examples)
     return Features(torch.from_numpy(vectors), examples.task.pairs, mixed=mixed).on(device)
+
+
+def evaluate_features(
+    make_features: Callable[[Ints], Features],
+    examples: Examples,
+    protocol: Protocol,
+    seed: int,
+    *,
+    fits_pooling: bool = False,
+) -> Iterator[Outcome]:
+    """Run the evaluator of the task's kind. `EvaluationRequest` explains the arguments."""
+    setup = protocol.setup_for(examples.task)
+    request = EvaluationRequest(examples, setup, protocol.kfold, seed, make_features, fits_pooling)
+    return task_kind(examples.task).evaluate(request)
 
 
 def evaluate(
@@ -66,4 +64,11 @@ def evaluate(
 ) -> Iterator[Outcome]:
     """Yield each variant's outcome once it is known. `vectors` is (variants, sentences, width)."""
     features = features_of(vectors, examples, device)
-    return SCHEMES[examples.task.scheme](features, examples, protocol, seed)
+    return evaluate_features(lambda rows: features, examples, protocol, seed)
+
+
+def evaluate_without_vectors(examples: Examples, protocol: Protocol, seed: int) -> Outcome:
+    """Return the one outcome of a task whose kind uses no vectors."""
+    no_width = np.empty((1, examples.vector_count, 0), np.float32)
+    (outcome,) = evaluate(no_width, examples, protocol, seed)
+    return outcome

@@ -1,6 +1,6 @@
-"""Scoring the structural probes, as Hewitt and Manning (2019) do."""
+"""Evaluates the structural probes of tree distance and depth, as Hewitt and Manning (2019) do."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,15 +8,19 @@ from numpy.typing import NDArray
 
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.kind import EvaluationRequest
 from layerprobe.evaluation.outcome import Outcome
-from layerprobe.probes.features import Features
+from layerprobe.metrics.measure import Measure
 from layerprobe.probes.structural import StructuralProbe, Tree
 
 _SCORED_LENGTHS = range(5, 51)
 
+TreeTarget = Callable[[Ints], NDArray[Any]]
+"""Maps a sentence's (words,) labels to its (words, words) distances, or its (words,) depths."""
+
 
 def tree_distances(heads: Ints) -> NDArray[np.float32]:
-    """(words, words) path lengths. Heads count from 1, and the root's is 0."""
+    """Return (words, words) path lengths. The (words,) heads count from 1, and the root's is 0."""
     above = np.eye(len(heads), dtype=np.float32)  # each word's ancestors, with itself
     ancestors = heads - 1
     while (inner := np.flatnonzero(ancestors >= 0)).size:
@@ -27,7 +31,10 @@ def tree_distances(heads: Ints) -> NDArray[np.float32]:
 
 
 def spanning_heads(distances: NDArray[Any], words: Ints) -> Ints:
-    """Prim's minimum spanning tree over `words`, from the first. Other words get the head -1."""
+    """Return (words,) heads in Prim's minimum spanning tree over (words, words) `distances`.
+
+    The tree covers `words`, and its root is the first of them. Other words get the head -1.
+    """
     heads = np.full(len(distances), -1)
     if len(words):
         heads[words[0]], waiting = 0, words[1:]
@@ -35,14 +42,14 @@ def spanning_heads(distances: NDArray[Any], words: Ints) -> Ints:
         while len(waiting):
             k = int(nearest.argmin())
             word, heads[waiting[k]] = waiting[k], source[k] + 1
-            waiting, nearest, source = (np.delete(each, k) for each in (waiting, nearest, source))
+            waiting, nearest, source = (np.delete(array, k) for array in (waiting, nearest, source))
             closer = distances[word, waiting] < nearest
             nearest[closer], source[closer] = distances[word, waiting[closer]], word
     return heads
 
 
 def sentence_spearman(tree: Tree, values: NDArray[Any]) -> float:
-    """One sentence's, if its length counts. Constant rows count as 0."""
+    """Return a sentence's Spearman x100, or NaN if its length is not scored. Constants give 0."""
     from scipy.stats import rankdata
 
     if (length := len(tree.rows)) not in _SCORED_LENGTHS:
@@ -52,24 +59,17 @@ def sentence_spearman(tree: Tree, values: NDArray[Any]) -> float:
     return 100 * float(np.mean((x * y).sum(-1) / np.maximum(spread, 1e-9)))
 
 
-def mean_by_length(lengths: Ints, scores: NDArray[np.float64]) -> float:
-    """Sentences are averaged within each length, and then the lengths."""
-    counted = np.unique(lengths[~np.isnan(scores)])
-    return float(np.mean([scores[lengths == length].mean() for length in counted] or np.nan))
-
-
-def _trees(examples: Examples, split: str) -> list[Tree]:
+def _trees(examples: Examples, split: str, target: TreeTarget) -> list[Tree]:
     assert examples.words is not None
     rows = examples.rows(split)
     sentences = np.split(rows, np.flatnonzero(np.diff(examples.words.sentence[rows])) + 1)
-    gold = tree_distances if examples.task.scheme == "distance" else np.asarray
-    return [Tree(each, gold(examples.labels[each])) for each in sentences]
+    return [Tree(words, target(examples.labels[words])) for words in sentences]
 
 
-def _read(
+def _decode(
     examples: Examples, tree: Tree, values: NDArray[Any]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Each word's predicted head or depth, and whether it is right: 1, 0, or NaN if not counted.
+    """Return each word's predicted head or depth, and 1 if right, 0 if wrong, NaN if not counted.
 
     An edge counts at its dependent, and the root at the sentence's first word; no punctuation.
     """
@@ -87,27 +87,22 @@ def _read(
     return heads, correct
 
 
-def evaluate_trees(
-    features: Features, examples: Examples, _: object, seed: int
-) -> Iterator[Outcome]:
-    """UUAS or root accuracy, and Spearman's rho. It is the same under every protocol."""
-    trees = {split: _trees(examples, split) for split in ("train", "dev", "test")}
+def evaluate_trees(target: TreeTarget, request: EvaluationRequest) -> Iterator[Outcome]:
+    """Train a structural probe on each variant, under any protocol, and score its trees."""
+    examples, features = request.examples, request.features
+    trees = {split: _trees(examples, split, target) for split in ("train", "dev", "test")}
+    metrics = examples.task.metric, "tree_spearman"
+    measures = [Measure(name) for name in metrics] + [Measure(name, "dev") for name in metrics]
     for variant in range(len(features.vectors)):
-        probe, metrics, predictions = StructuralProbe(features, variant, seed), {}, {}
+        probe = StructuralProbe(features, variant, request.seed)
         probe.fit(trees["train"], trees["dev"])
-        extra: dict[str, dict[str, NDArray[Any]]] = {"correct": {}, "spearman": {}}
-        for split, prefix in (("test", ""), ("dev", "dev")):
+        predictions, correct, spearman = {}, {}, {}
+        for split in ("test", "dev"):
             pairs = list(zip(trees[split], probe.predict(trees[split]), strict=True))
-            read = [_read(examples, *pair) for pair in pairs]
-            guesses, correct = map(np.concatenate, zip(*read, strict=True))
-            counted, rhos = (
-                correct[~np.isnan(correct)],
-                np.array([sentence_spearman(*p) for p in pairs]),
-            )
-            lengths = np.array([len(tree.rows) for tree in trees[split]])
-            share = float(counted.mean()) if len(counted) else np.nan
-            metrics[prefix + examples.task.metric] = 100 * share
-            metrics[f"{prefix}spearman"] = mean_by_length(lengths, rhos)
+            decoded = [_decode(examples, tree, values) for tree, values in pairs]
+            guesses, correct[split] = map(np.concatenate, zip(*decoded, strict=True))
             predictions[split] = examples.rows(split), guesses
-            extra["correct"][split], extra["spearman"][split] = correct, rhos.repeat(lengths)
-        yield Outcome(variant, metrics, predictions, extra=extra)
+            by_sentence = [sentence_spearman(tree, values) for tree, values in pairs]
+            spearman[split] = np.repeat(by_sentence, [len(tree.rows) for tree in trees[split]])
+        outcome = Outcome(variant, predictions, extra={"correct": correct, "spearman": spearman})
+        yield outcome.measured(examples, measures)

@@ -1,4 +1,4 @@
-"""Scoring variants, with whatever they fit fitted on training data only."""
+"""Scores variants from their pooled vectors, fitting any pooling on training data only."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,28 +12,26 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
 from layerprobe.core.scratch import allocate_vectors
 from layerprobe.datasets.examples import Examples
-from layerprobe.evaluation.classification import evaluate_nested_refitting
+from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.outcome import Outcome
 from layerprobe.evaluation.protocols import Protocol
-from layerprobe.evaluation.schemes import SCHEMES, features_of
-from layerprobe.evaluation.similarity import evaluate_regression_folds
+from layerprobe.evaluation.schemes import evaluate_features, features_of
+from layerprobe.metrics.measure import Measure
+from layerprobe.metrics.registry import added_metrics
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.checkpoints import Checkpoints
 from layerprobe.probes.features import Features
 
-_WITHOUT_PROBE = ("cosine", "sts", "retrieval", "distance", "depth")
-_IN_FOLDS = {"nested": evaluate_nested_refitting, "regression-folds": evaluate_regression_folds}
-
 
 def kind_of(variant: Variant) -> tuple[int, int, int, bool]:
-    """Variants can be scored together if this is the same for them all."""
+    """Return what must be the same for variants to be scored together."""
     return variant.raw_width, variant.width, variant.mixed, variant.fitted
 
 
 def check_protocol(variants: Sequence[Variant], protocol: Protocol) -> None:
-    """A mix needs a probe that trains by gradient steps."""
+    """Raise if a variant is a mix of layers, and the protocol's probe cannot learn one."""
     for variant in variants:
-        if variant.mixed and protocol.probe != "torch":
+        if variant.mixed and not protocol.probe_record.takes_mix:
             raise LayerprobeError(
                 f"Protocol {protocol.name} cannot train the weights of {variant.choice.label}. "
                 "Use --protocol senteval-fast, or avg: instead of mix:."
@@ -51,37 +49,53 @@ def evaluate_variants(
     checkpoints: Checkpoints,
     siblings: int,
 ) -> Iterator[Outcome]:
-    """`raw` is (variants, sentences, raw_width), for variants of one kind. See `Features`."""
-    scheme, notes = examples.task.scheme, []
-    if variants[0].mixed and scheme in _WITHOUT_PROBE:
-        notes.append("this task has no probe that trains the mix, so the layers are averaged")
-    training = np.flatnonzero(examples.splits == "train")
-    if variants[0].fitted and scheme not in _IN_FOLDS and not len(training):
-        notes.append("with no training text, the pooling is fitted on the scored sentences")
-        training = np.arange(len(examples.splits))
+    """Yield each variant's outcome once it is known, with any added metrics and mix weights.
 
-    def features(training: Ints) -> Features:
-        vectors, mixed = raw, variants[0].mixed
-        if variants[0].fitted:
+    `raw` is (variants, sentences, raw_width), for variants with the same `kind_of`. `scratch` takes
+    vectors that do not fit in memory. `Features` explains `checkpoints` and `siblings`.
+    """
+    kind, first, notes = task_kind(examples.task), variants[0], []
+    averages_layers = bool(first.mixed) and not kind.uses_protocol_probe
+    if averages_layers:
+        notes.append("this task has no probe that trains the mix, so the layers are averaged")
+    if first.fitted and not kind.tests_every_row and "train" not in examples.splits:
+        notes.append("with no training text, the pooling is fitted on the scored sentences")
+
+    def make_features(training: Ints) -> Features:
+        vectors, mixed = raw, first.mixed
+        if first.fitted:
             sentences = (examples.sides * training[:, None] + np.arange(examples.sides)).ravel()
-            vectors = allocate_vectors((*raw.shape[:2], variants[0].width), scratch)
+            vectors = allocate_vectors((*raw.shape[:2], first.width), scratch)
             for variant, source, target in zip(variants, raw, vectors, strict=True):
                 variant.finish(source, sentences, target)
-        if mixed and scheme in _WITHOUT_PROBE:
+        if averages_layers:
             layers = vectors.reshape(*vectors.shape[:2], mixed, -1)
             vectors, mixed = allocate_vectors(layers[:, :, 0].shape, scratch), 0
             layers.mean(2, out=vectors)
         checked = features_of(vectors, examples, device, mixed)
         return replace(checked, checkpoints=checkpoints, siblings=siblings)
 
-    if scheme in _IN_FOLDS and (variants[0].fitted or scheme not in SCHEMES):
-        outcomes = _IN_FOLDS[scheme](features, examples, protocol, seed)
-    else:
-        outcomes = SCHEMES[scheme](features(training), examples, protocol, seed)
-    for outcome in outcomes:
-        metrics, layers = dict(outcome.metrics), variants[outcome.variant].choice.layers
+    added = added_metrics(examples)
+    for outcome in evaluate_features(
+        make_features, examples, protocol, seed, fits_pooling=first.fitted
+    ):
+        measures = [
+            Measure(name)
+            for name, metric in added.items()
+            if outcome.class_scores is not None or not metric.needs_scores
+        ]
+        if Measure(examples.task.metric) in outcome.values:  # an online code predicts nothing
+            outcome = outcome.measured(examples, measures)
         if outcome.mix is not None:
-            names = [*(f"mix_weight:{layer}" for layer in layers), "mix_gamma"]
-            for name, value in zip(names, outcome.mix.tolist(), strict=True):
-                metrics[name] = metrics.get(name, 0) + value  # a layer may be named twice
-        yield replace(outcome, metrics=metrics, notes=outcome.notes + notes)
+            layers = variants[outcome.variant].choice.layers
+            outcome = outcome.with_values(_mix_values(outcome.mix, layers))
+        yield replace(outcome, notes=outcome.notes + notes)
+
+
+def _mix_values(mix: NDArray[np.float64], layers: Sequence[str]) -> dict[Measure, float]:
+    """Return each layer's weight, summed if the layer is named twice, and then gamma."""
+    measures = [*(Measure("mix_weight", layer=layer) for layer in layers), Measure("mix_gamma")]
+    values: dict[Measure, float] = {}
+    for measure, value in zip(measures, mix.tolist(), strict=True):
+        values[measure] = values.get(measure, 0) + value
+    return values

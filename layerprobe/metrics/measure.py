@@ -1,12 +1,12 @@
 """Says which number a row of results.csv holds, and gives that row its name."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from layerprobe.metrics.metric import Metric
 from layerprobe.metrics.predictions import Predictions
-from layerprobe.metrics.registry import METRICS, get_metric
+from layerprobe.metrics.registry import METRICS, get_metric, known_metric
 from layerprobe.metrics.resampling import Draws
 
 SplitName = Literal["test", "dev"]
@@ -30,6 +30,8 @@ class Measure:
     fold: int | None = None
     """One outer fold of cross-validation."""
     seed: int | None = None
+    over_seeds: Literal["", "mean", "sd"] = ""
+    """How the scores of all seeds are summed up."""
     control: str = ""
     """The `Control.prefix` of the control whose score this is."""
 
@@ -43,6 +45,8 @@ class Measure:
             name = f"dev{name}"
         if self.control:
             name = f"{self.control}_{name}"
+        if self.over_seeds:
+            name += f"_seed_{self.over_seeds}"
         if self.subset or self.layer:
             name += f":{self.subset or self.layer}"
         if self.fold is not None:
@@ -75,5 +79,14 @@ class Measure:
 
 def dev_measure(main: str, names: Collection[str]) -> Measure | None:
     """Return the dev score by which variants are chosen, or None if it is not among `names`."""
-    measure = Measure(get_metric(main).dev_metric or main, "dev")
+    measure = Measure(known_metric(main).dev_metric or main, "dev")
     return measure if measure.name in names else None
+
+
+def fold_measures(main: str, names: Collection[str]) -> list[Measure]:
+    """Return the dev score of each outer fold that is among `names`, in the order of the folds."""
+    found: list[Measure] = []
+    if dev := dev_measure(main, names):
+        while (measure := replace(dev, fold=len(found))).name in names:
+            found.append(measure)
+    return found

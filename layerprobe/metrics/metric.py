@@ -13,6 +13,10 @@ from layerprobe.metrics.resampling import Draws
 PERCENT = (0.0, 100.0)
 
 
+def _on_no_task(examples: Examples) -> bool:
+    return False
+
+
 @dataclass(frozen=True)
 class Metric:
     """A metric, with all that the rest of the package knows of it."""
@@ -26,10 +30,11 @@ class Metric:
     """The lowest and highest possible values. Intervals are clipped to them."""
     resampled: Callable[[Predictions], Draws] | None = None
     """Computes it on all resamples at once. Without this, `value` is called on each in turn."""
-    applies_to: Callable[[Examples], bool] | None = None
+    applies_to: Callable[[Examples], bool] = _on_no_task
     """Says on which tasks a sweep reports it, beside the metrics that their evaluators ask for."""
     needs_scores: bool = False
-    """Whether it reads the `scores` column, which only trained classifiers give."""
+    """Whether it reads the `scores` column, which only trained classifiers give. The predictions
+    file then holds those scores too."""
     dev_metric: str = ""
     """The metric by which variants are chosen on dev data, if that is not this one."""
     saved_as: str = ""

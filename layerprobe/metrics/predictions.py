@@ -1,16 +1,19 @@
 """Holds the predictions that a metric is computed from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from layerprobe.metrics.resampling import Draws, Resampling
 
 DEV_SPLITS = ("dev", "dev-i2t", "dev-t2i")
 """The values of the `split` column that mark dev rows. All other rows count as test rows."""
+SCORE_PREFIX = "score:"
+"""A predictions file holds `scores` as one column for each class, named by this and the class."""
 _CAPTION_SPLITS = ("dev-i2t", "dev-t2i", "test-i2t", "test-t2i")
 # Under cross-validation, each of two examples trains the probe that scores the other, so their
 # errors go together. Where there is nothing to learn, that doubles the variance of a score.
@@ -21,13 +24,13 @@ class Predictions:
     """A table of one variant's predictions on the test rows of a task, or on its dev rows.
 
     `predictions[name]` is a column of the predictions file, as an array. Every table has `row`,
-    `split`, `label` and `prediction`; classes appear under their names. A classifier's test rows
-    also have `scores`, of shape (rows, classes), which is not saved.
+    `split`, `label` and `prediction`; classes appear under their names. For a metric that
+    `needs_scores`, test rows also have the probe's `scores`, of shape (rows, classes).
 
     Args:
         columns: The arrays, each with one entry for each row.
         classes: The names of the classes, in the order of `scores`. Empty if there are none, or if
-            the table was read from a file.
+            they are not known.
     """
 
     def __init__(self, columns: Mapping[str, NDArray[Any]], classes: Sequence[str] = ()) -> None:
@@ -86,3 +89,31 @@ class Predictions:
         if function not in self._draws:
             self._draws[function] = function(self)
         return self._draws[function]
+
+
+def split_predictions(
+    columns: Mapping[str, NDArray[Any]],
+    classes: Sequence[str],
+    dev_splits: Collection[str] = DEV_SPLITS,
+) -> dict[str, Predictions]:
+    """Return the 'dev' rows and the 'test' rows of a table. Either may be empty."""
+    whole, is_dev = Predictions(columns, classes), np.isin(columns["split"], list(dev_splits))
+    return {"dev": whole.take(is_dev), "test": whole.take(~is_dev)}
+
+
+def to_frame(columns: Mapping[str, NDArray[Any]], classes: Sequence[str]) -> pd.DataFrame:
+    """Return the columns as a predictions file holds them."""
+    flat = dict(columns)
+    if "scores" in flat:
+        names = [SCORE_PREFIX + name for name in classes]
+        flat |= dict(zip(names, flat.pop("scores").T, strict=True))
+    return pd.DataFrame(flat)
+
+
+def from_frame(table: pd.DataFrame) -> dict[str, Predictions]:
+    """Return the 'dev' rows and the 'test' rows of a predictions file."""
+    columns = {name: table[name].to_numpy() for name in table.columns}
+    scored = [name for name in columns if name.startswith(SCORE_PREFIX)]
+    if scored:
+        columns["scores"] = table[scored].to_numpy()
+    return split_predictions(columns, [name.removeprefix(SCORE_PREFIX) for name in scored])

@@ -48,11 +48,21 @@ def get_metric(name: str) -> Metric:
     return plugins.load_record(entries[name], Metric)
 
 
+def known_metric(name: str) -> Metric:
+    """Return the metric of this name, or a bare record if a saved run's plugin is not installed."""
+    if name in METRICS or name in plugins.plugins("metrics"):
+        return get_metric(name)
+    return Metric(name, None)
+
+
+def plugin_metrics() -> dict[str, Metric]:
+    """Return the metrics that other packages add, in the order of their names."""
+    entries = plugins.plugins("metrics")
+    names = sorted(entries.keys() - METRICS.keys())
+    return {name: plugins.load_record(entries[name], Metric) for name in names}
+
+
 def added_metrics(examples: Examples) -> dict[str, Metric]:
     """Return the metrics, ours and plugins', whose `applies_to` accepts this task."""
-    metrics = {name: get_metric(name) for name in [*METRICS, *sorted(plugins.plugins("metrics"))]}
-    return {
-        name: metric
-        for name, metric in metrics.items()
-        if metric.applies_to is not None and metric.applies_to(examples)
-    }
+    metrics = METRICS | plugin_metrics()
+    return {name: metric for name, metric in metrics.items() if metric.applies_to(examples)}

@@ -1,5 +1,6 @@
 """Draws bootstrap resamples. Cells that share examples get the same ones, so they can be paired."""
 
+import copy
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -9,7 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse, special
 
 from layerprobe.core.threads import one_blas_thread
-import copy
 
 Floats = NDArray[np.float64]
 

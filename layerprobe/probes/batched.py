@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
 from layerprobe.core.cuda import graphed, to_device
 from layerprobe.core.kernels import adam_step
@@ -110,7 +109,9 @@ class BatchedEngine:
         self._targets = torch.as_tensor(targets, device=device)
         self._classes = torch.arange(objective.outputs, device=device)[:, None]
         grid = penalties.shape
-        self.parameters = [tensor.to(device).expand(*grid, *tensor.shape).clone() for tensor in initial]
+        self.parameters = [
+            tensor.to(device).expand(*grid, *tensor.shape).clone() for tensor in initial
+        ]
         self._means = [torch.zeros_like(tensor) for tensor in self.parameters]
         self._squares = [torch.zeros_like(tensor) for tensor in self.parameters]
         self._count = torch.zeros((), device=device)

@@ -21,8 +21,6 @@ _PARALLEL_PRODUCT = 1 << 26
 """The multiplications in one product of features and weights from which threads are used."""
 
 
-
-
 class _SklearnFit(NamedTuple):
     """The arrays of a fitted `LogisticRegression`, in the order in which checkpoints hold them."""
 

@@ -13,11 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
 from layerprobe.core.devices import free_memory
-from layerprobe.core.ragged import Ints
 from layerprobe.core.threads import one_blas_thread, torch_workers
 from layerprobe.probes.autograd import AutogradEngine
 from layerprobe.probes.batched import BatchedEngine, scores_of
@@ -81,18 +78,24 @@ def train_probes(
 
     def train(tile: _Tile) -> Iterator[FittedProbe]:
         rng, generator = np.random.RandomState(seed), torch.Generator().manual_seed(seed)
-        tile_specs = [specs[i]._replace(penalties=specs[i].penalties[tile.penalties]) for i in tile.specs]
+        tile_specs = [
+            specs[i]._replace(penalties=specs[i].penalties[tile.penalties]) for i in tile.specs
+        ]
         states = ProbeStates(features, tile_specs, training, seed, dev_only)
         tile_specs = with_holdout(tile_specs, rng)
         initial = initial_parameters(features.width, training.hidden, objective.outputs, generator)
         if features.mixed:
             initial += initial_mix(features.mixed)
         new_engine: Callable[[], Engine] = (
-            partial(AutogradEngine, features, objective, tile_specs[0], initial, training, generator)
+            partial(
+                AutogradEngine, features, objective, tile_specs[0], initial, training, generator
+            )
             if engine == "autograd"
             else partial(_fast_engine(engine), features, objective, tile_specs, initial, training)
         )
-        stopped = train_until_stopped(new_engine, tile_specs, objective, training, rng, states, cancelled)
+        stopped = train_until_stopped(
+            new_engine, tile_specs, objective, training, rng, states, cancelled
+        )
         for row, column, probe in stopped:
             yield FittedProbe(
                 tile.specs[row],
@@ -130,8 +133,6 @@ def _fast_engine(engine: str) -> Any:
     from layerprobe.probes.compiled import CompiledEngine  # Numba takes a second to import
 
     return CompiledEngine
-
-
 
 
 def _tiles(

@@ -1,7 +1,7 @@
-"""Defines the record that describes a probe, and a helper for probes that are fitted one by one."""
+"""Defines the record that describes a probe, and two helpers that write its `fit`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import FitSpec, FittedProbe, Objective, Training
+from layerprobe.probes.lockstep import train_probes
+from layerprobe.probes.training import FitSpec, FittedProbe, Loss, Objective, Training
 
 
 class FitRequest(NamedTuple):
@@ -60,7 +61,7 @@ class Probe:
     penalty_grids: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     """Other candidates, for the task kinds whose `penalty_grid` names them."""
     comparable: bool = False
-    """Whether its scores can stand beside published SentEval scores."""
+    """Whether its scores can stand beside published SentEval scores. A plugin's never can."""
     regresses: bool = False
     """Whether it can predict numbers as well as classes."""
     gives_logits: bool = False
@@ -70,13 +71,31 @@ class Probe:
     takes_steps: bool = False
     """Whether it trains by minibatch steps under the protocol's `Training`, and stops early."""
     fallback: "Probe | None" = None
-    """The probe that takes over the tasks that this one cannot do. None refuses those tasks."""
+    """The probe that takes over the tasks that this one cannot do. None refuses those tasks.
+    Only the protocols whose manual says so have one, and a plugin's is ignored."""
     unconverged_warning: str = "stopped at the solver's iteration limit, and may score too low."
     """Completes 'N variants ...' for fits that say that they did not converge."""
     working_bytes: Callable[[ProblemSize], int] = features_in_memory
     """Estimates the memory that one fit holds beside the vectors."""
     timed_width: int | None = None
-    """The most features to time it on, if a decomposition makes its time grow faster than they do."""
+    """The most features to time it on, if a decomposition makes wide fits too slow to try."""
+
+
+def by_gradient_steps(loss: Loss | None = None) -> Callable[[FitRequest], Iterator[FittedProbe]]:
+    """Return a `Probe.fit` that trains as SentEval does, under its loss or under any other."""
+
+    def fit_all(request: FitRequest) -> Iterator[FittedProbe]:
+        objective = request.objective if loss is None else replace(request.objective, loss=loss)
+        return train_probes(
+            request.features,
+            objective,
+            request.specs,
+            request.training,
+            request.seed,
+            dev_only=request.dev_only,
+        )
+
+    return fit_all
 
 
 Scorer = Callable[[NDArray[np.float32]], NDArray[Any]]

@@ -1,5 +1,6 @@
 """Trains SentEval's image-caption ranker: two affine maps into one space, under a margin loss."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -14,7 +15,6 @@ from layerprobe.core.ragged import Ints
 from layerprobe.probes.adam_trainer import AdamTrainer
 from layerprobe.probes.features import Features
 from layerprobe.probes.training import draw_linear
-from collections.abc import Callable
 
 _SPACE = 1000  # dimensions
 _MARGIN = 0.2
@@ -131,4 +131,6 @@ def _rank(scores: NDArray[np.float32], right: Ints) -> Ints:
     """
     right_scores = np.take_along_axis(scores, right[:, None], 1)
     earlier = np.arange(scores.shape[1]) < right[:, None]
-    return np.asarray(np.count_nonzero((scores > right_scores) | ((scores == right_scores) & earlier), axis=1))
+    return np.asarray(
+        np.count_nonzero((scores > right_scores) | ((scores == right_scores) & earlier), axis=1)
+    )

@@ -1,16 +1,15 @@
 """Lists the probes by name, and finds those that other packages add as entry points."""
 
+from dataclasses import replace
+
 from layerprobe.core import plugins
 from layerprobe.core.errors import unknown_choice
 from layerprobe.probes.convex import fit_ridge, fit_sklearn
-from layerprobe.probes.lockstep import train_probes
-from layerprobe.probes.probe import Probe
+from layerprobe.probes.probe import Probe, by_gradient_steps
 
 _SENTEVAL = Probe(
     "trained by gradient steps",
-    lambda job: train_probes(
-        job.features, job.objective, job.specs, job.training, job.seed, dev_only=job.dev_only
-    ),
+    by_gradient_steps(),
     penalties=(1e-5, 1e-4, 1e-3, 1e-2),
     penalty_grids={"weakest": (1e-9,), "none": (0.0,)},
     comparable=True,
@@ -57,4 +56,5 @@ def get_probe(name: str) -> Probe:
     entries = plugins.plugins("probes")
     if name not in entries:
         raise unknown_choice("probe", name, probe_names(), "Install the package that adds it.")
-    return plugins.load_record(entries[name], Probe)
+    # A plugin that copies one of our records must not inherit its standing, or train as ours.
+    return replace(plugins.load_record(entries[name], Probe), comparable=False, fallback=None)

@@ -51,7 +51,7 @@ class ProbeStates:
 
     def _entry(self, row: int, column: int) -> tuple[int, str]:
         spec = self._specs[row]
-        return spec.variant, f"{self._names[row]}-{lane.penalties[column]}"
+        return spec.variant, f"{self._names[row]}-{spec.penalties[column]}"
 
     def read(self, row: int, column: int) -> ProbeState:
         if (saved := self.checkpoints.get(*self._entry(row, column))) is None:

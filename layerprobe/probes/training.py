@@ -16,6 +16,9 @@ from layerprobe.core.ragged import Ints
 GRADES = 5
 """The relatedness regressor predicts a distribution over the scores 1 to 5."""
 
+Loss = Callable[[Tensor, Tensor], Tensor]
+"""Maps (examples, outputs) logits and (examples,) labels to each example's loss."""
+
 
 @dataclass(frozen=True)
 class Training:
@@ -109,9 +112,8 @@ class Objective:
     labels: NDArray[Any]
     classes: int | None
     """The number of classes, or None if the labels are numbers."""
-    loss: Callable[[Tensor, Tensor], Tensor] | None = None
-    """Maps (examples, outputs) logits and (examples,) labels to each example's loss. None is
-    SentEval's: cross-entropy for classes, and for numbers the squared error to `distributions`.
+    loss: Loss | None = None
+    """None is SentEval's: cross-entropy, or for numbers the squared error to `distributions`.
     Any other loss trains on the autograd engine, so it needs no hand-written gradient."""
 
     @property

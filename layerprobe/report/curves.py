@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 from layerprobe.analysis.cells import Score, ScoredCell
+from layerprobe.evaluation.controls import all_controls
 from layerprobe.report.comparable_runs import ComparableRuns, in_depth_order, is_defined, is_layer
 from layerprobe.report.grids import LEAST_SPAN
-from layerprobe.report.phrases import CONTROLS, metric_name, shortened
+from layerprobe.report.phrases import metric_name, shortened
 
 # Okabe and Ito's colours, without the yellow, which is faint on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 GREY = "#59636E"
-DASHES = dict(
-    zip(CONTROLS, [(1, 2), (6, 2, 1, 2), (5, 3), (2, 5), (10, 3), (3, 2, 1, 2, 1, 2)], strict=True)
-)
+_DASHES = ((1, 2), (6, 2, 1, 2), (5, 3), (2, 5), (3, 2, 1, 2, 1, 2), (10, 3), (8, 2, 3, 2))
 ABOUT = "Test scores with their 95% intervals. A ring marks a choice on dev that stands out."
 _MOST_TICKS = 9
 
@@ -115,14 +115,15 @@ def _control_lines(
     cells: Sequence[ScoredCell], places: Mapping[str, float], colour: str, suffix: str
 ) -> Iterator[Line]:
     controls = {c: c.controls for c in sorted(cells, key=lambda cell: places[cell.layers])}
-    for name, dashes in DASHES.items():
+    drawn = {name: control for name, control in all_controls().items() if control.prefix}
+    for (name, control), dashes in zip(drawn.items(), cycle(_DASHES)):
         points = [
             Point(places[c.layers], Score(value, math.nan, math.nan), "", False, is_layer(c.layers))
             for c, own in controls.items()
             if name in own and not math.isnan(value := own[name].value)
         ]
-        label = CONTROLS[name].removeprefix("the ")
-        if points and name in ("majority", "baseline"):  # these do not depend on the encoder
+        label = control.title.removeprefix("the ")
+        if points and control.is_flat:
             yield Line(label, GREY, [Point(x, points[0].score, "") for x in (0, 1)], dashes)
         elif points:
             yield Line(label + suffix, colour, points, dashes)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from layerprobe.analysis.choice import Choice
 from layerprobe.report.comparable_runs import ComparableRuns, EncoderComparison, is_named
-from layerprobe.report.phrases import CONTROLS, counted, listed, metric_name, with_interval
+from layerprobe.report.phrases import control_name, counted, listed, metric_name, with_interval
 
 
 class Finding(NamedTuple):
@@ -155,7 +155,7 @@ def _cautions(study: ComparableRuns, choice: Choice) -> Iterator[str]:
         yield f"Dev and test disagree: on test, {named} clearly beat the one that dev prefers."
     gaps = study.control_gaps[choice.best.task, choice.best.encoder]
     unbeaten = [
-        f"{CONTROLS.get(name, name)} ({choice.best.controls[name].value:z.1f})"
+        f"{control_name(name)} ({choice.best.controls[name].value:z.1f})"
         for name, gap in gaps.items()
         if not gap.low > 0
     ]

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from layerprobe.analysis.across import mix_of, task_correlations
 from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.cka import cka_matrix
+from layerprobe.metrics.registry import DEFAULT_METRIC
 from layerprobe.report.comparable_runs import ComparableRuns, in_depth_order, is_defined
 from layerprobe.report.phrases import metric_name
 from layerprobe.report.tables import Number, ReportTable, TableValue
@@ -99,7 +100,7 @@ def score_grids(study: ComparableRuns) -> Iterator[Grid]:
             values[place], verdicts[place] = cell.test.value, study.verdicts.get(cell, "")
         middle, width = np.array([scales[task] for task in tasks]).T[..., None]
         rows = [
-            study.task_name(task) + f" [{metric_name(metric)}]" * (metric != "acc")
+            study.task_name(task) + f" [{metric_name(metric)}]" * (metric != DEFAULT_METRIC)
             for task in tasks
             for metric in [study.tasks[task]["metric"]]
         ]

@@ -17,6 +17,7 @@ from matplotlib.transforms import IdentityTransform
 from numpy.typing import NDArray
 
 from layerprobe.core.files import atomic_write
+from layerprobe.metrics.registry import DEFAULT_METRIC
 from layerprobe.results.ownership import FIGURE_MARK
 from layerprobe.results.reading import Run
 from layerprobe.results.summary import footnotes, task_marks
@@ -30,7 +31,7 @@ def draw_heatmap(results: Run, path: Path) -> None:
     """One panel for each encoder and pooling, with tasks down and layers across."""
     scores, marks = results.scores(), task_marks(results.table)
     for task in marks:
-        if (metric := results.info["tasks"][task]["metric"]) != "acc":
+        if (metric := results.info["tasks"][task]["metric"]) != DEFAULT_METRIC:
             marks[task] = f"[{metric}] {marks[task]}"
     span = (scores.max() - scores.min()).clip(lower=_LEAST_SPAN)
     shades = 1 - (scores.max() - scores) / span

@@ -7,29 +7,20 @@ from itertools import groupby
 
 from layerprobe.analysis.cells import Score
 from layerprobe.analysis.comparison import Gap
+from layerprobe.evaluation.controls import all_controls
+from layerprobe.metrics.registry import known_metric
 
 DASH = "\N{EN DASH}"
-CONTROLS = {
-    "majority": "the majority class",
-    "random": "random word vectors",
-    "untrained": "the untrained encoder",
-    "shuffled": "shuffled labels",
-    "baseline": "each word's commonest tag",
-    "control": "the control task",
-}
-_METRICS = {
-    "acc": "accuracy",
-    "pearson": "Pearson",
-    "spearman": "Spearman",
-    "spearman_all": "Spearman",
-    "i2t_r1": "caption recall at 1",
-    "uuas": "UUAS",
-    "root_acc": "root accuracy",
-}
 
 
 def metric_name(metric: str) -> str:
-    return _METRICS.get(metric, metric)
+    """Return a metric's name in a sentence."""
+    return known_metric(metric).title
+
+
+def control_name(control: str) -> str:
+    """Return a control's name in a sentence."""
+    return all_controls()[control].title
 
 
 def printable(text: str) -> str:

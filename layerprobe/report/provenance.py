@@ -3,16 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from layerprobe.metrics.registry import METRICS, plugin_metrics
+from layerprobe.probes.registry import get_probe, probe_names
 from layerprobe.report.comparable_runs import ComparableRuns
 from layerprobe.report.tables import Number, ReportTable, TableValue
 
-_METHODS = {
-    "uuas": "Structural probes: Hewitt and Manning 2019",
-    "root_acc": "Structural probes: Hewitt and Manning 2019",
-    "selectivity": "Control tasks and selectivity: Hewitt and Liang 2019",
-    "codelength": "Online description length: Voita and Titov 2020",
-    "mix_gamma": "Scalar mix: Peters et al. 2018. Centre of gravity: Tenney, Das and Pavlick 2019",
-}
 _FIGURES = {
     "cka": "Linear CKA: Kornblith, Norouzi, Lee and Hinton 2019",
     "correlations": "Probing against downstream tasks: Perone, Silveira and Paula 2018",
@@ -26,10 +21,12 @@ def _pairs(values: Mapping[str, Any]) -> str:
 def protocol_of(study: ComparableRuns) -> str:
     """In a sentence."""
     protocol = study.protocol
-    probe = {
-        "ridge": "penalised least squares",
-        "sklearn": "scikit-learn's logistic regression",
-    }.get(protocol["probe"]) or f"trained by gradient steps ({_pairs(protocol['training'])})"
+    probe = f"the probe {protocol['probe']}, from a plugin that is not installed"
+    if protocol["probe"] in probe_names():
+        record = get_probe(protocol["probe"])
+        probe = record.title
+        if record.takes_steps:
+            probe += f" ({_pairs(protocol['training'])})"
     return (
         f"Protocol {protocol['name']}. Classifiers: {probe}. Tasks that are cross-validated have "
         f"{protocol['kfold']} folds."
@@ -84,5 +81,6 @@ def citations(study: ComparableRuns, figures: Mapping[str, object]) -> list[str]
     metrics = {metric for cell in study.cells for metric in cell.estimates}
     found = [f"{', '.join(names)}: {citation}" for citation, names in tasks.items()]
     found += ["SentEval: Conneau and Kiela 2018"] * study.protocol["comparable"]
-    found += dict.fromkeys(text for metric, text in _METHODS.items() if metric in metrics)
+    used = [metric for name, metric in (METRICS | plugin_metrics()).items() if name in metrics]
+    found += dict.fromkeys(metric.citation for metric in used if metric.citation)
     return found + [text for key, text in _FIGURES.items() if figures[key]]

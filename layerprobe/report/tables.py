@@ -7,13 +7,15 @@ from typing import NamedTuple
 from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.choice import Choice
 from layerprobe.analysis.comparison import Gap
+from layerprobe.metrics.measure import Measure
+from layerprobe.metrics.registry import known_metric
 from layerprobe.report.comparable_runs import (
     ComparableRuns,
     EncoderComparison,
     in_depth_order,
     is_named,
 )
-from layerprobe.report.phrases import CONTROLS, DASH, metric_name
+from layerprobe.report.phrases import DASH, control_name, metric_name
 
 _TASKS_ACROSS = 4
 _VERDICTS = {
@@ -183,7 +185,7 @@ def _controls(study: ComparableRuns) -> ReportTable:
                     **_where(study, choice.best),
                     "Variant": _chosen(study, choice),
                     "Test": Number(choice.best.test.value),
-                    "Control": CONTROLS.get(name, name).removeprefix("the "),
+                    "Control": control_name(name).removeprefix("the "),
                     "Its score": Number(choice.best.controls[name].value),
                     "Gap": _gap(gap),
                     "Verdict": verdict if gap.clear else "cannot be told from it",
@@ -222,11 +224,11 @@ def _seeds(study: ComparableRuns) -> ReportTable:
         {
             **_variant(study, cell),
             "Test": _test(study, cell),
-            "Mean over seeds": _metric(cell, f"{cell.metric}_seed_mean"),
-            "Standard deviation": _metric(cell, f"{cell.metric}_seed_sd", 2),
+            "Mean over seeds": _metric(cell, Measure(cell.metric, over_seeds="mean").name),
+            "Standard deviation": _metric(cell, Measure(cell.metric, over_seeds="sd").name, 2),
         }
         for cell in study.cells
-        if f"{cell.metric}_seed_mean" in cell.estimates
+        if Measure(cell.metric, over_seeds="mean").name in cell.estimates
     ]
     about = "The interval covers the choice of test examples; the deviation, the probe's seed."
     return _table("seeds", "Seeds", about, rows)
@@ -245,6 +247,6 @@ def _scores(study: ComparableRuns) -> ReportTable:
         for cell in cells
     ]
     about = "Each task's main metric, with its 95% interval. results.csv has the other metrics."
-    if any(cell.metric == "i2t_r1" for cell in study.cells):
-        about += " For retrieval, dev is the sum of six recalls."
+    notes = (known_metric(task["metric"]).dev_note for task in study.tasks.values())
+    about = " ".join([about, *dict.fromkeys(filter(None, notes))])
     return _table("scores", "All scores", about, rows)

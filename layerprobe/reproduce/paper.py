@@ -10,6 +10,7 @@ from layerprobe.core.textfile import read_toml
 from layerprobe.datasets.catalogue import Task, select_tasks
 from layerprobe.encoders.request import parse_options
 from layerprobe.evaluation.protocols import Protocol, get_protocol
+from layerprobe.metrics.regression import AGGREGATIONS
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,7 @@ def read_paper(name: str) -> Paper:
         paper = Paper(**content, path=path)
         if not (isinstance(paper.folds, int) and paper.folds > 1):
             raise TypeError("folds must be a whole number above 1")
-        check_choice("STS aggregation", paper.sts_aggregation, ("mean", "wmean", "all"))
+        check_choice("STS aggregation", paper.sts_aggregation, AGGREGATIONS)
         for table in paper.tables:
             paper.protocol(table.protocol)
             for row in paper.rows[table.rows]:

@@ -8,6 +8,8 @@ import pandas as pd
 
 from layerprobe.core.files import atomic_write, slug
 from layerprobe.datasets.catalogue import Task
+from layerprobe.metrics.ranking import RANKING_METRICS
+from layerprobe.metrics.regression import STS_METRICS
 from layerprobe.report.bars import draw_bars
 from layerprobe.report.markdown import markdown_table, plain
 from layerprobe.reproduce.paper import Paper, PaperRow, PaperTable
@@ -18,12 +20,14 @@ from layerprobe.results.summary import footnotes, task_marks
 from layerprobe.results.warnings import saved_warnings
 from layerprobe.runner.entries import EncoderEntry
 
-_RETRIEVAL = [f"{way}_{name}" for way in ("i2t", "t2i") for name in ("r1", "r5", "r10", "medr")]
-
 
 def _metrics(paper: Paper, task: Task) -> list[str]:
-    special = {"sts": [f"pearson_{paper.sts_aggregation}"], "retrieval": _RETRIEVAL}
-    return special.get(task.scheme, [task.metric])
+    """Return the metrics that the paper's tables show for a task."""
+    if task.metric in STS_METRICS:
+        return [f"pearson_{paper.sts_aggregation}"]
+    if task.metric in RANKING_METRICS:
+        return list(RANKING_METRICS)
+    return [task.metric]
 
 
 def _scores(

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 from numpy.typing import NDArray
 
+SEED_ROLE = "seed"
+"""The role of a cell that repeats a result under a further seed."""
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -28,7 +31,7 @@ class Cell:
     comparable: bool
     """With published scores: the official data, whole, under a published protocol."""
     role: str
-    """Empty for a result. Else 'seed' or a control, whose labels are of the result it tests."""
+    """Empty for a result. Else `SEED_ROLE` or a control, with the labels of the result it tests."""
 
 
 class CellResult(NamedTuple):

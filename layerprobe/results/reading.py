@@ -1,5 +1,6 @@
 """Reading a run folder."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,12 +9,15 @@ import pandas as pd
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path, read_json
 from layerprobe.core.messages import logger
+from layerprobe.metrics.predictions import SCORE_PREFIX
 from layerprobe.results.cell import Cell
 from layerprobe.results.csvfile import parse_csv, read_csv
 from layerprobe.results.header import read_info
-from layerprobe.results.run import COLUMNS, RunFolder, RunSummary, table_checksum
+from layerprobe.results.rows import control_and_fold
+from layerprobe.results.run import COLUMNS, FIRST_COLUMNS, RunFolder, RunSummary, table_checksum
 
-_NUMERIC = ("value", "ci_low", "ci_high", "limit", "seed", "penalty")
+_NUMERIC = ("value", "ci_low", "ci_high", "limit", "seed", "penalty", "fold")
+_LAST_ROW_END = re.compile(rb"\.csv(,[^,\r\n]*,[0-9]*)?\r\n\Z")  # predictions, control, fold
 _VARIANT = ["encoder", "layers", "pooling"]
 
 
@@ -27,7 +31,10 @@ class Run:
         self.path = local_path(path)
         self.folder = RunFolder(self.path)
         self.info, table = summary or _read_summary(self.folder)
-        self.table = pd.DataFrame(parse_csv(table), columns=list(COLUMNS))
+        rows = parse_csv(table)
+        if rows and "control" not in rows[0]:
+            _add_control_and_fold(rows, self.main_metrics)
+        self.table = pd.DataFrame(rows, columns=list(COLUMNS))
         for column in _NUMERIC:
             self.table[column] = pd.to_numeric(self.table[column])
         self.table["comparable"] = self.table["comparable"].astype(str) == "True"
@@ -55,6 +62,7 @@ class Run:
             )
         table = pd.DataFrame(read_csv(self.path / name))
         numbers = ["correct", "spearman", "bits"]
+        numbers += [column for column in table.columns if column.startswith(SCORE_PREFIX)]
         numbers += [] if self.info["tasks"][task]["classes"] else ["label", "prediction"]
         for column in table.columns.intersection(numbers):
             table[column] = table[column].replace("", "nan").astype(float)
@@ -69,6 +77,16 @@ class Run:
     @property
     def main_metrics(self) -> dict[str, str]:
         return {task: about["metric"] for task, about in self.info["tasks"].items()}
+
+
+def _add_control_and_fold(rows: list[dict[str, str]], main_metrics: dict[str, str]) -> None:
+    """Fill in the two columns that the first release's results.csv lacks."""
+    for task, main in main_metrics.items():
+        of_task = [row for row in rows if row["task"] == task]
+        fields = control_and_fold(main, {row["metric"] for row in of_task})
+        for row in of_task:
+            found = fields.get(row["metric"], {})
+            row |= {name: str(found.get(name, "")) for name in ("control", "fold")}
 
 
 def _read_summary(folder: RunFolder) -> RunSummary:
@@ -87,7 +105,7 @@ def _read_summary(folder: RunFolder) -> RunSummary:
     records = folder.records(cells)
     if len(records) == info["cells"]:
         rebuilt = folder.table(records)
-        if table and table != rebuilt:
+        if table and table not in (rebuilt, folder.table(records, FIRST_COLUMNS)):
             logger.warning(
                 f"{path} differs from the run's saved cells, so the scores come from those."
             )
@@ -102,7 +120,8 @@ def _read_summary(folder: RunFolder) -> RunSummary:
 
 def _lists_every_cell(table: bytes, cells: list[Cell]) -> bool:
     """Whether a results.csv that has no checksum looks whole, and has the planned cells' labels."""
-    if not table.startswith(",".join(COLUMNS).encode()) or not table.endswith(b".csv\r\n"):
+    has_header = table.startswith(",".join(FIRST_COLUMNS).encode())
+    if not has_header or not _LAST_ROW_END.search(table):
         return False
     with suppress(UnicodeError, AttributeError):  # the second is for a row with extra cells
         listed = {(r["encoder"], r["layers"], r["pooling"], r["task"]) for r in parse_csv(table)}

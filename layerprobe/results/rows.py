@@ -1,12 +1,16 @@
-"""The rows of results.csv. A control or a further seed joins the rows of the variant it tests."""
+"""Builds the rows of results.csv. A control or further seed joins those of the variant it tests."""
 
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from layerprobe.evaluation.controls import CONTROLS, all_controls
+from layerprobe.metrics.measure import Measure, fold_measures
+from layerprobe.results.cell import SEED_ROLE
 
 ResultRow = dict[str, Any]
 Saved = Mapping[str, Any]
@@ -17,18 +21,32 @@ _VARIANT = ("encoder", "layers", "pooling")
 
 
 def result_rows(cells: Sequence[Saved], draws_of: DrawsOf) -> Iterator[ResultRow]:
-    """A control without an encoder, such as the majority class, serves all the task's variants."""
+    """Yield the rows. A shared control, such as the majority class, serves all a task's variants."""
     helpers: defaultdict[tuple[str, ...], list[Saved]] = defaultdict(list)
     for cell in (cell for cell in cells if cell["role"]):
         helpers[cell["task"], *(cell[name] for name in _VARIANT)].append(cell)
     for cell in (cell for cell in cells if not cell["role"]):
         labels = {name: cell[name] for name in _VARIANT}
         others = helpers[cell["task"], "", "", ""] + helpers[cell["task"], *labels.values()]
-        rows = [_row(cell, name, name) for name in cell["metrics"]]
-        rows += _seed_rows(cell, [each for each in others if each["role"] == "seed"])
-        for control in (each for each in others if each["role"] != "seed"):
-            rows += _control_rows(cell, control, draws_of)
+        fields = control_and_fold(cell["metric"], cell["metrics"])
+        rows = [_row(cell, name, name) | fields.get(name, {}) for name in cell["metrics"]]
+        rows += _seed_rows(cell, [other for other in others if other["role"] == SEED_ROLE])
+        for other in others:
+            if other["role"] in CONTROLS:
+                control = {"control": other["role"]}
+                rows += [row | control for row in _control_rows(cell, other, draws_of)]
         yield from (row | labels for row in rows)
+
+
+def control_and_fold(main: str, names: Collection[str]) -> dict[str, ResultRow]:
+    """Return the `control` or `fold` of each name that has one, for a task's main metric.
+
+    Saved cells hold only names, so this builds every name that a control or fold could have.
+    """
+    fields: dict[str, ResultRow] = {m.name: {"fold": m.fold} for m in fold_measures(main, names)}
+    for name, control in all_controls().items():
+        fields |= {measure.name: {"control": name} for measure in control.measures(main)}
+    return fields
 
 
 def _row(cell: Saved, metric: str, name: str) -> ResultRow:
@@ -50,23 +68,28 @@ def _derived(cell: Saved, name: str, value: float | None, ends: Sequence[float] 
 def _seed_rows(cell: Saved, seeds: Sequence[Saved]) -> list[ResultRow]:
     if not seeds:
         return []
-    main, everyone = cell["metric"], [cell, *seeds]
-    rows = [_row(each, main, f"{main}:seed-{each['seed']}") for each in everyone]
-    scores = [row["value"] for row in rows]
-    return rows + [
-        _derived(cell, f"{main}_seed_{name}", None if None in scores else round(summary(scores), 4))
-        for name, summary in (("mean", statistics.fmean), ("sd", statistics.stdev))
-    ]
-
-
-def _control_rows(cell: Saved, control: Saved, draws_of: DrawsOf) -> list[ResultRow]:
     main = cell["metric"]
-    if control["role"] == "mdl":
-        return [_row(control, name, name) for name in control["metrics"]]
-    if control["role"] != "selectivity":
-        return [_row(control, main, f"{control['role']}_{main}")]
-    ours, theirs, ends = draws_of(cell), draws_of(control), []
-    if ours is not None and theirs is not None and not np.isnan(ours - theirs).any():
-        ends = np.percentile((ours - theirs).astype(float), [2.5, 97.5]).round(2).tolist()
-    gap = round(cell["metrics"][main] - control["metrics"][main], 2)
-    return [_row(control, main, f"control_{main}"), _derived(cell, "selectivity", gap, ends)]
+    rows = [_row(one, main, Measure(main, seed=one["seed"]).name) for one in [cell, *seeds]]
+    scores = [row["value"] for row in rows]
+    mean = deviation = None
+    if None not in scores:
+        mean, deviation = round(statistics.fmean(scores), 4), round(statistics.stdev(scores), 4)
+    rows.append(_derived(cell, Measure(main, over_seeds="mean").name, mean))
+    rows.append(_derived(cell, Measure(main, over_seeds="sd").name, deviation))
+    return rows
+
+
+def _control_rows(cell: Saved, other: Saved, draws_of: DrawsOf) -> list[ResultRow]:
+    """Return the rows that the cell `other`, which is a control, adds to those of `cell`."""
+    main, control = cell["metric"], CONTROLS[other["role"]]
+    if control.own_metrics:
+        return [_row(other, name, name) for name in control.own_metrics]
+    rows = [_row(other, main, control.measure(main).name)]
+    if control.gap_metric:
+        ours, theirs, ends = draws_of(cell), draws_of(other), []
+        if ours is not None and theirs is not None and not np.isnan(ours - theirs).any():
+            ends = np.percentile((ours - theirs).astype(float), [2.5, 97.5]).round(2).tolist()
+        scores = cell["metrics"][main], other["metrics"][main]
+        gap = None if None in scores else round(scores[0] - scores[1], 2)
+        rows.append(_derived(cell, control.gap_metric, gap, ends))
+    return rows

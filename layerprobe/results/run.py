@@ -33,10 +33,12 @@ from layerprobe.results.header import FORMAT, FORMAT_VERSION, is_cut_short, read
 from layerprobe.results.ownership import FIGURE_MARK, PAGE_MARK, check_replaceable
 from layerprobe.results.rows import Saved, result_rows
 
-COLUMNS = (
+FIRST_COLUMNS = (
     *("encoder", "layers", "pooling", "task", "protocol", "metric", "value", "ci_low", "ci_high"),
     *("data", "limit", "comparable", "seed", "penalty", "note", "predictions"),
 )
+"""The columns that every release has written to results.csv. They keep their positions."""
+COLUMNS = (*FIRST_COLUMNS, "control", "fold")
 _LONGEST_TEXT = 20_000  # characters, which is enough to quote a text and to time it
 _LITTER = re.compile(
     r"(cells/|texts/|predictions/[^/]+/)?\.[0-9a-f]{8}-[^/]+\.(csv|json|npz|html|png)"
@@ -77,7 +79,7 @@ class RunFolder:
                 f"{self.path} is a file, and a run needs a folder. Choose another --out."
             )
         if "format_version" not in self.earlier and not self.cell_count():
-            check_replaceable(self.path / "results.csv", ",".join(COLUMNS))
+            check_replaceable(self.path / "results.csv", ",".join(FIRST_COLUMNS))
             check_replaceable(self.path / "plan.json", '"cells": [\n  {\n   "key"')
         check_replaceable(self.path / "report.html", PAGE_MARK)
         # The releases that kept no warnings did not mark their figure either.
@@ -156,7 +158,7 @@ class RunFolder:
                 found.append({**saved, **vars(cell)})
         return found
 
-    def table(self, finished: Sequence[Saved]) -> bytes:
+    def table(self, finished: Sequence[Saved], columns: Sequence[str] = COLUMNS) -> bytes:
         """The content of results.csv for these cells."""
 
         def draws(cell: Saved) -> NDArray[Any] | None:
@@ -164,7 +166,7 @@ class RunFolder:
             return saved["test"][2:] if saved else None  # after the step and the score itself
 
         rows = result_rows(finished, draws)
-        return csv_bytes(COLUMNS, ([row.get(name) for name in COLUMNS] for row in rows))
+        return csv_bytes(columns, ([row.get(name) for name in columns] for row in rows))
 
     def planned(self) -> list[Cell]:
         """The cells that the latest command asked for."""

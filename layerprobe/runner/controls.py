@@ -1,4 +1,4 @@
-"""What `--seeds` and `--controls` add to a sweep."""
+"""Lists the further scorings that `--seeds` and `--controls` add to a sweep."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,50 +6,57 @@ from typing import NamedTuple
 
 from layerprobe.core.messages import logger
 from layerprobe.datasets.examples import Examples
-from layerprobe.evaluation.controls import CHANGED_TASKS
+from layerprobe.evaluation.controls import CONTROLS
+from layerprobe.evaluation.kinds import task_kind
+from layerprobe.results.cell import SEED_ROLE
 from layerprobe.runner.entries import EncoderEntry
 
-_UNSEEDED = ("cosine", "sts")
 
-
-class Trial(NamedTuple):
+class Scoring(NamedTuple):
     """One scoring of an encoder's variants on a task."""
 
     role: str
-    """Empty for the result itself; else 'seed', or the control's name."""
+    """As in `Cell`."""
     entry: EncoderEntry
     examples: Examples
     seed: int
 
 
-def stand_ins(entry: EncoderEntry) -> dict[str, EncoderEntry]:
-    """The encoders that serve as controls for this one."""
+def control_entries(entry: EncoderEntry) -> dict[str, EncoderEntry]:
+    """Return the entry that each of this entry's controls runs on, by the control's name."""
     found, settings = {}, entry.settings
-    if "random" in entry.chosen_controls:
-        plain = replace(settings, weights=None, options={}, precision="fp32", special_tokens="keep")
-        found["random"] = EncoderEntry("random-vectors", plain, entry.tasks)
-    if "untrained" in entry.chosen_controls:
-        options = {**(settings.options or {}), "random_init": "true"}
-        twin = replace(entry, settings=replace(settings, options=options))
-        if twin.extractor.key == entry.extractor.key:
-            logger.warning(
-                f"{entry.label} sets random_init itself, so it gets no untrained control."
+    for name in entry.chosen_controls:
+        control = CONTROLS[name]
+        if control.encoder:
+            plain = replace(
+                settings, weights=None, options={}, precision="fp32", special_tokens="keep"
             )
+            found[name] = EncoderEntry(control.encoder, plain, entry.tasks)
+        elif control.encoder_options:
+            options = {**(settings.options or {}), **control.encoder_options}
+            changed = replace(entry, settings=replace(settings, options=options))
+            if changed.extractor.key == entry.extractor.key:
+                named = ", ".join(control.encoder_options)
+                logger.warning(f"{entry.label} sets {named} itself, so it gets no {name} control.")
+            else:
+                found[name] = changed
         else:
-            found["untrained"] = twin
+            found[name] = entry
     return found
 
 
-def trials(
-    entry: EncoderEntry, others: dict[str, EncoderEntry], examples: Examples
-) -> Iterator[Trial]:
-    """Further seeds keep the subsample and the splits. A meaningless control is left out."""
+def scorings(
+    entry: EncoderEntry, controls: dict[str, EncoderEntry], examples: Examples
+) -> Iterator[Scoring]:
+    """Yield the result itself, its further seeds, and those `controls` that have a meaning here.
+
+    Further seeds keep the subsample and the splits.
+    """
     seed = entry.settings.seed
-    yield Trial("", entry, examples, seed)
-    for step in range(1, 1 if examples.task.scheme in _UNSEEDED else entry.seeds):
-        yield Trial("seed", entry, examples, (seed + step) % 2**32)
-    for control in entry.chosen_controls:
-        if control in others:
-            yield Trial(control, others[control], examples, seed)
-        elif control in CHANGED_TASKS and (changed := CHANGED_TASKS[control](examples, seed)):
-            yield Trial(control, entry, changed, seed)
+    yield Scoring("", entry, examples, seed)
+    if task_kind(examples.task).trains:
+        for step in range(1, entry.seeds):
+            yield Scoring(SEED_ROLE, entry, examples, (seed + step) % 2**32)
+    for name, control_entry in controls.items():
+        if changed := CONTROLS[name].change_task(examples, seed):
+            yield Scoring(name, control_entry, changed, seed)

@@ -1,4 +1,4 @@
-"""What a sweep is asked to do, encoder by encoder."""
+"""Holds what a sweep is asked to do with one encoder: tasks, layers, poolings and controls."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,11 +10,10 @@ from layerprobe.core.lists import CommaList, parse_list
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.user.selection import Tasks, resolve_tasks
 from layerprobe.encoders.request import EncoderName
+from layerprobe.evaluation.controls import CONTROLS
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.variants import Variant, parse_variants
-
-CONTROLS = ("majority", "random", "untrained", "shuffled", "selectivity", "mdl")
 
 
 @dataclass(frozen=True)
@@ -36,14 +35,16 @@ class EncoderEntry:
 
     @cached_property
     def chosen_controls(self) -> list[str]:
+        """The names of the controls that were asked for, in the registry's order."""
         names = [] if self.controls is None else parse_list(self.controls, "controls")
         for name in names:
             check_choice("control", name.lower(), [*CONTROLS, "all"])
-        return [each for each in CONTROLS if {each, "all"} & set(map(str.lower, names))]
+        wanted = {name.lower() for name in names}
+        return [name for name in CONTROLS if name in wanted or "all" in wanted]
 
     @cached_property
     def extractor(self) -> Extractor:
-        """Opening it may download the weights."""
+        """The encoder with its store. Opening it may download the weights."""
         return Extractor(self.settings.open_encoder(self.encoder), self.settings)
 
     @cached_property
@@ -53,15 +54,17 @@ class EncoderEntry:
 
     @cached_property
     def variants(self) -> list[Variant]:
+        """Every combination of the chosen layers and poolings."""
         options = self.settings.pooling_options
         return parse_variants(self.layers, self.pooling, self.layer_spec, options)
 
     @cached_property
     def chosen_tasks(self) -> list[Task]:
+        """The tasks that were asked for, not yet read."""
         return resolve_tasks(self.tasks)
 
     def on(self, tasks: Tasks) -> "EncoderEntry":
-        """The same on other tasks, without opening the encoder again."""
+        """Return the same entry on other tasks, without opening the encoder again."""
         other = replace(self, tasks=tasks)
         vars(other).update(
             extractor=self.extractor, layer_spec=self.layer_spec, variants=self.variants

@@ -13,7 +13,6 @@ from layerprobe.core.files import free_disk
 from layerprobe.core.memory import RESERVE, memory_cap, spare_memory, used_memory
 from layerprobe.core.scratch import VECTORS_SHARE
 from layerprobe.core.units import human_bytes
-from layerprobe.evaluation.folds import training_sets
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.variants import kind_of
 from layerprobe.extraction.estimate import START_SECONDS, closing_lines, speed_up
@@ -29,6 +28,7 @@ from layerprobe.extraction.room import (
 from layerprobe.extraction.sizes import Blocks
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.features import PIECES
+from layerprobe.probes.probe import ProblemSize
 from layerprobe.runner import rehearsal
 from layerprobe.runner.failures import TASK_ERRORS, reason_for
 from layerprobe.runner.grid import EncoderPlan, SweepPlan, TaskPlan
@@ -39,23 +39,24 @@ _READ_BYTES_PER_SECOND = 500e6  # assumed, for reading and pooling what is store
 
 def _vector_bytes(unit: TaskPlan, variant: Variant) -> int:
     width = variant.raw_width + variant.width * variant.fitted
-    return 0 if unit.role == "majority" else 4 * width * unit.examples.vector_count
+    return 4 * width * unit.examples.vector_count if unit.kind.uses_vectors else 0
 
 
 def _working_bytes(unit: TaskPlan, variant: Variant, protocol: Protocol) -> int:
     """What a probe holds beside the vectors, and cannot stream."""
     examples = unit.examples
-    scheme, width = examples.task.scheme, variant.width * PIECES[examples.task.pairs]
-    rows = training_sets(examples, protocol.kfold)[1]
     checking = variant.width * min(examples.vector_count, 1 << 14)  # for NaN, a block at a time
-    if scheme in (*rehearsal.UNTRAINED, *rehearsal.OWN_PROBES):
+    if not unit.kind.uses_protocol_probe:
         return checking
-    if protocol.probe == "ridge":
-        return 40 * width**2 + 20 * width * min(rows, 8192)
-    if protocol.probe == "sklearn" and examples.classes:
-        return (12 if examples.task.pairs else 8) * width * rows
-    units = protocol.training.hidden or len(examples.classes)
-    return max(checking, 24 * width * units * len(protocol.penalties(examples.task)))
+    setup = protocol.setup_for(examples.task)
+    size = ProblemSize(
+        rows=unit.kind.training_sets(examples, protocol.kfold).rows,
+        width=variant.width * PIECES[examples.task.pairs],
+        units=protocol.training.hidden or len(examples.classes),
+        penalties=len(setup.penalties),
+        is_pairs=bool(examples.task.pairs),
+    )
+    return max(checking, setup.probe.working_bytes(size))
 
 
 class Forecast:
@@ -177,7 +178,11 @@ class Forecast:
                 for unit in self._units
                 for variant in unit.pending
             )
-            streaming = "--protocol senteval-fast, which streams, " * (protocol.probe != "torch")
+            streaming = (
+                ""
+                if protocol.probe_record.takes_steps
+                else "--protocol senteval-fast, which streams, "
+            )
             needed = self._before + RESERVE + working / (1 - VECTORS_SHARE)
             what = f"probing {name} under protocol {protocol.name}"
             yield over_cap(settings, needed, what, f"{streaming}fewer tasks, or --limit")

@@ -1,10 +1,12 @@
-"""A sweep's cells, by encoder and task."""
+"""Holds the plan of a sweep: its cells, grouped by encoder and by task."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.kind import TaskKind
+from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
@@ -29,6 +31,11 @@ class TaskPlan:
     role: str = ""
     """As in `Cell`."""
 
+    @property
+    def kind(self) -> TaskKind:
+        """The record of the task's kind, as any control has changed it."""
+        return task_kind(self.examples.task)
+
 
 @dataclass(frozen=True)
 class EncoderPlan:
@@ -40,12 +47,13 @@ class EncoderPlan:
 
     @property
     def extractor(self) -> Extractor:
+        """The encoder with its store."""
         return self.entry.extractor
 
     @property
     def needs(self) -> Needs:
         """What its unfinished cells need from the store."""
-        units = (unit for unit in self.units if unit.pending and unit.role != "majority")
+        units = (unit for unit in self.units if unit.pending and unit.kind.uses_vectors)
         return [(unit.corpus, unit.pending) for unit in units]
 
 
@@ -65,7 +73,7 @@ class SweepPlan:
     """Why each task that has failed so far did."""
 
     def raise_failures(self) -> None:
-        """End a sweep in which some tasks failed."""
+        """Raise an error that lists the tasks that failed, if any did."""
         if self.failures:
             reasons = "".join(f"\n- {task}: {reason}" for task, reason in self.failures.items())
             raise LayerprobeError(
@@ -74,11 +82,12 @@ class SweepPlan:
 
     @property
     def cells(self) -> list[Cell]:
+        """All the cells, finished or not."""
         units = (unit for study in self.studies for unit in study.units)
         return [cell for unit in units for cell in unit.cells.values()]
 
     def job(self, study: EncoderPlan, needs: Needs) -> ExtractionJob:
-        """The extraction that gives `needs`."""
+        """Return the extraction that gives `needs`."""
         tasks = {unit.corpus.name: unit.examples for unit in study.units if not unit.role}
         return ExtractionJob(
             study.extractor, needs, keep_for(study.extractor, self.keep or "tokens"), tasks

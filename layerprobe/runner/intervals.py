@@ -1,15 +1,17 @@
-"""What is saved of a cell beside its scores: intervals, and what later comparisons need."""
+"""Turns an outcome into a cell's saved result, with its intervals and bootstrap draws."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from layerprobe.analysis.cka import gram_of, sample_rows
-from layerprobe.analysis.metrics import bootstrap, dev_metric
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.outcome import Outcome
+from layerprobe.metrics.measure import Measure, dev_measure
+from layerprobe.metrics.predictions import split_predictions, to_frame
+from layerprobe.metrics.resampling import Draws
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.cell import Cell, CellResult
 
@@ -21,28 +23,39 @@ def add_intervals(
     details: dict[str, Any],
     arrays: dict[str, NDArray[Any]],
 ) -> CellResult:
-    """Add the intervals. The draws are kept, each after its step, for the paired tests."""
-    table, dev = pd.DataFrame(outcome.columns(examples)), dev_metric(cell.metric, outcome.metrics)
-    metrics = outcome.metrics | {
-        f"{dev}:fold-{i}": scores[dev] for i, scores in enumerate(outcome.folds) if dev
-    }
+    """Return all that is saved of a cell, with an interval for each test score.
+
+    The draws of the main metric and of the dev metric join `arrays`, for the paired tests.
+    """
+    columns, arrays = outcome.columns(examples), dict(arrays)
+    tables = split_predictions(columns, examples.classes, outcome.dev_splits)
     intervals = {}
-    if examples.task.scheme != "online":
-        tested = [name for name in metrics if not name.startswith(("dev", "mix_"))]
-        draws = bootstrap(table, [*tested, *([dev] if dev else [])], *examples.classes[1:2])
-        for name in tested:
-            if not np.isnan([*(ends := draws[name].interval()), metrics[name]]).any():
-                low, high = (round(end, 4) for end in ends)
-                intervals[name] = min(low, metrics[name]), max(high, metrics[name])
-        for split, metric in (("test", cell.metric), ("dev", dev)):
-            if metric in draws:
-                arrays[split] = np.r_[draws[metric].step, draws[metric].values].astype(np.float32)
+    for measure, value in outcome.values.items():
+        if measure.split == "test" and measure.record.value is not None:
+            draws = measure.draws(tables["test"])
+            low, high = draws.interval()
+            if not np.isnan([low, high, value]).any():
+                intervals[measure.name] = min(round(low, 4), value), max(round(high, 4), value)
+            if measure == Measure(cell.metric):
+                arrays["test"] = _as_saved(draws)
+    if dev := dev_measure(cell.metric, outcome.metrics):
+        arrays["dev"] = _as_saved(dev.draws(tables["dev"]))
+        by_fold = {replace(dev, fold=i): values[dev] for i, values in enumerate(outcome.folds)}
+        outcome = outcome.with_values(by_fold)
     details = {**details, "penalty": outcome.penalty, "intervals": intervals}
-    return CellResult(cell, metrics, details, table, arrays)
+    return CellResult(cell, outcome.metrics, details, to_frame(columns, examples.classes), arrays)
+
+
+def _as_saved(draws: Draws) -> NDArray[np.float32]:
+    """Return one example's worth, the score, and then its value on each resample."""
+    return np.asarray(np.r_[draws.step, draws.values], np.float32)
 
 
 def cka_arrays(variant: Variant, raw: NDArray[np.float32]) -> dict[str, NDArray[Any]]:
-    """What CKA needs. A fitted pooling is fitted on the sample; a mix has no vectors of its own."""
+    """Return the Gram matrix that CKA needs, from a sample of (sentences, raw_width) `raw`.
+
+    A fitted pooling is fitted on the sample. A mix has no vectors of its own, and so no matrix.
+    """
     if variant.mixed:
         return {}
     sample = vectors = raw[sample_rows(len(raw))]

@@ -15,11 +15,9 @@ from numpy.typing import NDArray
 from layerprobe.core.devices import CPU
 from layerprobe.core.files import files_in
 from layerprobe.datasets.examples import Examples
-from layerprobe.evaluation.controls import evaluate_majority
-from layerprobe.evaluation.folds import training_sets
-from layerprobe.evaluation.protocols import Protocol
+from layerprobe.evaluation.kinds import task_kind
+from layerprobe.evaluation.protocols import PROTOCOLS, Protocol
 from layerprobe.evaluation.schemes import evaluate
-from layerprobe.evaluation.similarity import evaluate_regression_folds
 from layerprobe.extraction.sizes import Blocks
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.features import PIECES, Features
@@ -30,11 +28,7 @@ from layerprobe.runner.intervals import add_intervals, cka_arrays
 
 STRETCH = 1.8
 """A probe's rounds, over the fewest that early stopping allows. Only the real data could tell."""
-UNTRAINED = ("cosine", "sts", "majority")
-OWN_PROBES = ("retrieval", "distance", "depth")
 _ENOUGH_SECONDS, _FIRST_ROWS = 0.1, 128
-_RIDGE_WIDTH = 512
-_CELL_ROWS, _OWN_PROBE_ROWS = 3000, {"retrieval": 150, "distance": 20, "depth": 20}
 
 
 def made_up(rows: int, width: int) -> NDArray[np.float32]:
@@ -57,24 +51,22 @@ def training_seconds(
 ) -> float:
     """For `cells` variants like this one."""
     task, width = examples.task, variant.width
-    if task.scheme in UNTRAINED:
+    kind = task_kind(task)
+    if not kind.trains:
         return 0
-    if task.scheme in OWN_PROBES:
-        few = examples.subsample(_OWN_PROBE_ROWS[task.scheme], 0)
+    if not kind.uses_protocol_probe:
+        few = examples.subsample(kind.sample_rows, 0)
         vectors = made_up(few.vector_count, width // (variant.mixed or 1))
         seconds = _timed(lambda: list(evaluate(vectors, few, protocol, 0, device)))
         return cells * seconds * float((examples.splits == "train").sum() / len(few.rows("train")))
-    if task.scheme == "online":
-        protocol = replace(protocol, probe="torch")
-    if not examples.classes:
-        task = replace(task, scheme="regression")
-    engine = "torch" if protocol.probe == "sklearn" and not examples.classes else protocol.probe
-    if engine == "ridge":  # a wide one's decomposition alone takes minutes
-        width = min(width, _RIDGE_WIDTH // PIECES[task.pairs])
-    lanes, rows = training_sets(examples, protocol.kfold)
+    setup = protocol.setup_for(task)
+    takes_steps, timed_width = setup.probe.takes_steps, setup.probe.timed_width
+    if timed_width:  # a wide one's decomposition alone takes minutes
+        width = min(width, timed_width // PIECES[task.pairs])
+    lanes, rows = kind.training_sets(examples, protocol.kfold)
     # Lanes that train side by side: one on each core, or many on a GPU.
     together = torch.get_num_threads() if device.type == "cpu" and not variant.mixed else 64
-    together = min(together, math.ceil(lanes * cells)) if engine == "torch" else 1
+    together = min(together, math.ceil(lanes * cells)) if takes_steps else 1
 
     def fit(count: int) -> float:
         held = count // 8 + 2
@@ -83,25 +75,25 @@ def training_seconds(
         labels = (
             (signal * len(examples.classes)).astype(int) if examples.classes else 1 + 4 * signal
         )
-        if engine == "torch":  # a dev score that cannot improve stops after the fewest rounds
+        if takes_steps:  # a dev score that cannot improve stops after the fewest rounds
             labels[count:] = -1 if examples.classes else 1
         features = Features(torch.from_numpy(vectors), task.pairs, mixed=variant.mixed).on(device)
-        lane = FitSpec(0, np.arange(count), count + np.arange(held), protocol.penalties(task))
+        lane = FitSpec(0, np.arange(count), count + np.arange(held), setup.penalties)
         objective = Objective(labels, len(examples.classes) or None)
-        return _timed(lambda: list(protocol.fit(task, features, objective, [lane] * together, 0)))
+        return _timed(lambda: list(setup.fit(features, objective, [lane] * together, 0)))
 
     warming = fit(16)  # imports, and compiles if need be
     count = min(_FIRST_ROWS, max(rows, 16))
     first = last = fit(count)
-    while count < rows and (last < max(_ENOUGH_SECONDS, 3 * first * (engine != "torch"))):
+    while count < rows and (last < max(_ENOUGH_SECONDS, 3 * first * (not takes_steps))):
         count = min(rows, 4 * count)
         last = fit(count)
     seconds = last * rows / count
-    if engine == "ridge":
+    if timed_width:
         wider = variant.width / width
         each_row = max(last - first, 0) / max(count - _FIRST_ROWS, 1)
         seconds = first * wider**2.5 + each_row * rows * wider**2
-    elif engine == "torch":
+    elif takes_steps:
         seconds *= STRETCH
     return warming + lanes * cells / together * seconds
 
@@ -119,28 +111,23 @@ def save_cell(
     cell: Cell, examples: Examples, variant: Variant, protocol: Protocol, blocks: Blocks
 ) -> SavedCell:
     """Score narrow vectors with a cheap probe, and save the cell in a temporary folder."""
-    scheme = examples.task.scheme
-    few = examples.subsample(_OWN_PROBE_ROWS.get(scheme, _CELL_ROWS), 0)
-    if scheme in ("kfold", "nested") and np.bincount(few.labels).min() < protocol.kfold:
+    kind = task_kind(examples.task)
+    few = examples.subsample(kind.sample_rows, 0)
+    in_folds = kind.dev_split in ("train", "all")
+    if in_folds and few.classes and np.bincount(few.labels).min() < protocol.kfold:
         few = examples
-    vectors, cheap = made_up(few.vector_count, 2), replace(protocol, probe="ridge")
-    if scheme == "majority":
-        outcome = evaluate_majority(few)
-    elif scheme == "regression-folds":
-        features = Features(torch.from_numpy(vectors), few.task.pairs)
-        (outcome,) = evaluate_regression_folds(lambda _: features, few, cheap, 0)
-    else:
-        (outcome,) = evaluate(vectors, few, cheap, 0, CPU)
+    cheap = replace(protocol, probe=PROTOCOLS["quick"].probe)
+    (outcome,) = evaluate(made_up(few.vector_count, 2), few, cheap, 0, CPU)
 
     def rows(examples: Examples) -> int:
         splits = {name.partition("-")[0] for name in outcome.predictions} | {*outcome.predictions}
-        splits |= {"all", "train"} if scheme == "kfold" else {"all"}
+        splits |= {"all", kind.dev_split}
         return int(np.isin(examples.splits, list(splits)).sum())
 
     with tempfile.TemporaryDirectory(prefix="layerprobe-") as path:
 
         def save() -> None:
-            sample = {} if scheme == "majority" else cka_arrays(variant, raw)
+            sample = cka_arrays(variant, raw) if kind.uses_vectors else {}
             RunFolder(Path(path)).save(add_intervals(cell, outcome, few, {"note": ""}, sample))
 
         raw = made_up(min(examples.vector_count, 256), variant.raw_width)[0]

@@ -1,4 +1,4 @@
-"""What run.json says about a sweep."""
+"""Builds the content of run.json: a sweep's options, tasks, encoders, versions and hardware."""
 
 from dataclasses import asdict
 
@@ -17,7 +17,9 @@ def _options(entry: EncoderEntry) -> dict[str, object]:
         settings[name] = settings[name] and str(settings[name])
     settings["options"] = {key: str(value) for key, value in (settings["options"] or {}).items()}
     grid = {"layers": entry.layers, "pooling": entry.pooling}
-    lists = {name: None if each is None else parse_list(each, name) for name, each in grid.items()}
+    lists = {
+        name: None if given is None else parse_list(given, name) for name, given in grid.items()
+    }
     return {
         "name": str(entry.encoder),
         "tasks": [task.name for task in entry.chosen_tasks],
@@ -29,14 +31,14 @@ def _options(entry: EncoderEntry) -> dict[str, object]:
 
 
 def run_info(sweep: SweepPlan) -> dict[str, object]:
-    """Options, hashes, versions and hardware. An option that all encoders share stands once."""
+    """Return the content of run.json. An option that all encoders share is listed once."""
     options = [_options(entry) for entry in sweep.entries]
     shared = {
         key: value
         for key, value in options[0].items()
-        if key != "name" and all(each[key] == value for each in options)
+        if key != "name" and all(other[key] == value for other in options)
     }
-    own = [{key: each[key] for key in each if key not in shared} for each in options]
+    own = [{key: given[key] for key in given if key not in shared} for given in options]
     return {
         "written": provenance.now(),
         "options": {"encoders": own, **shared},

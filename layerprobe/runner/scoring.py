@@ -1,4 +1,4 @@
-"""Scoring a group of cells from the store. The caller saves them."""
+"""Reads a group of variants' vectors from the store, and scores their cells. It saves none."""
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.messages import logger
 from layerprobe.core.scratch import VECTORS_SHARE, allocate_vectors
-from layerprobe.evaluation.controls import evaluate_majority
 from layerprobe.evaluation.protocols import Protocol
+from layerprobe.evaluation.schemes import evaluate_without_vectors
 from layerprobe.evaluation.variants import evaluate_variants, kind_of
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.job import sources
@@ -30,12 +30,12 @@ from layerprobe.store.records import DamagedStore
 
 
 def groups(unit: TaskPlan, device: torch.device) -> Iterator[list[Variant]]:
-    """Unfinished variants of one kind, as many as fit in memory together."""
+    """Yield the unfinished variants in groups that can be scored together, and fit in memory."""
     for _, alike in groupby(sorted(unit.pending, key=kind_of), kind_of):
         variants = list(alike)
-        room = VECTORS_SHARE * min(free_memory(device), free_memory(CPU))
+        budget = VECTORS_SHARE * min(free_memory(device), free_memory(CPU))
         width = variants[0].raw_width + variants[0].width * variants[0].fitted
-        size = max(1, int(room // (4 * width * unit.examples.vector_count)))
+        size = max(1, int(budget // (4 * width * unit.examples.vector_count)))
         for start in range(0, len(variants), size):
             yield variants[start : start + size]
 
@@ -43,7 +43,7 @@ def groups(unit: TaskPlan, device: torch.device) -> Iterator[list[Variant]]:
 def _vectors(
     extractor: Extractor, unit: TaskPlan, group: Sequence[Variant], scratch: Path
 ) -> tuple[NDArray[np.float32], list[str]]:
-    """The group's raw vectors, and notes on them."""
+    """Return the group's (variants, sentences, raw_width) vectors, and notes on them."""
     shape = len(group), unit.examples.vector_count, group[0].raw_width
     vectors = allocate_vectors(shape, scratch)
 
@@ -53,7 +53,7 @@ def _vectors(
             read_vectors(part, group, list(vectors))
             return []
         bare = read_word_vectors(part, group, unit.examples, list(vectors))
-        return [f"{bare} word(s) have no token, and so a vector of zeros"] * bool(bare)
+        return [f"{bare} word(s) have no token, and so a vector of zeros"] if bare else []
 
     try:
         return vectors, read()
@@ -76,15 +76,17 @@ def score_group(
     `scratch` takes vectors that do not fit in memory, and checkpoints that the store refuses.
     """
     examples = unit.examples
-    if unit.role == "majority":
-        yield add_intervals(
-            unit.cells[group[0]], evaluate_majority(examples), examples, {"note": ""}, {}
-        )
+    if not unit.kind.uses_vectors:
+        outcome = evaluate_without_vectors(examples, protocol, unit.seed)
+        for variant in group:
+            yield add_intervals(unit.cells[variant], outcome, examples, {"note": ""}, {})
         return
     folders = [extractor.path / "checkpoints", scratch / "checkpoints"]
-    with closing(Checkpoints([unit.cells[each].key for each in group], folders)) as checkpoints:
+    keys = [unit.cells[variant].key for variant in group]
+    with closing(Checkpoints(keys, folders)) as checkpoints:
         # A process may have been killed between saving a cell and dropping its checkpoint.
-        checkpoints.remove([c.key for each, c in unit.cells.items() if each not in unit.pending])
+        finished = unit.cells.keys() - set(unit.pending)
+        checkpoints.remove([unit.cells[variant].key for variant in finished])
         vectors, gaps = _vectors(extractor, unit, group, scratch)
         part = extractor.part(unit.corpus)
         for outcome in evaluate_variants(

@@ -12,7 +12,7 @@ from layerprobe.core.ragged import Ints
 from layerprobe.core.scratch import allocate_vectors
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.schemes import check_finite
-from layerprobe.senteval._results import SIMILARITY_SCHEMES
+from layerprobe.senteval._results import has_similarities
 
 
 def _batches(examples: Examples, size: int) -> Iterator[Ints]:
@@ -60,7 +60,7 @@ def encode(
                 "sentences. Return one row of one width for each sentence, empty ones included."
             )
         if vectors is None:
-            precise = examples.task.scheme in SIMILARITY_SCHEMES and found.dtype == np.float64
+            precise = has_similarities(examples.task) and found.dtype == np.float64
             shape = (len(examples.sentences), found.shape[1])
             vectors = allocate_vectors(shape, None, np.float64 if precise else np.float32)
         vectors[places] = found

@@ -7,6 +7,7 @@ import logging
 from typing import Any
 
 from layerprobe.datasets.catalogue import Task
+from layerprobe.metrics.ranking import RANKING_METRICS
 
 logger = logging.getLogger("layerprobe.senteval")
 
@@ -20,7 +21,7 @@ def log_start(task: Task) -> None:
 
 def log_scores(task: Task, results: dict[str, Any]) -> None:
     """Log the scores in a task's result dictionary."""
-    if task.scheme == "retrieval":
+    if task.metric in RANKING_METRICS:
         for direction, scores in zip(
             ("Image to text", "Text to image"), results["acc"], strict=True
         ):
@@ -33,7 +34,7 @@ def log_scores(task: Task, results: dict[str, Any]) -> None:
         logger.debug("Dev acc : %s Test acc : %s for %s", *scores, task.name)
     else:
         _log_cosines(results)
-    if task.scheme == "regression":
+    if "mse" in results:
         scores = results["pearson"], results["spearman"], results["mse"]
         logger.debug("Dev : Pearson %s", results["devpearson"])
         logger.debug("Test : Pearson %s Spearman %s MSE %s for %s", *scores, task.name)

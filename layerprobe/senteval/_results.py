@@ -5,19 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.outcome import Outcome
-from layerprobe.evaluation.similarity import (
-    CORRELATIONS,
-    Similarity,
-    aggregate,
-    correlate,
-    cosine,
-    similarities,
-)
+from layerprobe.evaluation.similarity import Similarity, cosine, similarities
+from layerprobe.metrics.regression import AGGREGATIONS, CORRELATIONS
 
-SIMILARITY_SCHEMES = ("sts", "regression", "cosine")
-"""The schemes of the tasks whose results hold correlations of untrained similarities."""
+
+def has_similarities(task: Task) -> bool:
+    """Return whether a task's results hold correlations of untrained similarities."""
+    return bool(task.pairs) and not task.rules.has_classes
 
 
 class _Undefined(NamedTuple):
@@ -33,13 +31,12 @@ class _Undefined(NamedTuple):
 
 def as_dictionary(outcome: Outcome, examples: Examples) -> dict[str, Any]:
     """Any task but STS12 to STS16."""
-    metrics, scheme = outcome.metrics, examples.task.scheme
-    dev, test = {"nested": ("all", "all"), "kfold": ("train", "test")}.get(scheme, ("dev", "test"))
+    metrics, kind = outcome.metrics, task_kind(examples.task)
     counts = {
-        "ndev": int((examples.splits == dev).sum()),
-        "ntest": int((examples.splits == test).sum()),
+        "ndev": int((examples.splits == kind.dev_split).sum()),
+        "ntest": int((examples.splits == kind.test_split).sum()),
     }
-    if scheme == "retrieval":
+    if examples.images is not None:
         names = ("r1", "r5", "r10", "medr")
         scores = [tuple(metrics[f"{way}_{name}"] for name in names) for way in ("i2t", "t2i")]
         return {"devacc": metrics["devacc"], "acc": scores, **counts}
@@ -66,8 +63,12 @@ def sts_dictionary(
         subsets[name] = similarities(vectors, rows, measure or cosine), examples.labels[rows]
     results: dict[str, Any] = {name: {} for name in subsets}
     for name, (found, gold) in subsets.items():
-        for kind in CORRELATIONS:
-            correlation = correlate(kind, found, gold)
-            results[name][kind] = _Undefined() if np.isnan(correlation[0]) else correlation
+        for key, correlation in CORRELATIONS.items():
+            tested = correlation.test(found, gold)
+            results[name][key] = _Undefined() if np.isnan(tested[0]) else tested
         results[name]["nsamples"] = len(gold)
-    return {**results, "all": {kind: aggregate(kind, subsets) for kind in CORRELATIONS}}
+    aggregates = {
+        key: {how: correlation.aggregate(list(subsets.values()), how) for how in AGGREGATIONS}
+        for key, correlation in CORRELATIONS.items()
+    }
+    return {**results, "all": aggregates}

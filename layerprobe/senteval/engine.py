@@ -11,13 +11,14 @@ from layerprobe.core.errors import LayerprobeError, unknown_choice
 from layerprobe.datasets.catalogue import catalogue, task_names
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.loading import load_examples
-from layerprobe.evaluation.protocols import Protocol
+from layerprobe.evaluation.kinds import task_kind
+from layerprobe.evaluation.protocols import PROTOCOLS, Protocol
 from layerprobe.evaluation.schemes import evaluate
 from layerprobe.probes.autograd import parse_optimizer
 from layerprobe.probes.training import Training
 from layerprobe.senteval._batches import encode
 from layerprobe.senteval._log import log_scores, log_start, logger
-from layerprobe.senteval._results import SIMILARITY_SCHEMES, as_dictionary, sts_dictionary
+from layerprobe.senteval._results import as_dictionary, has_similarities, sts_dictionary
 from layerprobe.senteval.utils import dotdict
 
 __all__ = ["SE"]
@@ -81,9 +82,9 @@ class SE:
         logger.info("Computing embeddings for %s", task.name)
         vectors = encode(examples, lambda batch: self.batcher(params, batch), params.batch_size)
         results: dict[str, Any] = {}
-        if task.scheme != "sts":
+        if task_kind(task).dev_split:  # an STS year has only its similarities
             results |= self._evaluate(vectors, examples)
-        if task.scheme in SIMILARITY_SCHEMES:
+        if has_similarities(task):
             # SimCSE's fork treats the splits of STSBenchmark and SICK as the subsets of a year.
             results |= sts_dictionary(vectors, examples, params.similarity)
         log_scores(task, results)
@@ -127,5 +128,5 @@ class SE:
                 "batch_size and epoch_size must be 1 or more, kfold 2 or more, and dropout from 0 "
                 "to below 1. Correct params."
             )
-        probe: Any = "torch" if self.params.usepytorch else "sklearn"
+        probe = PROTOCOLS["senteval" if self.params.usepytorch else "sklearn"].probe
         return Protocol("params", training, self.params.kfold, probe)

@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from layerprobe.analysis.bootstrap import Resampling
+from layerprobe.analysis.metrics import bootstrap
 from scipy import stats
 from sklearn.metrics import accuracy_score, f1_score, mean_squared_error
 
-from layerprobe.analysis.bootstrap import Resampling
 from layerprobe.analysis.cka import gram_of
-from layerprobe.analysis.metrics import bootstrap
 
 ORACLES = {
     "acc": lambda t: 100 * accuracy_score(t.label, t.prediction),

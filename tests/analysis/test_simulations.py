@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from layerprobe.analysis.metrics import bootstrap
 
 from layerprobe.analysis.comparison import PairedTests
-from layerprobe.analysis.metrics import bootstrap
 
 TRIALS = 1000
 

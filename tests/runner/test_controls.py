@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from layerprobe.analysis.metrics import bootstrap
 from sklearn.dummy import DummyClassifier
 
 import layerprobe
@@ -14,7 +15,6 @@ from layerprobe.analysis.choice import choose
 from layerprobe.analysis.cka import cka_matrix
 from layerprobe.analysis.comparison import against_controls, compare
 from layerprobe.analysis.disagreement import disagreements
-from layerprobe.analysis.metrics import bootstrap
 from layerprobe.results.reading import Run
 from tests.support.user_data import reviews, save_treebank
 

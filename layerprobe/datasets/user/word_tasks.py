@@ -64,7 +64,9 @@ def read_word_task(task: Task, seed: int) -> Examples:
         for sentence in read_conll(path, task.options)
     ]
     sentences = [sentence for _, sentence in found]
-    text = [" ".join(" ".join(word.form for word in sentence.words).split()) for sentence in sentences]
+    text = [
+        " ".join(" ".join(word.form for word in sentence.words).split()) for sentence in sentences
+    ]
     given, strata = np.array([split for split, _ in found]), np.zeros(len(text), int)
     groups = numbered(text)
     splits, how = with_dev_and_test(given, strata, groups, seed)
@@ -115,9 +117,7 @@ def read_word_task(task: Task, seed: int) -> Examples:
                 f"{sentences[sentence_of[first]].path}, line {words[first].line}."
             )
     return Examples(
-        replace(
-            task, scheme=scheme, metric=metric, size=len(rows), macro_f1=True
-        ),
+        replace(task, scheme=scheme, metric=metric, size=len(rows), macro_f1=True),
         "own",
         text,
         classes,

@@ -1,0 +1,110 @@
+"""Defines the record that describes a kind of task, and the request that its evaluator gets."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from layerprobe.core.ragged import Ints
+from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.outcome import Outcome
+from layerprobe.probes.features import Features
+from layerprobe.probes.probe import FitRequest, Probe
+from layerprobe.probes.training import FitSpec, FittedProbe, Objective, Training
+
+
+class ProbeSetup(NamedTuple):
+    """The probe that a protocol trains on one task, with its settings there."""
+
+    probe: Probe
+    training: Training
+    penalties: tuple[float, ...]
+    """The candidates, in the order that breaks ties."""
+
+    def fit(
+        self,
+        features: Features,
+        objective: Objective,
+        specs: Sequence[FitSpec],
+        seed: int,
+        *,
+        dev_only: bool = False,
+    ) -> Iterator[FittedProbe]:
+        """Yield a fitted probe for each spec and each of its penalties, in any order."""
+        return self.probe.fit(FitRequest(features, objective, specs, self.training, seed, dev_only))
+
+
+@dataclass(frozen=True)
+class EvaluationRequest:
+    """Everything that an evaluator is given."""
+
+    examples: Examples
+    setup: ProbeSetup
+    kfold: int
+    """The protocol's number of folds."""
+    seed: int
+    make_features: Callable[[Ints], Features]
+    """Gives all examples' vectors, with any fitted pooling fitted on the given examples only."""
+    fits_pooling: bool = False
+    """Whether the vectors depend on those examples, as with `sif` and `/standardize`."""
+
+    @cached_property
+    def features(self) -> Features:
+        """The vectors, fitted on the training split, or without one on all the examples."""
+        rows = np.flatnonzero(self.examples.splits == "train")
+        return self.make_features(rows if len(rows) else np.arange(len(self.examples.splits)))
+
+
+class TrainingSets(NamedTuple):
+    """About how many sets of rows one cell trains probes on, and how many rows each has."""
+
+    sets: float
+    """A refit with the chosen penalty counts for a third of a set."""
+    rows: int
+
+
+def one_training_set(examples: Examples, kfold: int) -> TrainingSets:
+    """Return the work of a kind that trains once, on the training split."""
+    return TrainingSets(1, int((examples.splits == "train").sum()))
+
+
+def _protocols_training(training: Training, task: Task) -> Training:
+    return replace(training, hidden=0) if task.linear_only else training
+
+
+@dataclass(frozen=True)
+class TaskKind:
+    """A way to validate and score a task, with all that the rest of the package knows of it."""
+
+    evaluate: Callable[[EvaluationRequest], Iterator[Outcome]]
+    """Yields each variant's outcome as soon as it is known, in any order."""
+    trains: bool = True
+    """Whether it trains anything. Only then does a seed matter, so that `--seeds` repeats it."""
+    uses_protocol_probe: bool = True
+    """Whether what it trains is the protocol's probe. Only that can learn a `mix:` of layers."""
+    uses_vectors: bool = True
+    """False if its scores do not depend on the encoder, so that nothing is extracted for it."""
+    regresses: bool = False
+    """Whether the probe must predict numbers."""
+    needs_logits: bool = False
+    """Whether the probe's scores must be the logits of probabilities."""
+    penalty_grid: str = ""
+    """The key in `Probe.penalty_grids`. A probe without that key uses its usual penalties."""
+    training: Callable[[Training, Task], Training] = _protocols_training
+    """Adapts the protocol's optimiser settings to a task of this kind."""
+    dev_split: str = "dev"
+    """The split of the data whose rows get dev predictions. Empty if there are none."""
+    test_split: str = "test"
+    """The same for test predictions. 'all' means that each row is tested in one fold."""
+    training_sets: Callable[[Examples, int], TrainingSets] = one_training_set
+    """Estimates the training in one cell, from the examples and the protocol's folds."""
+    sample_rows: int = 3000
+    """How many rows of each split a cost estimate may run `evaluate` on."""
+
+    @property
+    def tests_every_row(self) -> bool:
+        """Whether it cross-validates all rows. It must then fit poolings anew in each fold."""
+        return self.test_split == "all"

@@ -1,0 +1,94 @@
+"""Evaluates tasks whose labels are numbers, by training a regressor."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.folds import make_folds, rotating_fold_count
+from layerprobe.evaluation.kind import EvaluationRequest
+from layerprobe.evaluation.outcome import Outcome, in_groups
+from layerprobe.evaluation.similarity import DEV_CORRELATIONS, TEST_CORRELATIONS, noting_undefined
+from layerprobe.metrics.measure import Measure
+from layerprobe.probes.features import Features
+from layerprobe.probes.training import GRADES, FitSpec, Objective, Training
+
+_MEASURES = (*TEST_CORRELATIONS, Measure("mse"), *DEV_CORRELATIONS)
+
+
+def regressor_training(training: Training, task: Task) -> Training:
+    """Return the settings of SentEval's regressor, which takes only the loss from a protocol."""
+    return Training(tenacity=3, epoch_size=50, max_epoch=1000, loss=training.loss)
+
+
+def evaluate_regression(request: EvaluationRequest) -> Iterator[Outcome]:
+    """Train on the training split, choose the penalty on dev, and score on test.
+
+    Predictions are compared with the raw gold scores, although SentEval's cannot fall below 1.
+    """
+    return _regress(request, request.examples, request.features)
+
+
+def _regress(
+    request: EvaluationRequest, examples: Examples, features: Features
+) -> Iterator[Outcome]:
+    penalties = request.setup.penalties
+    train, dev, test = (examples.rows(split) for split in ("train", "dev", "test"))
+    gold, low, step = examples.labels, 0.0, 1.0
+    if examples.task.format == "records":  # any scale, so the training range becomes 1 to 5
+        step = float(np.ptp(gold[train])) / (GRADES - 1) or 1
+        low = gold[train].min() - step
+    specs = [FitSpec(variant, train, dev, penalties) for variant in range(len(features.vectors))]
+    probes = request.setup.fit(features, Objective((gold - low) / step, None), specs, request.seed)
+    for candidates in in_groups(probes, lambda probe: probe.spec_index, len(penalties)):
+        best = max(candidates, key=lambda probe: (probe.dev_score, -probe.penalty_index))
+        outcome = Outcome(
+            best.spec_index,
+            {
+                "dev": (dev, low + step * best.dev_predictions),
+                "test": (test, low + step * best.predict(test)),
+            },
+            penalty=penalties[best.penalty_index],
+            mix=best.mix,
+            converged=best.converged,
+        )
+        yield noting_undefined(outcome.measured(examples, _MEASURES))
+
+
+def evaluate_regression_folds(request: EvaluationRequest) -> Iterator[Outcome]:
+    """Test each fold once, with the next fold as dev, and score all the predictions together."""
+    examples = request.examples
+    rows, count = np.arange(len(examples.labels)), rotating_fold_count(examples, request.kfold)
+    folds = [held for _, held in make_folds(examples, rows, count, request.seed)]
+    by_variant: dict[int, list[Outcome]] = {}
+    for test, dev in zip(folds, [*folds[1:], folds[0]], strict=True):
+        splits = np.full(len(rows), "train")
+        splits[test], splits[dev] = "test", "dev"
+        fold = replace(examples, splits=splits)
+        for outcome in _regress(request, fold, request.make_features(fold.rows("train"))):
+            by_variant.setdefault(outcome.variant, []).append(outcome)
+    for variant, outcomes in by_variant.items():
+        yield _over_folds(variant, outcomes, examples)
+
+
+def _over_folds(variant: int, folds: Sequence[Outcome], examples: Examples) -> Outcome:
+    """Join the folds' outcomes. Each row is test data in one fold, and dev data in another."""
+    rows = np.arange(len(examples.labels))
+    joined = {split: np.empty(len(rows)) for split in ("dev", "test")}
+    fold_of = np.empty(len(rows), int)
+    for number, fold in enumerate(folds):
+        fold_of[fold.predictions["test"][0]] = number
+        for split, (held, found) in fold.predictions.items():
+            joined[split][held] = found
+    mixes = [fold.mix for fold in folds if fold.mix is not None]
+    outcome = Outcome(
+        variant,
+        {split: (rows, found) for split, found in joined.items()},
+        mix=np.mean(mixes, 0) if mixes else None,
+        extra={"fold": dict.fromkeys(joined, fold_of)},
+        folds=[fold.values for fold in folds],
+        converged=all(fold.converged for fold in folds),
+    )
+    return noting_undefined(outcome.measured(examples, _MEASURES))
