@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks import harness
 from layerprobe.datasets.starter import GENERATORS
-from tests.budgets.measuring import disk_usage, run_command, stated
+from tests.cost.measuring import disk_usage, run_command, stated
 from tests.support.models import save_elmo, save_transformer, word_piece_tokenizer
 from tests.support.word_models import save_vectors
 

@@ -16,7 +16,7 @@ import psutil
 
 from benchmarks import harness
 from layerprobe.extraction.settings import Settings
-from tests.budgets.measuring import disk_usage, run_command
+from tests.cost.measuring import disk_usage, run_command
 from tests.support.models import generated_sentences, save_transformer, word_piece_tokenizer
 from tests.support.word_models import save_vectors
 

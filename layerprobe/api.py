@@ -14,16 +14,17 @@ from layerprobe.core.lists import CommaList
 from layerprobe.core.messages import logger
 from layerprobe.core.progress import showing_progress
 from layerprobe.core.value_types import PATH, SENTENCES, SWITCH
+from layerprobe.cost.estimate import Estimate
 from layerprobe.datasets.user.selection import Tasks
 from layerprobe.encoders.request import EncoderName
 from layerprobe.evaluation.protocols import get_protocol
 from layerprobe.extraction.activations import Store
-from layerprobe.extraction.job import ExtractionJob, plan_extraction
+from layerprobe.extraction.job import ExtractionJob
 from layerprobe.extraction.settings import Settings
 from layerprobe.keywords import public
 from layerprobe.report.results import Results
 from layerprobe.runner.arguments import encoder_entries, encoder_names
-from layerprobe.runner.estimate import Forecast
+from layerprobe.runner.extraction_plan import plan_extraction
 from layerprobe.runner.grid import SweepPlan
 from layerprobe.runner.plan import plan_sweep
 from layerprobe.runner.running import run_extraction, run_sweep
@@ -243,13 +244,13 @@ class TasksFailed(LayerprobeError):
 def describe_extraction(keywords: Mapping[str, Any]) -> str:
     """Return what `extract` would do and cost, given all its keywords. Nothing is written."""
     job, _ = _plan_extraction(keywords)
-    return job.describe()
+    return Estimate(job.extractor.settings, [job]).describe()
 
 
 def describe_sweep(keywords: Mapping[str, Any]) -> str:
     """Return what `sweep` would do and cost, given all its keywords. Nothing is written."""
     plan = _plan_sweep(keywords)
-    return Forecast(plan, plan.studies).describe()
+    return plan.estimate(plan.studies).describe()
 
 
 def _plan_extraction(keywords: Mapping[str, Any]) -> tuple[ExtractionJob, EncoderName]:

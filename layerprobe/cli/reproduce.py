@@ -39,7 +39,7 @@ def reproduce(
 ) -> None:
     """Run a paper's systems under its protocol, and write its tables and figures."""
     from layerprobe.extraction.settings import Settings
-    from layerprobe.reproduce.cost import describe_cost
+    from layerprobe.reproduce.dry_run import describe_cost
     from layerprobe.reproduce.paper import read_paper
     from layerprobe.reproduce.run import output_folder, run_paper
 

@@ -4,20 +4,19 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-
-import numpy as np
 
 from layerprobe.core import provenance
 from layerprobe.core.devices import describe_device
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.hashing import digest
-from layerprobe.core.layer_spec import SENTENCE, LayerSpec
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.memory import memory_cap
 from layerprobe.core.messages import logger
 from layerprobe.encoders.base import Encoder
 from layerprobe.extraction.corpus import Corpus, CorpusPlan, make_plan
-from layerprobe.extraction.pipeline import OutputArrays, fill_part, shape_of
+from layerprobe.extraction.pipeline import OutputArrays, fill_part
 from layerprobe.extraction.settings import Settings
 from layerprobe.store.cache import store_path
 from layerprobe.store.index import write_index
@@ -30,8 +29,6 @@ from layerprobe.store.root import (
     read_header,
     rewrite_header,
 )
-
-_SAMPLE_SENTENCES = 2000
 
 Work = Sequence[tuple[Corpus, OutputArrays]]
 """The arrays to make whole for each text."""
@@ -81,7 +78,7 @@ class Extractor:
         with suppress(OSError, LayerprobeError):  # a finished store may be read-only
             rewrite_header(self.path, self._header)
 
-    @property
+    @cached_property
     def layer_spec(self) -> LayerSpec:
         """The encoder's layers; from the store if there is one, which spares loading the model."""
         return self.encoder.layer_spec if self._header is None else self._header.anatomy
@@ -93,25 +90,6 @@ class Extractor:
     def part(self, corpus: Corpus) -> Part:
         """Where this text lies, or will."""
         return part_at(self.path, corpus.key(self.encoder))
-
-    def size(self, corpus: Corpus, names: OutputArrays) -> int:
-        """Bytes in these arrays. New text is estimated from a sample."""
-        summary = self.part(corpus).summary()
-        if summary:
-            sentences, tokens = summary["sentences"], summary["tokens"]
-        else:
-            text = corpus.rows if self.encoder.stateful else list(dict.fromkeys(corpus.rows))
-            picks = np.random.RandomState(0).permutation(len(text))[:_SAMPLE_SENTENCES]
-            sample = self.encoder.tokenize([text[i] for i in picks], corpus.pretokenized)
-            sentences, tokens = len(text), round(sample.tokens.lengths.mean() * len(text))
-        size, layer_spec = 0, self.layer_spec
-        for name, pooler in names.items():
-            axis, width = shape_of(layer_spec, name.layer, pooler)
-            if axis == SENTENCE:
-                size += 4 * sentences * width
-            else:
-                size += np.dtype(self.settings.dtype).itemsize * tokens * width
-        return size
 
     def load(self) -> Header:
         """Load the weights, and give the header that a store made here and now would have."""

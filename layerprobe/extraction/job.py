@@ -1,33 +1,18 @@
 """Deciding what to extract: tokens or pooled vectors, and only what the store lacks."""
 
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.files import free_disk
-from layerprobe.core.lists import CommaList
 from layerprobe.core.messages import logger
-from layerprobe.core.units import human_bytes
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.loading import load_examples
-from layerprobe.datasets.user.selection import Tasks, resolve_tasks
-from layerprobe.encoders.request import EncoderName
 from layerprobe.extraction.corpus import Corpus
-from layerprobe.extraction.estimate import (
-    START_SECONDS,
-    closing_lines,
-    estimate_extraction,
-)
-from layerprobe.extraction.extractor import Extractor, Work
+from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.pipeline import OutputArrays
-from layerprobe.extraction.room import Demand, Rehearsed, ample_size, model_over_cap, refuse
 from layerprobe.extraction.settings import Settings
-from layerprobe.pooling.language import parse_poolings
-from layerprobe.pooling.variants import Variant, parse_variants
+from layerprobe.pooling.variants import Variant
 from layerprobe.store.part import ArrayName, Part
 
 Needs = Sequence[tuple[Corpus, Sequence[Variant]]]
@@ -81,35 +66,6 @@ class ExtractionJob:
                 work.append((corpus, {name: arrays.get(name) for name in names}))
         return work
 
-    def rehearsed(self, work: Work | None = None) -> Rehearsed:
-        """With what its missing work will take. That loads the model, and runs it for a moment."""
-        work = self.missing() if work is None else work
-        return Rehearsed(self, work, estimate_extraction(self.extractor, work))
-
-    def describe(self) -> str:
-        """The output of `--dry-run`."""
-        so_far = time.process_time()  # importing and planning, which a real run does too
-        rehearsed, settings = self.rehearsed(), self.extractor.settings
-        estimate, path = rehearsed.estimate, self.extractor.path
-        rest = so_far + START_SECONDS * bool(settings.workers) + estimate.load_seconds
-        stages = {"to extract": estimate.seconds, "to start": rest}
-        refusals = Demand(path, [rehearsed]).refusal(), model_over_cap(estimate)
-        return "\n".join(
-            [
-                *rehearsed.lines(),
-                f"Disk: about {human_bytes(estimate.size(rehearsed.work))}.",
-                *closing_lines(settings, estimate.memory, stages, refusals),
-            ]
-        )
-
-    def check(self) -> None:
-        """Refuse a job that cannot fit the disk, or whose model cannot fit `--memory`."""
-        extractor, work = self.extractor, self.missing()
-        if extractor.settings.memory or ample_size(self, work) > free_disk(extractor.path):
-            rehearsed = self.rehearsed(work)
-            disk = Demand(extractor.path, [rehearsed]).refusal()
-            refuse([disk, model_over_cap(rehearsed.estimate)])
-
     def run(self, *, deep: bool) -> None:
         """Extract what is missing."""
         work = self.missing(deep=deep)
@@ -122,28 +78,6 @@ class ExtractionJob:
                 self.extractor.part(corpus).add_name(corpus.name, corpus.origin, corpus.training)
 
 
-def choose_keep(keep: str, studies: Sequence[tuple[Extractor, Needs]]) -> str:
-    """Resolve `--keep auto`: tokens, if all that are still to come fit in half the free disk."""
-    if keep != "auto":
-        return keep
-    studies = [(extractor, needs) for extractor, needs in studies if not extractor.encoder.lookup]
-    if not studies:
-        return "pooled"
-    size = 0
-    for extractor, needs in studies:
-        missing = ExtractionJob(extractor, needs, "tokens").missing()
-        size += sum(extractor.size(corpus, names) for corpus, names in missing)
-        if len(studies) > 1:
-            extractor.encoder.unload()
-    free = free_disk(studies[0][0].path)
-    chosen = "tokens" if size <= free / 2 else "pooled"
-    logger.info(
-        f"Keeping {chosen}: the tokens still to extract take about {human_bytes(size)}, "
-        f"and {human_bytes(free)} of disk is free."
-    )
-    return chosen
-
-
 def keep_for(extractor: Extractor, chosen: str) -> str:
     """Word vectors are looked up again, not stored for each token, unless the user says so."""
     return "pooled" if extractor.encoder.lookup and extractor.settings.keep == "auto" else chosen
@@ -153,39 +87,3 @@ def load_task(task: Task, settings: Settings) -> Examples:
     """A task's examples, after `--limit`."""
     examples = load_examples(task, settings.data, settings.seed)
     return examples.subsample(settings.limit, settings.seed) if settings.limit else examples
-
-
-def plan_extraction(
-    encoder: EncoderName,
-    text: str | Path | Iterable[str] | None,
-    tasks: Tasks,
-    layers: CommaList,
-    pooling: CommaList | None,
-    pretokenized: bool,
-    out: str | Path | None,
-    settings: Settings,
-) -> ExtractionJob:
-    """Check the arguments of `extract`, and work out its job."""
-    loaded = {}
-    if pooling is not None:
-        parse_poolings(pooling, settings.pooling_options)
-    if text is None:
-        chosen = resolve_tasks("starter" if tasks is None else tasks)
-        examples = [load_task(task, settings) for task in chosen]
-        corpora = [Corpus.of_task(each) for each in examples]
-        loaded = {corpus.name: each for corpus, each in zip(corpora, examples, strict=True)}
-    elif tasks is not None:
-        raise LayerprobeError("Give --tasks or --text, not both. A second run can add the other.")
-    elif settings.limit:
-        raise LayerprobeError("--limit subsamples tasks only. With --text, use a shorter file.")
-    else:
-        corpora = [Corpus.of_text(text, pretokenized)]
-    extractor = Extractor(settings.open_encoder(encoder), settings, out)
-    variants = parse_variants(layers, pooling, extractor.layer_spec, settings.pooling_options)
-    needs = [(corpus, variants) for corpus in corpora]
-    keep = keep_for(extractor, choose_keep(settings.keep, [(extractor, needs)]))
-    if keep == "tokens" and (pooling is not None or settings.special_tokens == "drop"):
-        logger.warning(
-            "Tokens are kept whole: give --pooling and --special-tokens when you pool them."
-        )
-    return ExtractionJob(extractor, needs, keep, loaded)

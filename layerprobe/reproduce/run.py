@@ -1,5 +1,6 @@
 """Running a paper: one sweep for each protocol, one encoder at a time."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,7 +8,6 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import atomic_write, local_path
 from layerprobe.core.messages import logger
 from layerprobe.extraction.settings import Settings
-from layerprobe.reproduce.cost import check_room
 from layerprobe.reproduce.paper import Paper, PaperRow
 from layerprobe.reproduce.report import check_output_folder, write_report
 from layerprobe.results.reading import Run
@@ -40,7 +40,7 @@ def run_paper(paper: Paper, settings: Settings, out: Path) -> tuple[str, list[Sw
         if wanted:
             protocol = paper.protocol(name)
             sweeps[name] = plan_sweep(wanted, protocol, out / protocol.name)
-    check_room(list(sweeps.values()), emptied=settings.cache is None)
+    check_sweeps_fit(list(sweeps.values()), emptied=settings.cache is None)
     results: dict[str, Run] = {}
     for store in dict.fromkeys(entry.extractor.path for entry in entries.values()):
         for name, sweep in sweeps.items():
@@ -52,6 +52,14 @@ def run_paper(paper: Paper, settings: Settings, out: Path) -> tuple[str, list[Sw
     with atomic_write(out / "study.toml") as copy:
         copy.write_bytes(paper.path.read_bytes())
     return write_report(paper, entries, missing, results, out), list(sweeps.values())
+
+
+def check_sweeps_fit(sweeps: Sequence[SweepPlan], *, emptied: bool) -> None:
+    """Refuse a paper at its start. If each store is `emptied` once scored, each must fit alone."""
+    for sweep in sweeps:
+        together = [[study] for study in sweep.studies] if emptied else [sweep.studies]
+        for studies in together:
+            sweep.estimate(studies).check()
 
 
 def _open(paper: Paper, settings: Settings) -> tuple[dict[PaperRow, EncoderEntry], dict[str, str]]:

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral
 
-from layerprobe.core.errors import LayerprobeError, check_choice
-from layerprobe.core.layer_spec import LayerSpec
+from layerprobe.core.errors import check_choice
 from layerprobe.core.lists import CommaList, parse_list
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.user.selection import Tasks, resolve_tasks
@@ -29,8 +27,6 @@ class EncoderEntry:
     seeds: int = 1
 
     def __post_init__(self) -> None:
-        if not isinstance(self.seeds, Integral) or self.seeds < 1:
-            raise LayerprobeError(f"--seeds is {self.seeds!r}. Give how many seeds to run, like 5.")
         _ = self.chosen_controls
 
     @cached_property
@@ -48,15 +44,10 @@ class EncoderEntry:
         return Extractor(self.settings.open_encoder(self.encoder), self.settings)
 
     @cached_property
-    def layer_spec(self) -> LayerSpec:
-        """The encoder's layers. They stay known when its weights are unloaded."""
-        return self.extractor.layer_spec
-
-    @cached_property
     def variants(self) -> list[Variant]:
         """Every combination of the chosen layers and poolings."""
         options = self.settings.pooling_options
-        return parse_variants(self.layers, self.pooling, self.layer_spec, options)
+        return parse_variants(self.layers, self.pooling, self.extractor.layer_spec, options)
 
     @cached_property
     def chosen_tasks(self) -> list[Task]:
@@ -66,9 +57,7 @@ class EncoderEntry:
     def on(self, tasks: Tasks) -> "EncoderEntry":
         """Return the same entry on other tasks, without opening the encoder again."""
         other = replace(self, tasks=tasks)
-        vars(other).update(
-            extractor=self.extractor, layer_spec=self.layer_spec, variants=self.variants
-        )
+        vars(other).update(extractor=self.extractor, variants=self.variants)
         return other
 
     @property

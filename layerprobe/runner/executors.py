@@ -12,12 +12,12 @@ import torch
 from layerprobe.core.cuda import gpu_count, release_memory
 from layerprobe.core.devices import CPU, choose_devices, free_memory, probe_device
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.failures import TASK_ERRORS, reason_for
 from layerprobe.core.messages import logger
 from layerprobe.core.progress import progress
 from layerprobe.encoders.request import EncoderName, LiveModule
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.settings import Settings
-from layerprobe.runner.failures import TASK_ERRORS, reason_for
 from layerprobe.runner.grid import SweepPlan, TaskPlan
 from layerprobe.runner.scoring import groups, score_group
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.cost.estimate import Estimate
+from layerprobe.cost.probing import PendingCells, ProbingCost
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.kind import TaskKind
 from layerprobe.evaluation.kinds import task_kind
@@ -92,3 +94,18 @@ class SweepPlan:
         return ExtractionJob(
             study.extractor, needs, keep_for(study.extractor, self.keep or "tokens"), tasks
         )
+
+    def estimate(self, studies: Sequence[EncoderPlan]) -> Estimate:
+        """Return the cost of what these encoders still have to do."""
+        pending = [
+            PendingCells(
+                unit.examples,
+                unit.corpus.name,
+                {variant: unit.cells[variant] for variant in unit.pending},
+            )
+            for study in studies
+            for unit in study.units
+            if unit.pending
+        ]
+        probing = ProbingCost(pending, len(self.cells), self.protocol, self.folder, self.settings)
+        return Estimate(self.settings, [self.job(study, study.needs) for study in studies], probing)

@@ -10,6 +10,7 @@ from layerprobe.core.files import local_path, slug
 from layerprobe.core.hashing import digest, key_fields
 from layerprobe.core.lists import parse_list
 from layerprobe.core.messages import logger, warn
+from layerprobe.cost.keep import choose_keep
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.user.selection import resolve_tasks
@@ -18,7 +19,7 @@ from layerprobe.evaluation.corrections import corrections
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.variants import check_protocol
 from layerprobe.extraction.corpus import Corpus
-from layerprobe.extraction.job import choose_keep, load_task
+from layerprobe.extraction.job import load_task
 from layerprobe.extraction.settings import Settings
 from layerprobe.extraction.word_vectors import suits_words
 from layerprobe.metrics.registry import get_metric, plugin_metrics

@@ -70,7 +70,7 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
                 "store": str(study.extractor.path),
                 "key": study.extractor.key,
                 "identity": study.extractor.identity,
-                "anatomy": asdict(study.entry.layer_spec),
+                "anatomy": asdict(study.extractor.layer_spec),
                 "parts": {
                     unit.corpus.name: study.extractor.part(unit.corpus).summary()
                     for unit in study.units

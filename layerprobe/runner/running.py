@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from layerprobe.core.failures import TASK_ERRORS, reason_for
 from layerprobe.core.memory import memory_cap
 from layerprobe.core.messages import logger, warn
+from layerprobe.cost.estimate import Estimate
 from layerprobe.encoders.request import EncoderName
 from layerprobe.extraction.extractor import CannotLoad
 from layerprobe.extraction.job import ExtractionJob
@@ -14,9 +16,7 @@ from layerprobe.report.results import Results, results_of
 from layerprobe.results.reading import Run
 from layerprobe.runner.cluster.errand import ClusterError
 from layerprobe.runner.diagnostics import dominance_warnings
-from layerprobe.runner.estimate import Forecast
 from layerprobe.runner.executors import LocalExecutor, place_for
-from layerprobe.runner.failures import TASK_ERRORS, reason_for
 from layerprobe.runner.grid import EncoderPlan, SweepPlan, TaskPlan
 from layerprobe.runner.run_info import run_info
 from layerprobe.store.cache import using_store
@@ -24,7 +24,7 @@ from layerprobe.store.cache import using_store
 
 def run_extraction(job: ExtractionJob, encoder: EncoderName) -> None:
     """Do the job of `extract`, which was planned for `encoder`."""
-    job.check()
+    Estimate(job.extractor.settings, [job]).check()
     with (
         place_for(job.extractor.settings, [encoder]) as place,
         using_store(job.extractor.path),
@@ -36,7 +36,7 @@ def run_extraction(job: ExtractionJob, encoder: EncoderName) -> None:
 def run_sweep(sweep: SweepPlan) -> Results:
     """Run a sweep, and write its report. A task that fails joins `sweep.failures`."""
     folder = sweep.folder
-    Forecast(sweep, sweep.studies).check()
+    sweep.estimate(sweep.studies).check()
     clear_report(folder.path)
     run = _run_checked(sweep, sweep.studies)
     if others := folder.cell_count() - len(
@@ -57,7 +57,7 @@ def run_sweep(sweep: SweepPlan) -> Results:
 
 def run_studies(sweep: SweepPlan, studies: Sequence[EncoderPlan]) -> Run:
     """Run some of a sweep's studies, if those fit."""
-    Forecast(sweep, studies).check()
+    sweep.estimate(studies).check()
     return _run_checked(sweep, studies)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from layerprobe.analysis.intervals import add_intervals, cka_arrays
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.messages import logger
 from layerprobe.core.scratch import VECTORS_SHARE, allocate_vectors
@@ -25,7 +26,6 @@ from layerprobe.probes.checkpoints import Checkpoints
 from layerprobe.results.cell import CellResult
 from layerprobe.runner.diagnostics import dominance_in, pooling_notes
 from layerprobe.runner.grid import TaskPlan
-from layerprobe.runner.intervals import add_intervals, cka_arrays
 from layerprobe.store.records import DamagedStore
 
 

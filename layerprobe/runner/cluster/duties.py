@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from layerprobe.core.devices import probe_device
+from layerprobe.core.failures import TASK_ERRORS, reason_for
 from layerprobe.core.memory import memory_cap
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.extraction import pieces
@@ -15,7 +16,6 @@ from layerprobe.extraction.pipeline import OutputArrays, Overflow, fill_shards
 from layerprobe.runner.cluster.bench import Bench, Brief, NeedsRepair, at_work
 from layerprobe.runner.cluster.door import Post
 from layerprobe.runner.cluster.errand import ClusterError
-from layerprobe.runner.failures import TASK_ERRORS, reason_for
 from layerprobe.runner.grid import TaskPlan
 from layerprobe.runner.scoring import groups, score_group
 from layerprobe.store.part import ArrayName

@@ -17,7 +17,7 @@ from layerprobe.core.memory import (
     parse_memory,
     used_memory,
 )
-from tests.budgets.measuring import stated
+from tests.cost.measuring import stated
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -109,7 +109,7 @@ def test_a_cap_below_the_model_is_refused(command, cli, tiny_elmo):
 def test_a_protocol_that_cannot_stream_is_refused(tiny_elmo):
     wide = "concat:" + "+".join("012" * 200)  # its covariance takes 700 MB
     cap = used_memory() + 2 * RESERVE
-    with pytest.raises(LayerprobeError, match="senteval-fast, which streams"):
+    with pytest.raises(LayerprobeError, match='"senteval-fast", which streams'):
         layerprobe.sweep(
             "elmo", weights=tiny_elmo, limit=30, layers=wide, protocol="quick", memory=cap
         )

@@ -1,14 +1,7 @@
 import pytest
 
 from layerprobe.datasets.starter import GENERATORS
-from layerprobe.runner import rehearsal
 from tests.support.word_models import save_vectors, words_of
-
-
-@pytest.fixture(autouse=True)
-def _brief_rehearsals(monkeypatch):
-    monkeypatch.setattr("layerprobe.extraction.estimate._REHEARSAL_SECONDS", 0)
-    monkeypatch.setattr(rehearsal, "_ENOUGH_SECONDS", 0)
 
 
 @pytest.fixture(scope="session")

@@ -1,22 +1,22 @@
-"""What a paper will download and put on disk, and whether that fits."""
+"""The output of `reproduce --dry-run`: what a paper will download and put on disk."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from layerprobe.core.files import free_disk
+from layerprobe.core.layer_spec import SENTENCE
 from layerprobe.core.units import human_bytes
+from layerprobe.cost.disk import Blocks, array_bytes
 from layerprobe.datasets.loading import data_folder, origin_of
 from layerprobe.extraction.settings import Settings
 from layerprobe.reproduce.paper import Paper
-from layerprobe.runner.estimate import Forecast
-from layerprobe.runner.grid import SweepPlan
+from layerprobe.store.layout import ArrayLayout
 
 _MOST_SPLITS = 6  # the subsets of STS14
 _INDEX_BYTES = 200  # for a sentence's text, words and tokens
 
 
 def describe_cost(paper: Paper, settings: Settings, out: Path) -> str:
-    """Upper bounds for the official weights and data, as if no weights were downloaded yet."""
+    """Return upper bounds for the official weights and data, without downloading them."""
     tasks = {task.name: task for table in paper.tables for task in paper.tasks(table)}.values()
     rows = [
         min(task.size, _MOST_SPLITS * (settings.limit or task.size)) * (2 if task.pairs else 1)
@@ -30,7 +30,8 @@ def describe_cost(paper: Paper, settings: Settings, out: Path) -> str:
             continue
         size = 0 if system.weights else system.download_gb * 1e9
         download, prepared = download + size, prepared + system.prepared_gb * 1e9
-        stores.append(4 * system.width * sum(rows))
+        layouts = (ArrayLayout.plan(SENTENCE, count, system.width, "float32") for count in rows)
+        stores.append(sum(array_bytes(layout, Blocks.at(out)) for layout in layouts))
         shown = human_bytes(size) if size else "local"
         lines.append(f"  {name:<16}{shown:>10}{human_bytes(stores[-1]):>10}")
     if not all(origin_of(task, data_folder(settings.data)) for task in tasks):
@@ -48,10 +49,3 @@ def describe_cost(paper: Paper, settings: Settings, out: Path) -> str:
     if peak > free_disk(out) and not settings.cache:
         lines.append("That may not fit: use fewer --tasks, --limit, or --out on a larger disk.")
     return "\n".join(lines)
-
-
-def check_room(sweeps: Sequence[SweepPlan], *, emptied: bool) -> None:
-    """Refuse a paper at its start. If each store is `emptied` once scored, each must fit alone."""
-    for sweep in sweeps:
-        for studies in [[each] for each in sweep.studies] if emptied else [sweep.studies]:
-            Forecast(sweep, studies).check()

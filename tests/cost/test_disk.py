@@ -8,10 +8,10 @@ import layerprobe
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.evaluation.protocols import get_protocol
 from layerprobe.extraction.settings import Settings
-from layerprobe.reproduce.cost import check_room
+from layerprobe.reproduce.run import check_sweeps_fit
 from layerprobe.runner.entries import EncoderEntry
 from layerprobe.runner.plan import plan_sweep
-from tests.budgets.measuring import disk_usage, stated
+from tests.cost.measuring import disk_usage, stated
 from tests.support.models import generated_sentences, save_overflowing_gpt2
 
 TASK = ["--tasks", "starter-tense"]
@@ -97,7 +97,7 @@ def test_options_that_would_not_fit_go_unnamed_and_pruning_is_offered(
 
 def test_a_sweep_is_refused_before_its_folder_is_made(tiny_elmo, free):
     free(3_000_000)
-    with pytest.raises(LayerprobeError, match="--keep pooled"):
+    with pytest.raises(LayerprobeError, match='keep="pooled"'):
         layerprobe.sweep("elmo", weights=tiny_elmo, tasks="starter-tense", keep="tokens")
     assert not Path("cache").exists() and not Path("runs").exists()
 
@@ -109,6 +109,6 @@ def test_a_paper_that_empties_its_stores_needs_only_the_largest(tiny_elmo, free)
     ]
     sweep = plan_sweep(entries, get_protocol("quick"), None)
     free(8_000_000)  # each takes 5 MB
-    check_room([sweep], emptied=True)
+    check_sweeps_fit([sweep], emptied=True)
     with pytest.raises(LayerprobeError, match="of disk"):
-        check_room([sweep], emptied=False)
+        check_sweeps_fit([sweep], emptied=False)

@@ -1,0 +1,192 @@
+"""The cost of a sweep's unfinished cells: the run folder's disk, the probes' memory and time."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+from layerprobe.core.devices import probe_device
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.memory import RESERVE, memory_cap, spare_memory
+from layerprobe.core.scratch import VECTORS_SHARE
+from layerprobe.core.units import human_bytes
+from layerprobe.cost.disk import Blocks
+from layerprobe.cost.sample_cell import CellCost, cell_cost
+from layerprobe.cost.training_time import training_seconds
+from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.kinds import task_kind
+from layerprobe.evaluation.protocols import Protocol
+from layerprobe.evaluation.variants import kind_of
+from layerprobe.extraction.settings import Settings
+from layerprobe.pooling.variants import Variant
+from layerprobe.probes.features import PIECES
+from layerprobe.probes.probe import ProblemSize
+from layerprobe.results.cell import Cell
+from layerprobe.results.run import RunFolder
+
+_REPORT_BYTES = 90_000
+_MOST_BYTES_PER_CELL, _MOST_BYTES_PER_PREDICTION = 150_000, 200
+
+
+@dataclass(frozen=True)
+class PendingCells:
+    """One encoder's unfinished cells on one task, with one seed and control."""
+
+    examples: Examples
+    text_name: str
+    cells: Mapping[Variant, Cell]
+
+    def vector_bytes(self, variant: Variant) -> int:
+        """Return the memory that a variant's vectors take."""
+        if not task_kind(self.examples.task).uses_vectors:
+            return 0
+        width = variant.raw_width + (variant.width if variant.fitted else 0)
+        return 4 * width * self.examples.vector_count
+
+    def probe_bytes(self, variant: Variant, protocol: Protocol) -> int:
+        """Return the memory that a probe holds beside the vectors, and cannot stream."""
+        examples, kind = self.examples, task_kind(self.examples.task)
+        nan_check = variant.width * min(examples.vector_count, 1 << 14)
+        if not kind.uses_protocol_probe:
+            return nan_check
+        setup = protocol.setup_for(examples.task)
+        size = ProblemSize(
+            rows=kind.training_sets(examples, protocol.kfold).rows,
+            width=variant.width * PIECES[examples.task.pairs],
+            units=protocol.training.hidden or len(examples.classes),
+            penalties=len(setup.penalties),
+            is_pairs=bool(examples.task.pairs),
+        )
+        return max(nan_check, setup.probe.working_bytes(size))
+
+    def groups(self) -> list[list[Variant]]:
+        """Return the variants in the groups that can train together."""
+        return [list(group) for _, group in groupby(sorted(self.cells, key=kind_of), kind_of)]
+
+
+@dataclass(frozen=True)
+class ProbingCost:
+    """The disk, memory and time of scoring some cells, once their vectors are stored."""
+
+    pending: Sequence[PendingCells]
+    planned_cells: int
+    """With those that are finished."""
+    protocol: Protocol
+    folder: RunFolder
+    settings: Settings
+
+    def disk(self, cell_share: float = 1, text_shares: Mapping[str, float] | None = None) -> float:
+        """Return the run folder's growth, for a share of the cells and of each named text."""
+        shares, blocks = text_shares or {}, Blocks.at(self.folder.path)
+        size = self._scratch_bytes(shares)
+        if not self.folder.earlier:
+            size += _REPORT_BYTES + 4 * blocks.folder
+        for task, cost in self._cell_costs:
+            predictions = blocks.file(cost.prediction_bytes * shares.get(task.text_name, 1))
+            size += math.ceil(cell_share * len(task.cells)) * (cost.fixed_bytes + predictions)
+        for name, text_bytes in self._unsaved_texts.items():
+            size += blocks.file(text_bytes * shares.get(name, 1)) + blocks.folder
+        return size
+
+    def most_disk(self) -> float:
+        """Return an upper bound on `disk()`, without scoring anything."""
+        size = self._scratch_bytes({}) + _REPORT_BYTES
+        for task in self.pending:
+            rows = len(task.examples.labels)
+            size += len(task.cells) * (_MOST_BYTES_PER_CELL + _MOST_BYTES_PER_PREDICTION * rows)
+            size += 4 * sum(map(len, task.examples.sentences))
+        return size
+
+    def peak_memory(self) -> float:
+        """Return the most memory that probing adds, with as many variants at once as fit."""
+        available, most = self._memory_for_vectors(), 0.0
+        for task in self.pending:
+            for variants in task.groups():
+                one = task.vector_bytes(variants[0])
+                vectors = one * min(len(variants), available // max(one, 1))
+                most = max(most, vectors + task.probe_bytes(variants[0], self.protocol))
+        return RESERVE + most
+
+    def least_memory(self) -> tuple[float, str]:
+        """Return the memory that probing adds even if it streams, and the task that needs it."""
+        size, name = max(
+            (task.probe_bytes(variant, self.protocol), task.examples.task.name)
+            for task in self.pending
+            for variant in task.cells
+        )
+        return RESERVE + size / (1 - VECTORS_SHARE), name
+
+    def seconds(self) -> float:
+        """Return the time to train and save the cells, in one process."""
+        device = probe_device(self.settings.device)
+        timed: dict[object, float] = {}
+        seconds = 0.0
+        for task, cost in self._cell_costs:
+            seconds += len(task.cells) * cost.seconds
+            for variants in task.groups():
+                first, count = variants[0], len(variants)
+                key = task.examples.task.name, task.examples.task.scheme, kind_of(first), count
+                if key not in timed:
+                    with suppress(LayerprobeError):
+                        timed[key] = training_seconds(
+                            task.examples, first, count, self.protocol, device
+                        )
+                seconds += timed.get(key, 0)
+        return seconds
+
+    def lines(self, store_bytes: float) -> list[str]:
+        """Return the lines of a dry run that give the cells and the disk."""
+        scratch = self._scratch_bytes({})
+        folder, cells = self.disk() - scratch, sum(len(task.cells) for task in self.pending)
+        temporary = f", and for a time {human_bytes(scratch)} of vectors" if scratch else ""
+        return [
+            f"{cells} of {self.planned_cells} cells to train ({self.protocol.name}) -> "
+            f"{self.folder.path}",
+            f"Disk: about {human_bytes(store_bytes + folder)}: {human_bytes(store_bytes)} in "
+            f"stores, {human_bytes(folder)} in the run folder{temporary}.",
+        ]
+
+    @cached_property
+    def _cell_costs(self) -> list[tuple[PendingCells, CellCost]]:
+        """A task that cannot be scored is left out. The run itself will say why."""
+        blocks, costs = Blocks.at(self.folder.path), []
+        measured: dict[tuple[str, str], CellCost] = {}
+        for task in self.pending:
+            key = task.examples.task.name, task.examples.task.scheme
+            variant, cell = next(iter(task.cells.items()))
+            with suppress(LayerprobeError):
+                if key not in measured:
+                    measured[key] = cell_cost(cell, task.examples, variant, self.protocol, blocks)
+                costs.append((task, measured[key]))
+        return costs
+
+    @cached_property
+    def _unsaved_texts(self) -> dict[str, int]:
+        """The bytes of each text that the run folder has yet to get, by its name."""
+        sizes = {}
+        for task in self.pending:
+            is_control = any(cell.role for cell in task.cells.values())
+            if not is_control and not self.folder.texts_path(task.examples.key).is_file():
+                texts = task.examples.scored_texts().values()
+                sizes[task.text_name] = sum(len(f"12345,{text}\r\n".encode()) for text in texts)
+        return sizes
+
+    def _memory_for_vectors(self) -> float:
+        with memory_cap(self.settings.memory):
+            processes = 1 if self.settings.memory else self.settings.workers or 1
+            return VECTORS_SHARE * spare_memory() / processes
+
+    def _scratch_bytes(self, shares: Mapping[str, float]) -> float:
+        """Return the size of the vectors that fit no memory, and so go to the run folder."""
+        if self.settings.scheduler:
+            return 0
+        available = self._memory_for_vectors()
+        sizes = [
+            task.vector_bytes(variant) * shares.get(task.text_name, 1)
+            for task in self.pending
+            for variant in task.cells
+        ]
+        too_large = sorted((size for size in sizes if size > available), reverse=True)
+        return sum(too_large[: self.settings.workers or 1])

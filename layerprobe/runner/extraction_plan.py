@@ -1,0 +1,53 @@
+"""Plans an `extract` command: reads its text or tasks, and decides what the store must get."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.lists import CommaList
+from layerprobe.core.messages import logger
+from layerprobe.cost.keep import choose_keep
+from layerprobe.datasets.user.selection import Tasks, resolve_tasks
+from layerprobe.encoders.request import EncoderName
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.extractor import Extractor
+from layerprobe.extraction.job import ExtractionJob, keep_for, load_task
+from layerprobe.extraction.settings import Settings
+from layerprobe.pooling.language import parse_poolings
+from layerprobe.pooling.variants import parse_variants
+
+
+def plan_extraction(
+    encoder: EncoderName,
+    text: str | Path | Iterable[str] | None,
+    tasks: Tasks,
+    layers: CommaList,
+    pooling: CommaList | None,
+    pretokenized: bool,
+    out: str | Path | None,
+    settings: Settings,
+) -> ExtractionJob:
+    """Check the arguments of `extract`, and return its job. Nothing is written."""
+    loaded = {}
+    if pooling is not None:
+        parse_poolings(pooling, settings.pooling_options)
+    if text is None:
+        chosen = resolve_tasks("starter" if tasks is None else tasks)
+        examples = [load_task(task, settings) for task in chosen]
+        corpora = [Corpus.of_task(each) for each in examples]
+        loaded = {corpus.name: each for corpus, each in zip(corpora, examples, strict=True)}
+    elif tasks is not None:
+        raise LayerprobeError("Give --tasks or --text, not both. A second run can add the other.")
+    elif settings.limit:
+        raise LayerprobeError("--limit subsamples tasks only. With --text, use a shorter file.")
+    else:
+        corpora = [Corpus.of_text(text, pretokenized)]
+    extractor = Extractor(settings.open_encoder(encoder), settings, out)
+    variants = parse_variants(layers, pooling, extractor.layer_spec, settings.pooling_options)
+    needs = [(corpus, variants) for corpus in corpora]
+    keep = keep_for(extractor, choose_keep(settings.keep, [(extractor, needs)]))
+    if keep == "tokens" and (pooling is not None or settings.special_tokens == "drop"):
+        logger.warning(
+            "Tokens are kept whole: give --pooling and --special-tokens when you pool them."
+        )
+    return ExtractionJob(extractor, needs, keep, loaded)
