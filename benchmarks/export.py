@@ -1,4 +1,4 @@
-"""Exported models against the whole ones, both in sentence-transformers."""
+"""Benchmark exported models against the whole ones, both run by sentence-transformers."""
 
 from functools import partial
 from pathlib import Path
@@ -29,7 +29,7 @@ def main() -> None:
             short = name.rpartition("/")[2]
             folder, options = bench.scratch / short, {"max_length": 128}
             export_model(name, layer, "mean", folder, None, Settings(None, options, device=device))
-            cut, whole = (SentenceTransformer(each, device=device) for each in (str(folder), name))
+            cut, whole = (SentenceTransformer(path, device=device) for path in (str(folder), name))
             whole.max_seq_length = cut.max_seq_length
             whole.tokenizer.pad_token = cut.tokenizer.pad_token  # GPT-2 comes without one
             ours, peer = f"{short} to layer {layer}", f"{short} whole"

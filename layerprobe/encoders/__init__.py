@@ -1,1 +1,1 @@
-"""Text encoders, one module per family, behind the protocol in `base`."""
+"""Text encoders: one subpackage for each family of models, behind the interface in `base`."""

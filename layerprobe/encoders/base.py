@@ -1,4 +1,4 @@
-"""What extraction needs from an encoder."""
+"""The interface between extraction and an encoder: `Encoder`, `Network`, `Tap` and `Batch`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -15,15 +15,20 @@ from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.ragged import Ints, Tokenized
 
 Padding = Literal["packed", "masked", "leaks"]
-"""'packed' never pads. 'leaks' lets padding change real tokens, so it must not be padded."""
+"""How a network treats padding.
+
+'packed' takes sentences end to end, and never pads. 'masked' pads without effect on real tokens.
+'leaks' lets padding change real tokens, so its batches must not be padded.
+"""
 
 
 @dataclass(frozen=True)
 class Tap:
-    """Where a layer's values pass: padded on the right as (sentences, length, width), packed as
-    (tokens, width), or on the sentence axis as (sentences, width).
+    """A hook point: the module whose input or output is one layer's values.
 
-    A layer on a subset of the tokens still has a row for each token. The others are dropped.
+    The values are padded on the right as (sentences, length, width), packed as (tokens, width), or
+    one vector for each sentence, as (sentences, width). A layer on a subset of the tokens still has
+    a row for each token. The others are dropped.
     """
 
     module: nn.Module
@@ -37,7 +42,10 @@ class Tap:
 
 
 def manual_taps(layers: Iterable[str]) -> dict[str, Tap]:
-    """Taps for values that no module gives: the network calls `taps[layer].module(values)`."""
+    """Return a tap for each of `layers`, for values that are no module's input or output.
+
+    The network passes those values on itself, by calling `taps[layer].module(values)`.
+    """
     return {layer: Tap(nn.Identity()) for layer in layers}
 
 
@@ -46,76 +54,84 @@ outlets = manual_taps
 
 
 def block_input(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    """The activations among a module's arguments."""
+    """Return the hidden states among a module's arguments, or None if there are none."""
     return args[0] if args else kwargs.get("hidden_states")
 
 
 def block_output(output: Any) -> Any:
-    """The activations among a module's results."""
+    """Return the hidden states from a module's result: the result itself, or its first item."""
     return output if isinstance(output, Tensor) or output is None else output[0]
 
 
 class Batch(NamedTuple):
-    """Neighbouring sentences of a body of text. In a packed batch some may have no tokens."""
+    """Consecutive sentences of a text, to be run together.
+
+    In a packed batch some may have no tokens.
+    """
 
     ids: Ints
-    """Their token ids, end to end."""
+    """(tokens,) the token ids of all the sentences, end to end."""
     lengths: Ints
-    """For a network with a `window`, those of the windows."""
+    """(sentences,) the tokens in each. For a network with a `window`, those of the windows."""
     rows: slice
-    """Their place in the text."""
+    """The sentences' positions in the text that was given to `Network.start`."""
     layers: Collection[str]
-    """Those that are wanted. The pass is ended as soon as they have all been taken."""
+    """The layers that are wanted. The pass is ended as soon as hooks have read them all."""
 
 
 Forward = Callable[[Batch], object]
-"""Runs one batch. Hooks take the values."""
+"""A function that runs one batch. Its result is ignored: hooks on the taps read the values."""
 
 
 class Network(ABC):
-    """An encoder's weights on one device."""
+    """An encoder's weights on one device, with the forward pass that uses them."""
 
     device: torch.device
     taps: Mapping[str, Tap]
+    """The hook point of each layer, by the layer's name."""
     padding: Padding
     cpu_batch_tokens: int
+    """The size of a batch on a CPU, in tokens."""
     window: int | None = None
     """If set, a longer sentence is run in pieces of this many tokens."""
 
     @abstractmethod
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
-        """Begin a body of text."""
+        """Prepare to encode `text`, and return the function that runs each of its batches."""
 
     def passes(self, lengths: Ints) -> list[Ints]:
-        """Split a batch's rows, by their places, into those that may share a forward pass.
+        """Split a batch into groups that may share a forward pass; return each one's row indices.
 
-        Most networks take them all at once. A network that splits them must have only layers with
-        a row for every token or for every sentence, and must not use `Batch.rows`.
+        Most networks take them all at once. A network that splits them must have only layers with a
+        row for every token or for every sentence, and must not use `Batch.rows`.
         """
         return [np.arange(len(lengths))]
 
     def arrange(self, tap: Tap, values: Tensor, lengths: Ints) -> Tensor:
-        """Bring what a tap gave for rows of these lengths into the shape that `Tap` describes."""
+        """Return a tap's values, for rows of these lengths, in a shape that `Tap` describes."""
         return values
 
 
 class Encoder(ABC):
-    """A model and its tokeniser. Weights load when first needed, so a finished job never waits."""
+    """A text model and its tokeniser, as extraction uses them.
+
+    The weights load when first needed, so a finished job never waits for them.
+    """
 
     label: str
     """Its name in results, with every option that is not the default."""
     identity: Mapping[str, object]
     """All that determines its values, apart from precision, in JSON types. It keys the store."""
     splitter = "spaces"
-    """Names how text that is not pretokenised is split into words."""
+    """The name of the rule that splits text into words, unless it is pretokenised."""
     stateful = False
-    """A sentence's values depend on the others, so order and repeats must be kept."""
+    """Whether a sentence's values depend on the others, so that order and repeats must be kept."""
     lookup = False
-    """Its tokens are quicker to look up again than to store, so `--keep auto` never keeps them."""
+    """Whether token vectors are quicker to look up than to store. `--keep auto` then keeps none."""
     checks_weights = False
-    """Loading it may refuse its weights, or warn of them, so no store stands in for that check."""
+    """Whether loading may refuse the weights or warn of them. A store cannot replace that check."""
     opening_warnings: Sequence[str] = ()
-    """What a reader of its scores must know, as far as that is known before it loads."""
+    """Warnings for a reader of its scores that are known before the weights load."""
 
     def __init_subclass__(cls) -> None:
         """Accept `anatomy`, the name that encoders written for release 0.1 give `layer_spec`."""
@@ -125,26 +141,26 @@ class Encoder(ABC):
     @property
     @abstractmethod
     def layer_spec(self) -> LayerSpec:
-        """Its layers."""
+        """The names, widths and axes of its layers."""
 
     @property
     @abstractmethod
     def networks(self) -> Sequence[Network]:
-        """One copy for each device."""
+        """One loaded network for each device."""
 
     @abstractmethod
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
-        """Split `texts`. With `pretokenized`, spaces already separate the words."""
+        """Split `texts` into tokens and words. With `pretokenized`, spaces separate the words."""
 
     def load_warnings(self) -> list[str]:
-        """What a reader of its scores must know about its weights and tokeniser, in sentences.
+        """Return what a reader of its scores must know about its weights and tokeniser.
 
-        This may load it. The store keeps the result.
+        Each warning is a whole sentence. This may load the weights. The store keeps the result.
         """
         return []
 
     def text_key(self, rows: Sequence[str], rows_digest: str) -> str:
-        """Whatever decides this text's tokens that `identity` cannot cover."""
+        """Return a key for whatever decides the tokens of `rows` that `identity` cannot cover."""
         return ""
 
     def unload(self) -> None:

@@ -1,4 +1,4 @@
-"""Texts that are longer than a model's limit."""
+"""Truncating texts that are longer than a model's limit, or splitting them into windows."""
 
 from dataclasses import replace
 
@@ -10,30 +10,31 @@ POLICIES = ("head", "tail", "windows")
 
 
 def within_limit(text: Tokenized, limit: int | None, policy: str) -> Tokenized:
-    """Keep each long text's head or tail, or lay it out in windows of `limit` tokens.
+    """Return `text` with each long sentence cut to `limit` tokens, or split into such windows.
 
-    The special tokens at its two ends stay, and frame every window.
+    `policy` is one of `POLICIES`: keep the head, keep the tail, or lay all windows end to end. The
+    special tokens at a sentence's two ends stay, and surround every window.
     """
     lengths, offsets = text.tokens.lengths.copy(), offsets_of(text.tokens.lengths)
     if limit is None or lengths.max(initial=0) <= limit:
         return text
-    pieces, lost, done = [], np.zeros_like(lengths), 0
+    pieces = []
+    lost = np.zeros_like(lengths)
+    done = 0  # tokens of `text` that `pieces` accounts for
     for row in np.flatnonzero(lengths > limit):
-        places = np.arange(offsets[row], offsets[row + 1])
-        own = np.flatnonzero(~text.special[places])
+        indices = np.arange(offsets[row], offsets[row + 1])
+        content = np.flatnonzero(~text.special[indices])
         before, body, after = np.split(
-            places, [own[0], own[-1] + 1] if len(own) else [0, len(places)]
+            indices, [content[0], content[-1] + 1] if len(content) else [0, len(indices)]
         )
-        room = max(limit - len(before) - len(after), 1)
-        windows = np.split(body, range(room, len(body), room))
-        kept = {"head": windows[:1], "tail": [body[-room:]], "windows": windows}[policy]
-        framed = np.concatenate([part for each in kept for part in (before, each, after)])
+        capacity = max(limit - len(before) - len(after), 1)
+        windows = np.split(body, range(capacity, len(body), capacity))
+        kept = {"head": windows[:1], "tail": [body[-capacity:]], "windows": windows}[policy]
+        framed = np.concatenate([part for window in kept for part in (before, window, after)])
         pieces += [np.arange(done, offsets[row]), framed]
-        lengths[row], lost[row], done = (
-            len(framed),
-            len(body) - sum(map(len, kept)),
-            offsets[row + 1],
-        )
+        lengths[row] = len(framed)
+        lost[row] = len(body) - sum(map(len, kept))
+        done = offsets[row + 1]
     index = np.concatenate([*pieces, np.arange(done, offsets[-1])])
     return replace(
         text,
@@ -46,7 +47,10 @@ def within_limit(text: Tokenized, limit: int | None, policy: str) -> Tokenized:
 
 
 def window_lengths(lengths: Ints, window: int | None) -> Ints:
-    """The lengths of the rows that a model runs, for sentences laid out in windows."""
+    """Return the lengths of the rows that a model runs, for sentences laid out in windows.
+
+    `lengths` is (sentences,). The result is (windows,), with at least one for each sentence.
+    """
     if window is None or lengths.max() <= window:
         return lengths
     counts = np.maximum(-(-lengths // window), 1)

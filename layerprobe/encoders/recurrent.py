@@ -1,4 +1,4 @@
-"""One-layer GRUs and LSTMs from a zero state, with `torch.nn`'s equations and weight layout.
+"""Running one-layer GRUs and LSTMs from a zero state, with `torch.nn`'s equations and layout.
 
 The loop is ours because cuDNN's rounds fp32 to TF32, and because on a CPU it can use packed
 weights, project each word once and step through a shared prefix once.
@@ -14,13 +14,17 @@ from torch import Tensor
 from layerprobe.core.cuda import to_device
 from layerprobe.core.kernels import packed_linear
 from layerprobe.core.ragged import Ints
-from layerprobe.encoders.elmo.schedule import shared_prefixes
+from layerprobe.encoders.step_order import shared_prefixes
 
 _GRU_GATES = 3
 
 
 class RecurrentWeights(NamedTuple):
-    """One direction's weights. Three gates make a GRU, and four an LSTM."""
+    """The weights of one direction of a GRU (three gates) or an LSTM (four).
+
+    `weight_ih` is (gates * size, inputs), `weight_hh` is (gates * size, size), and each bias is
+    (gates * size,).
+    """
 
     weight_ih: Tensor
     weight_hh: Tensor
@@ -33,10 +37,13 @@ class RecurrentWeights(NamedTuple):
         return self.weight_hh.shape[1]
 
 
-def untrained(
+def untrained_cells(
     cells: Sequence[RecurrentWeights], seed: int, stream: int = 0
 ) -> list[RecurrentWeights]:
-    """Cells of these shapes as `torch.nn` initialises them: uniform within 1 / sqrt(size)."""
+    """Return random weights with the shapes of `cells`, as `torch.nn` initialises them.
+
+    They are uniform within 1 / sqrt(size). Each `stream` gives an independent draw from one `seed`.
+    """
     mixed = np.random.SeedSequence([seed, stream]).generate_state(1)
     generator = torch.Generator().manual_seed(int(mixed[0]))
 
@@ -47,7 +54,10 @@ def untrained(
 
 
 class Recurrence:
-    """One direction on one device. States stay in float32, whatever the precision of products."""
+    """One direction of a GRU or LSTM on one device.
+
+    States stay in float32, whatever the precision of the matrix products.
+    """
 
     def __init__(
         self, cell: RecurrentWeights, backward: bool, device: torch.device, precision: torch.dtype
@@ -59,16 +69,22 @@ class Recurrence:
         self._from_state = packed_linear(cell.weight_hh, cell.bias_hh)
 
     def __call__(self, vectors: Tensor, ids: Ints, lengths: Ints) -> Tensor:
-        """(tokens, size) states in float32. `vectors` has a row for each id."""
+        """Return each token's hidden state, (tokens, size) in float32.
+
+        Args:
+            vectors: (word types, inputs), a row for each id.
+            ids: (tokens,), the sentences end to end.
+            lengths: (sentences,), the tokens in each.
+        """
         device, size = vectors.device, self._size
         hidden = memory = torch.zeros(1, size, device=device)
         if not len(ids):
             return hidden[:0]
         distinct, ids = np.unique(ids, return_inverse=True)
         inputs = self._from_word(vectors[to_device(distinct, device)])
-        schedule = shared_prefixes(ids, lengths, 0, self.backward)
-        words = to_device(schedule.words, device).split(schedule.sizes)
-        parents = to_device(schedule.parents, device).split(schedule.sizes)
+        order = shared_prefixes(ids, lengths, 0, self.backward)
+        words = to_device(order.words, device).split(order.sizes)
+        parents = to_device(order.parents, device).split(order.sizes)
         states = [hidden]  # the trie's root reads no word: it is the zero state
         for word, parent in zip(words[1:], parents[1:], strict=True):
             old = self._from_state(hidden.to(vectors.dtype)).index_select(0, parent).float()
@@ -78,9 +94,9 @@ class Recurrence:
                 candidate = new[:, 2 * size :].addcmul_(reset, old[:, 2 * size :]).tanh_()
                 hidden = torch.lerp(candidate, hidden.index_select(0, parent), update)
             else:
-                admit, keep, candidate, show = new.add_(old).chunk(4, 1)
-                memory = memory.index_select(0, parent).mul_(keep.sigmoid_())
-                memory.addcmul_(admit.sigmoid_(), candidate.tanh_())
-                hidden = memory.tanh().mul_(show.sigmoid_())
+                input_gate, forget_gate, candidate, output_gate = new.add_(old).chunk(4, 1)
+                memory = memory.index_select(0, parent).mul_(forget_gate.sigmoid_())
+                memory.addcmul_(input_gate.sigmoid_(), candidate.tanh_())
+                hidden = memory.tanh().mul_(output_gate.sigmoid_())
             states.append(hidden)
-        return torch.cat(states)[to_device(schedule.token_nodes, device)]
+        return torch.cat(states)[to_device(order.token_nodes, device)]

@@ -1,4 +1,4 @@
-"""From a name to an encoder."""
+"""The table of built-in encoders, and opening any encoder by its name."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -21,7 +21,10 @@ ENCODERS = {
     **dict.fromkeys(["infersent", "infersent2"], "infersent.encoder:InferSent"),
     **dict.fromkeys(["use-dan", "use-transformer"], "use.encoder:UniversalEncoder"),
 }
-"""Each name's class within this package, imported on use. It takes request, devices and dtype."""
+"""Each built-in encoder's "module:Class" within this package, imported on first use.
+
+The class is called with the request, the devices and the precision.
+"""
 
 
 def open_encoder(
@@ -30,8 +33,13 @@ def open_encoder(
     devices: Sequence[torch.device],
     precision: torch.dtype,
 ) -> Encoder:
-    """A live module, a built-in encoder or a plugin's; any other name is a Hugging Face model."""
-    family, key = _family("huggingface.encoder:HuggingFace"), request.name.lower()
+    """Open the encoder that `request` names.
+
+    It is a live module, a built-in encoder or a plugin's. Any other name is taken for a Hugging
+    Face model.
+    """
+    key = request.name.lower()
+    family = _family("huggingface.encoder:HuggingFace")
     if isinstance(name, LiveModule):
         family = partial(_family("module.encoder:ModuleEncoder"), name)
     elif key in ENCODERS:
@@ -48,6 +56,7 @@ def open_encoder(
         raise unknown_choice("encoder", request.name, choices, str(error), guess) from error
 
 
-def _family(place: str) -> Callable[..., Encoder]:
-    family: Callable[..., Encoder] = resolve_name(f"{__package__}.{place}")
+def _family(reference: str) -> Callable[..., Encoder]:
+    """Import the class or function that a "module:name" within this package refers to."""
+    family: Callable[..., Encoder] = resolve_name(f"{__package__}.{reference}")
     return family

@@ -1,4 +1,4 @@
-"""An encoder as the user names it: `NAME@KEY=VALUE`, `--set` and `--weights`."""
+"""Parsing the user's choice of an encoder: `NAME@KEY=VALUE`, `--set` and `--weights`."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from layerprobe.core.lists import name_and_options
 
 @dataclass(frozen=True, eq=False)
 class LiveModule:
-    """A module that the caller holds, with its tokeniser."""
+    """A torch module that the caller has already loaded, with its tokeniser."""
 
     module: nn.Module
     tokenizer: Any
@@ -27,7 +27,7 @@ EncoderName = str | Path | LiveModule
 
 
 def parse_options(pairs: Iterable[str]) -> dict[str, str]:
-    """Read KEY=VALUE pairs."""
+    """Parse KEY=VALUE strings into a dict. The last value of a repeated key counts."""
     options = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")
@@ -38,7 +38,7 @@ def parse_options(pairs: Iterable[str]) -> dict[str, str]:
 
 
 def max_length(settings: Mapping[str, str]) -> int | None:
-    """Read the option max_length."""
+    """Return the option `max_length` as a number of tokens, or None if it is empty."""
     length = settings["max_length"]
     if length and not (length.isascii() and length.isdecimal() and int(length) > 0):
         raise LayerprobeError(f"max_length is '{length}'. Give a number of tokens, like 128.")
@@ -46,14 +46,14 @@ def max_length(settings: Mapping[str, str]) -> int | None:
 
 
 def is_true(settings: Mapping[str, str], key: str) -> bool:
-    """Read an option that is true or false."""
+    """Return the option `key` as a bool. Anything but true or false is an error."""
     check_choice(f"{key} value", settings[key].lower(), ("true", "false"))
     return settings[key].lower() == "true"
 
 
 @dataclass(frozen=True)
 class EncoderRequest:
-    """Which encoder to open, and how."""
+    """The user's choice of an encoder: its name, any local weights, and its options as strings."""
 
     name: str
     weights: Path | None = None
@@ -66,7 +66,10 @@ class EncoderRequest:
         weights: str | Path | None = None,
         options: Mapping[str, object] | None = None,
     ) -> "EncoderRequest":
-        """Options after an '@' in `text` override the shared `options` and `weights`."""
+        """Build a request from `NAME` or `NAME@KEY=VALUE@...`.
+
+        Options after an '@' in `text` override the shared `options` and `weights`.
+        """
         name, pairs = name_and_options(str(text))
         merged = {
             key: str(value).lower() if isinstance(value, bool) else str(value)
@@ -76,13 +79,19 @@ class EncoderRequest:
         return cls(name, None if weights is None else local_path(weights), merged)
 
     def settings(self, defaults: Mapping[str, str]) -> dict[str, str]:
-        """Every option's value. An option that the family lacks is an error, never ignored."""
+        """Return every option's value: the one that was given, or else that in `defaults`.
+
+        An option that is not in `defaults` is an error, never ignored.
+        """
         for key in self.options:
             check_choice(f"{self.name} option", key, defaults)
         return {**defaults, **self.options}
 
     def label(self, defaults: Mapping[str, str], weights_digest: str) -> str:
-        """The name in results. Weights from `--weights` are marked: nothing vouches for them."""
+        """Return the encoder's name in results, with each option that differs from its default.
+
+        Weights from `--weights` are marked as unofficial, with the start of `weights_digest`.
+        """
         changed = {key: value for key, value in self.options.items() if value != defaults[key]}
         if self.weights is not None:
             changed["weights"] = f"unofficial-{weights_digest[:8]}"

@@ -17,12 +17,12 @@ def _moses() -> Any:
 
 
 def split_moses(text: str) -> list[str]:
-    """As SentEval's own text was split."""
+    """Split `text` into words with the Moses tokeniser, as SentEval's own text was split."""
     return list(_moses().tokenize(text, escape=False))
 
 
 def split_nltk(text: str) -> list[str]:
-    """NLTK's word tokeniser. Its sentence splitter is left out, since that needs a download."""
+    """Split `text` into words with NLTK, without its sentence splitter, which needs a download."""
     from nltk.tokenize import word_tokenize
 
     return list(word_tokenize(text, preserve_line=True))
@@ -31,7 +31,7 @@ def split_nltk(text: str) -> list[str]:
 def tokenize_words(
     texts: Sequence[str], pretokenized: bool, split: Callable[[str], list[str]] = split_moses
 ) -> Tokenized:
-    """One token per word: split at whitespace if `pretokenized`, or else by `split`."""
+    """Make each word one token, splitting at whitespace if `pretokenized`, or else by `split`."""
     words = Strings.of(text.split() if pretokenized else split(text) for text in texts)
     return Tokenized(
         tokens=words,
@@ -42,8 +42,11 @@ def tokenize_words(
     )
 
 
-def bounded(text: Tokenized, opening: str | None, closing: str | None) -> Tokenized:
-    """Put special tokens, where given, around each sentence of a text that has no subsets."""
+def with_boundaries(text: Tokenized, opening: str | None, closing: str | None) -> Tokenized:
+    """Return `text` with the special tokens `opening` and `closing` around each sentence.
+
+    Either may be None. `text` must have no subsets.
+    """
     tokens = text.tokens
     numbers = {token: number for number, token in enumerate(tokens.vocabulary)}
     lengths = tokens.lengths + bool(opening) + bool(closing)
@@ -52,8 +55,8 @@ def bounded(text: Tokenized, opening: str | None, closing: str | None) -> Tokeni
     special = np.ones(offsets[-1], bool)
     inner = gather_index(offsets[:-1] + bool(opening), tokens.lengths)
     ids[inner], token_word[inner], special[inner] = tokens.ids, text.token_word, text.special
-    for token, places in ((opening, offsets[:-1]), (closing, offsets[1:] - 1)):
+    for token, indices in ((opening, offsets[:-1]), (closing, offsets[1:] - 1)):
         if token:
-            ids[places] = numbers.setdefault(token, len(numbers))
+            ids[indices] = numbers.setdefault(token, len(numbers))
     tokens = Strings(list(numbers), ids, lengths)
     return Tokenized(tokens, text.words, token_word, special, text.truncated, unknown=text.unknown)

@@ -1,4 +1,4 @@
-"""The files of a sentence-transformers folder, apart from the transformer's weights."""
+"""Writing the files of a sentence-transformers folder, apart from the transformer's weights."""
 
 import json
 from copy import deepcopy
@@ -10,8 +10,8 @@ import torch
 from sentence_transformers.sentence_transformer import modules
 
 from layerprobe.core.files import read_json, write_json
-from layerprobe.encoders.huggingface.head import Head
-from layerprobe.encoders.huggingface.sentence import ModuleEntry, activation
+from layerprobe.encoders.huggingface.sentence_head import SentenceHead
+from layerprobe.encoders.huggingface.sentence_model import ModuleEntry, activation
 from layerprobe.encoders.huggingface.tokens import SAMPLE
 from layerprobe.export.formats import CLASSIC_FLAGS, choose_format, classic_settings
 from layerprobe.export.spec import MODES, ExportSpec
@@ -21,44 +21,47 @@ from layerprobe.export.truncation import Truncation
 _PROMPT = "default"
 
 
-def write_folder(design: ExportSpec, cut: Truncation, width: int, folder: Path) -> None:
+def write_folder(spec: ExportSpec, truncation: Truncation, width: int, folder: Path) -> None:
     """Write the tokeniser, the modules and their settings. `width` is that of the layer."""
-    made, classic = design.blueprint, choose_format(design, cut).classic
-    sentence, tokenizer, prompt = made.sources.sentence, _tokenizer(design), made.template.before
-    if design.needs_chat_template:
-        tokenizer.chat_template, prompt = _chat_template(design), ""
+    resolved = spec.resolved
+    classic = choose_format(spec, truncation).classic
+    sentence = resolved.sources.sentence
+    tokenizer = _tokenizer(spec)
+    prompt = resolved.template.before
+    if spec.needs_chat_template:
+        tokenizer.chat_template, prompt = _chat_template(spec), ""
     tokenizer.save_pretrained(folder)
     if classic:
-        add_old_names(made.sources.model.read("config.json"), folder)
+        add_old_names(resolved.sources.model.read("config.json"), folder)
     transformer: dict[str, object] = {
-        "max_seq_length": made.limit,
+        "max_seq_length": resolved.limit,
         "do_lower_case": bool(sentence and sentence.lower_case),
     }
     if not classic:
-        transformer["modality_config"] = _modalities(design, cut)
+        transformer["modality_config"] = _modalities(spec, truncation)
         transformer["module_output_name"] = "token_embeddings"
     write_json(folder / "sentence_bert_config.json", transformer)
-    _save_modules(_modules(design, cut, width, classic), classic, folder)
+    _save_modules(_modules(spec, truncation, width, classic), classic, folder)
 
     versions = {name: metadata.version(name) for name in ("sentence_transformers", "transformers")}
-    whole: dict[str, object] = {"model_type": "SentenceTransformer", "__version__": versions}
+    config: dict[str, object] = {"model_type": "SentenceTransformer", "__version__": versions}
     if prompt:
         # encode_query and encode_document look for these names, and ignore the default.
         prompts = dict.fromkeys([_PROMPT, "query", "document"], prompt)
-        whole |= {"prompts": prompts, "default_prompt_name": _PROMPT}
-    if cut.untied:  # a version without that switch would silently apply the final norm
-        whole["requirements"] = {"transformers": f">={versions['transformers']}"}
-    if design.is_output and sentence and sentence.truncate_dim:
-        whole["truncate_dim"] = sentence.truncate_dim
-    write_json(folder / "config_sentence_transformers.json", whole)
+        config |= {"prompts": prompts, "default_prompt_name": _PROMPT}
+    if truncation.untied:  # a version without that switch would silently apply the final norm
+        config["requirements"] = {"transformers": f">={versions['transformers']}"}
+    if spec.is_output and sentence and sentence.truncate_dim:
+        config["truncate_dim"] = sentence.truncate_dim
+    write_json(folder / "config_sentence_transformers.json", config)
 
 
-def _modalities(design: ExportSpec, cut: Truncation) -> dict[str, object]:
-    """How the new format calls the transformer, and where in its result the layer lies."""
-    output = ["hidden_states", cut.blocks] if cut.untied else "last_hidden_state"
+def _modalities(spec: ExportSpec, truncation: Truncation) -> dict[str, object]:
+    """Return the new format's settings for calling the transformer, and for finding the layer."""
+    output = ["hidden_states", truncation.blocks] if truncation.untied else "last_hidden_state"
     call = {"method": "forward", "method_output_name": output}
     modalities: dict[str, object] = {"text": call}
-    if design.needs_chat_template:
+    if spec.needs_chat_template:
         modalities["message"] = {**call, "format": "flat"}
     return modalities
 
@@ -66,35 +69,37 @@ def _modalities(design: ExportSpec, cut: Truncation) -> dict[str, object]:
 def _save_modules(chain: list[Any], classic: bool, folder: Path) -> None:
     """Save each module that follows the transformer in its own folder, and write modules.json."""
     entries = [{"idx": 0, "name": "0", "path": "", "type": _path_of(modules.Transformer, classic)}]
-    for place, module in enumerate(chain, 1):
+    for i, module in enumerate(chain, 1):
         kind = type(module)
-        path = f"{place}_{kind.__name__}"
+        path = f"{i}_{kind.__name__}"
         (folder / path).mkdir()
         module.save(str(folder / path))
         if classic and (settings := read_json(folder / path / "config.json")):
             write_json(folder / path / "config.json", classic_settings(kind.__name__, settings))
-        entries.append(
-            {"idx": place, "name": str(place), "path": path, "type": _path_of(kind, classic)}
-        )
+        entries.append({"idx": i, "name": str(i), "path": path, "type": _path_of(kind, classic)})
     write_json(folder / "modules.json", entries)
 
 
 def _path_of(kind: type, classic: bool) -> str:
+    """Return a module class's import path, as modules.json gives it in this format."""
     package = "sentence_transformers.models" if classic else kind.__module__
     return f"{package}.{kind.__name__}"
 
 
-def _tokenizer(design: ExportSpec) -> Any:
-    """One that pads and cuts as layerprobe does, and gives the model nothing but ids and a mask."""
-    tokenizer = deepcopy(design.blueprint.tokenizer)
+def _tokenizer(spec: ExportSpec) -> Any:
+    """Return a copy of the tokeniser that pads and truncates as layerprobe does.
+
+    It gives the model nothing but ids and a mask.
+    """
+    tokenizer = deepcopy(spec.resolved.tokenizer)
     if tokenizer.pad_token is None:  # a new token would have no embedding
         spare = [*tokenizer.all_special_tokens, tokenizer.convert_ids_to_tokens(0)]
         tokenizer.pad_token = tokenizer.eos_token or spare[0]
     settings = {
         "padding_side": "right",
-        "truncation_side": "left" if design.keeps_tail else "right",
+        "truncation_side": "left" if spec.keeps_tail else "right",
         "model_input_names": ["input_ids", "attention_mask"],
-        "model_max_length": design.blueprint.limit or tokenizer.model_max_length,
+        "model_max_length": spec.resolved.limit or tokenizer.model_max_length,
     }
     for name, value in settings.items():
         setattr(tokenizer, name, value)
@@ -102,40 +107,45 @@ def _tokenizer(design: ExportSpec) -> Any:
     return tokenizer
 
 
-def _chat_template(design: ExportSpec) -> str:
-    """The template in Jinja. Chat gets no special tokens from the tokeniser, so it spells them."""
-    template, tokenizer = design.blueprint.template, design.blueprint.tokenizer
+def _chat_template(spec: ExportSpec) -> str:
+    """Return the template as a Jinja chat template.
+
+    A chat gets no special tokens from the tokeniser, so the result spells them out.
+    """
+    template, tokenizer = spec.resolved.template, spec.resolved.tokenizer
     before, after = template.before, template.after
     if not template.complete:
         sample = tokenizer(SAMPLE, return_special_tokens_mask=True, verbose=False)
         tokens = tokenizer.convert_ids_to_tokens(sample["input_ids"])
-        own = [i for i, special in enumerate(sample["special_tokens_mask"]) if not special]
-        before, after = "".join(tokens[: own[0]]) + before, after + "".join(tokens[own[-1] + 1 :])
-    first, last = (json.dumps(each, ensure_ascii=False) for each in (before, after))
-    text = f"(messages[-1]['content']{' | trim' * template.strips})"
+        content = [i for i, special in enumerate(sample["special_tokens_mask"]) if not special]
+        before = "".join(tokens[: content[0]]) + before
+        after += "".join(tokens[content[-1] + 1 :])
+    first, last = (json.dumps(side, ensure_ascii=False) for side in (before, after))
+    trim = " | trim" if template.strips else ""
+    text = f"(messages[-1]['content']{trim})"
     return "{{ " + " ~ ".join([first, text, last]) + " }}"
 
 
-def _modules(design: ExportSpec, cut: Truncation, width: int, classic: bool) -> list[Any]:
+def _modules(spec: ExportSpec, truncation: Truncation, width: int, classic: bool) -> list[Any]:
     """Build the modules that follow the transformer."""
-    pooling, sentence = design.variant.pooling, design.blueprint.sources.sentence
+    pooling, sentence = spec.variant.pooling, spec.resolved.sources.sentence
     normalize = [modules.Normalize() for _ in pooling.steps]  # /l2 is the only one not fitted
-    if design.is_output:
+    if spec.is_output:
         assert sentence is not None
-        ours = Head(sentence, 0, design.blueprint.twin).steps
-        rest = [_step(*pair) for pair in zip(sentence.steps[2:], ours, strict=True)]
-        own = _pooling(width, list(sentence.modes), design.pools_prompt, classic)
-        return [*own, *rest, *normalize]
+        loaded = SentenceHead(sentence, 0, spec.resolved.init_seed).steps
+        rest = [_step(*pair) for pair in zip(sentence.steps[2:], loaded, strict=True)]
+        pooling_modules = _pooling(width, list(sentence.modes), spec.pools_prompt, classic)
+        return [*pooling_modules, *rest, *normalize]
     names = [pooler.name for pooler in pooling.poolers]
     chain = _pooling(width, [MODES[name] for name in names], True, classic)
     if "min" in names:
         negate = _negation(width, "token_embeddings")
         chain = [negate, *chain, _negation(width * len(names), "sentence_embedding")]
-    if cut.mixes_layers(design):
-        counts = torch.bincount(torch.tensor(design.states), minlength=cut.blocks + 1)
-        start = min(design.states)
+    if truncation.mixes_layers(spec):
+        counts = torch.bincount(torch.tensor(spec.states), minlength=truncation.blocks + 1)
+        start = min(spec.states)
         weights = torch.nn.Parameter(counts[start:].float())
-        chain.insert(0, modules.WeightedLayerPooling(width, cut.blocks, start, weights))
+        chain.insert(0, modules.WeightedLayerPooling(width, truncation.blocks, start, weights))
     return [*chain, *normalize]
 
 
@@ -154,12 +164,16 @@ def _pooling(width: int, modes: Any, include_prompt: bool, classic: bool) -> lis
 
 
 def _negation(width: int, feature: str) -> Any:
+    """Build a Dense module that negates `feature`. Min pooling is max pooling between two."""
     weight = -torch.eye(width)
     return modules.Dense(width, width, False, None, init_weight=weight, module_input_name=feature)
 
 
-def _step(step: ModuleEntry, ours: torch.nn.Module) -> Any:
-    """The library's module, with the weights that layerprobe uses: a twin's are in no file."""
+def _step(step: ModuleEntry, loaded: torch.nn.Module) -> Any:
+    """Build the library's module for `step`, with the weights of our module `loaded`.
+
+    They are copied from there, since random weights are in no file.
+    """
     config = step.config
     module: torch.nn.Module
     if step.kind == "Dense":
@@ -172,5 +186,5 @@ def _step(step: ModuleEntry, ours: torch.nn.Module) -> Any:
         module = modules.LayerNorm(config["dimension"])
     else:
         module = getattr(modules, step.kind)(**config)
-    module.load_state_dict(ours.state_dict())
+    module.load_state_dict(loaded.state_dict())
     return module

@@ -24,7 +24,7 @@ CLASSIC_FLAGS = {
 
 
 class FolderFormat(NamedTuple):
-    """The format of one export."""
+    """The folder format of one export, and the version of the library that reads it."""
 
     version: str = CLASSIC_VERSION
     """The version of sentence-transformers that it needs, at least."""
@@ -33,23 +33,26 @@ class FolderFormat(NamedTuple):
 
     @property
     def classic(self) -> bool:
+        """Whether the classic format, from before version 5.4, can express the model."""
         return not self.reason
 
 
-def choose_format(design: ExportSpec, cut: Truncation) -> FolderFormat:
+def choose_format(spec: ExportSpec, truncation: Truncation) -> FolderFormat:
     """Return the classic format, unless an old reader would fail on it or give other vectors."""
-    sentence = design.blueprint.sources.sentence if design.is_output else None
+    sentence = spec.resolved.sources.sentence if spec.is_output else None
     if sentence and any(step.config.get("use_residual") for step in sentence.steps):
         return FolderFormat("6.0", "a Dense module with a residual connection")
-    if cut.untied:  # from this version on, the folder's required version of transformers is checked
+    if (
+        truncation.untied
+    ):  # from this version on, the folder's required version of transformers is checked
         return FolderFormat("6.0", "a layer that must not go through the model's final norm")
-    if design.needs_chat_template:  # earlier versions cut its end from a long text
+    if spec.needs_chat_template:  # earlier versions cut its end from a long text
         return FolderFormat("6.0", "a template that does more than precede the text")
-    if design.blueprint.template.before and not design.pools_prompt:
+    if spec.resolved.template.before and not spec.pools_prompt:
         return FolderFormat("6.0", "just which of the prompt's tokens are left out of the pooling")
     if sentence and sentence.truncate_dim:
         return FolderFormat("5.4", "truncate_dim")
-    if any(pooler.name == "min" for pooler in design.variant.pooling.poolers):
+    if any(pooler.name == "min" for pooler in spec.variant.pooling.poolers):
         return FolderFormat("5.4", "min pooling")
     return FolderFormat()
 

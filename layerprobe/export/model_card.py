@@ -1,4 +1,4 @@
-"""What is said about an exported model, on the terminal and in its README."""
+"""Describing an exported model, for the terminal and for its README."""
 
 import textwrap
 from importlib import metadata
@@ -36,29 +36,29 @@ Written by layerprobe {ours}, and checked with sentence-transformers {library} a
 """
 
 
-def describe(design: ExportSpec, cut: Truncation, agreement: Agreement, folder: Path) -> str:
+def describe(spec: ExportSpec, truncation: Truncation, agreement: Agreement, folder: Path) -> str:
     """Say what the model in `folder` is, how well it agreed, and what its user must know."""
-    variant, made = design.variant, design.blueprint
-    kept = "last" if design.keeps_tail else "first"
+    variant, resolved = spec.variant, spec.resolved
+    kept = "last" if spec.keeps_tail else "first"
     lines = [
-        f"{design.label}, layer {variant.choice.label}, pooling {variant.pooling.label}: "
-        f"{cut.blocks} of {design.depth} blocks, vectors {variant.width} wide.",
+        f"{spec.label}, layer {variant.choice.label}, pooling {variant.pooling.label}: "
+        f"{truncation.blocks} of {spec.depth} blocks, vectors {variant.width} wide.",
         str(agreement),
     ]
-    if made.sources.model.revision:
-        lines.append(f"From {made.sources.model.source} at {made.sources.model.revision}.")
-    if made.limit:
-        lines.append(f"It reads a text's {kept} {made.limit} tokens.")
-    if made.template != Template():
-        lines.append(f"It puts each text into the template {made.template}.")
-    if cut.blocks > max(design.states):
+    if resolved.sources.model.revision:
+        lines.append(f"From {resolved.sources.model.source} at {resolved.sources.model.revision}.")
+    if resolved.limit:
+        lines.append(f"It reads a text's {kept} {resolved.limit} tokens.")
+    if resolved.template != Template():
+        lines.append(f"It puts each text into the template {resolved.template}.")
+    if truncation.blocks > max(spec.states):
         lines.append("The last block is a spare: without it, this model does not give the layer.")
-    if cut.untied or cut.blocks > max(design.states):
+    if truncation.untied or truncation.blocks > max(spec.states):
         lines.append(
-            f"The layer is hidden_states[{max(design.states)}], not last_hidden_state. Load the "
+            f"The layer is hidden_states[{max(spec.states)}], not last_hidden_state. Load the "
             "folder with sentence-transformers: another runtime may read the wrong one."
         )
-    elif cut.mixes_layers(design):
+    elif truncation.mixes_layers(spec):
         lines.append(
             "A WeightedLayerPooling module averages the layers. Load the folder with "
             "sentence-transformers: another runtime may skip that module."
@@ -68,14 +68,14 @@ def describe(design: ExportSpec, cut: Truncation, agreement: Agreement, folder: 
             "An empty text has no token to pool in this model, and was not checked: "
             "sentence-transformers may give anything for it, or fail. Leave such texts out."
         )
-    return "\n".join([*lines, *_requirements(design, cut, folder)])
+    return "\n".join([*lines, *_requirements(spec, truncation, folder)])
 
 
-def _requirements(design: ExportSpec, cut: Truncation, folder: Path) -> list[str]:
+def _requirements(spec: ExportSpec, truncation: Truncation, folder: Path) -> list[str]:
     """Name the folder's format, and the versions of the libraries that it needs."""
-    chosen = choose_format(design, cut)
+    chosen = choose_format(spec, truncation)
     needs = f"It needs sentence-transformers {chosen.version} or later"
-    if cut.untied:
+    if truncation.untied:
         needs += f", and transformers {metadata.version('transformers')} or later"
     elif needs_transformers_5(folder) or not chosen.classic:
         needs += ", and transformers 5 or later"
@@ -91,7 +91,10 @@ def _requirements(design: ExportSpec, cut: Truncation, folder: Path) -> list[str
 
 
 def write_card(description: str, folder: Path) -> None:
-    """The description is indented as code, so that no name or template is read as Markdown."""
+    """Write the folder's README.md.
+
+    The description is indented as code, so that no name or template is read as Markdown.
+    """
     card = _CARD.format(
         facts=textwrap.indent(description, "    "),
         ours=__version__,

@@ -1,4 +1,4 @@
-"""Whether the sentence-transformers format can express a variant, and what to use if not."""
+"""Checking that the sentence-transformers format can express a variant, before its export."""
 
 import re
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.encoder import HuggingFace, ResolvedOptions
-from layerprobe.encoders.huggingface.sentence import OUTPUT
-from layerprobe.encoders.huggingface.template import Template, overhead
+from layerprobe.encoders.huggingface.sentence_model import OUTPUT
+from layerprobe.encoders.huggingface.template import Template, template_overhead
 from layerprobe.pooling.language import SKIP_FIRST, PoolingOptions
 from layerprobe.pooling.variants import Variant, parse_variants
 
@@ -19,7 +19,7 @@ MODES = {
     "last": "lasttoken",
     "weighted-mean": "weightedmean",
 }
-"""Our poolings in the library's words."""
+"""The library's pooling mode for each of our poolings."""
 _PRENORM = ".prenorm"
 _EXTREMES = {"max", "min"}
 _FITTED = "it is fitted on a task's training sentences, which a model lacks"
@@ -27,47 +27,51 @@ _FITTED = "it is fitted on a task's training sentences, which a model lacks"
 
 @dataclass(frozen=True)
 class ExportSpec:
-    """A variant that the format can express."""
+    """What to export: an encoder's options, and a variant that the format can express."""
 
     label: str
-    blueprint: ResolvedOptions
+    resolved: ResolvedOptions
     variant: Variant
     depth: int
     """The whole model's number of blocks."""
     states: tuple[int, ...]
-    """The places in `hidden_states` that are averaged. Usually there is one."""
+    """The indices in `hidden_states` that are averaged. Usually there is one."""
     before_norm: bool
-    """The model ends in a norm, which the deepest of them must not go through."""
+    """Whether the model ends in a norm that the deepest of those states must not go through."""
 
     @property
     def is_output(self) -> bool:
-        """It is a sentence-transformers model's own vector."""
+        """Whether the variant is a sentence-transformers model's own vector, the layer `output`."""
         return self.variant.choice.layers == (OUTPUT,)
 
     @property
     def pools_prompt(self) -> bool:
-        """Only `output` can leave it out."""
-        sentence = self.blueprint.sources.sentence
-        own = sentence.steps[1].config if sentence and self.is_output else {}
-        return bool(own.get("include_prompt", True))
+        """Whether the prompt's tokens are pooled. Only the layer `output` can leave them out."""
+        sentence = self.resolved.sources.sentence
+        pooling_config = sentence.steps[1].config if sentence and self.is_output else {}
+        return bool(pooling_config.get("include_prompt", True))
 
     @property
     def needs_chat_template(self) -> bool:
         """Whether the template is more than a prompt, which can only go in front of the text."""
-        template = self.blueprint.template
+        template = self.resolved.template
         return bool(template.after or template.complete)
 
     @property
     def keeps_tail(self) -> bool:
-        """A text that is too long loses its beginning."""
-        long, side = self.blueprint.long, self.blueprint.tokenizer.truncation_side
+        """Whether a text that is too long loses its beginning, not its end."""
+        long, side = self.resolved.long, self.resolved.tokenizer.truncation_side
         return long == "tail" or (long == "auto" and side == "left")
 
 
 def plan_export(
     encoder: Encoder, layers: str, pooling: str | None, options: PoolingOptions
 ) -> ExportSpec:
-    """Raises LayerprobeError, with the nearest thing that works, if the format falls short."""
+    """Return the specification for exporting the one variant that `layers` and `pooling` name.
+
+    If the format cannot express it, raise a LayerprobeError that names the nearest thing that
+    works.
+    """
     if not isinstance(encoder, HuggingFace):
         raise LayerprobeError(
             f"Cannot export {encoder.label}: only Hugging Face models have a sentence-transformers "
@@ -85,23 +89,25 @@ def plan_export(
         )
     states = tuple(int(top if name == OUTPUT else name.split(".")[0]) for name in names)
     before_norm = top + _PRENORM in layer_spec.widths and not {top, OUTPUT} & set(names)
-    design = ExportSpec(encoder.label, encoder.blueprint, variant, int(top), states, before_norm)
+    spec = ExportSpec(encoder.label, encoder.resolved, variant, int(top), states, before_norm)
     obstacle = (
         _model_obstacle(encoder)
-        or _layer_obstacle(design)
-        or _pooling_obstacle(design)
-        or _text_obstacle(design)
+        or _layer_obstacle(spec)
+        or _pooling_obstacle(spec)
+        or _text_obstacle(spec)
     )
     if obstacle:
         raise LayerprobeError(
             f"Cannot export {variant.choice.label} with pooling {variant.pooling.label} of "
             f"{encoder.label}: {obstacle}."
         )
-    return design
+    return spec
 
 
 def _model_obstacle(encoder: HuggingFace) -> str | None:
-    network, instead = encoder.networks[0], "Use `layerprobe extract` and `layerprobe pool`"
+    """Return why this model cannot be exported, and what to do instead, or None."""
+    instead = "Use `layerprobe extract` and `layerprobe pool`"
+    network = encoder.networks[0]
     kind = network.model_class
     if not kind.__module__.startswith("transformers.models."):
         return f"it runs code of its own, which a plain folder cannot hold. {instead}"
@@ -113,22 +119,23 @@ def _model_obstacle(encoder: HuggingFace) -> str | None:
     return None
 
 
-def _layer_obstacle(design: ExportSpec) -> str | None:
-    choice = design.variant.choice
-    names, deepest = choice.layers, f"--layers {max(design.states)}"
+def _layer_obstacle(spec: ExportSpec) -> str | None:
+    """Return why these layers cannot be exported, and what to use instead, or None."""
+    choice = spec.variant.choice
+    names, deepest = choice.layers, f"--layers {max(spec.states)}"
     for name in names:
         if not (name.removesuffix(_PRENORM).isdecimal() or name == OUTPUT):
             return f"the format cannot read inside a block, where {name} is. Use {deepest}"
     if len(names) == 1:
         return None
-    if OUTPUT in names or {f"{design.depth}", f"{design.depth}{_PRENORM}"} <= set(names):
+    if OUTPUT in names or {f"{spec.depth}", f"{spec.depth}{_PRENORM}"} <= set(names):
         return f"the format cannot read these layers together. Use one, such as {deepest}"
     if choice.combination != "avg":
         why = "a mix's weights belong to a probe"
         if choice.combination == "concat":
             why = "the format has no module that concatenates layers"
         return f"{why}. Use --layers avg:{choice.label.partition(':')[2]}, or {deepest}"
-    pooling = design.variant.pooling
+    pooling = spec.variant.pooling
     if pooling.steps or any(pooler.name in _EXTREMES for pooler in pooling.poolers):
         return (
             "the format averages layers before it pools them, which differs for max, min and "
@@ -137,31 +144,36 @@ def _layer_obstacle(design: ExportSpec) -> str | None:
     return None
 
 
-def _pooling_obstacle(design: ExportSpec) -> str | None:
-    pooling, blueprint = design.variant.pooling, design.blueprint
+def _pooling_obstacle(spec: ExportSpec) -> str | None:
+    """Return why this pooling cannot be exported, and what to use instead, or None."""
+    pooling, resolved = spec.variant.pooling, spec.resolved
     names = [pooler.name for pooler in pooling.poolers]
     kept = [name for name in names if name in MODES and not (name == "min" and "max" in names)]
     nearest = "+".join(kept) or ("mean+max" if "pmean" in names else "mean")
-    advice = f"Use --pooling {nearest}{'/l2' * ('l2' in pooling.steps)}"
-    if design.variant.fitted:
+    if "l2" in pooling.steps:
+        nearest += "/l2"
+    advice = f"Use --pooling {nearest}"
+    if spec.variant.fitted:
         return f"{_FITTED}. {advice}"
     if lacking := [name for name in names if name not in kept]:
-        return f"the format has no {lacking[0]}{' beside max' * (lacking[0] == 'min')}. {advice}"
+        unsupported = "min beside max" if lacking[0] == "min" else lacking[0]
+        return f"the format has no {unsupported}. {advice}"
     if any(pooler.skip_first for pooler in pooling.poolers):
         return f"the format has no /{SKIP_FIRST}. {advice}"
     drops = any(pooler.drop_special for pooler in pooling.poolers)
-    if drops and overhead(blueprint.tokenizer, blueprint.template):
+    if drops and template_overhead(resolved.tokenizer, resolved.template):
         return "the format pools special tokens too. Use --special-tokens keep"
-    sentence = blueprint.sources.sentence
-    if design.is_output and pooling.steps and sentence and sentence.truncate_dim:
+    sentence = resolved.sources.sentence
+    if spec.is_output and pooling.steps and sentence and sentence.truncate_dim:
         return "the format would normalise before truncate_dim, not after. Use --pooling none"
     return None
 
 
-def _text_obstacle(design: ExportSpec) -> str | None:
-    blueprint = design.blueprint
-    if blueprint.long == "windows":
+def _text_obstacle(spec: ExportSpec) -> str | None:
+    """Return why this handling of long texts cannot be exported, or None."""
+    resolved = spec.resolved
+    if resolved.long == "windows":
         return "the format cuts a long text, and has no windows. Use --set long=head"
-    if design.keeps_tail and blueprint.limit and blueprint.template != Template():
+    if spec.keeps_tail and resolved.limit and resolved.template != Template():
         return "the format would cut the prompt from a long text. Use --set long=head"
     return None

@@ -31,7 +31,7 @@ def add_old_names(source: Mapping[str, Any], folder: Path) -> None:
 
 
 def needs_transformers_5(folder: Path) -> bool:
-    """Whether the saved model has rotary settings that version 4 would replace by its defaults."""
+    """Return whether the saved model has rotary settings that version 4 would silently reset."""
     config = read_json(folder / "config.json") or {}
     config = config.get("text_config", config)
     return _ROTARY in config and not config.keys() & _OLD_BASES

@@ -1,4 +1,4 @@
-"""A transformer without its upper blocks, and where in its results a layer then lies."""
+"""Removing a transformer's upper blocks, and saving what is left."""
 
 from copy import deepcopy
 from pathlib import Path
@@ -8,32 +8,34 @@ import torch
 from transformers import MODEL_FOR_TEXT_ENCODING_MAPPING
 
 from layerprobe.encoders.huggingface.loading import load_model
-from layerprobe.encoders.huggingface.reading import seeded
+from layerprobe.encoders.random_init import seeded
 from layerprobe.export.spec import ExportSpec
 
 
 class Truncation(NamedTuple):
-    """One way to get at a layer."""
+    """One way to cut a model so that it gives the wanted layer."""
 
     blocks: int
+    """The number of blocks that are kept."""
     untied: bool = False
-    """The last of `hidden_states` is to be the last block's output, not the final norm's."""
+    """Whether the last of `hidden_states` is the last block's output, not the final norm's."""
 
-    def mixes_layers(self, design: ExportSpec) -> bool:
-        """Whether a module has to average the layers, or pick one below a spare block."""
-        return len(design.states) > 1 or self.blocks > max(design.states)
+    def mixes_layers(self, spec: ExportSpec) -> bool:
+        """Return whether a module has to average the layers, or pick one below a spare block."""
+        return len(spec.states) > 1 or self.blocks > max(spec.states)
 
 
-def truncations(design: ExportSpec) -> list[Truncation]:
-    """The ways that may be exact, cheapest first. Only a check of the saved model can tell.
+def truncations(spec: ExportSpec) -> list[Truncation]:
+    """Return the truncations that may give the layer exactly, cheapest first.
 
-    Some models ignore `tie_last_hidden_states`, or do not run without blocks. One more block
-    makes the layer an inner one, which no final norm touches.
+    Only a check of the saved model can tell. Some models ignore `tie_last_hidden_states`, or do not
+    run without blocks. One more block makes the layer an inner one, which no final norm touches.
     """
-    top, found = max(design.states), []
-    if top or not design.before_norm:
-        found.append(Truncation(top, untied=design.before_norm))
-    if top < design.depth:
+    top = max(spec.states)
+    found = []
+    if top or not spec.before_norm:
+        found.append(Truncation(top, untied=spec.before_norm))
+    if top < spec.depth:
         found.append(Truncation(top + 1))
     return found
 
@@ -41,16 +43,16 @@ def truncations(design: ExportSpec) -> list[Truncation]:
 class FullModel:
     """The whole encoder in float32 on the CPU, with any adapter merged."""
 
-    def __init__(self, design: ExportSpec) -> None:
-        made = design.blueprint
+    def __init__(self, spec: ExportSpec) -> None:
+        resolved = spec.resolved
         model, missing = load_model(
-            made.sources, torch.float32, made.trust_remote_code, made.twin, None
+            resolved.sources, torch.float32, resolved.trust_remote_code, resolved.init_seed, None
         )
-        if made.sources.adapter and made.twin is None:
+        if resolved.sources.adapter and resolved.init_seed is None:
             from layerprobe.encoders.huggingface.adapter import merge  # peft is optional
 
             merge(model)
-        self._design, self._config = design, model.config
+        self._design, self._config = spec, model.config
         self._class: Any = type(model)
         self._state = {k: v for k, v in model.state_dict().items() if k not in missing}
         if self._class.__name__.endswith("Stack"):  # T5's encoder is saved inside a model
@@ -58,12 +60,12 @@ class FullModel:
             self._state = {f"encoder.{name}": values for name, values in self._state.items()}
             self._state["shared.weight"] = self._state["encoder.embed_tokens.weight"]
 
-    def save(self, cut: Truncation, folder: Path) -> None:
+    def save(self, truncation: Truncation, folder: Path) -> None:
         """Write config.json, and the weights that the cut model has."""
         config = deepcopy(self._config)
-        _shorten(config.get_text_config(), self._design.depth, cut.blocks)
-        config.output_hidden_states = cut.mixes_layers(self._design)
-        if cut.untied:
+        _shorten(config.get_text_config(), self._design.depth, truncation.blocks)
+        config.output_hidden_states = truncation.mixes_layers(self._design)
+        if truncation.untied:
             config.get_text_config().tie_last_hidden_states = False
         with seeded(0):  # an unused pooler that the checkpoint lacks is drawn
             model = self._class.from_pretrained(
@@ -73,7 +75,7 @@ class FullModel:
 
 
 def _shorten(config: Any, depth: int, blocks: int) -> None:
-    """Settings with an entry for each block have to shrink with it."""
+    """Change `config` from `depth` blocks to `blocks`, with each setting that lists them."""
     for name, value in list(vars(config).items()):
         by_block = "layer" in name or "window" in name
         if by_block and isinstance(value, list | tuple) and len(value) == depth:

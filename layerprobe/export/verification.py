@@ -37,18 +37,18 @@ _SENTENCES = (
 
 
 class Mismatch(LayerprobeError):
-    """The saved model gives other vectors."""
+    """The error for a saved model whose vectors differ from layerprobe's."""
 
 
 class Agreement(NamedTuple):
-    """The outcome of a check that passed."""
+    """How closely a saved model matched layerprobe's vectors, in a check that passed."""
 
     texts: int
     difference: float
     largest: float
     """The largest value in any vector, which sets the scale of rounding."""
     tokenless: int
-    """Texts that were left out, since they have no token to pool."""
+    """The number of texts that were left out, since they have no token to pool."""
 
     def __str__(self) -> str:
         return (
@@ -59,7 +59,7 @@ class Agreement(NamedTuple):
 
 @dataclass(frozen=True)
 class ReferenceVectors:
-    """Texts, and the vectors that `extract --dtype float32` and `pool` give them."""
+    """Texts and their vectors, (texts, width), from `extract --dtype float32` and `pool`."""
 
     texts: Sequence[str]
     vectors: NDArray[np.float32]
@@ -67,13 +67,16 @@ class ReferenceVectors:
 
     @classmethod
     def compute(
-        cls, encoder: Encoder, design: ExportSpec, own: Sequence[str], scratch: Path
+        cls, encoder: Encoder, spec: ExportSpec, extra_texts: Sequence[str], scratch: Path
     ) -> "ReferenceVectors":
-        """On awkward texts of ours, one of them very long, and on the user's `own`."""
-        rows = list(dict.fromkeys([*_SENTENCES, _long_text(design), *own]))
-        lengths = encoder.tokenize(rows, False).tokens.lengths - _unpooled(design)
+        """Encode some awkward texts, one of them very long, and the user's `extra_texts`.
+
+        The store for that is made in `scratch`.
+        """
+        rows = list(dict.fromkeys([*_SENTENCES, _long_text(spec), *extra_texts]))
+        lengths = encoder.tokenize(rows, False).tokens.lengths - _unpooled(spec)
         texts = [row for row, length in zip(rows, lengths, strict=True) if length > 0]
-        corpus, variant = Corpus("the check's texts", "text", texts, False), design.variant
+        corpus, variant = Corpus("the check's texts", "text", texts, False), spec.variant
         extractor = Extractor(encoder, Settings(dtype="float32"), scratch)
         extractor.fill(ExtractionJob(extractor, [(corpus, [variant])], "pooled").missing())
         vectors = np.empty((len(texts), variant.width), np.float32)
@@ -81,14 +84,17 @@ class ReferenceVectors:
         return cls(texts, vectors, len(rows) - len(texts))
 
     def check(self, folder: Path, device: str) -> Agreement:
-        """The library sorts by length, so the long text shares a padded batch with short ones."""
+        """Load `folder` with sentence-transformers, and raise `Mismatch` if its vectors differ.
+
+        The library sorts by length, so the long text shares a padded batch with short ones.
+        """
         from sentence_transformers import SentenceTransformer
 
         model = SentenceTransformer(str(folder), device=device, local_files_only=True)
-        theirs = np.asarray(model.encode(list(self.texts), batch_size=_BATCH))
-        if theirs.shape != self.vectors.shape:
-            raise Mismatch(f"its vectors have shape {theirs.shape}, not {self.vectors.shape}")
-        gaps = np.nan_to_num(np.abs(theirs - self.vectors), nan=np.inf).max(1)
+        exported = np.asarray(model.encode(list(self.texts), batch_size=_BATCH))
+        if exported.shape != self.vectors.shape:
+            raise Mismatch(f"its vectors have shape {exported.shape}, not {self.vectors.shape}")
+        gaps = np.nan_to_num(np.abs(exported - self.vectors), nan=np.inf).max(1)
         sizes = np.abs(self.vectors).max(1)
         allowed = TOLERANCE * np.maximum(sizes / LARGE, 1)
         worst = int(np.argmax(gaps / allowed))
@@ -100,14 +106,18 @@ class ReferenceVectors:
         return Agreement(len(self.texts), float(gaps.max()), float(sizes.max()), self.tokenless)
 
 
-def _long_text(design: ExportSpec) -> str:
-    """Longer than the model's limit, where that is affordable. Its two ends differ."""
-    made, words, rng = design.blueprint, _SENTENCES[-1].split(), np.random.RandomState(0)
-    rounds = min(made.limit or _LONGEST, _LONGEST) // len(made.tokenizer.tokenize(_SENTENCES[-1]))
+def _long_text(spec: ExportSpec) -> str:
+    """Return a text longer than the model's limit, if that is affordable, whose ends differ."""
+    resolved = spec.resolved
+    words = _SENTENCES[-1].split()
+    rng = np.random.RandomState(0)
+    rounds = min(resolved.limit or _LONGEST, _LONGEST) // len(
+        resolved.tokenizer.tokenize(_SENTENCES[-1])
+    )
     return " ".join(word for _ in range(rounds + 2) for word in rng.permutation(words))
 
 
-def _unpooled(design: ExportSpec) -> int:
-    """The prompt's tokens, if they are left out of the vector."""
-    made = design.blueprint
-    return 0 if design.pools_prompt else prompt_length(made.tokenizer, made.template)
+def _unpooled(spec: ExportSpec) -> int:
+    """Count the prompt's tokens if they are left out of the vector, or else return 0."""
+    resolved = spec.resolved
+    return 0 if spec.pools_prompt else prompt_length(resolved.tokenizer, resolved.template)

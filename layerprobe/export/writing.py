@@ -1,4 +1,4 @@
-"""Writing a variant as a sentence-transformers folder, which appears only if it is right."""
+"""Exporting a variant: write a sentence-transformers folder, check it, and move it into place."""
 
 import shutil
 from collections.abc import Iterator
@@ -27,26 +27,37 @@ def export_model(
     text: str | Path | None,
     settings: Settings,
 ) -> str:
-    """Write, reload and check the model, and describe it. `text` is a file of more to check on."""
+    """Export one variant of an encoder, and return a description of the saved model.
+
+    The folder appears only once the model has been reloaded and has given layerprobe's vectors.
+
+    Args:
+        name: The encoder, which must be a Hugging Face model.
+        layers: The layer, or the average of layers, as for `--layers`.
+        pooling: The pooling, or None for the encoder's default.
+        out: The folder to write, which must be absent or empty.
+        text: A file of further sentences to check the model on, if any.
+        settings: The encoder's options and device.
+    """
     target = local_path(out).resolve()
     _require_free(target)
     if not find_spec("sentence_transformers"):
         raise LayerprobeError(
             "Export needs sentence-transformers: pip install 'layerprobe[export]'"
         )
-    own = [] if text is None else read_sentences(local_path(text))
+    extra_texts = [] if text is None else read_sentences(local_path(text))
     encoder = settings.open_encoder(name)
-    design = plan_export(encoder, layers, pooling, settings.pooling_options)
-    width = encoder.layer_spec.widths[str(max(design.states))]
+    spec = plan_export(encoder, layers, pooling, settings.pooling_options)
+    width = encoder.layer_spec.widths[str(max(spec.states))]
     device = str(encoder.networks[0].device)
     target.parent.mkdir(parents=True, exist_ok=True)
     # Beside the target, so that the last step is a rename.
     with TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch, exact_arithmetic():
-        reference = ReferenceVectors.compute(encoder, design, own, Path(scratch) / "store")
+        reference = ReferenceVectors.compute(encoder, spec, extra_texts, Path(scratch) / "store")
         encoder.unload()
         folder = Path(scratch) / "model"
         with _quiet():
-            description = _build(design, width, reference, device, folder)
+            description = _build(spec, width, reference, device, folder)
         _require_free(target)
         if target.exists():
             target.rmdir()
@@ -62,34 +73,36 @@ def _require_free(target: Path) -> None:
 
 
 def _build(
-    design: ExportSpec, width: int, reference: ReferenceVectors, device: str, folder: Path
+    spec: ExportSpec, width: int, reference: ReferenceVectors, device: str, folder: Path
 ) -> str:
-    """Leave in `folder` the cheapest cut that passes the check."""
+    """Write to `folder` the cheapest truncation that passes the check; return its description."""
     # These import sentence-transformers, which is optional and slow to load.
     from layerprobe.export.folder import write_folder
     from layerprobe.export.model_card import describe, write_card
     from layerprobe.export.truncation import FullModel, truncations
 
-    weights, failure = FullModel(design), None
-    for cut in truncations(design):
+    weights, failure = FullModel(spec), None
+    for truncation in truncations(spec):
         if failure:
-            logger.info(f"With {cut.blocks - 1} blocks, {first_line(failure)}. Keeping one more.")
+            logger.info(
+                f"With {truncation.blocks - 1} blocks, {first_line(failure)}. Keeping one more."
+            )
             shutil.rmtree(folder, ignore_errors=True)
         try:
-            weights.save(cut, folder)
-            write_folder(design, cut, width, folder)
+            weights.save(truncation, folder)
+            write_folder(spec, truncation, width, folder)
             agreement = run_and_unmap(partial(reference.check, folder, device))
         except OSError:
             raise
         except Exception as error:  # noqa: BLE001 (a cut model may raise anything)
             failure = error
         else:
-            description = describe(design, cut, agreement, folder)
+            description = describe(spec, truncation, agreement, folder)
             write_card(description, folder)
             return description
     assert failure is not None
     raise LayerprobeError(
-        f"The export of {design.label} failed its check, so nothing was saved: "
+        f"The export of {spec.label} failed its check, so nothing was saved: "
         f"{first_line(failure)}. Try it without a template or at another layer, or get the "
         "vectors with `layerprobe extract` and `layerprobe pool`."
     ) from failure
@@ -97,8 +110,11 @@ def _build(
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The library would report each block that was cut off as an unexpected weight, and draw
-    a bar for every load and save."""
+    """Silence transformers for a while.
+
+    It would report each block that was cut off as an unexpected weight, and draw a bar for every
+    load and save.
+    """
     from transformers.utils import logging
 
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

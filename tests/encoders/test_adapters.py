@@ -116,7 +116,7 @@ def test_a_bare_adapter_keeps_its_bases_pooling(adapter, tmp_path, tiny_bert):
     np.testing.assert_allclose(store.pool("output"), expected, atol=1e-5)
 
 
-def test_its_twin_is_the_bases(adapter, tiny_bert, capsys):
+def test_with_random_init_it_is_its_untrained_base(adapter, tiny_bert, capsys):
     ours, bases = (layerprobe.extract(f"{n}@random_init=true", TEXT) for n in (adapter, tiny_bert))
     np.testing.assert_array_equal(ours.pool(3), bases.pool(3))
     assert "without the adapter" in capsys.readouterr().err

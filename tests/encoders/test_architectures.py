@@ -80,7 +80,7 @@ def test_a_sentence_vector_goes_by_its_texts_own_length(either_batching, tmp_pat
     base, text = save_transformer(tmp_path / "m", "phi3", tokenizer, **LONG_ROPE), words(45, 30, 9)
     folder = save_sentence_model(tmp_path / "s", base)
     found = layerprobe.extract(folder, text, layers="output", options={"max_length": 128})
-    expected = [alone(base, tokenizer, each)[0][2].mean(0) for each in text]
+    expected = [alone(base, tokenizer, row)[0][2].mean(0) for row in text]
     assert relative_error(found.pool("output"), np.array(expected)) < 1e-4
 
 

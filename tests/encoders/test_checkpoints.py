@@ -288,7 +288,10 @@ def test_warnings_outlast_the_run_that_loaded_the_model(folder, monkeypatch, cap
         said, warnings = capsys.readouterr().err, saved_warnings(folder, text, monkeypatch)
         assert [said.count(warning) for warning in warnings] == [1] * 5
     parts = ["more blocks", "are empty", "were truncated", "have no token", "lost to truncation"]
-    assert all(part in each and each[-1] == "." for part, each in zip(parts, warnings, strict=True))
+    assert all(
+        part in warning_text and warning_text[-1] == "."
+        for part, warning_text in zip(parts, warnings, strict=True)
+    )
     assert warnings[0] in cli("info", store.path)[1]
 
 
@@ -299,7 +302,7 @@ def test_vocabulary_coverage_is_a_warning_only_if_it_is_low(unknown, is_low, mon
     layerprobe.extract(name, text)
     warnings = saved_warnings(name, text, monkeypatch)
     assert bool(warnings) == is_low
-    assert any("85.00% of the words" in each for each in warnings) == is_low
+    assert any("85.00% of the words" in warning_text for warning_text in warnings) == is_low
 
 
 def test_the_warning_about_mistrals_tokeniser_is_passed_on(tmp_path, monkeypatch, capsys):

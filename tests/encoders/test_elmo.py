@@ -14,7 +14,7 @@ from layerprobe import LayerprobeError
 from layerprobe.encoders.elmo import files
 from layerprobe.encoders.elmo.characters import character_ids
 from layerprobe.encoders.elmo.network import WARM_UP, ElmoNetwork
-from layerprobe.encoders.elmo.schedule import shared_prefixes
+from layerprobe.encoders.step_order import shared_prefixes
 from tests.support.models import save_elmo
 from tests.support.plain_elmo import PlainElmo
 
@@ -103,22 +103,22 @@ def test_carry_resumes_with_the_right_state(tiny_elmo, sentences, small_shards, 
     np.testing.assert_array_equal(run(tiny_elmo, sentences[:30], "carry").pool(2), expected)
 
 
-def test_the_twin_depends_on_its_seed_and_sizes_alone(tiny_elmo, tmp_path):
+def test_the_untrained_model_depends_on_its_seed_and_sizes_alone(tiny_elmo, tmp_path):
     other = shutil.copytree(tiny_elmo, tmp_path / "other")
     architecture = files.read_options(other / "options.json")
     with h5py.File(other / "weights.hdf5", "w") as file:
         file.update(files.untrained_weights(architecture, 1))
 
-    def twin(weights, seed):
+    def untrained(weights, seed):
         options = {"random_init": True, "init_seed": seed}
         return layers_of(run(weights, ["owls hunt"], "zero", options=options), 0)
 
     np.testing.assert_allclose(
-        twin(tiny_elmo, 1), PlainElmo(other)([["owls", "hunt"]])[0], atol=1e-5
+        untrained(tiny_elmo, 1), PlainElmo(other)([["owls", "hunt"]])[0], atol=1e-5
     )
-    np.testing.assert_array_equal(twin(tiny_elmo, 2), twin(other, 2))
-    for different in (twin(tiny_elmo, 2), layers_of(run(tiny_elmo, ["owls hunt"], "zero"), 0)):
-        assert np.abs(twin(tiny_elmo, 1) - different).max((1, 2)).min() > 0.01
+    np.testing.assert_array_equal(untrained(tiny_elmo, 2), untrained(other, 2))
+    for different in (untrained(tiny_elmo, 2), layers_of(run(tiny_elmo, ["owls hunt"], "zero"), 0)):
+        assert np.abs(untrained(tiny_elmo, 1) - different).max((1, 2)).min() > 0.01
 
 
 def test_without_allennlp_its_backend_gives_the_recipe(cli, monkeypatch):

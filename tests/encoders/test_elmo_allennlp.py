@@ -29,11 +29,11 @@ def tokens(weights, text, options, **settings):
     return np.stack([np.concatenate([store.sentence(i, k).values for i in rows]) for k in range(3)])
 
 
-@pytest.mark.parametrize("twin", ["false", "true"])
+@pytest.mark.parametrize("random_init", ["false", "true"])
 @pytest.mark.parametrize("state", ["warm", "zero", "carry"])
-def test_it_agrees_with_our_elmo(state, twin, tiny_elmo, sentences, monkeypatch):
+def test_it_agrees_with_our_elmo(state, random_init, tiny_elmo, sentences, monkeypatch):
     monkeypatch.setattr(AllenNlpNetwork, "cpu_batch_tokens", 100)
-    text, options = [*ODD, *sentences[:30]], f"state={state}@random_init={twin}"
+    text, options = [*ODD, *sentences[:30]], f"state={state}@random_init={random_init}"
     calls, forward = [], allennlp_elmo()._ElmoBiLm.forward
     monkeypatch.setattr(
         allennlp_elmo()._ElmoBiLm, "forward", lambda *args: calls.append(1) or forward(*args)

@@ -81,7 +81,7 @@ def test_two_revisions_in_one_sweep_are_scored_and_labelled_apart(publish, tiny_
     assert [main, step] == scores(tiny_bert, early)[0]
 
 
-def test_a_twin_downloads_no_weights(publish, nested, tmp_path):
+def test_an_untrained_model_downloads_no_weights(publish, nested, tmp_path):
     publish("lab/model", nested)
     np.testing.assert_array_equal(
         output("lab/model@random_init=true", "a"), output(f"{nested}@random_init=true", "b")
@@ -166,10 +166,12 @@ def without_hub(request, hub, monkeypatch):
     return call
 
 
-@pytest.mark.parametrize("how", ["main", "commit", "twin"])
+@pytest.mark.parametrize("how", ["main", "commit", "untrained"])
 def test_a_cached_model_opens_at_once_without_the_hub(how, publish, nested, without_hub, capsys):
     commit = publish("lab/model", nested).split("/")[-2]
-    name = "lab/model" + {"commit": f"@revision={commit}", "twin": "@random_init=true"}.get(how, "")
+    name = "lab/model" + {"commit": f"@revision={commit}", "untrained": "@random_init=true"}.get(
+        how, ""
+    )
     expected, identity = output(name, "a"), Settings().open_encoder(name).identity
     capsys.readouterr()
     found, encoder = without_hub(lambda: (output(name, "b"), Settings().open_encoder(name)))

@@ -192,17 +192,17 @@ def test_layers_are_listed_from_the_input_up(tmp_path, tokenizer, tiny_bert):
     assert layer_spec.main_layers == list("0123")
 
 
-def twin(name, seed=0, **settings):
+def untrained(name, seed=0, **settings):
     options = {"random_init": True, "init_seed": seed}
     return layerprobe.extract(name, TEXT, options=options, dtype="float32", **settings)
 
 
 @pytest.mark.parametrize("kind", ["bert", "gpt2", "t5", "llama"])
-def test_the_twin_is_the_librarys_fresh_model_under_that_seed(kind, tmp_path, tokenizer):
+def test_the_untrained_model_is_the_librarys_fresh_model_under_that_seed(kind, tmp_path, tokenizer):
     folder = save_transformer(tmp_path / kind, kind, tokenizer, **KINDS[kind])
     (folder / "model.safetensors").unlink()
     state = torch.get_rng_state()
-    store = twin(folder, 7)
+    store = untrained(folder, 7)
     assert torch.equal(torch.get_rng_state(), state)
     torch.manual_seed(7)
     AutoModel.from_config(AutoConfig.from_pretrained(folder)).save_pretrained(folder)
@@ -210,8 +210,12 @@ def test_the_twin_is_the_librarys_fresh_model_under_that_seed(kind, tmp_path, to
         assert relative_error(store.sentence(row, 3).values, layers[3]) < 1e-4
 
 
-def test_each_twin_has_its_own_store_and_precision_only_rounds_it(tiny_bert):
-    stores = [twin(tiny_bert, 1), twin(tiny_bert, 2), twin(tiny_bert, 1, precision="bf16")]
+def test_each_untrained_model_has_its_own_store_and_precision_only_rounds_it(tiny_bert):
+    stores = [
+        untrained(tiny_bert, 1),
+        untrained(tiny_bert, 2),
+        untrained(tiny_bert, 1, precision="bf16"),
+    ]
     stores.append(layerprobe.extract(tiny_bert, TEXT, dtype="float32"))
     assert len({store.path for store in stores}) == 4
     first, second, rounded, trained = (store.pool(3) for store in stores)

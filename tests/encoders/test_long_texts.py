@@ -22,11 +22,11 @@ def test_each_policy_gives_what_its_pieces_give_alone(
         AutoModel.from_pretrained(tiny_bert),
         AutoTokenizer.from_pretrained(tiny_bert),
     )
-    room, lost, read = 3 if template else 4, 0, 0
+    capacity, lost, read = 3 if template else 4, 0, 0
     for row, text in enumerate(TEXT):
         words = text.split()
-        windows = [words[i : i + room] for i in range(0, max(len(words), 1), room)]
-        pieces = {"head": windows[:1], "tail": [words[-room:]], "windows": windows}[long]
+        windows = [words[i : i + capacity] for i in range(0, max(len(words), 1), capacity)]
+        pieces = {"head": windows[:1], "tail": [words[-capacity:]], "windows": windows}[long]
         texts = [(template or "{text}").format(text=" ".join(piece)) for piece in pieces]
         with torch.no_grad():
             expected = torch.cat([model(**tokenizer(t, return_tensors="pt"))[0][0] for t in texts])

@@ -46,7 +46,7 @@ def extract(module, **changes):
 def test_submodules_give_what_one_sentence_at_a_time_does():
     net = Net()
     store = extract(net, layers="embed,blocks.*,conv,rnn,output")
-    assert net.training and all(each.requires_grad for each in net.parameters())
+    assert net.training and all(weight.requires_grad for weight in net.parameters())
     net.eval()
     for row, text in enumerate(TEXT):
         ids = torch.tensor([ids_of(text)])
@@ -108,7 +108,7 @@ def test_a_setting_that_only_long_texts_feel_makes_another_encoder():
     assert extract(short).path != extract(long).path
 
 
-def test_a_twin_that_would_equal_the_original_is_refused():
+def test_an_untrained_model_that_would_equal_the_original_is_refused():
     class Table(nn.Module):
         def __init__(self):
             super().__init__()
@@ -121,17 +121,17 @@ def test_a_twin_that_would_equal_the_original_is_refused():
         extract(Table(), options={"random_init": True})
 
 
-def test_the_twin_is_seeded_and_leaves_the_module_and_the_generator_alone():
+def test_the_untrained_model_is_seeded_and_leaves_the_module_and_the_generator_alone():
     net = Net()
     before, state = net.Embed.weight.clone(), torch.get_rng_state()
-    twins = [
+    copies = [
         extract(net, options={"random_init": True, "init_seed": seed}, cache=str(i)).pool("rnn")
         for i, seed in enumerate([1, 1, 2])
     ]
     assert torch.equal(net.Embed.weight, before) and torch.equal(torch.get_rng_state(), state)
-    assert np.array_equal(twins[0], twins[1])
-    assert not np.allclose(twins[0], twins[2]) and not np.allclose(
-        twins[0], extract(net).pool("rnn")
+    assert np.array_equal(copies[0], copies[1])
+    assert not np.allclose(copies[0], copies[2]) and not np.allclose(
+        copies[0], extract(net).pool("rnn")
     )
 
 

@@ -113,7 +113,7 @@ def test_a_buffer_that_the_checkpoint_holds_is_kept(save, tokenizer):
     assert_same(*save('self.register_buffer("slopes", torch.rand(8))', True), tokenizer)
 
 
-def test_constants_are_restored_in_half_precision_and_in_the_twin(save, tokenizer):
+def test_constants_are_restored_in_half_precision_and_in_the_untrained_model(save, tokenizer):
     name, model = save(BUFFER.format("slopes"))
     assert_same(name, model, tokenizer, 0.05, precision="bf16")
     assert_same(f"{name}@random_init=true@init_seed=3", model, tokenizer)

@@ -13,7 +13,7 @@ import layerprobe
 from layerprobe import LayerprobeError
 from layerprobe.encoders.infersent import files as infersent_files
 from layerprobe.encoders.infersent.network import InferSentNetwork
-from layerprobe.encoders.recurrent import RecurrentWeights, untrained
+from layerprobe.encoders.recurrent import RecurrentWeights, untrained_cells
 from layerprobe.encoders.skipthought import files as skipthought_files
 from layerprobe.encoders.skipthought.network import SkipThoughtNetwork
 from layerprobe.encoders.vectors.sources import SOURCES
@@ -113,7 +113,7 @@ def test_skipthoughts_layers_follow_the_equations(text, sentences):
         backward = plain_gru(bi, "encoder_r", b[::-1])
         assert_close(store.sentence(row, 0).values, np.hstack([u, b]))
         assert_close(store.sentence(row, 1).values, np.hstack([*states, backward[::-1]]))
-        assert_close(output, np.hstack([each[-1] for each in (*states, backward)]))
+        assert_close(output, np.hstack([steps[-1] for steps in (*states, backward)]))
 
 
 def test_infersents_layers_and_padding_agree_with_torch(text, sentences):
@@ -135,7 +135,7 @@ def test_infersents_layers_and_padding_agree_with_torch(text, sentences):
         padded = torch.nn.utils.rnn.pad_sequence([states[i] for i in batch])
         assert_close(output[batch], padded.amax(0))
     masked = run("infersent", text, keep="pooled").pool("output")
-    assert_close(masked, [each.amax(0).numpy() for each in states])
+    assert_close(masked, [steps.amax(0).numpy() for steps in states])
     assert np.abs(masked - output).max() > 0.01
 
 
@@ -173,17 +173,19 @@ def test_raw_text_is_split_as_the_authors_do(encoder, pretokenized, tokens):
 
 
 @pytest.mark.parametrize("name", SAVERS)
-def test_twins_are_seeded_and_low_precision_is_close(name):
+def test_random_weights_are_seeded_and_low_precision_is_close(name):
     SAVERS[name](FOLDER, WORDS, 5, 6)
     state = torch.get_rng_state()
 
     def output(options="", text=("the cat eats",), **settings):
         return run(name + options, text, layers="output", **settings).pool("output")[-1]
 
-    trained, twin = output(), output("@random_init=true")
-    assert_close(output("@random_init=true", ["do .", "the cat eats"], cache="elsewhere"), twin)
+    trained, untrained_output = output(), output("@random_init=true")
+    assert_close(
+        output("@random_init=true", ["do .", "the cat eats"], cache="elsewhere"), untrained_output
+    )
     for other in (trained, output("@random_init=true@init_seed=1")):
-        assert np.abs(twin - other).max() > 0.05
+        assert np.abs(untrained_output - other).max() > 0.05
     for precision in ("bf16", "fp16"):
         assert 0 < np.abs(output(precision=precision) - trained).max() < 0.02
     assert torch.equal(state, torch.get_rng_state())
@@ -191,7 +193,7 @@ def test_twins_are_seeded_and_low_precision_is_close(name):
 
 def test_untrained_weights_are_spread_as_torchs_are():
     theirs = RecurrentWeights(*torch.nn.GRU(30, 400).requires_grad_(False).parameters())
-    for ours, like in zip(untrained([theirs], 0)[0], theirs, strict=True):
+    for ours, like in zip(untrained_cells([theirs], 0)[0], theirs, strict=True):
         assert ours.shape == like.shape and not torch.equal(ours, like)
         assert ours.abs().max() <= 0.05 and abs(ours.std() / like.std() - 1) < 0.1
 

@@ -36,9 +36,9 @@ def edit(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-def edit_module(folder, place, **changes):
+def edit_module(folder, index, **changes):
     modules = json.loads((folder / "modules.json").read_text())
-    modules[place] |= changes
+    modules[index] |= changes
     (folder / "modules.json").write_text(json.dumps(modules))
 
 
@@ -134,7 +134,7 @@ def test_the_key_covers_sub_folders_that_matter_and_no_others(folder):
     assert identity() != before
 
 
-def test_the_twin_draws_its_dense_modules_too(folder):
+def test_the_untrained_model_draws_its_dense_modules_too(folder):
     for path in folder.rglob("*.safetensors"):
         path.unlink()
     first, again = (output(f"{folder}@random_init=true", cache=cache) for cache in "ab")

@@ -38,13 +38,13 @@ SIZES = KINDS | {
 
 
 @torch.no_grad()
-def assert_matches_hooks(name, places, depth):
+def assert_matches_hooks(name, patterns, depth):
     store = layerprobe.extract(name, TEXT, layers="*.attn,*.mlp", dtype="float32")
     tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name)
     model = model.get_encoder() if model.config.is_encoder_decoder else model
     seen = {"attn": [], "mlp": []}
-    for values, place in zip(seen.values(), places, strict=True):
-        for module in {model.get_submodule(place.format(i)) for i in range(depth)}:
+    for values, pattern in zip(seen.values(), patterns, strict=True):
+        for module in {model.get_submodule(pattern.format(i)) for i in range(depth)}:
             module.register_forward_hook(lambda _, __, out, to=values: to.append(out.clone()))
     for row, text in enumerate(TEXT):
         model(tokenizer(text, return_tensors="pt")["input_ids"])
@@ -81,8 +81,8 @@ def test_in_a_pre_norm_model_they_add_up_to_the_next_layer():
 def test_they_are_found_in_half_precision(kind, precision, tmp_path, tokenizer):
     folder = save_transformer(tmp_path / kind, kind, tokenizer, **KINDS[kind])
     found, expected = (
-        layerprobe.extract(folder, TEXT, layers="1.attn,1.mlp", precision=each).pool("concat:1.*")
-        for each in (precision, "fp32")
+        layerprobe.extract(folder, TEXT, layers="1.attn,1.mlp", precision=dtype).pool("concat:1.*")
+        for dtype in (precision, "fp32")
     )
     assert 0 < relative_error(found, expected) < 0.05
 

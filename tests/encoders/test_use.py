@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import layerprobe
 from layerprobe import LayerprobeError
 from layerprobe.encoders.use import files
-from layerprobe.encoders.use.model import TensorFlowGraph, require_tensorflow, tensorflow
+from layerprobe.encoders.use.session import TensorFlowGraph, require_tensorflow, tensorflow
 from layerprobe.encoders.use.tokens import words_of
 from layerprobe.encoders.use.untrained import untrained_values
 from layerprobe.extraction.settings import Settings
@@ -142,7 +142,7 @@ def test_another_precision_is_refused(saved):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_the_twin_is_seeded_and_keeps_no_trained_weight(version, saved):
+def test_the_untrained_model_is_seeded_and_keeps_no_trained_weight(version, saved):
     def vectors(seed, cache):
         name = f"use-dan@random_init=true@init_seed={seed}"
         return run(name, saved("dan", version), cache=cache).pool("concat:all+output")
@@ -151,20 +151,20 @@ def test_the_twin_is_seeded_and_keeps_no_trained_weight(version, saved):
     np.testing.assert_array_equal(first, vectors(1, "b"))
     assert np.abs(first - vectors(2, "a")).max(0).min() > 1e-3
     model = TensorFlowGraph(saved("transformer", version), 1, inline=True)
-    twin = dict(untrained_values(model.wiring, 1))
-    assert len(twin) == 3 + 5 * 3 + 2
-    assert (twin["w0/scale"] == 1).all()
-    assert not twin["wtop/bias"].any()
-    kernels = np.concatenate([values.ravel() for name, values in twin.items() if "kernel" in name])
+    drawn = dict(untrained_values(model.dataflow, 1))
+    assert len(drawn) == 3 + 5 * 3 + 2
+    assert (drawn["w0/scale"] == 1).all()
+    assert not drawn["wtop/bias"].any()
+    kernels = np.concatenate([values.ravel() for name, values in drawn.items() if "kernel" in name])
     assert kernels.var() == pytest.approx(1 / WIDTH, rel=0.2)
-    (top,) = [name for name in model.wiring.nodes if name.endswith("tanh_layer_0/Tanh")]
-    pooled = next(model.wiring.inputs(top.replace("Tanh", "Tensordot/Reshape")))
+    (top,) = [name for name in model.dataflow.nodes if name.endswith("tanh_layer_0/Tanh")]
+    pooled = next(model.dataflow.inputs(top.replace("Tanh", "Tensordot/Reshape")))
     before, after = model.run([pooled, f"{top}:0"], TEXT)
-    kernel = np.concatenate([twin[f"wtop/kernel/part_{i}"] for i in (0, 1)])
+    kernel = np.concatenate([drawn[f"wtop/kernel/part_{i}"] for i in (0, 1)])
     np.testing.assert_allclose(after, np.tanh(before @ kernel), atol=1e-5)
 
 
-def test_a_frozen_graph_runs_but_has_no_twin(saved):
+def test_a_frozen_graph_runs_but_refuses_random_init(saved):
     folder = saved("dan", 1, "frozen")
     expected = PlainUse("dan")(TEXT[0])["1"]
     np.testing.assert_allclose(run("use-dan", folder).pool(1)[0], expected, atol=1e-5)
@@ -184,7 +184,7 @@ def test_a_sweep_is_quiet_and_a_finished_one_loads_nothing(saved, cli, monkeypat
     )
     assert done.returncode == 0, done.stderr
     assert not any(word in done.stderr for word in ("tensorflow", "absl", ".cc:"))
-    monkeypatch.delattr("layerprobe.encoders.use.encoder.Model")
+    monkeypatch.delattr("layerprobe.encoders.use.encoder.TensorFlowGraph")
     assert cli(*command, "--out", "again")[0] == 0
     results = layerprobe.load_results("again").table
     assert {*zip(results.layers, results.pooling, strict=True)} == {
@@ -285,5 +285,5 @@ def test_a_token_is_tied_to_a_word_only_if_every_reading_agrees(tokens, words):
         and all(a + len(t) <= b for t, a, b in zip(tokens, starts, starts[1:], strict=False))
     ]
     options = [{reading[i] for reading in readings} for i in range(len(tokens))]
-    expected = [each.pop() if len(each) == 1 else -1 for each in options]
+    expected = [candidates.pop() if len(candidates) == 1 else -1 for candidates in options]
     assert words_of(["<S>", *tokens], [word.upper() for word in words]) == [-1, *expected]

@@ -146,11 +146,11 @@ def test_any_table_survives_both_formats(width, keys, data):
 @given(st.sampled_from(list(FORMS)), st.sampled_from(list(PACKERS)), st.data())
 def test_damage_never_crashes_the_reader(form, packer, data):
     content = PACKERS[packer](FORMS[form])
-    place = data.draw(st.integers(0, len(content) - 1))
-    rest = data.draw(st.sampled_from([b"", content[place + 1 :]]))
+    position = data.draw(st.integers(0, len(content) - 1))
+    rest = data.draw(st.sampled_from([b"", content[position + 1 :]]))
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "v").write_bytes(
-            content[:place] + data.draw(st.binary(max_size=2)) + rest
+            content[:position] + data.draw(st.binary(max_size=2)) + rest
         )
         try:
             keys, vectors = read(path)

@@ -79,13 +79,13 @@ def test_content_and_options_key_the_store(table):
 
 
 @pytest.mark.parametrize("encoder", ["glove", "pmean"])
-def test_the_twins_vectors_depend_on_word_and_seed_alone(encoder, table):
-    twin = f"{encoder}@random_init=true"
-    cat = run(twin, ["cat", "zebra"]).pool(0, "mean")
+def test_random_init_vectors_depend_on_word_and_seed_alone(encoder, table):
+    untrained = f"{encoder}@random_init=true"
+    cat = run(untrained, ["cat", "zebra"]).pool(0, "mean")
     assert not cat[1].any() and not np.allclose(cat[0], table["cat"])
-    among = run(twin, ["the sat cat"], cache="elsewhere").sentence(0, 0).values
+    among = run(untrained, ["the sat cat"], cache="elsewhere").sentence(0, 0).values
     assert (among[2] == cat[0]).all() and (among[0] != cat[0]).all()
-    assert (run(f"{twin}@init_seed=1", ["cat"]).pool(0, "mean")[0] != cat[0]).all()
+    assert (run(f"{untrained}@init_seed=1", ["cat"]).pool(0, "mean")[0] != cat[0]).all()
 
 
 def test_a_folder_gives_the_official_name_and_never_another_table(table):

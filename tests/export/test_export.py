@@ -101,14 +101,14 @@ def test_the_encoders_options_are_built_in(options, tiny, agrees):
     folder = tiny("bert")
     special = {"cls_token": "[CLS]", "sep_token": "[SEP]", "chat_template": CHAT}
     AutoTokenizer.from_pretrained(folder, **special).save_pretrained(folder)
-    model, _ = agrees(folder, "2", "mean+last", *(f"--set={each}" for each in options))
+    model, _ = agrees(folder, "2", "mean+last", *(f"--set={option}" for option in options))
     np.testing.assert_allclose(model.encode_query(TEXT[:2]), model.encode(TEXT[:2]), atol=1e-6)
 
 
 def test_output_is_the_original_models_encode(tiny_bert, agrees, tmp_path):
     prompts = {"prompts": {"q": "the query : "}, "default_prompt_name": "q", "truncate_dim": 12}
     source = save_sentence_model(tmp_path / "s", tiny_bert, ["max", "mean"], False, True, **prompts)
-    text = [each for each in TEXT if each]  # without the prompt, it has nothing to pool
+    text = [row for row in TEXT if row]  # without the prompt, it has nothing to pool
     model, _ = agrees(source, "output", "none", text=text)
     original = SentenceTransformer(str(source), device="cpu")
     np.testing.assert_allclose(model.encode(text), original.encode(text), atol=1e-5)
@@ -129,7 +129,7 @@ def test_real_minilm(agrees):
 
 
 def test_real_gpt2_which_has_no_padding_and_no_token_for_an_empty_text(agrees):
-    text = [each for each in TEXT[:-1] if each]
+    text = [row for row in TEXT[:-1] if row]
     _, output = agrees("gpt2", "1", "mean", "--set", "max_length=64", text=text)
     assert "An empty text has no token" in output
 
@@ -292,7 +292,7 @@ def test_rotary_settings_keep_their_old_names_or_the_card_says_so(old, tiny, agr
 def test_no_folder_is_moved_or_deleted_while_its_weights_are_mapped(tiny, cli, monkeypatch):
     folder = tiny("gpt_neo")  # its first cut fails the check, and is deleted
     refused = forbid_changes_to_files_in_use(monkeypatch)
-    gc.disable()  # or chance would decide when the checked model is freed
+    gc.disable()  # or the collector would decide when the checked model is freed
     try:
         status, _, errors = cli("export", folder, "--layers", 1, "--out", "model")
     finally:

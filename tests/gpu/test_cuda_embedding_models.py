@@ -50,7 +50,7 @@ def test_sub_layers_match_the_cpu(kind, precision, bound, tmp_path, tokenizer, s
     assert relative_error(found, on_cpu.pool(layers)) < bound
 
 
-def test_the_twin_is_the_cpus_and_leaves_the_gpus_random_state(tiny_bert, sentences):
+def test_the_untrained_model_is_the_cpus_and_leaves_the_gpus_random_state(tiny_bert, sentences):
     name, text, state = f"{tiny_bert}@random_init=true", sentences[:20], torch.cuda.get_rng_state()
     found = on_gpu(name, text).pool("concat:all")
     assert torch.equal(torch.cuda.get_rng_state(), state)

@@ -40,7 +40,10 @@ class PlainElmo:
         flip = (ends[:, None] - torch.arange(steps, device=self.device)) % steps
         flip = flip[..., None].expand_as(words_in)
         forward = self._stack(words_in, 0)
-        backward = [each.gather(1, flip) for each in self._stack(words_in.gather(1, flip), 1)]
+        backward = [
+            layer_values.gather(1, flip)
+            for layer_values in self._stack(words_in.gather(1, flip), 1)
+        ]
         layers = torch.stack([torch.cat(pair, 2) for pair in zip(forward, backward, strict=True)])
         return [layers[:, row, 1 : len(words) + 1] for row, words in enumerate(sentences)]
 

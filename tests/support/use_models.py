@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from layerprobe.encoders.use.model import tensorflow
+from layerprobe.encoders.use.session import tensorflow
 from tests.support.models import generated_sentences
 
 WIDTH, OUTPUT_WIDTH, BLOCKS, LIMIT = 8, 12, 2, 128

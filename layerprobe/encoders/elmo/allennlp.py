@@ -1,4 +1,4 @@
-"""AllenNLP's own biLM as ELMo's back end."""
+"""Running ELMo with AllenNLP's own biLM, for `backend=allennlp`."""
 
 import json
 import sys
@@ -24,7 +24,7 @@ from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, manu
 from layerprobe.encoders.elmo.files import Architecture
 from layerprobe.encoders.elmo.network import WARM_UP
 
-_RECIPE = """AllenNLP pins old versions of torch and transformers, so install it without them:
+_INSTALL = """AllenNLP pins old versions of torch and transformers, so install it without them:
   pip install base58 boto3 dill google-cloud-storage lmdb more-itertools spacy
   pip install --no-deps allennlp==2.10.1 cached-path fairscale
 In a checkout, `make test-allennlp` builds such an environment in .venv-allennlp."""
@@ -34,13 +34,13 @@ _CHARACTERS = 50
 
 
 def require_allennlp() -> None:
-    """Raise unless it is installed, without the seconds that importing it takes."""
+    """Raise unless AllenNLP is installed. This avoids importing it, which takes seconds."""
     if find_spec("allennlp") is None:
-        raise LayerprobeError(f"backend=allennlp needs the allennlp package. {_RECIPE}")
+        raise LayerprobeError(f"backend=allennlp needs the allennlp package. {_INSTALL}")
 
 
-def check_fits(architecture: Architecture, options: Path) -> None:
-    """Raise for what AllenNLP takes for granted."""
+def check_supported(architecture: Architecture, options: Path) -> None:
+    """Raise unless the architecture has the settings that AllenNLP takes for granted."""
     if not architecture.residual or architecture.max_characters != _CHARACTERS:
         raise LayerprobeError(
             f"AllenNLP cannot run {options}: it needs use_skip_connections, and "
@@ -50,7 +50,7 @@ def check_fits(architecture: Architecture, options: Path) -> None:
 
 @cache
 def allennlp_elmo() -> Any:
-    """The module `allennlp.modules.elmo`."""
+    """Import and return `allennlp.modules.elmo`, with stand-ins for its unused dependencies."""
     # transformers would take the stand-ins for torchvision itself, so it goes first.
     import_module("transformers.models.bert.modeling_bert")
     stand_ins = {name: ModuleType(name) for name in _UNUSED if name not in sys.modules}
@@ -62,7 +62,7 @@ def allennlp_elmo() -> Any:
             return import_module("allennlp.modules.elmo")
     except ImportError as error:
         raise LayerprobeError(
-            f"AllenNLP does not import: {first_line(error)}. {_RECIPE}"
+            f"AllenNLP does not import: {first_line(error)}. {_INSTALL}"
         ) from error
     finally:
         for name in stand_ins:
@@ -70,7 +70,10 @@ def allennlp_elmo() -> Any:
 
 
 def build_bilm(architecture: Architecture, weights: Mapping[str, Tensor]) -> Any:
-    """`_ElmoBiLm`. It only reads files, so the weights, which may be untrained, go through one."""
+    """Build AllenNLP's `_ElmoBiLm` with these weights.
+
+    It only reads files, so the weights, which may be untrained, go through a temporary one.
+    """
     cnn = {
         "activation": architecture.activation,
         "embedding": {"dim": architecture.char_width},
@@ -96,7 +99,10 @@ def build_bilm(architecture: Architecture, weights: Mapping[str, Tensor]) -> Any
 
 
 class AllenNlpNetwork(Network):
-    """The biLM on one device. Its layers are its results, less the boundary tokens."""
+    """AllenNLP's biLM on one device. The layers are its activations, less the boundary tokens.
+
+    `policy` is the option `state`: 'warm', 'zero' or 'carry'.
+    """
 
     padding: Padding = "packed"
     cpu_batch_tokens = 2048
@@ -111,7 +117,7 @@ class AllenNlpNetwork(Network):
                 _, self._initial = self._run([sentence.split()], self._initial)
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
-        """Begin from the initial state."""
+        """Return a forward pass that begins from the initial state."""
         vocabulary, state = tokenized.tokens.vocabulary, self._initial
 
         def forward(batch: Batch) -> None:
@@ -122,14 +128,16 @@ class AllenNlpNetwork(Network):
             for group in self._groups(sentences):
                 layers, final = self._run(group, state)
                 state = final if self._carry else state
-                pieces += [layers[:, row, 1 : len(each) + 1] for row, each in enumerate(group)]
+                pieces += [
+                    layers[:, row, 1 : len(sentence) + 1] for row, sentence in enumerate(group)
+                ]
             for tap, values in zip(self.taps.values(), torch.cat(pieces, 1), strict=True):
                 tap.module(values)
 
         return forward
 
     def _groups(self, sentences: list[list[str]]) -> Iterator[list[list[str]]]:
-        """The calls to make. Sentences come longest first, and a call is at most half padding."""
+        """Split sentences, longest first, into groups that are each at most half padding."""
         while sentences:
             size = 1 if self._carry else sum(2 * len(s) >= len(sentences[0]) for s in sentences)
             yield sentences[:size]
@@ -139,7 +147,10 @@ class AllenNlpNetwork(Network):
     def _run(
         self, sentences: list[list[str]], state: Sequence[Tensor] | None
     ) -> tuple[Tensor, Sequence[Tensor]]:
-        """(layers, sentences, length + 2, width) from one row's state, and the final states."""
+        """Run each sentence from `state`, which has one row.
+
+        Return the activations, (layers, sentences, length + 2, width), and the final states.
+        """
         # batch_to_ids needs a word somewhere, so one more row goes in and is dropped.
         ids = allennlp_elmo().batch_to_ids([*sentences, ["."]])[:-1]
         lstm = self._bilm._elmo_lstm

@@ -1,4 +1,4 @@
-"""ELMo's layer 0: a word's bytes through convolutions, highways and a projection."""
+"""ELMo's character CNN, which gives layer 0: convolutions, highways and a projection."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,13 +13,16 @@ from layerprobe.encoders.elmo.files import Architecture
 
 START, END = "<S>", "</S>"
 _BOUNDARY_BYTES = {START: [256], END: [257]}
-_OPEN_WORD, _CLOSE_WORD, _FILLER = 258, 259, 260
+_OPEN_WORD, _CLOSE_WORD, _PADDING = 258, 259, 260
 _WORDS_PER_BLOCK = {"cpu": 256, "cuda": 4096, "mps": 1024}
 
 
 def character_ids(words: Sequence[str], max_characters: int) -> NDArray[np.int64]:
-    """(words, max_characters) rows of `char_embed`. Long words are cut, even mid-character."""
-    ids = np.full((len(words), max_characters), _FILLER)
+    """Return each word's bytes as rows of `char_embed`, (words, max_characters).
+
+    Long words are cut, even in the middle of a character.
+    """
+    ids = np.full((len(words), max_characters), _PADDING)
     for row, word in zip(ids, words, strict=True):
         body = _BOUNDARY_BYTES.get(word) or word.encode("utf-8", "ignore")[: max_characters - 2]
         row[: len(body) + 2] = [_OPEN_WORD, *body, _CLOSE_WORD]
@@ -27,7 +30,7 @@ def character_ids(words: Sequence[str], max_characters: int) -> NDArray[np.int64
 
 
 class CharacterEncoder:
-    """Maps words to vectors, whatever their context."""
+    """The character CNN, which maps each word to a vector, whatever its context."""
 
     def __init__(self, architecture: Architecture, weights: Mapping[str, Tensor]) -> None:
         self._architecture = architecture
@@ -50,7 +53,10 @@ class CharacterEncoder:
         self._project = packed_linear(weights["CNN_proj/W_proj"].T, weights["CNN_proj/b_proj"])
 
     def __call__(self, words: Sequence[str]) -> Tensor:
-        """(words, projection). Words of like length go together, so that little is filler."""
+        """Return the words' vectors, (words, projection).
+
+        Words of similar length are computed together, so that little is padding.
+        """
         device = self._embedding.device
         vectors = self._embedding.new_empty(len(words), self._architecture.projection)
         order = np.argsort([len(word) for word in words], kind="stable")
@@ -62,11 +68,12 @@ class CharacterEncoder:
         return vectors
 
     def _encode(self, ids: NDArray[np.int64]) -> Tensor:
-        longest = int((ids != _FILLER).sum(1).max())
+        """Map character ids (words, max_characters) to vectors (words, projection)."""
+        longest = int((ids != _PADDING).sum(1).max())
         characters = self._embedding[to_device(ids, self._embedding.device)]
         pooled = []
         for (width, _), convolve in zip(self._architecture.filters, self._filters, strict=True):
-            # The filler has a learned vector and counts in the maximum, but its windows are all
+            # The padding has a learned vector and counts in the maximum, but its windows are all
             # alike: one of them is enough.
             windows = characters[:, : longest + width].unfold(1, width, 1).transpose(2, 3)
             pooled.append(convolve(windows.flatten(2).contiguous()).amax(1))

@@ -1,4 +1,4 @@
-"""ELMo behind the encoder protocol."""
+"""The ELMo encoder: its options, its identity and its choice of back end."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -15,7 +15,7 @@ from layerprobe.encoders.base import Encoder, Network
 from layerprobe.encoders.elmo.allennlp import (
     AllenNlpNetwork,
     build_bilm,
-    check_fits,
+    check_supported,
     require_allennlp,
 )
 from layerprobe.encoders.elmo.files import (
@@ -35,7 +35,11 @@ _DEFAULTS = {"state": "warm", "backend": "native", **RANDOM_INIT_DEFAULTS}
 
 
 class Elmo(Encoder):
-    """Layer 0 is the character CNN, repeated twice; the others are forward then backward LSTMs."""
+    """An encoder for ELMo's bidirectional language model (biLM).
+
+    Layer 0 is the character CNN's vector, repeated twice. Each later layer is the output of a
+    forward LSTM followed by that of a backward one.
+    """
 
     splitter = "moses"
 
@@ -44,7 +48,8 @@ class Elmo(Encoder):
     ) -> None:
         request = replace(request, name=request.name.lower())
         settings = request.settings(_DEFAULTS)
-        self._policy, self._seed = settings["state"], random_init_seed(settings)
+        self._policy = settings["state"]
+        self._seed = random_init_seed(settings)
         check_choice("ELMo state", self._policy, ("warm", "zero", "carry"))
         check_choice("ELMo backend", settings["backend"], ("native", "allennlp"))
         self._allennlp = settings["backend"] == "allennlp"
@@ -57,7 +62,7 @@ class Elmo(Encoder):
         self._architecture = read_options(options)
         read_weights(self._weights, self._architecture, values=False)
         if self._allennlp:
-            check_fits(self._architecture, options)
+            check_supported(self._architecture, options)
         self.stateful = self._policy == "carry"
         self._devices = devices[:1] if self.stateful else devices
         self._precision = precision
@@ -76,7 +81,7 @@ class Elmo(Encoder):
 
     @property
     def layer_spec(self) -> LayerSpec:
-        """Every layer is twice the projection wide."""
+        """The character CNN and the LSTM layers, each twice as wide as the projection."""
         width = 2 * self._architecture.projection
         return LayerSpec({str(layer): width for layer in range(self._architecture.layers + 1)})
 
@@ -106,5 +111,5 @@ class Elmo(Encoder):
         ]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
-        """Words are tokens. The boundary tokens are not stored, so they are not among them."""
+        """Make each word a token. The boundary tokens are not stored, so they are left out."""
         return tokenize_words(texts, pretokenized)

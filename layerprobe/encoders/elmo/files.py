@@ -1,4 +1,4 @@
-"""Finding, downloading and validating ELMo's two files."""
+"""Finding, downloading and reading ELMo's options and weights files."""
 
 import json
 from dataclasses import dataclass
@@ -27,13 +27,13 @@ _ENDINGS = ("options.json", "weights.hdf5")
 
 
 def lstm_prefix(direction: int, layer: int) -> str:
-    """Where one LSTM's datasets lie. Direction 0 reads left to right."""
+    """Return the path of one LSTM's datasets in the HDF5 file. Direction 0 reads left to right."""
     return f"RNN_{direction}/RNN/MultiRNNCell/Cell{layer}/LSTMCell"
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """The options file's hyperparameters."""
+    """ELMo's hyperparameters, from its options file. The fields' names enter the store's key."""
 
     char_width: int
     filters: tuple[tuple[int, int], ...]
@@ -49,7 +49,7 @@ class Architecture:
     residual: bool
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Every dataset that the weights file must hold."""
+        """Return the name and shape of every dataset that the weights file must hold."""
         features = sum(channels for _, channels in self.filters)
         shapes: dict[str, tuple[int, ...]] = {"char_embed": (261, self.char_width)}
         for i, (width, channels) in enumerate(self.filters):
@@ -71,7 +71,7 @@ class Architecture:
 
 
 def read_options(path: Path) -> Architecture:
-    """Parse an options file."""
+    """Read the architecture from an options.json, and explain any key that is wrong or missing."""
     try:
         options = json.loads(path.read_bytes())
         cnn, lstm = options["char_cnn"], options["lstm"]
@@ -101,7 +101,10 @@ def read_options(path: Path) -> Architecture:
 def read_weights(
     path: Path, architecture: Architecture, *, values: bool = True
 ) -> dict[str, Tensor]:
-    """Check every dataset's name and shape, and with `values` return them all."""
+    """Check every dataset's name and shape, and return them by name as float32 tensors.
+
+    With `values=False` they are only checked, and the result is empty.
+    """
     weights = {}
     try:
         with h5py.File(path, "r", locking=False) as file:
@@ -124,19 +127,22 @@ def read_weights(
 
 
 def untrained_weights(architecture: Architecture, seed: int) -> dict[str, Tensor]:
-    """Biases are zero. Matrices are normal with variance 1 / inputs, and `char_embed` with 1."""
-    rng, weights = np.random.default_rng(seed), {}
+    """Draw random weights for `architecture`, under the names that `read_weights` gives.
+
+    Biases are zero. Matrices are normal with variance 1 / inputs, and `char_embed` with 1.
+    """
+    rng = np.random.default_rng(seed)
+    weights = {}
     for name, shape in architecture.shapes().items():
-        values = (
-            rng.standard_normal(shape, np.float32) if shape[1:] else np.zeros(shape, np.float32)
-        )
+        is_bias = len(shape) == 1
+        values = np.zeros(shape, np.float32) if is_bias else rng.standard_normal(shape, np.float32)
         inputs = 1 if name == "char_embed" else prod(shape[:-1])
         weights[name] = torch.from_numpy(values).div_(inputs**0.5)
     return weights
 
 
 def locate(name: str, weights: Path | None) -> tuple[Path, Path]:
-    """The options file and the weights file: those at `weights`, or else downloaded."""
+    """Return the options file and the weights file: those at `weights`, or else downloaded."""
     stem = f"elmo_{MODELS[name]}_"
     if weights is None:
         return _download(name, stem)
@@ -152,6 +158,7 @@ def locate(name: str, weights: Path | None) -> tuple[Path, Path]:
 
 
 def _find(folder: Path, stem: str, ending: str) -> Path:
+    """Return the file with the official name in `folder`, or else the only one with `ending`."""
     if (folder / f"{stem}{ending}").is_file():
         return folder / f"{stem}{ending}"
     found = sorted(path for path in folder.glob(f"*{ending}") if not path.name.startswith("."))

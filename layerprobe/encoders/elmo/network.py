@@ -1,4 +1,4 @@
-"""ELMo's two stacks of clipped, projected LSTMs."""
+"""Running ELMo's two stacks of clipped, projected LSTMs in torch."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +11,7 @@ from layerprobe.core.ragged import Ints, Strings, Tokenized
 from layerprobe.encoders.base import Forward, Network, Padding, Tap, manual_taps
 from layerprobe.encoders.elmo.characters import END, START, CharacterEncoder
 from layerprobe.encoders.elmo.files import Architecture, lstm_prefix
-from layerprobe.encoders.elmo.schedule import StepOrder, one_stream, shared_prefixes
+from layerprobe.encoders.step_order import StepOrder, one_stream, shared_prefixes
 
 # `state=warm` starts every sentence from the state that these leave. They are part of the key of
 # every warm store, so changing them orphans those stores.
@@ -24,11 +24,11 @@ WARM_UP = (
 )
 
 State = tuple[Tensor, Tensor]
-"""The projected output and the cell, one row each."""
+"""An LSTM's state: its projected output (1, projection), and its cell (1, cell)."""
 
 
 class _Lstm:
-    """One direction of one layer. `torch.nn.LSTM` cannot clip, hence the loop."""
+    """One direction of one LSTM layer. It has its own loop, since `torch.nn.LSTM` cannot clip."""
 
     def __init__(self, architecture: Architecture, weights: Mapping[str, Tensor], prefix: str):
         self._architecture = architecture
@@ -45,19 +45,19 @@ class _Lstm:
             b_i.new_zeros(1, architecture.cell, dtype=torch.float32),
         )
 
-    def __call__(self, inputs: Tensor, schedule: StepOrder, state: State) -> tuple[Tensor, State]:
-        """(nodes, projection) inputs -> outputs of that shape, and the last level's state."""
+    def __call__(self, inputs: Tensor, order: StepOrder, state: State) -> tuple[Tensor, State]:
+        """Map `inputs` (nodes, projection) to outputs of that shape, and the last step's state."""
         size = self._architecture.cell
         hidden, cell = state
         outputs = []
-        parents = to_device(schedule.parents, inputs.device).split(schedule.sizes)
-        for level, parent in zip(inputs.split(schedule.sizes), parents, strict=True):
+        parents = to_device(order.parents, inputs.device).split(order.sizes)
+        for level, parent in zip(inputs.split(order.sizes), parents, strict=True):
             gates = self._gates(torch.cat([level, hidden.index_select(0, parent)], 1))
-            keep_new, keep_old, show = gates[:, : 3 * size].sigmoid_().chunk(3, 1)
-            cell = cell.index_select(0, parent).mul_(keep_old)
-            cell.addcmul_(keep_new, gates[:, 3 * size :].tanh_())
+            input_gate, forget_gate, output_gate = gates[:, : 3 * size].sigmoid_().chunk(3, 1)
+            cell = cell.index_select(0, parent).mul_(forget_gate)
+            cell.addcmul_(input_gate, gates[:, 3 * size :].tanh_())
             _clip(cell, self._architecture.cell_clip)
-            hidden = self._project(cell.tanh().mul_(show).to(inputs.dtype))
+            hidden = self._project(cell.tanh().mul_(output_gate).to(inputs.dtype))
             _clip(hidden, self._architecture.projection_clip)
             outputs.append(hidden)
         return torch.cat(outputs), (hidden, cell)
@@ -69,7 +69,11 @@ def _clip(values: Tensor, limit: float) -> None:
 
 
 class ElmoNetwork(Network):
-    """The biLM on one device. It computes layer by layer, so a hook can stop it early."""
+    """ELMo's biLM on one device. It computes layer by layer, so a hook can stop it early.
+
+    `policy` is the option `state`. Each sentence starts from zeros ('zero'), from the state after
+    `WARM_UP` ('warm'), or from where the one before it ended ('carry').
+    """
 
     padding: Padding = "packed"
     cpu_batch_tokens = 8192  # a step reads all its weights, so it needs hundreds of sentences
@@ -80,20 +84,20 @@ class ElmoNetwork(Network):
         self._carry = policy == "carry"
         self._characters = CharacterEncoder(architecture, weights)
         self._lstms = {
-            (side, layer): _Lstm(architecture, weights, lstm_prefix(side, layer))
-            for side in (0, 1)
+            (direction, layer): _Lstm(architecture, weights, lstm_prefix(direction, layer))
+            for direction in (0, 1)
             for layer in range(architecture.layers)
         }
         self.taps: Mapping[str, Tap] = manual_taps(map(str, range(architecture.layers + 1)))
         self._outputs = [tap.module for tap in self.taps.values()]
-        self._initial = {place: lstm.zero for place, lstm in self._lstms.items()}
+        self._initial = {key: lstm.zero for key, lstm in self._lstms.items()}
         if policy == "warm":
             text = Strings.of(sentence.split() for sentence in WARM_UP)
             vectors = self._characters([*text.vocabulary, START, END])
             self._run(vectors, text.ids, text.lengths, self._initial, carry=True)
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
-        """Encode each word type once, and begin from the initial state."""
+        """Encode each word type once, and return a forward pass from the initial state."""
         vectors = self._characters([*tokenized.tokens.vocabulary, START, END])
         states = dict(self._initial)
         return lambda batch: self._run(vectors, batch.ids, batch.lengths, states, self._carry)
@@ -106,24 +110,35 @@ class ElmoNetwork(Network):
         states: dict[tuple[int, int], State],
         carry: bool,
     ) -> None:
-        """Pass each layer through its tap. With `carry`, `states` is left where the text ends."""
+        """Run a batch, and pass each layer, (tokens, 2 * projection), through its tap.
+
+        Args:
+            vectors: (word types + 2, projection), ending with those of `START` and `END`.
+            ids: (tokens,), rows of `vectors`.
+            lengths: (sentences,), the tokens in each.
+            states: The initial state of each (direction, layer).
+            carry: Whether state passes between sentences. `states` is then left where the batch
+                ends.
+        """
         self._outputs[0](vectors[to_device(ids, self.device)].repeat(1, 2))
         start, end = len(vectors) - 2, len(vectors) - 1
-        schedules = [
+        orders = [
             one_stream(ids, lengths, opening, closing, backward)
             if carry
             else shared_prefixes(ids, lengths, opening, backward)
             for opening, closing, backward in ((start, end, False), (end, start, True))
         ]
-        nodes = [vectors[to_device(schedule.words, self.device)] for schedule in schedules]
-        places = [to_device(schedule.token_nodes, self.device) for schedule in schedules]
+        nodes = [vectors[to_device(order.words, self.device)] for order in orders]
+        token_nodes = [to_device(order.token_nodes, self.device) for order in orders]
         for layer in range(self._architecture.layers):
-            for side, schedule in enumerate(schedules):
-                outputs, state = self._lstms[side, layer](
-                    nodes[side], schedule, states[side, layer]
+            for direction, order in enumerate(orders):
+                outputs, state = self._lstms[direction, layer](
+                    nodes[direction], order, states[direction, layer]
                 )
                 if carry:
-                    states[side, layer] = state
+                    states[direction, layer] = state
                 residual = layer > 0 and self._architecture.residual
-                nodes[side] = outputs + nodes[side] if residual else outputs
-            self._outputs[layer + 1](torch.cat([nodes[0][places[0]], nodes[1][places[1]]], 1))
+                nodes[direction] = outputs + nodes[direction] if residual else outputs
+            self._outputs[layer + 1](
+                torch.cat([nodes[0][token_nodes[0]], nodes[1][token_nodes[1]]], 1)
+            )

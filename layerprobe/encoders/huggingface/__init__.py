@@ -1,1 +1,1 @@
-"""Hugging Face models, whose layers are found by watching one forward pass."""
+"""The encoder for Hugging Face models, whose layers are found by tracing one forward pass."""

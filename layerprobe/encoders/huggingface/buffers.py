@@ -1,4 +1,4 @@
-"""Restoring the constants of a model with code of its own, such as ALiBi slopes or rotary tables.
+"""Restoring the constants, such as ALiBi slopes or rotary tables, of a model with custom code.
 
 transformers builds a model on the meta device, where tensors have no values, and then reads the
 checkpoint into it. A buffer that the checkpoint does not hold is left as uninitialised memory,
@@ -19,14 +19,14 @@ from torch.nn.modules.module import (
 )
 
 from layerprobe.core.errors import LayerprobeError, first_line
-from layerprobe.encoders.huggingface.reading import seeded
+from layerprobe.encoders.random_init import seeded
 
 _INITIALISED = "_is_hf_initialized"  # transformers sets it on each tensor that it reads
 _NOT_READ = "_layerprobe_not_read"
 
 
 @contextmanager
-def marking_buffers() -> Iterator[None]:
+def mark_unset_buffers() -> Iterator[None]:
     """While a model loads, fill its uninitialised buffers with a value that shows them as such."""
 
     def mark(module: nn.Module, name: str, buffer: Tensor | None) -> None:
@@ -47,7 +47,7 @@ def marking_buffers() -> Iterator[None]:
 def restore_buffers(source: str, model: Any, missing: Collection[str]) -> None:
     """Give each tensor that loading left unset the value that the model's constructor computes.
 
-    The model must have been loaded under `marking_buffers`, and `missing` names what the load
+    The model must have been loaded under `mark_unset_buffers`, and `missing` names what the load
     report found lacking. A value that is random, or that depends on the weights,
     cannot be restored, and is an error.
     """
@@ -68,7 +68,7 @@ def restore_buffers(source: str, model: Any, missing: Collection[str]) -> None:
         raise refusal(next(iter(unset)), f"its constructor failed ({first_line(error)})") from error
     for name, old in unset.items():
         owner, _, attribute = name.rpartition(".")
-        first, second = (getattr(each.get_submodule(owner), attribute, None) for each in copies)
+        first, second = (getattr(copy.get_submodule(owner), attribute, None) for copy in copies)
         if first is None or second is None or first.is_meta:
             raise refusal(name, "it depends on the weights")
         if not torch.equal(first, second):
@@ -78,6 +78,7 @@ def restore_buffers(source: str, model: Any, missing: Collection[str]) -> None:
 
 
 def _mark_for(buffer: Tensor) -> float | int:
+    """Return the value that marks a buffer of this type as uninitialised."""
     if buffer.is_floating_point() or buffer.is_complex():
         return torch.nan
     return True if buffer.dtype == torch.bool else torch.iinfo(buffer.dtype).max
@@ -90,7 +91,7 @@ def _is_marked(buffer: Tensor) -> bool:
 
 
 def _unset_tensors(model: Any, missing: Collection[str]) -> dict[str, Tensor]:
-    """By name: marked buffers, constants that the checkpoint lacks, and empty attributes."""
+    """Return by name the marked buffers, constants that the checkpoint lacks, and meta tensors."""
     unset = {}
     optional = model._keys_to_ignore_on_load_missing or ()
     for path, module in model.named_modules():
@@ -112,7 +113,7 @@ def _unset_tensors(model: Any, missing: Collection[str]) -> dict[str, Tensor]:
 
 
 def _without_weights(model: Any, seed: int) -> nn.Module:
-    """A new model of the same kind, with real buffers, whose parameters take no memory."""
+    """Build a new model of the same kind, with real buffers, whose parameters take no memory."""
 
     def to_meta(_: nn.Module, __: str, parameter: nn.Parameter) -> nn.Parameter:
         if parameter.is_meta:

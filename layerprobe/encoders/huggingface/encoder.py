@@ -1,4 +1,4 @@
-"""Hugging Face models behind the encoder protocol."""
+"""The encoder for Hugging Face models: its options, its identity and its loading."""
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
@@ -19,15 +19,15 @@ from layerprobe.core.messages import logger
 from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.checkpoint import from_folder, from_hub
-from layerprobe.encoders.huggingface.lengths import depends_on_length
-from layerprobe.encoders.huggingface.sentence import OUTPUT
+from layerprobe.encoders.huggingface.length_rules import depends_on_length
+from layerprobe.encoders.huggingface.sentence_model import OUTPUT
 from layerprobe.encoders.huggingface.sources import ModelSources, find_sources
 from layerprobe.encoders.huggingface.template import (
     Template,
     TemplateTokenizer,
-    overhead,
     parse_template,
     prompt_length,
+    template_overhead,
 )
 from layerprobe.encoders.huggingface.tokens import SAMPLE, SubwordTokenizer, lower_case
 from layerprobe.encoders.long import POLICIES
@@ -51,26 +51,34 @@ _WEIGHTS_SHARE = 0.9  # of a GPU's free memory; batches need the rest
 
 
 class ResolvedOptions(NamedTuple):
-    """The options as they were resolved: what it takes to build the same encoder elsewhere."""
+    """An encoder's options with every default filled in: enough to rebuild it for export."""
 
     sources: ModelSources
     trust_remote_code: bool
-    twin: int | None
+    init_seed: int | None
+    """The seed of the random weights, or None for the trained ones."""
     tokenizer: Any
     template: Template
     limit: int | None
+    """The most tokens that a sentence or window may have, or None for any number."""
     long: str
+    """What happens to a longer sentence: 'auto', 'head', 'tail' or 'windows'."""
 
 
 class _Loaded(NamedTuple):
+    """All that loading the model produces, cached together so that `unload` frees it."""
+
     networks: list["HuggingFaceNetwork"]
     tokenizer: SubwordTokenizer
-    blueprint: ResolvedOptions
+    resolved: ResolvedOptions
     warnings: list[str]
 
 
 class HuggingFace(Encoder):
-    """Layer i is `hidden_states[i]`. An encoder-decoder contributes its encoder."""
+    """An encoder for a transformers model, a sentence-transformers model or a LoRA adapter.
+
+    Layer i is `hidden_states[i]`. An encoder-decoder contributes its encoder.
+    """
 
     checks_weights = True
 
@@ -78,8 +86,10 @@ class HuggingFace(Encoder):
         self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
     ) -> None:
         settings = request.settings(_DEFAULTS)
-        self._trust, self._twin = is_true(settings, "trust_remote_code"), random_init_seed(settings)
-        template, self._max_length = parse_template(settings["template"]), max_length(settings)
+        self._trust = is_true(settings, "trust_remote_code")
+        self._init_seed = random_init_seed(settings)
+        template = parse_template(settings["template"])
+        self._max_length = max_length(settings)
         self._long = settings["long"]
         check_choice("long value", self._long, ("auto", *POLICIES))
         folder = request.weights or Path(request.name).expanduser()
@@ -96,7 +106,7 @@ class HuggingFace(Encoder):
         self._template = template or (self._sentence.template if self._sentence else Template())
         self._devices, self._precision = devices, precision
         self.label = request.label(_DEFAULTS, self._sources.fingerprint)
-        drawn_by = [torch.__version__.split("+")[0], metadata.version("transformers")]
+        versions = [torch.__version__.split("+")[0], metadata.version("transformers")]
         self.identity: Mapping[str, object] = {
             "family": "huggingface",
             "code_version": _CODE_VERSION,
@@ -106,17 +116,18 @@ class HuggingFace(Encoder):
             "long": self._long,
             "trust_remote_code": self._trust,
             "template": asdict(self._template),
-            "random_init": None if self._twin is None else [self._twin, *drawn_by],
+            "random_init": None if self._init_seed is None else [self._init_seed, *versions],
             # Offline, one commit can be read with fewer of its files.
             "sentence_model": self._sentence and self._sentence.summary,
         }
         if corrections := self._corrections():
             self.identity = {**self.identity, "corrections": corrections}
-        self._announce()
+        self._log_settings()
 
     def _corrections(self) -> list[str]:
-        """Changes that altered the values of only some models, and so change only their keys."""
-        config, found = self._sources.model.read("config.json"), []
+        """Name the fixes that altered only some models' values, and so enter only their keys."""
+        config = self._sources.model.read("config.json")
+        found = []
         if self._trust and "AutoModel" in (config.get("auto_map") or {}):
             found.append("restored buffers")
         if depends_on_length(config):
@@ -125,23 +136,29 @@ class HuggingFace(Encoder):
 
     @property
     def opening_warnings(self) -> Sequence[str]:  # type: ignore[override]
-        """Files that were taken to be absent, since the hub could not be asked."""
-        parts = (self._sources.model, self._sources.tokenizer, self._sources.adapter)
-        return list(dict.fromkeys(each for files in parts if files for each in files.warnings))
+        """A warning for each file that was taken to be absent, as the hub could not be asked."""
+        checkpoints = (self._sources.model, self._sources.tokenizer, self._sources.adapter)
+        return list(
+            dict.fromkeys(warning for files in checkpoints if files for warning in files.warnings)
+        )
 
     def load_warnings(self) -> list[str]:
-        """Ours and those of transformers. Each was printed as the model loaded."""
+        """Load the model, and return our warnings and those of transformers. Each was logged."""
         return self._loaded.warnings
 
-    def _announce(self) -> None:
-        if self._sources.adapter and self._twin is not None:
-            logger.warning(f"{self.label} is the twin of its base model, without the adapter.")
+    def _log_settings(self) -> None:
+        """Tell the user of settings that come from the model's files, and of any left unused."""
+        if self._sources.adapter and self._init_seed is not None:
+            logger.warning(
+                f"{self.label} is its base model with random weights, without the adapter."
+            )
         if sentence := self._sentence:
             prompt = "none" if self._template == Template() else self._template
+            case = ", lower-cased" if sentence.lower_case else ""
             logger.info(
                 f"{self.label} is a sentence-transformers model: pooling {sentence.pooling}, "
                 f"prompt {prompt}, max_length {self._max_length or sentence.length or 'none'}"
-                f"{', lower-cased' * sentence.lower_case}."
+                f"{case}."
             )
             if sentence.obstacle:
                 logger.warning(
@@ -150,7 +167,7 @@ class HuggingFace(Encoder):
 
     @property
     def layer_spec(self) -> LayerSpec:
-        """Measured on a sample sentence."""
+        """The layers that were found by running a sample sentence."""
         widths = self.networks[0].widths
         axes = {OUTPUT: SENTENCE} if OUTPUT in widths else {}
         return LayerSpec(widths, axes, self._sentence.pooling if self._sentence else "mean")
@@ -161,12 +178,12 @@ class HuggingFace(Encoder):
         return self._loaded.networks
 
     @property
-    def blueprint(self) -> ResolvedOptions:
-        """Reading it loads the model."""
-        return self._loaded.blueprint
+    def resolved(self) -> ResolvedOptions:
+        """The options with every default filled in. Reading this loads the model."""
+        return self._loaded.resolved
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
-        """The text goes in unchanged either way."""
+        """Tokenise `texts` with the model's tokeniser. `pretokenized` makes no difference."""
         tokenized = self._loaded.tokenizer(texts)
         highest = int(tokenized.tokens.ids.max(initial=0))
         if highest >= self.networks[0].vocabulary_size:
@@ -179,14 +196,15 @@ class HuggingFace(Encoder):
 
     @cached_property
     def _loaded(self) -> _Loaded:
-        if self._sources.adapter and self._twin is None and not find_spec("peft"):
+        """The tokeniser, and the model on its devices."""
+        if self._sources.adapter and self._init_seed is None and not find_spec("peft"):
             raise LayerprobeError(
                 f"{self.label} is a LoRA adapter, which needs peft: pip install 'layerprobe[lora]'"
             )
         # Importing transformers takes seconds, which a finished job should not pay.
         from layerprobe.encoders.huggingface import loading
-        from layerprobe.encoders.huggingface.head import Head
         from layerprobe.encoders.huggingface.network import HuggingFaceNetwork
+        from layerprobe.encoders.huggingface.sentence_head import SentenceHead
 
         warnings: list[str] = []
 
@@ -197,19 +215,21 @@ class HuggingFace(Encoder):
 
         # The weights download last, so that a cache that has them has the tokeniser too.
         tokenizer = loading.load_tokenizer(self._sources.tokenizer, self._trust, warn)
-        load = partial(loading.load_model, self._sources, self._precision, self._trust, self._twin)
+        load = partial(
+            loading.load_model, self._sources, self._precision, self._trust, self._init_seed
+        )
         model, missing = load(None, warn)
         sentence, head = self._sentence, None
         if sentence and sentence.lower_case and not lower_case(tokenizer):
             warn(f"The tokeniser of {self.label} ignores do_lower_case, so case is kept.")
         template = self._template.fill(tokenizer)
         default, positions = loading.length_limit(model, tokenizer)
-        limit = self._limit(default, positions, overhead(tokenizer, template), warn)
+        limit = self._limit(default, positions, template_overhead(tokenizer, template), warn)
         sample = np.array(tokenizer(SAMPLE, verbose=False)["input_ids"][:limit])
         if sentence and not sentence.obstacle and self._long != "windows":
-            head = Head(sentence, prompt_length(tokenizer, template), self._twin)
+            head = SentenceHead(sentence, prompt_length(tokenizer, template), self._init_seed)
 
-        def network(model: Any, device: torch.device) -> HuggingFaceNetwork:
+        def build_network(model: Any, device: torch.device) -> HuggingFaceNetwork:
             return HuggingFaceNetwork(
                 self.label, model, device, sample, positions, missing, deepcopy(head)
             )
@@ -221,29 +241,36 @@ class HuggingFace(Encoder):
             del model
             budget = {gpu.index: int(_WEIGHTS_SHARE * free_memory(gpu)) for gpu in gpus}
             model, missing = load(budget, warn)
-            networks = [network(model, gpus[0])]
+            networks = [build_network(model, gpus[0])]
         else:
             models = [model, *(deepcopy(model) for _ in self._devices[1:])]
             networks = [
-                network(copy.to(device), device)
+                build_network(copy.to(device), device)
                 for copy, device in zip(models, self._devices, strict=True)
             ]
         if self._long == "windows":
-            for each in networks:
-                each.use_windows(self.label, limit)
-        blueprint = ResolvedOptions(
-            self._sources, self._trust, self._twin, tokenizer, template, limit, self._long
+            for network in networks:
+                network.use_windows(self.label, limit)
+        resolved = ResolvedOptions(
+            self._sources, self._trust, self._init_seed, tokenizer, template, limit, self._long
         )
         if template == Template():
             tokenize = SubwordTokenizer(tokenizer, limit, self._long)
         else:
             tokenize = TemplateTokenizer(tokenizer, limit, template, self._long)
-        return _Loaded(networks, tokenize, blueprint, warnings)
+        return _Loaded(networks, tokenize, resolved, warnings)
 
     def _limit(
         self, default: int | None, most: int | None, fixed: int, warn: Callable[[str], None]
     ) -> int | None:
-        """`fixed` tokens of each sentence are special or the template's."""
+        """Return the most tokens that a sentence may have, or None if there is no limit.
+
+        Args:
+            default: The limit that the model and tokeniser state.
+            most: The number of positions that the model has.
+            fixed: The tokens of each sentence that are special or the template's.
+            warn: Called if a sentence-transformers model states more than `most`.
+        """
         if self._max_length is not None:
             if not fixed < self._max_length <= (most or self._max_length):
                 allowed = f"from {fixed + 1} to {most}" if most else f"of {fixed + 1} or more"

@@ -30,9 +30,9 @@ def hub_failure(name: str, revision: str, file: str, *, patient: bool = False) -
     if constants.HF_HUB_OFFLINE:
         return "HF_HUB_OFFLINE is set"
     seconds = constants.HF_HUB_ETAG_TIMEOUT if patient else WAIT_SECONDS
-    key, silence = (constants.ENDPOINT, seconds), f"no answer in {seconds:g} s"
+    key, no_answer = (constants.ENDPOINT, seconds), f"no answer in {seconds:g} s"
     if key in _timed_out and time.monotonic() - _timed_out[key] < _REMEMBER_SECONDS:
-        return silence
+        return no_answer
     failure: Future[str | None] = Future()
 
     def ask() -> None:
@@ -49,7 +49,7 @@ def hub_failure(name: str, revision: str, file: str, *, patient: bool = False) -
         return failure.result(seconds)
     except TimeoutError:
         _timed_out[key] = time.monotonic()
-        return silence
+        return no_answer
 
 
 def _is_answer(error: Exception) -> bool:
@@ -57,7 +57,7 @@ def _is_answer(error: Exception) -> bool:
 
 
 def is_absent(error: BaseException) -> bool:
-    """Whether the error means that the server answered, and has no such file."""
+    """Return whether the error means that the server answered, and has no such file."""
     response = getattr(error, "response", getattr(error.__cause__, "response", None))
     wider = errors.RepositoryNotFoundError | errors.RevisionNotFoundError
     return response is not None and response.status_code == 404 and not isinstance(error, wider)

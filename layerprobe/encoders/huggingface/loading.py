@@ -1,4 +1,4 @@
-"""Loading a checkpoint strictly: never a random layer, never an empty tokeniser."""
+"""Loading a model and tokeniser with transformers, refusing missing or mismatched parts."""
 
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -15,13 +15,14 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.messages import logger
-from layerprobe.encoders.huggingface.buffers import marking_buffers, restore_buffers
-from layerprobe.encoders.huggingface.checkpoint import Checkpoint, partly_cached
-from layerprobe.encoders.huggingface.reading import explained, seeded
-from layerprobe.encoders.huggingface.relay import Warn, relayed_warnings
-from layerprobe.encoders.huggingface.sentence import NO_LIMIT
+from layerprobe.encoders.huggingface.buffers import mark_unset_buffers, restore_buffers
+from layerprobe.encoders.huggingface.checkpoint import Checkpoint, partly_cached_error
+from layerprobe.encoders.huggingface.library_warnings import Warn, forward_warnings
+from layerprobe.encoders.huggingface.reading import explain_failures
+from layerprobe.encoders.huggingface.sentence_model import NO_LIMIT
 from layerprobe.encoders.huggingface.sources import ModelSources
-from layerprobe.encoders.huggingface.unused import check_unused
+from layerprobe.encoders.huggingface.unused_weights import check_unused
+from layerprobe.encoders.random_init import seeded
 
 # They share one model type, for which AutoModel always builds the question encoder.
 _DPR = ("DPRContextEncoder", "DPRReader")
@@ -30,16 +31,16 @@ _DPR = ("DPRContextEncoder", "DPRReader")
 def load_tokenizer(
     checkpoint: Checkpoint, trust_remote_code: bool, warn: Warn = logger.warning
 ) -> Any:
-    """The checkpoint's tokeniser."""
+    """Load the checkpoint's tokeniser. One without a vocabulary is an error."""
     checkpoint.find("tokenizer_config.json")  # warns if a cache without the hub lacks it
-    with explained(checkpoint), relayed_warnings(checkpoint.source, warn):
+    with explain_failures(checkpoint), forward_warnings(checkpoint.source, warn):
         tokenizer = AutoTokenizer.from_pretrained(
             **checkpoint.location, trust_remote_code=trust_remote_code
         )
     # Without vocabulary files the library builds a tokeniser that maps every word to [UNK].
     if len(set(tokenizer.get_vocab()) - set(tokenizer.get_added_vocab())) < 2:
         if checkpoint.revision is not None and (failure := checkpoint.hub_failure()):
-            raise partly_cached(checkpoint.source, "its tokeniser has no vocabulary", failure)
+            raise partly_cached_error(checkpoint.source, "its tokeniser has no vocabulary", failure)
         raise LayerprobeError(
             f"{checkpoint.folder} has no tokeniser vocabulary, such as tokenizer.json. "
             "Save the tokeniser there with tokenizer.save_pretrained."
@@ -48,13 +49,13 @@ def load_tokenizer(
 
 
 def _pretrained(
-    checkpoint: Checkpoint, trust_remote_code: bool, twin: int | None, **options: Any
+    checkpoint: Checkpoint, trust_remote_code: bool, init_seed: int | None, **options: Any
 ) -> Any:
-    """The whole model and the library's report on its weights."""
+    """Load the whole model, and return it with the library's report on its weights."""
     trust: dict[str, Any] = {"trust_remote_code": trust_remote_code}
     config = AutoConfig.from_pretrained(**checkpoint.location, **trust)
-    if twin is not None:
-        with seeded(twin):
+    if init_seed is not None:
+        with seeded(init_seed):
             drawn = AutoModel.from_config(config, dtype=torch.float32, **trust)
         # Loaded like trained weights: a cast would also round what the library keeps in float32.
         load = partial(
@@ -68,7 +69,7 @@ def _pretrained(
         load = partial(AutoModel.from_pretrained, **checkpoint.location, **trust)
     is_registered = not type(config).__module__.startswith("transformers.")
     has_own_code = is_registered or "AutoModel" in (getattr(config, "auto_map", None) or {})
-    with marking_buffers() if has_own_code else nullcontext():
+    with mark_unset_buffers() if has_own_code else nullcontext():
         model, report = load(**options)
     if has_own_code:
         restore_buffers(checkpoint.source, model, report["missing_keys"])
@@ -76,9 +77,9 @@ def _pretrained(
 
 
 def _text_encoder(whole: Any) -> Any:
-    """The part of a model that gives a vector for each token of a text."""
+    """Return the part of a model that gives a vector for each token of a text."""
     if whole.config.model_type == "dpr":  # it wraps a BERT, and returns only the pooled vector
-        return next(each for each in whole.modules() if isinstance(each, transformers.BertModel))
+        return next(part for part in whole.modules() if isinstance(part, transformers.BertModel))
     # A checkpoint saved from the encoder alone says that it is no encoder-decoder. Funnel has
     # modules of the same names, but they are two stages of one encoder.
     has_halves = {"encoder", "decoder"} <= set(whole._modules) and (
@@ -91,17 +92,27 @@ def load_model(
     sources: ModelSources,
     precision: torch.dtype,
     trust_remote_code: bool,
-    twin: int | None,
+    init_seed: int | None,
     gpus: Mapping[int, int] | None,
     warn: Warn = logger.warning,
 ) -> tuple[Any, list[str]]:
-    """The model, or an encoder-decoder's encoder, and the names of weights that it lacks.
+    """Load a model, or an encoder-decoder's encoder, with any adapter attached.
 
-    Those weights are set to NaN, so that a layer that uses one cannot pass for a trained layer.
-    Others, such as a pooler, are often absent and harmless. With `GPUs`, the bytes allowed on
-    each, the model is spread over them, and what is left over waits in host memory. With
-    `twin`, the weights are drawn from that seed instead of being read. Weights that the
-    encoder should use, but has no place for, are an error.
+    Saved weights that the encoder should use, but has no parameter for, are an error.
+
+    Args:
+        sources: The model's files.
+        precision: The type of its weights.
+        trust_remote_code: Whether code that comes with the model may run.
+        init_seed: If set, the weights are drawn from this seed instead of being read.
+        gpus: If set, the bytes allowed on each GPU, by its index. The model is spread over them,
+            and what is left over stays in host memory.
+        warn: Called with each warning.
+
+    Returns:
+        The model, and the names of the weights that the checkpoint lacks. Those are set to NaN, so
+            that a layer that uses one cannot pass for a trained layer. Others, such as a pooler's,
+            are often absent and harmless.
     """
     checkpoint = sources.model
     spread: dict[str, Any] = {}
@@ -113,14 +124,14 @@ def load_model(
             )
         spread = {"device_map": "auto", "max_memory": {**gpus, "cpu": free_memory(CPU)}}
     with (
-        explained(checkpoint),
-        relayed_warnings(checkpoint.source, warn),
+        explain_failures(checkpoint),
+        forward_warnings(checkpoint.source, warn),
         torch.random.fork_rng(devices=[]),
     ):
         whole, report = _pretrained(
             checkpoint,
             trust_remote_code,
-            twin,
+            init_seed,
             dtype=precision,
             output_loading_info=True,
             ignore_mismatched_sizes=True,
@@ -135,14 +146,14 @@ def load_model(
         )
     tensors = whole.state_dict(keep_vars=True)
     lacking = {name: tensors[name] for name in report["missing_keys"] if name in tensors}
-    if sources.adapter and twin is None:
+    if sources.adapter and init_seed is None:
         from layerprobe.encoders.huggingface.adapter import attach  # peft is optional
 
         lacking |= attach(sources.adapter, whole)
     model.config.use_cache = False
     model.eval().requires_grad_(False)
-    own = {id(tensor) for tensor in model.state_dict(keep_vars=True).values()}
-    missing = sorted(name for name, tensor in lacking.items() if id(tensor) in own)
+    in_encoder = {id(tensor) for tensor in model.state_dict(keep_vars=True).values()}
+    missing = sorted(name for name, tensor in lacking.items() if id(tensor) in in_encoder)
     for name in missing:
         if lacking[name].is_floating_point():
             lacking[name].data.fill_(torch.nan)
@@ -150,7 +161,10 @@ def load_model(
 
 
 def length_limit(model: nn.Module, tokenizer: Any) -> tuple[int | None, int | None]:
-    """The tokens that a sentence gets by default, and the most that the model can take."""
+    """Return the default limit on a sentence's tokens, and the most that the model can take.
+
+    Either is None if the model states none.
+    """
     config: Any = model.config
     positions = getattr(config, "max_position_embeddings", None)
     if not positions or positions < 0:

@@ -1,4 +1,4 @@
-"""A Hugging Face model on one device."""
+"""Running a Hugging Face model on one device, with a tap for each of its layers."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,20 +15,30 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.kernels import pack_linears
 from layerprobe.core.ragged import Ints, Tokenized
 from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, manual_taps
-from layerprobe.encoders.huggingface.discovery import find_layers, is_by_token, padded_length, trace
-from layerprobe.encoders.huggingface.head import Head
-from layerprobe.encoders.huggingface.lengths import LengthRules
+from layerprobe.encoders.huggingface.discovery import (
+    find_layers,
+    forward_error,
+    is_by_token,
+    no_layers_error,
+    padded_length,
+    trace,
+)
+from layerprobe.encoders.huggingface.length_rules import LengthRules
 from layerprobe.encoders.huggingface.packing import find_packing
-from layerprobe.encoders.huggingface.sentence import OUTPUT
+from layerprobe.encoders.huggingface.sentence_head import SentenceHead
+from layerprobe.encoders.huggingface.sentence_model import OUTPUT
 from layerprobe.encoders.huggingface.sublayers import find_sublayers
-from layerprobe.encoders.huggingface.unsupported import failed_to_run, has_no_layers
 
 # cuDNN's attention compiles a kernel for each new shape, and sorted batches have many shapes.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class HuggingFaceNetwork(Network):
-    """Where it cannot pack, it pads on the right, so no position moves, and masks by length."""
+    """A transformers model on one device.
+
+    It packs a batch into one row where it can. Otherwise it pads on the right, so that no position
+    moves, and masks by length.
+    """
 
     cpu_batch_tokens = 2048
 
@@ -40,32 +50,41 @@ class HuggingFaceNetwork(Network):
         sample: Ints,
         positions: int | None,
         missing: Sequence[str],
-        head: Head | None,
+        head: SentenceHead | None,
     ) -> None:
-        """Study `model` on the token ids `sample`.
+        """Run `model` on a sample, to find its layers and how it may be batched.
 
-        It takes at most `positions` tokens in a row. `missing` weights have been set to NaN.
+        Args:
+            name: The encoder's label, for messages.
+            model: The loaded model.
+            device: Where its inputs go.
+            sample: (tokens,) the ids of one sentence.
+            positions: The most tokens that it takes in a row, if it has a limit.
+            missing: The weights that the checkpoint lacks, which have been set to NaN.
+            head: The sentence-transformers modules that give the layer `output`, if any.
         """
         self._model, self._head = model, head and head.to(device)
         self.device, self.model_class = device, type(model)
         self.vocabulary_size = getattr(model.config.get_text_config(), "vocab_size", np.inf)
         self._rules, self._positions = LengthRules(name, model), positions
-        sample = sample[: self._rules.short]
+        sample = sample[: self._rules.short_limit]
         self._rules.prepare(len(sample))
         ids = to_device(sample[None].astype(np.int64), self.device)
         try:
             with sdpa_kernel(_ATTENTION):
-                seen = trace(model, ids)
+                traced = trace(model, ids)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # a model may raise anything
-            raise failed_to_run(name, model, error) from error
-        if not is_by_token(seen, len(sample)):
-            raise has_no_layers(name, seen, len(sample))
+            raise forward_error(name, model, error) from error
+        if not is_by_token(traced, len(sample)):
+            raise no_layers_error(name, traced, len(sample))
         # Only now, since it copies the weights, and RWKV rescales them in its first forward pass.
         pack_linears(model, Conv1D)
-        found = find_layers(seen)
-        finite = all(bool(values.isfinite().all()) for values in (*seen.hidden_states, seen.final))
+        found = find_layers(traced)
+        finite = all(
+            bool(values.isfinite().all()) for values in (*traced.hidden_states, traced.final)
+        )
         # The sample may not reach every weight of a block: a mixture of experts picks a few.
         if missing and (not finite or (found and any(f"{found[0]}." in key for key in missing))):
             raise LayerprobeError(
@@ -74,28 +93,30 @@ class HuggingFaceNetwork(Network):
                 "belongs to the weights, and download or save the model again."
             )
         if found is None:
-            raise has_no_layers(name, seen, len(sample))
-        blocks = [tap.module for tap, _ in seen.stacks[found[0]][0]]
+            raise no_layers_error(name, traced, len(sample))
+        stack, block_layers = found
+        block_inputs, _ = traced.stacks[stack]
+        blocks = [tap.module for tap, _ in block_inputs]
         with sdpa_kernel(_ATTENTION):
             inner = find_sublayers(model, ids, blocks)
-        self._shortest_row = padded_length(seen, found[0])
+        self._shortest_row = padded_length(traced, stack)
         # Sorting is stable, so within a block the sub-layers come first.
-        layers = dict(sorted((inner | found[1]).items(), key=lambda x: int(x[0].split(".")[0])))
+        layers = dict(sorted((inner | block_layers).items(), key=lambda x: int(x[0].split(".")[0])))
         if head is not None:
-            layers[OUTPUT] = manual_taps([OUTPUT])[OUTPUT], head.width(seen.final.to(device))
+            layers[OUTPUT] = manual_taps([OUTPUT])[OUTPUT], head.width(traced.final.to(device))
         self.taps: Mapping[str, Tap] = {layer: tap for layer, (tap, _) in layers.items()}
         self.widths = {layer: width for layer, (_, width) in layers.items()}
         self._sample, self._packed = sample, None
         # A packed row may be longer than any text that the model is meant for.
-        self._rows_pass_positions = positions is not None and positions < self.cpu_batch_tokens
+        self._rows_exceed_positions = positions is not None and positions < self.cpu_batch_tokens
         if device.type == "cpu":
-            longer_than = positions if self._rows_pass_positions else None
+            longer_than = positions if self._rows_exceed_positions else None
             self._packed = find_packing(model, sample, blocks[0], longer_than)
         self.padding: Padding = "packed" if self._packed else self._find_padding()
 
     def use_windows(self, name: str, size: int | None) -> None:
-        """From now on, a longer sentence is several rows of `size` tokens and a shorter last."""
-        if self._packed and size is not None and not self._rows_pass_positions:
+        """From now on, run a longer sentence as several rows of `size` tokens and a shorter one."""
+        if self._packed and size is not None and not self._rows_exceed_positions:
             # One text's windows make a row of any length, and packing was not tried on such a row.
             self._packed = None
             self.padding = self._find_padding()
@@ -106,13 +127,14 @@ class HuggingFaceNetwork(Network):
         self.window = size
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
-        """The ids are the model's own, so there is nothing to prepare."""
+        """Return the forward pass. The ids are the model's own, so nothing needs preparing."""
         return self._run
 
     def passes(self, lengths: Ints) -> list[Ints]:
-        """Rows that the model would treat differently if they were alone go apart.
+        """Separate the rows that the model would treat differently if they were alone.
 
-        So do rows that a model pads far beyond their length, which would take too much memory.
+        Also split rows that the model pads far beyond their length, which would take too much
+        memory.
         """
         groups = self._rules.groups(lengths)
         passes: list[Ints] = [np.flatnonzero(groups == group) for group in np.unique(groups)]
@@ -138,9 +160,10 @@ class HuggingFaceNetwork(Network):
                 values = pad_sequence(list(values[0].split(batch.lengths.tolist())), True)
             self.taps[OUTPUT].module(self._head(values.to(self.device), batch.lengths))
 
-    def _forward(self, ids: Ints, lengths: Ints, filler: int = 0) -> Tensor:
+    def _forward(self, ids: Ints, lengths: Ints, pad: int = 0) -> Tensor:
+        """Run a batch padded with the id `pad`; return the last layer, (rows, length, width)."""
         real = np.arange(lengths.max()) < lengths[:, None]
-        padded = np.full(real.shape, filler, np.int64)
+        padded = np.full(real.shape, pad, np.int64)
         padded[real] = ids
         # No mask is cheaper, and lets the fastest attention kernels run.
         mask = None if real.all() else to_device(real.astype(np.int64), self.device)
@@ -151,13 +174,18 @@ class HuggingFaceNetwork(Network):
 
     @torch.no_grad()
     def _find_padding(self) -> Padding:
-        """Convolutions and Fourier mixing ignore the mask, so other padding changes the values."""
-        room = min(self._positions or np.inf, self._rules.short or np.inf, 2 * len(self._sample))
-        sample = self._sample[: max(int(room) // 2, 1)]
+        """Test on the sample whether padding changes the values of real tokens.
+
+        It does in models with convolutions or Fourier mixing, which ignore the mask.
+        """
+        limit = min(
+            self._positions or np.inf, self._rules.short_limit or np.inf, 2 * len(self._sample)
+        )
+        sample = self._sample[: max(int(limit) // 2, 1)]
         ids, lengths = np.tile(sample, 3), np.array([len(sample), 2 * len(sample)])
         results = [
-            self._forward(ids, lengths, filler)[0, : len(sample)].float()
-            for filler in (0, int(sample.max()))
+            self._forward(ids, lengths, pad)[0, : len(sample)].float()
+            for pad in (0, int(sample.max()))
         ]
         alone = self._forward(sample, lengths[:1])[0].float()
         rounding = 1e-4 if self._model.dtype == torch.float32 else 0.05

@@ -1,6 +1,6 @@
 """Running a batch as one row, its sentences end to end, so that nothing is computed on padding.
 
-Only attention has to know where sentences end. It runs on each stretch of equal lengths in turn,
+Only attention has to know where sentences end. It runs on each run of equal lengths in turn,
 which suits a CPU; a GPU is better off with one padded call.
 """
 
@@ -21,7 +21,7 @@ from layerprobe.core.ragged import Ints, offsets_of
 from layerprobe.encoders.base import block_output
 
 Packed = Callable[[Ints, Ints], Tensor]
-"""From ids and lengths to the last layer, (1, tokens, width)."""
+"""A packed forward pass: from ids and lengths to the last layer, (1, tokens, width)."""
 
 _NAME = "layerprobe_packed"
 # A short sample cannot show what these settings do to long sentences.
@@ -31,15 +31,19 @@ _LONG_RANGE = re.compile("window(?!_layers)|local|attention_chunk|sparse_attenti
 def _attention(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: object, **options: Any
 ) -> tuple[Tensor, None]:
-    """(1, heads, tokens, size) each -> (1, tokens, heads, size)."""
+    """Run attention within each sentence of a packed row, as a transformers attention function.
+
+    `query`, `key` and `value` are (1, heads, tokens, size), and the result is (1, tokens, heads,
+    size). `options[_NAME]` has the count and the length of each run of equally long sentences.
+    """
     if mask is not None or options.get("position_bias") is not None:
         raise ValueError("this model's attention depends on a mask")
-    stretches = options.pop(_NAME)
-    sizes = [count * length for count, length in stretches]
-    pieces = zip(stretches, *(each[0].split(sizes, 1) for each in (query, key, value)), strict=True)
+    runs = options.pop(_NAME)
+    sizes = [count * length for count, length in runs]
+    pieces = zip(runs, *(tensor[0].split(sizes, 1) for tensor in (query, key, value)), strict=True)
     outputs = []
     for shape, *inputs in pieces:
-        q, k, v = (each.unflatten(1, shape).transpose(0, 1) for each in inputs)
+        q, k, v = (tensor.unflatten(1, shape).transpose(0, 1) for tensor in inputs)
         outputs.append(sdpa_attention_forward(module, q, k, v, None, **options)[0].flatten(0, 1))
     return torch.cat(outputs)[None], None
 
@@ -48,22 +52,25 @@ AttentionInterface.register(_NAME, _attention)
 
 
 def _run(model: Any, pad: int | None, ids: Ints, lengths: Ints) -> Tensor:
-    """With `pad`, positions are RoBERTa's: they start after that id, and pass over it."""
+    """Run the sentences as one row, and return the last layer, (1, tokens, width).
+
+    With `pad`, positions are RoBERTa's: they start after that id, and pass over it.
+    """
     counted = np.full(len(ids), True) if pad is None else ids != pad
     before = offsets_of(counted)
     positions = before[:-1] - np.repeat(before[offsets_of(lengths)[:-1]], lengths)
     if pad is not None:
         positions = np.where(counted, positions + pad + 1, pad)
-    stretches = [(len(list(alike)), size) for size, alike in groupby(lengths.tolist()) if size]
-    usual, model.config._attn_implementation = model.config._attn_implementation, _NAME
+    runs = [(len(list(group)), size) for size, group in groupby(lengths.tolist()) if size]
+    original, model.config._attn_implementation = model.config._attn_implementation, _NAME
     try:
         values: Tensor = model(
             input_ids=torch.from_numpy(ids.astype(np.int64))[None],
             position_ids=torch.from_numpy(positions)[None],
-            **{_NAME: stretches},
+            **{_NAME: runs},
         )[0]
     finally:
-        model.config._attn_implementation = usual
+        model.config._attn_implementation = original
     return values
 
 
@@ -71,9 +78,11 @@ def _run(model: Any, pad: int | None, ids: Ints, lengths: Ints) -> Tensor:
 def find_packing(
     model: Any, sample: Ints, first_block: nn.Module, longer_than: int | None
 ) -> Packed | None:
-    """A packed pass, if one gives each sentence what it gets alone, wherever it lies.
+    """Return a packed forward pass for `model`, or None if packing would change its values.
 
-    With `longer_than`, it must also work on a row of more tokens than that.
+    The test is that the ids `sample` get the values that they get alone, wherever they lie in the
+    row. With `longer_than`, that must also hold after `first_block` in a row of more tokens than
+    that.
     """
     config = model.config
     long_range = any(value and _LONG_RANGE.search(key) for key, value in config.to_dict().items())
@@ -83,17 +92,16 @@ def find_packing(
     if isinstance(pad, int) and 0 <= pad < config.vocab_size and len(sample) > 2:
         sample = np.concatenate([sample[:1], [pad], sample[2:]])  # text may spell the pad token
     other = sample[::-2]
-    ids, lengths = (
-        np.concatenate([sample, other, sample]),
-        np.array([*map(len, (sample, other, sample))]),
-    )
+    ids = np.concatenate([sample, other, sample])
+    lengths = np.array([len(sample), len(other), len(sample)])
     alone = model(input_ids=torch.from_numpy(sample.astype(np.int64))[None])[0][0].float()
     rounding = 1e-5 if model.dtype == torch.float32 else 0.02
     for skipped in dict.fromkeys([None, pad]):
         packed = partial(_run, model, skipped)
         with suppress(Exception):  # whatever the model raises, it can be padded instead
             first, _, last = packed(ids, lengths)[0].float().split(lengths.tolist())
-            moved, changed = ((first - each).norm() / alone.norm() for each in (last, alone))
+            moved = (first - last).norm() / alone.norm()
+            changed = (first - alone).norm() / alone.norm()
             is_right = moved <= 1e-5 and changed <= rounding
             if is_right and longer_than is not None:
                 is_right = _long_row_error(packed, sample, first_block, longer_than) <= rounding
@@ -107,7 +115,10 @@ class _Stop(Exception):
 
 
 def _long_row_error(packed: Packed, sample: Ints, block: nn.Module, longer_than: int) -> float:
-    """How far the last copy of `sample` in a long row is from the first, after `block`."""
+    """Return how far a long row's last copy of `sample` is from the first, after `block`.
+
+    The distance is relative, and infinite if `block` never runs.
+    """
 
     def stop(_: object, __: object, output: object) -> None:
         raise _Stop(block_output(output))

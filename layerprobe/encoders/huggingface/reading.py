@@ -10,14 +10,18 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
-from layerprobe.core.devices import CPU
 from layerprobe.core.errors import LayerprobeError, first_line
-from layerprobe.encoders.huggingface.checkpoint import Checkpoint, damaged, gated, partly_cached
+from layerprobe.encoders.huggingface.checkpoint import (
+    Checkpoint,
+    damaged_error,
+    gated_error,
+    partly_cached_error,
+)
 from layerprobe.encoders.huggingface.hub import offline
 
 
 @contextmanager
-def explained(checkpoint: Checkpoint) -> Iterator[None]:
+def explain_failures(checkpoint: Checkpoint) -> Iterator[None]:
     """Let transformers read the checkpoint, and explain its failures.
 
     If the hub does not answer, only cached files are read.
@@ -33,8 +37,9 @@ def explained(checkpoint: Checkpoint) -> Iterator[None]:
 
 
 def _explain(checkpoint: Checkpoint, error: Exception, hub_failure: str | None) -> LayerprobeError:
+    """Return the clearest error for a failed load, looking for a damaged file if need be."""
     if isinstance(error.__cause__, GatedRepoError):
-        return gated(checkpoint.source)
+        return gated_error(checkpoint.source)
     if "trust_remote_code" in str(error):
         return LayerprobeError(
             f"{checkpoint.source} needs to run code of its own. If you trust that code, add "
@@ -49,9 +54,9 @@ def _explain(checkpoint: Checkpoint, error: Exception, hub_failure: str | None) 
             elif path.match("pytorch_model*.bin"):
                 torch.load(path, map_location="meta", weights_only=True)
         except (SafetensorError, ValueError, OSError, RuntimeError, EOFError) as damage:
-            return damaged(path, damage)
+            return damaged_error(path, damage)
     if hub_failure and isinstance(error, OSError):
-        return partly_cached(checkpoint.source, first_line(error), hub_failure)
+        return partly_cached_error(checkpoint.source, first_line(error), hub_failure)
     return LayerprobeError(
         f"Could not load {checkpoint.source}: {first_line(error)}. Check that {checkpoint.folder} "
         "holds the whole model and its tokeniser, and that transformers is new enough for it."
@@ -59,19 +64,11 @@ def _explain(checkpoint: Checkpoint, error: Exception, hub_failure: str | None) 
 
 
 def read_weights(checkpoint: Checkpoint, *names: str) -> dict[str, Tensor]:
-    """The tensors in the first of these files that exists."""
+    """Return the tensors in the first of these files that exists."""
     path = checkpoint.require(*names)
     try:
         if path.suffix == ".safetensors":
             return load_file(path)
         return dict(torch.load(path, map_location="cpu", weights_only=True))
     except Exception as error:  # as above
-        raise damaged(path, error) from error
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """New weights are drawn on the CPU, whatever the device, and the caller's stream is kept."""
-    with torch.random.fork_rng(devices=[]), CPU:
-        torch.default_generator.manual_seed(seed)
-        yield
+        raise damaged_error(path, error) from error

@@ -1,11 +1,11 @@
-"""Where a model's weights, tokeniser, adapter and sentence-transformers settings come from."""
+"""Finding the files of a model's weights, tokeniser, adapter and sentence-transformers modules."""
 
 from dataclasses import dataclass, replace
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.hashing import digest
 from layerprobe.encoders.huggingface.checkpoint import Checkpoint, NoSuchModel, locate
-from layerprobe.encoders.huggingface.sentence import SentenceModel, read_sentence_model
+from layerprobe.encoders.huggingface.sentence_model import SentenceModel, read_sentence_model
 
 ADAPTER_CONFIG = "adapter_config.json"
 _WHOLE_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
@@ -13,38 +13,46 @@ _WHOLE_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
 @dataclass(frozen=True)
 class ModelSources:
-    """For a plain model, `model` and `tokenizer` are the same and there is nothing else."""
+    """The checkpoints that together make up one model.
+
+    For a plain model, `model` and `tokenizer` are the same and there is nothing else.
+    """
 
     model: Checkpoint
     tokenizer: Checkpoint
     adapter: Checkpoint | None
     sentence: SentenceModel | None
     fingerprint: str
-    """Covers them all."""
+    """A commit or hash that covers them all."""
 
 
 def find_sources(files: Checkpoint, base: str) -> ModelSources:
-    """Read the small files that say what `files` is. `base` overrides an adapter's own choice."""
-    own = _own_sources(files)
-    if own.adapter is None:
+    """Return the sources of the model in `files`, by reading its configuration files.
+
+    For an adapter they include its base model. `base`, unless empty, overrides the one that the
+    adapter names.
+    """
+    direct = _direct_sources(files)
+    if direct.adapter is None:
         if base:
             raise LayerprobeError(
                 f"{files.source} has no {ADAPTER_CONFIG}, so it takes no base=. Drop that option, "
                 "or give it to the adapter alone: ADAPTER@base=NAME."
             )
-        return own
-    under = _base(own.adapter, base)
-    has_tokenizer = own.adapter.find("tokenizer_config.json") is not None
+        return direct
+    base_sources = _base(direct.adapter, base)
+    has_tokenizer = direct.adapter.find("tokenizer_config.json") is not None
     return replace(
-        own,
-        model=under.model,
-        tokenizer=own.tokenizer if has_tokenizer else under.tokenizer,
-        sentence=own.sentence or under.sentence,
-        fingerprint=digest([own.fingerprint, under.fingerprint]),
+        direct,
+        model=base_sources.model,
+        tokenizer=direct.tokenizer if has_tokenizer else base_sources.tokenizer,
+        sentence=direct.sentence or base_sources.sentence,
+        fingerprint=digest([direct.fingerprint, base_sources.fingerprint]),
     )
 
 
-def _own_sources(files: Checkpoint) -> ModelSources:
+def _direct_sources(files: Checkpoint) -> ModelSources:
+    """Return the sources that lie in `files` itself, without an adapter's base model."""
     sentence = read_sentence_model(files)
     steps = sentence.steps if sentence else []
     model = steps[0].files if steps else files
@@ -66,29 +74,32 @@ def _own_sources(files: Checkpoint) -> ModelSources:
 
 
 def _base(adapter: Checkpoint, chosen: str) -> ModelSources:
-    config, where = adapter.read(ADAPTER_CONFIG), adapter.folder / ADAPTER_CONFIG
+    """Return the sources of an adapter's base model: `chosen`, or else the one that it names."""
+    config, config_path = adapter.read(ADAPTER_CONFIG), adapter.folder / ADAPTER_CONFIG
     advice = "Name the model that it was trained on: --set base=NAME_OR_FOLDER."
     if config.get("peft_type") != "LORA" or config.get("alora_invocation_tokens"):
         kind = "activated LoRA" if config.get("peft_type") == "LORA" else config.get("peft_type")
         raise LayerprobeError(
-            f"{where} describes an adapter of type {kind}, and only LoRA is supported. "
+            f"{config_path} describes an adapter of type {kind}, and only LoRA is supported. "
             "If peft can merge it (merge_and_unload), save the result and name that folder."
         )
-    whole = any(path for pattern in _WHOLE_WEIGHTS for path in adapter.folder.glob(pattern))
-    if whole and adapter.revision is None and not chosen:
+    has_full_weights = any(
+        path for pattern in _WHOLE_WEIGHTS for path in adapter.folder.glob(pattern)
+    )
+    if has_full_weights and adapter.revision is None and not chosen:
         raise LayerprobeError(
             f"{adapter.folder} holds both an adapter and a whole model's weights, which may or may "
             "not include it. Move one of them to another folder."
         )
     name = chosen or config.get("base_model_name_or_path")
     if not name:
-        raise LayerprobeError(f"{where} names no base model. {advice}")
+        raise LayerprobeError(f"{config_path} names no base model. {advice}")
     try:
-        under = _own_sources(locate(name, (not chosen and config.get("revision")) or "main"))
+        sources = _direct_sources(locate(name, (not chosen and config.get("revision")) or "main"))
     except NoSuchModel as error:
         raise LayerprobeError(
             f"Could not find '{name}', the base model of {adapter.source}. {error} {advice}"
         ) from error
-    if under.adapter is not None:
+    if sources.adapter is not None:
         raise LayerprobeError(f"{name}, the base of {adapter.source}, is an adapter too. {advice}")
-    return under
+    return sources

@@ -21,6 +21,8 @@ _ATTENTION = re.compile("attn|attention", re.IGNORECASE)
 
 
 class _Call(NamedTuple):
+    """One call of a module, with its input and output as (tokens, width) if they have that form."""
+
     module: nn.Module
     number: int
     """How many times the module had been called before."""
@@ -31,8 +33,11 @@ class _Call(NamedTuple):
 def find_sublayers(
     model: nn.Module, ids: Tensor, blocks: Sequence[nn.Module]
 ) -> dict[str, tuple[Tap, int]]:
-    """The tap and width of `N.attn` and `N.mlp`, for each of `blocks` (in call order) with both."""
-    calls = _watch(model, ids, blocks)
+    """Return the tap and width of `N.attn` and `N.mlp`, for each block in which both are found.
+
+    `ids` is (1, length), and `blocks` are in the order of their calls.
+    """
+    calls = _record_calls(model, ids, blocks)
     totals = Counter(call.module for call in calls)
     ends = [i for i, call in enumerate(calls) if call.module in blocks]
     layers = {}
@@ -44,8 +49,8 @@ def find_sublayers(
     return layers
 
 
-def _watch(model: nn.Module, ids: Tensor, blocks: Sequence[nn.Module]) -> list[_Call]:
-    """Every call of a block or of a module within one, in the order in which they end."""
+def _record_calls(model: nn.Module, ids: Tensor, blocks: Sequence[nn.Module]) -> list[_Call]:
+    """Return every call of a block or of a module within one, in the order in which they end."""
     calls: list[_Call] = []
     counts: Counter[nn.Module] = Counter()
     inputs: list[Tensor | None] = []
@@ -73,33 +78,38 @@ def _watch(model: nn.Module, ids: Tensor, blocks: Sequence[nn.Module]) -> list[_
 
 
 def _split(block: _Call, inner: Sequence[_Call]) -> dict[str, _Call]:
+    """Return the attention and feed-forward calls that rebuild `block`'s output, or nothing."""
     stream, result = block.input, block.output
     if stream is None or result is None:
         return {}
-    attending = {
+    in_attention = {
         module
         for name, parent in block.module.named_modules()
         if name and _ATTENTION.search(name)
         for module in parent.modules()
     }
-    # Latest first: of modules that give the same values, the outermost is the surest to be called.
+    # Latest first: of modules with the same output, the outermost is the surest to be called.
     shaped = [
         (call, call.output)
         for call in reversed(inner)
         if call.output is not None and call.output.shape == stream.shape
     ]
-    onward = partial(_onward, [call for call, _ in shaped if not list(call.module.children())])
+    after_sum = partial(
+        _after_sum, [call for call, _ in shaped if not list(call.module.children())]
+    )
     for (attn, first), (mlp, second) in product(shaped, shaped):
-        if attn.module in attending and mlp.module not in attending:
-            in_turn = (end for middle in onward(stream + first) for end in onward(middle + second))
-            side_by_side = first + second + stream
-            if any(torch.equal(result, end) for end in (side_by_side, *in_turn)):
+        if attn.module in in_attention and mlp.module not in in_attention:
+            sequential = (
+                end for middle in after_sum(stream + first) for end in after_sum(middle + second)
+            )
+            parallel = first + second + stream
+            if any(torch.equal(result, end) for end in (parallel, *sequential)):
                 return {"attn": attn, "mlp": mlp}
     return {}
 
 
-def _onward(norms: Sequence[_Call], total: Tensor) -> Iterator[Tensor]:
-    """What the stream may be after a sum: the sum, or what a norm made of it."""
+def _after_sum(norms: Sequence[_Call], total: Tensor) -> Iterator[Tensor]:
+    """Yield what the residual stream may be after a sum: `total`, or a norm's output for it."""
     yield total
     for call in norms:
         if call.input is not None and call.output is not None and torch.equal(call.input, total):

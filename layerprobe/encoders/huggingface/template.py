@@ -1,4 +1,4 @@
-"""Prompts and chat templates: fixed text around each sentence."""
+"""Putting a prompt or a chat template around each sentence, and tokenising the result."""
 
 import re
 from collections.abc import Mapping
@@ -15,54 +15,60 @@ from layerprobe.encoders.huggingface.tokens import (
     SAMPLE,
     SubwordTokenizer,
     TokenizedChunk,
-    flat,
+    flatten,
     words_at,
 )
 
-_PLACE = "{text}"
+_PLACEHOLDER = "{text}"
 _CLOCK = re.compile(r"""strftime_now\s*\(\s*(['"])([^'"]*)\1\s*\)""")
-_TODAY = datetime(2024, 7, 26)  # what Llama 3's template says when it has no clock
+_FIXED_DATE = datetime(2024, 7, 26)  # what Llama 3's template says when it has no clock
 
 
 @dataclass(frozen=True)
 class Template:
-    """What goes before and after the text."""
+    """A prompt: the fixed text that goes before and after each sentence.
+
+    The names of its fields enter the store's key.
+    """
 
     before: str = ""
     after: str = ""
     complete: bool = False
-    """It spells out the special tokens, so the tokeniser must add none."""
+    """Whether it spells out the special tokens, so that the tokeniser must add none."""
     strips: bool = False
-    """It drops whitespace around the text."""
+    """Whether it drops whitespace around the text."""
 
     def __str__(self) -> str:
-        return repr(self.before + _PLACE + self.after)
+        return repr(self.before + _PLACEHOLDER + self.after)
 
     def fill(self, tokenizer: Any) -> "Template":
-        """It needs nothing from the tokeniser."""
+        """Return itself, since unlike `Chat` it needs nothing from the tokeniser."""
         return self
 
 
 @dataclass(frozen=True)
 class Chat:
-    """The tokeniser's chat template, with the text as the user's turn."""
+    """A request for the tokeniser's chat template, with the text as the user's turn."""
 
     system: str = ""
     options: Mapping[str, Any] = field(default_factory=lambda: {"add_generation_prompt": True})
     structured: bool = False
-    """A turn's content is a list of parts, not a string."""
+    """Whether a turn's content is a list of parts, not a string."""
 
     def __str__(self) -> str:
         return f"chat with the system prompt {self.system!r}" if self.system else "chat"
 
     def fill(self, tokenizer: Any) -> Template:
-        """Render it once around a marker, so that the text's place in it is known."""
+        """Return the chat template as a `Template`, by rendering it around a marker.
+
+        It is an error if that does not reproduce the chat template on some sample texts.
+        """
         marker, advice = "TEXT-GOES-HERE", "Write the template out: --set template='... {text}'."
         if not tokenizer.chat_template:
             raise LayerprobeError(f"{tokenizer.name_or_path} has no chat template. {advice}")
-        probes = [f" {SAMPLE}\n", "", "<'&\">\n\nTwo  {lines}"]
+        samples = [f" {SAMPLE}\n", "", "<'&\">\n\nTwo  {lines}"]
         try:
-            marked, *rendered = (self._render(tokenizer, text) for text in (marker, *probes))
+            marked, *rendered = (self._render(tokenizer, text) for text in (marker, *samples))
         except Exception as error:  # a template may raise anything
             raise LayerprobeError(
                 f"The chat template of {tokenizer.name_or_path} failed ({first_line(error)}). "
@@ -70,7 +76,7 @@ class Chat:
             ) from error
         before, found, after = marked.partition(marker)
         for strips in (False, True):
-            expected = [before + (text.strip() if strips else text) + after for text in probes]
+            expected = [before + (text.strip() if strips else text) + after for text in samples]
             if found and rendered == expected:
                 return Template(before, after, True, strips)
         raise LayerprobeError(
@@ -79,13 +85,16 @@ class Chat:
         )
 
     def _render(self, tokenizer: Any, text: str) -> str:
-        turns = [("system", self.system)] * bool(self.system) + [("user", text)]
+        """Apply the chat template to `text`, with a fixed date in place of today's."""
+        turns = [("user", text)]
+        if self.system:
+            turns.insert(0, ("system", self.system))
         messages = [
             {"role": role, "content": [{"type": "text", "text": said}] if self.structured else said}
             for role, said in turns
         ]
         source = _CLOCK.sub(
-            lambda call: repr(_TODAY.strftime(call[2])), tokenizer.get_chat_template()
+            lambda call: repr(_FIXED_DATE.strftime(call[2])), tokenizer.get_chat_template()
         )
         if re.search(r"strftime_now\s*\(", source):
             raise ValueError("it depends on today's date")
@@ -97,26 +106,28 @@ class Chat:
 
 
 def parse_template(option: str) -> Template | Chat | None:
-    """Read `template=`. None leaves the choice to the model."""
+    """Parse the option `template`. For 'auto', return None: the model's own prompt is used."""
     if option.lower() in ("auto", "chat"):
         return Chat() if option.lower() == "chat" else None
-    if option and option.count(_PLACE) != 1:
+    if option and option.count(_PLACEHOLDER) != 1:
         raise LayerprobeError(
-            f"template is {option!r}, which must hold {_PLACE} exactly once, as in "
-            f"template='query: {_PLACE}'. Also valid: template=chat, and template= for no prompt."
+            f"template is {option!r}, which must hold {_PLACEHOLDER} exactly once, as in "
+            f"template='query: {_PLACEHOLDER}'. Also valid: template=chat, and template= for no prompt."
         )
-    before, _, after = option.partition(_PLACE)
+    before, _, after = option.partition(_PLACEHOLDER)
     return Template(before, after)
 
 
 def prompt_length(tokenizer: Any, template: Template) -> int:
-    """The leading tokens that sentence-transformers leaves out under `include_prompt=False`."""
+    """Count the first tokens that sentence-transformers leaves out with `include_prompt=False`."""
     ids = _ids(tokenizer, template.before, not template.complete) if template.before else []
-    return len(ids) - (ids[-1] in tokenizer.all_special_ids) if ids else 0
+    if ids and ids[-1] in tokenizer.all_special_ids:
+        return len(ids) - 1
+    return len(ids)
 
 
-def overhead(tokenizer: Any, template: Template) -> int:
-    """The tokens of a sentence without text."""
+def template_overhead(tokenizer: Any, template: Template) -> int:
+    """Count the special and template tokens that a sentence has even without text."""
     return len(_ids(tokenizer, template.before + template.after, not template.complete))
 
 
@@ -125,7 +136,10 @@ def _ids(tokenizer: Any, text: str, special: bool) -> list[int]:
 
 
 class TemplateTokenizer(SubwordTokenizer):
-    """Tokenises template and text as one string. Only the text has words, and only it is cut."""
+    """A tokeniser that encodes template and text as one string.
+
+    Only the text has words, and only it is cut. The template's tokens count as special.
+    """
 
     def __init__(
         self, tokenizer: Any, limit: int | None, template: Template, long: str = "auto"
@@ -144,30 +158,36 @@ class TemplateTokenizer(SubwordTokenizer):
                 return_offsets_mapping=fast,
                 verbose=False,
             )
-        ids, lengths = flat(batch["input_ids"]), np.fromiter(map(len, batch["input_ids"]), np.int64)
-        own = flat(batch["special_tokens_mask"]) == 0
+        ids, lengths = (
+            flatten(batch["input_ids"]),
+            np.fromiter(map(len, batch["input_ids"]), np.int64),
+        )
+        in_text = flatten(batch["special_tokens_mask"]) == 0
         word = np.full_like(ids, -1)
         if fast:
-            spans = flat(span for row in batch["offset_mapping"] for span in row).reshape(-1, 2)
+            spans = flatten(span for row in batch["offset_mapping"] for span in row).reshape(-1, 2)
             starts, ends = spans.T - len(template.before)
             sizes = np.repeat([len(text) for text in texts], lengths)
             # A token that straddles the boundary, such as ' fox' after 'query: ', is the text's.
-            own &= ((ends > 0) | (starts >= 0)) & (starts < sizes) & (sizes > 0)
-            word[own] = words_at(texts, starts.clip(0, sizes), lengths)[own]
+            in_text &= ((ends > 0) | (starts >= 0)) & (starts < sizes) & (sizes > 0)
+            word[in_text] = words_at(texts, starts.clip(0, sizes), lengths)[in_text]
         else:
-            self._disown_by_ids(ids, lengths, own)
-        return TokenizedChunk(ids, lengths, word, ~own)
+            self._unmark_template(ids, lengths, in_text)
+        return TokenizedChunk(ids, lengths, word, ~in_text)
 
-    def _disown_by_ids(self, ids: Ints, lengths: Ints, own: NDArray[np.bool_]) -> None:
-        """Without offsets, the template's tokens are those at each end that it gives alone too."""
+    def _unmark_template(self, ids: Ints, lengths: Ints, in_text: NDArray[np.bool_]) -> None:
+        """Clear the template's tokens in the mask `in_text`, for a tokeniser without offsets.
+
+        They are the tokens at each end that the template also gives alone.
+        """
         before, after = (
             _ids(self._tokenizer, text, False)
             for text in (self._template.before, self._template.after)
         )
         for start, length in zip(offsets_of(lengths), lengths, strict=False):
-            places = start + np.flatnonzero(own[start : start + length])
-            for end, expected in ((places, before), (places[::-1], after[::-1])):
-                for place, number in zip(end, expected, strict=False):
-                    if ids[place] != number:
+            indices = start + np.flatnonzero(in_text[start : start + length])
+            for end, expected in ((indices, before), (indices[::-1], after[::-1])):
+                for i, number in zip(end, expected, strict=False):
+                    if ids[i] != number:
                         break
-                    own[place] = False
+                    in_text[i] = False

@@ -1,4 +1,4 @@
-"""Tokenising whole texts, then tying tokens to words by their character offsets."""
+"""Tokenising with a Hugging Face tokeniser, and aligning tokens with words by their offsets."""
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +20,10 @@ _TEXTS_PER_CALL = 8192
 
 
 class TokenizedChunk(NamedTuple):
-    """Some sentences' share of a `Tokenized`."""
+    """The arrays of a `Tokenized` for some of its sentences.
+
+    `lengths` is (sentences,), and the others are (tokens,).
+    """
 
     ids: Ints
     lengths: Ints
@@ -29,7 +32,10 @@ class TokenizedChunk(NamedTuple):
 
 
 class SubwordTokenizer:
-    """By default, gives the ids of `tokenizer(text, truncation=True, max_length=limit)`."""
+    """A wrapper for a Hugging Face tokeniser, which also finds each token's word.
+
+    By default it gives the ids of `tokenizer(text, truncation=True, max_length=limit)`.
+    """
 
     def __init__(self, tokenizer: Any, limit: int | None, long: str = "auto") -> None:
         self._tokenizer, self._limit = tokenizer, limit
@@ -51,7 +57,7 @@ class SubwordTokenizer:
         return [by_id.get(number, "") for number in range(max(by_id) + 1)]
 
     def __call__(self, texts: Sequence[str]) -> Tokenized:
-        """Words are what whitespace separates."""
+        """Tokenise `texts`, within the limit. Words are what whitespace separates."""
         calls = (
             list(texts[i : i + _TEXTS_PER_CALL]) for i in range(0, len(texts), _TEXTS_PER_CALL)
         )
@@ -82,28 +88,30 @@ class SubwordTokenizer:
         )
 
     def _through_backend(self, texts: list[str]) -> TokenizedChunk:
+        """Tokenise with the Rust tokeniser alone, whose offsets give each token's word."""
         assert self._backend is not None
         encodings = self._backend.encode_batch(texts)
         lengths = np.fromiter(map(len, encodings), np.int64)
-        special = flat(encoding.special_tokens_mask for encoding in encodings).astype(bool)
-        starts = flat(map(itemgetter(0), encoding.offsets) for encoding in encodings)
+        special = flatten(encoding.special_tokens_mask for encoding in encodings).astype(bool)
+        starts = flatten(map(itemgetter(0), encoding.offsets) for encoding in encodings)
         token_word = np.where(special, -1, words_at(texts, starts, lengths)).astype(np.int32)
-        ids = flat(encoding.ids for encoding in encodings)
+        ids = flatten(encoding.ids for encoding in encodings)
         return TokenizedChunk(ids, lengths, token_word, special)
 
     def _through_wrapper(self, texts: list[str]) -> TokenizedChunk:
-        """Tokenisers written in Python give no offsets, so their tokens have no word."""
+        """Tokenise through transformers. Its Python tokenisers give no offsets, so no words."""
         batch = self._wrapped(texts)
-        ids, lengths = (
-            flat(batch["input_ids"]),
-            np.fromiter(map(len, batch["input_ids"]), np.int64),
-        )
-        special = flat(batch["special_tokens_mask"]).astype(bool)
+        ids = flatten(batch["input_ids"])
+        lengths = np.fromiter(map(len, batch["input_ids"]), np.int64)
+        special = flatten(batch["special_tokens_mask"]).astype(bool)
         return TokenizedChunk(ids, lengths, np.full_like(ids, -1), special)
 
 
 def lower_case(tokenizer: Any) -> bool:
-    """Make it lower-case as sentence-transformers does, keeping offsets. False if it cannot."""
+    """Make `tokenizer` lower-case its input, as sentence-transformers does, keeping offsets.
+
+    Return False if it cannot.
+    """
     if not tokenizer.is_fast:
         getattr(tokenizer, "basic_tokenizer", tokenizer).do_lower_case = True
         return bool(tokenizer.tokenize(SAMPLE) == tokenizer.tokenize(SAMPLE.lower()))
@@ -115,21 +123,22 @@ def lower_case(tokenizer: Any) -> bool:
     return True
 
 
-def flat(lists: Iterable[Iterable[int]]) -> NDArray[np.int32]:
-    """The numbers end to end."""
+def flatten(lists: Iterable[Iterable[int]]) -> NDArray[np.int32]:
+    """Concatenate lists of numbers into one array."""
     return np.fromiter(chain.from_iterable(lists), np.int32)
 
 
 @cache
 def _is_space() -> NDArray[np.bool_]:
-    """By code point. No whitespace lies beyond the last entry, which is False."""
+    """Return whether each code point is whitespace. None is from the last entry on."""
     return np.array([chr(point).isspace() for point in range(0x3002)])
 
 
 def words_at(texts: Sequence[str], starts: Ints, lengths: Ints) -> Ints:
-    """For each token, the word at its first character, or else the next word, or else -1.
+    """Return for each token the word at its first character, or else the next word, or else -1.
 
-    `starts` (tokens,) are character offsets within each text, and `lengths` count its tokens.
+    `starts` (tokens,) are character offsets within each text, and `lengths` (texts,) count its
+    tokens. The result is (tokens,), with words numbered within each text.
     """
     points = np.frombuffer((" ".join(texts) + " ").encode("utf-32-le"), np.uint32)
     space = _is_space().take(points, mode="clip")

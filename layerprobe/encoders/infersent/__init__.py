@@ -1,1 +1,1 @@
-"""InferSent (Conneau et al. 2017)."""
+"""The InferSent encoder (Conneau et al. 2017), read from the authors' state dicts."""

@@ -1,4 +1,4 @@
-"""InferSent's two versions behind the encoder protocol."""
+"""The InferSent encoder, versions 1 and 2: its options, its identity and its tokenising."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,12 +15,12 @@ from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.infersent import files
 from layerprobe.encoders.infersent.network import InferSentNetwork
 from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
-from layerprobe.encoders.recurrent import RecurrentWeights, untrained
+from layerprobe.encoders.recurrent import RecurrentWeights, untrained_cells
 from layerprobe.encoders.request import EncoderRequest
-from layerprobe.encoders.vectors.formats import sniff
-from layerprobe.encoders.vectors.lexicon import Lexicon, twin_of
+from layerprobe.encoders.vectors.formats import detect_format
+from layerprobe.encoders.vectors.lexicon import Lexicon, table_seed
 from layerprobe.encoders.vectors.tables import READER_VERSION, checksum, open_table
-from layerprobe.encoders.words import bounded, split_nltk, tokenize_words
+from layerprobe.encoders.words import split_nltk, tokenize_words, with_boundaries
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
 _DEFAULTS = {
@@ -34,11 +34,12 @@ _BOUNDARIES = {"infersent": ("<s>", "</s>"), "infersent2": ("<p>", "</p>")}
 
 
 def _split_like_moses(text: str) -> list[str]:
-    """Version 2 was trained on Moses' "don 't", where NLTK gives "do n't"."""
+    """Split with NLTK, but turn its "do n't" into Moses' "don 't", as version 2 was trained."""
     return " ".join(split_nltk(text)).replace(" n't ", "n 't ").split()
 
 
 def _count(settings: Mapping[str, str], key: str) -> int:
+    """Return the option `key` as a positive integer."""
     value = settings[key]
     if not (value.isascii() and value.isdecimal() and 0 < int(value) < 2**32):
         raise LayerprobeError(f"{key} is '{value}'. Use a whole number from 1 to {2**32 - 1}.")
@@ -46,7 +47,10 @@ def _count(settings: Mapping[str, str], key: str) -> int:
 
 
 class InferSent(Encoder):
-    """Layer 0 is the word vectors, 1 the BiLSTM's states, and `output` their maximum."""
+    """An encoder for InferSent's max-pooled BiLSTM.
+
+    Layer 0 is the word vectors, 1 the BiLSTM's states, and `output` their maximum.
+    """
 
     def __init__(
         self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
@@ -54,7 +58,8 @@ class InferSent(Encoder):
         self._name = name = request.name.lower()
         settings = request.settings(_DEFAULTS)
         check_choice("InferSent padding", settings["padding"], ("masked", "faithful"))
-        batch_size, self._seed = _count(settings, "batch_size"), random_init_seed(settings)
+        batch_size = _count(settings, "batch_size")
+        self._seed = random_init_seed(settings)
         if settings["padding"] == "masked" and settings["batch_size"] != _DEFAULTS["batch_size"]:
             raise LayerprobeError("batch_size is the authors' batch. Add --set padding=faithful.")
         whole = settings["vocabulary_size"] == "all"
@@ -85,23 +90,27 @@ class InferSent(Encoder):
     @cached_property
     def _cells(self) -> list[RecurrentWeights]:
         cells = files.read_cells(self._model)
-        files.check_width(self._model, cells, self._vectors, sniff(self._vectors).width)
-        return cells if self._seed is None else untrained(cells, self._seed)
+        files.check_width(self._model, cells, self._vectors, detect_format(self._vectors).width)
+        return cells if self._seed is None else untrained_cells(cells, self._seed)
 
     @cached_property
     def layer_spec(self) -> LayerSpec:
-        """The weights' shapes give the widths."""
+        """The three layers, with widths from the weights' shapes."""
         inputs, states = self._cells[0].weight_ih.shape[1], 2 * self._cells[0].size
         return LayerSpec({"0": inputs, "1": states, "output": states}, {"output": SENTENCE}, "max")
 
     @cached_property
     def _lexicon(self) -> Lexicon:
-        table, twin = open_table(self._vectors), twin_of(self._seed)
-        return Lexicon(table, twin, limit=self._limit, always=_BOUNDARIES[self._name])
+        return Lexicon(
+            open_table(self._vectors),
+            table_seed(self._seed),
+            limit=self._limit,
+            always=_BOUNDARIES[self._name],
+        )
 
     @cached_property
     def networks(self) -> Sequence[InferSentNetwork]:
-        """One for each device."""
+        """One network for each device."""
         cells = self._cells
         return [
             InferSentNetwork(self._lexicon, cells, self._batch_size, device, self._precision)
@@ -109,9 +118,12 @@ class InferSent(Encoder):
         ]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
-        """Whatever has no vector is deleted before the LSTM, even a boundary token."""
+        """Split `texts` into words between boundary tokens, and drop any that has no vector.
+
+        Even a boundary token is dropped before the LSTM if the table lacks it.
+        """
         split = split_nltk if self._name == "infersent" else _split_like_moses
-        text = bounded(tokenize_words(texts, pretokenized, split), *_BOUNDARIES[self._name])
+        text = with_boundaries(tokenize_words(texts, pretokenized, split), *_BOUNDARIES[self._name])
         known = self._lexicon.covers(text.tokens)
         unknown = {files.TABLES[self._name]: counts_in(~known & ~text.special, text.tokens.lengths)}
         return replace(text, unknown=unknown).only(known)

@@ -22,7 +22,7 @@ _ENDINGS = (".pkl", ".pickle", ".pt", ".pth")
 
 
 def read_cells(path: Path) -> list[RecurrentWeights]:
-    """The forward LSTM and the backward one."""
+    """Read the forward LSTM and the backward one from a state dict."""
     try:
         with warnings.catch_warnings(action="ignore"):  # of pickle protocols it has not seen
             state = torch.load(path, map_location="cpu", weights_only=True)
@@ -65,7 +65,10 @@ def check_width(model: Path, cells: list[RecurrentWeights], table: object, width
 
 
 def locate_model(name: str, weights: Path | None) -> Path:
-    """The state dict. Both versions have the same shapes, so only its name tells them apart."""
+    """Return the file of the state dict: the one at `weights`, or else downloaded.
+
+    Both versions have the same shapes, so only the file's name tells them apart.
+    """
     official = FILES[name]
     if weights is None:
         manual = f"Get {official} another way, and pass --weights FILE."
@@ -95,7 +98,7 @@ def locate_model(name: str, weights: Path | None) -> Path:
 
 
 def locate_vectors(name: str, model: Path, weights: Path | None, vectors: Path | None) -> Path:
-    """Those in `vectors`, else those that lie with `weights`, else the download."""
+    """Return the word vectors' file: from `vectors`, else beside `weights`, else downloaded."""
     table = TABLES[name]
     source = sources.SOURCES[table]
     if vectors is None and weights is not None:

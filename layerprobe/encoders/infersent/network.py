@@ -1,4 +1,4 @@
-"""InferSent's BiLSTM on one device."""
+"""Running InferSent's BiLSTM on one device."""
 
 from collections.abc import Mapping, Sequence
 
@@ -15,9 +15,10 @@ from layerprobe.encoders.vectors.lexicon import Lexicon
 
 
 def padded_sentences(lengths: Ints, batch_size: int) -> NDArray[np.bool_]:
-    """Which sentences are shorter than their batch's longest, in one call of the authors' encode.
+    """Return which sentences the authors' `encode` would pad, (sentences,), given their lengths.
 
-    Their sort leaves ties to NumPy's version and the processor. Here ties keep the text's order.
+    They are those shorter than their batch's longest. The authors' sort leaves ties to NumPy's
+    version and the processor. Here ties keep the text's order.
     """
     order = np.argsort(-lengths, kind="stable")
     longest = lengths[order][np.arange(len(lengths)) // batch_size * batch_size]
@@ -27,7 +28,10 @@ def padded_sentences(lengths: Ints, batch_size: int) -> NDArray[np.bool_]:
 
 
 class InferSentNetwork(Network):
-    """With a `batch_size`, `output` counts the zeros that would pad batches of that size."""
+    """InferSent's BiLSTM and max pooling on one device.
+
+    With a `batch_size`, `output` counts the zeros that would pad batches of that size.
+    """
 
     padding: Padding = "packed"
     cpu_batch_tokens = 4096  # a step reads all its weights, so it needs hundreds of sentences
@@ -48,7 +52,7 @@ class InferSentNetwork(Network):
         self.taps: Mapping[str, Tap] = manual_taps(["0", "1", "output"])
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
-        """Only this text's words leave the disk."""
+        """Read the vectors of this text's words, and no others, from disk."""
         tokens, device = tokenized.tokens, self.device
         vectors = self._lexicon.vectors(tokens.vocabulary).to(device, self._precision)
         padded = padded_sentences(tokens.lengths, self._batch_size or 1)

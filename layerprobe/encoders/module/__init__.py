@@ -1,1 +1,1 @@
-"""Any torch module, live or from another package."""
+"""The encoder for any torch module, passed from Python or supplied by a plugin."""

@@ -1,4 +1,4 @@
-"""A live torch module behind the encoder protocol."""
+"""The encoder for a torch module that the caller has loaded, or that a plugin builds."""
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
@@ -36,7 +36,7 @@ _SAMPLE = "the old man said that it was not a good day to go"
 
 
 class ModuleEncoder(Encoder):
-    """Its layers are its submodules, under their own names."""
+    """An encoder whose layers are a torch module's submodules, under their own names."""
 
     def __init__(
         self,
@@ -66,12 +66,12 @@ class ModuleEncoder(Encoder):
 
     @property
     def layer_spec(self) -> LayerSpec:
-        """Found by running a sample."""
+        """The submodules that gave a vector for each token or sentence of a sample."""
         return self.networks[0].layer_spec
 
     @cached_property
     def networks(self) -> Sequence[ModuleNetwork]:
-        """A copy on each device."""
+        """A copy of the module on each device."""
         sample = self._tokenize([_SAMPLE]).tokens.ids
         if not len(sample):
             raise LayerprobeError(f"The tokeniser gives no id for '{_SAMPLE}'. Check it.")
@@ -83,19 +83,20 @@ class ModuleEncoder(Encoder):
         ]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
-        """The text goes in unchanged either way."""
+        """Tokenise `texts` with the module's tokeniser. `pretokenized` makes no difference."""
         return self._tokenize(texts)
 
     def text_key(self, rows: Sequence[str], rows_digest: str) -> str:
-        """A live tokeniser has no files to hash, so what it gives for the text stands in."""
+        """Return a digest of the tokens of `rows`, since a live tokeniser has no files to hash."""
         if rows_digest not in self._keys:
             text = self._tokenize(list(dict.fromkeys(rows)))
             arrays = (text.tokens.ids, text.tokens.lengths, text.special)
-            self._keys[rows_digest] = digest([each.tolist() for each in arrays])
+            self._keys[rows_digest] = digest([array.tolist() for array in arrays])
         return self._keys[rows_digest]
 
 
 def _tokenizer(live: LiveModule, limit: int | None) -> Callable[[Sequence[str]], Tokenized]:
+    """Wrap the caller's tokeniser, of any supported kind, as a function of a list of texts."""
     tokenizer = live.tokenizer
     if isinstance(tokenizer, Tokenizer):
         from transformers import PreTrainedTokenizerFast
@@ -121,24 +122,25 @@ def from_plugin(
     devices: Sequence[torch.device],
     precision: torch.dtype,
 ) -> Encoder:
-    """The entry point is a function that gives a module and its tokeniser.
+    """Open a plugin's encoder.
 
-    Its keyword arguments are the encoder's options, and get their values as strings.
+    The entry point is a function that returns a module and its tokeniser. Its keyword arguments are
+    the encoder's options, and get their values as strings.
     """
     factory = plugins.load(entry)
     parameters = signature(factory).parameters
     defaults = {
-        name: "" if each.default in (Parameter.empty, None) else str(each.default)
-        for name, each in parameters.items()
+        name: "" if parameter.default in (Parameter.empty, None) else str(parameter.default)
+        for name, parameter in parameters.items()
     }
     request.settings({**defaults, **_DEFAULTS})
-    theirs: dict[str, Any] = {k: v for k, v in request.options.items() if k in parameters}
-    ours = {key: value for key, value in request.options.items() if key not in theirs}
-    name = replace(request, weights=None, options=theirs).label(defaults, "")
+    arguments: dict[str, Any] = {k: v for k, v in request.options.items() if k in parameters}
+    options = {key: value for key, value in request.options.items() if key not in arguments}
+    name = replace(request, weights=None, options=arguments).label(defaults, "")
     if request.weights is not None:
-        theirs["weights"] = request.weights
+        arguments["weights"] = request.weights
     try:
-        module, tokenizer = factory(**theirs)
+        module, tokenizer = factory(**arguments)
         if not isinstance(module, nn.Module):
             raise TypeError("it must return a torch module and a tokeniser")
     except Exception as error:  # another package's code may raise anything
@@ -147,5 +149,5 @@ def from_plugin(
             "Check its options, or tell its authors."
         ) from error
     return ModuleEncoder(
-        LiveModule(module, tokenizer), EncoderRequest(name, None, ours), devices, precision
+        LiveModule(module, tokenizer), EncoderRequest(name, None, options), devices, precision
     )

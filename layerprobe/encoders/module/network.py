@@ -1,4 +1,4 @@
-"""A module on one device, with a tap on each submodule that gives a vector per token or text."""
+"""Running any torch module, and finding the submodules that give token or sentence vectors."""
 
 import hashlib
 import inspect
@@ -23,36 +23,42 @@ _FAILURES = (TypeError, ValueError, LookupError, RuntimeError, AssertionError, A
 _SHAPES = ((3, 7), (2, 5))  # of the samples: sentences and tokens
 
 
-def _tensor(output: Any) -> Tensor | None:
-    """The first tensor of a result."""
+def _first_tensor(output: Any) -> Tensor | None:
+    """Return the first item of a nested result if it is a float tensor, or else None."""
     while isinstance(output, tuple | list | Mapping) and len(output):
         output = next(iter(output.values() if isinstance(output, Mapping) else output))
     return output if isinstance(output, Tensor) and output.is_floating_point() else None
 
 
-def _order(values: Sequence[Tensor]) -> list[int] | None:
-    """The dimensions for sentences, tokens if there are any, and width, from both samples."""
-    sizes = list(zip(*(each.shape for each in values), strict=False))
+def _axis_order(values: Sequence[Tensor]) -> list[int] | None:
+    """Return the permutation that makes a layer (sentences, tokens, width) or (sentences, width).
+
+    `values` are the layer's outputs for the two `_SHAPES`. The result is None if neither form fits.
+    """
+    sizes = list(zip(*(output.shape for output in values), strict=False))
     wanted = list(zip(*_SHAPES, strict=True))[: len(sizes) - 1]
-    steady = [i for i, (first, second) in enumerate(sizes) if first == second]
-    if len(sizes) in (2, 3) and len(steady) == 1 and all(each in sizes for each in wanted):
-        return [*map(sizes.index, wanted), *steady]
+    constant = [i for i, (first, second) in enumerate(sizes) if first == second]
+    if len(sizes) in (2, 3) and len(constant) == 1 and all(pair in sizes for pair in wanted):
+        return [*map(sizes.index, wanted), *constant]
     return None
 
 
-def _stack(module: nn.Module, prefix: str = "") -> Iterator[str]:
-    """Its children, with each list of blocks opened up."""
+def _main_layers(module: nn.Module, prefix: str = "") -> Iterator[str]:
+    """Yield the names of a module's children, with each list of blocks replaced by its blocks."""
     for name, child in module.named_children():
         if isinstance(child, _CONTAINERS):
             yield from (f"{prefix}{name}.{block}" for block, _ in child.named_children())
-        elif any(isinstance(each, nn.ModuleList) for each in child.children()):
-            yield from _stack(child, f"{prefix}{name}.")
+        elif any(isinstance(inner, nn.ModuleList) for inner in child.children()):
+            yield from _main_layers(child, f"{prefix}{name}.")
         else:
             yield prefix + name
 
 
 class ModuleNetwork(Network):
-    """Nothing is known of how the module masks, so a batch holds sentences of one length only."""
+    """A copy of a user's module on one device, with a tap for each submodule that is a layer.
+
+    Nothing is known of how the module masks, so a batch holds sentences of one length only.
+    """
 
     padding: Padding = "leaks"
     cpu_batch_tokens = 2048
@@ -60,16 +66,18 @@ class ModuleNetwork(Network):
     def __init__(self, name: str, module: nn.Module, device: torch.device, sample: Ints) -> None:
         self.device, self._name, self._module = device, name, module
         self._takes_mask = "attention_mask" in inspect.signature(module.forward).parameters
-        self._parts = {
-            path: part for path, part in module.named_modules() if re.fullmatch(r"[\w.-]+", path)
+        self._submodules = {
+            path: submodule
+            for path, submodule in module.named_modules()
+            if re.fullmatch(r"[\w.-]+", path)
         }
-        self._parts.setdefault("output", module)
+        self._submodules.setdefault("output", module)
         ids = [np.resize(sample, shape) for shape in _SHAPES]
-        traces = [self._trace(each) for each in ids]
+        traces = [self._trace(batch) for batch in ids]
         self._orders = {
             layer: order
             for layer in traces[0]
-            if layer in traces[1] and (order := _order([each[layer] for each in traces]))
+            if layer in traces[1] and (order := _axis_order([trace[layer] for trace in traces]))
         }
         if not self._orders:
             raise LayerprobeError(
@@ -78,37 +86,41 @@ class ModuleNetwork(Network):
             )
         values = {layer: traces[0][layer].permute(order) for layer, order in self._orders.items()}
         self._check_independence(values, self._trace(ids[0][1:2]))
-        main = set(_stack(module))
+        main = set(_main_layers(module))
         self.layer_spec = LayerSpec(
-            {layer: each.shape[-1] for layer, each in values.items()},
-            {layer: SENTENCE for layer, each in values.items() if each.ndim == 2},
-            stack=[layer for layer, each in values.items() if layer in main and each.ndim == 3],
+            {layer: output.shape[-1] for layer, output in values.items()},
+            {layer: SENTENCE for layer, output in values.items() if output.ndim == 2},
+            stack=[layer for layer, output in values.items() if layer in main and output.ndim == 3],
         )
         self.taps: Mapping[str, Tap] = manual_taps(values)
-        rounded = (each.half().cpu().numpy().tobytes() for each in values.values())
+        rounded = (output.half().cpu().numpy().tobytes() for output in values.values())
         self.fingerprint = hashlib.sha256(b"".join(rounded)).hexdigest()
-        """Of what it does to the sample. It catches changes of code, which no weight shows."""
+        """A hash of its outputs for the sample, which shows changes of code as no weight can."""
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
-        """The ids are the module's own, so there is nothing to prepare."""
+        """Return the forward pass. The ids are the module's own, so nothing needs preparing."""
         return self._forward
 
     def _forward(self, batch: Batch) -> None:
-        def hand_on(layer: str, values: Tensor) -> None:
+        def send_to_tap(layer: str, values: Tensor) -> None:
             self.taps[layer].module(values.permute(self._orders[layer]))
 
-        self._run(batch.ids.reshape(len(batch.lengths), -1), list(batch.layers), hand_on)
+        self._run(batch.ids.reshape(len(batch.lengths), -1), list(batch.layers), send_to_tap)
 
-    def _run(self, ids: Ints, layers: list[str], see: Callable[[str, Tensor], None]) -> None:
+    def _run(self, ids: Ints, layers: list[str], on_output: Callable[[str, Tensor], None]) -> None:
+        """Run `ids` (sentences, tokens), and call `on_output` with each of `layers`' outputs."""
+
         def hook(layer: str, _: object, __: object, output: object) -> None:
-            if (values := _tensor(output)) is not None:
-                see(layer, values)
+            if (values := _first_tensor(output)) is not None:
+                on_output(layer, values)
 
         tensor = to_device(ids.astype(np.int64), self.device)
         mask = {"attention_mask": torch.ones_like(tensor)} if self._takes_mask else {}
         with ExitStack() as hooks, exact_cudnn():
             for layer in layers:
-                hooks.enter_context(self._parts[layer].register_forward_hook(partial(hook, layer)))
+                hooks.enter_context(
+                    self._submodules[layer].register_forward_hook(partial(hook, layer))
+                )
             try:
                 self._module(tensor, **mask)
             except torch.OutOfMemoryError:
@@ -122,24 +134,25 @@ class ModuleNetwork(Network):
 
     @torch.no_grad()
     def _trace(self, ids: Ints) -> dict[str, Tensor]:
-        """What each submodule gives, in order, leaving out those that run more than once."""
+        """Return each submodule's output, in order, leaving out those that run more than once."""
         seen: dict[str, list[Tensor]] = {}
 
         def keep(layer: str, values: Tensor) -> None:
             if not values.is_nested:
                 seen.setdefault(layer, []).append(values.to(torch.float32, copy=True))
 
-        self._run(ids, list(self._parts), keep)
+        self._run(ids, list(self._submodules), keep)
         return {layer: calls[0] for layer, calls in seen.items() if len(calls) == 1}
 
     def _check_independence(self, batch: dict[str, Tensor], alone: dict[str, Tensor]) -> None:
-        exact = all(each.element_size() >= 4 for each in self._module.parameters())
+        """Raise unless the second sentence of `batch` has the values that it has `alone`."""
+        exact = all(weight.element_size() >= 4 for weight in self._module.parameters())
         for layer, values in batch.items():
             if layer in alone and alone[layer].ndim == values.ndim:
                 gap = (alone[layer].permute(self._orders[layer])[0] - values[1]).norm()
                 if gap > (1e-3 if exact else 0.1) * values[1].norm() + 1e-6:
                     raise LayerprobeError(
                         f"In {self._name}, what '{layer}' gives for a sentence depends on the "
-                        "other sentences, or on chance. Give recurrent and attention layers "
+                        "other sentences, or is random. Give recurrent and attention layers "
                         "batch_first=True, and switch dropout off in eval mode."
                     )

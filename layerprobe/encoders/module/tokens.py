@@ -1,4 +1,4 @@
-"""A tokeniser that is just a function from a text to its ids."""
+"""Tokenising with a user's function from a text to its ids."""
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -13,28 +13,33 @@ from layerprobe.encoders.long import within_limit
 
 
 class FunctionTokenizer:
-    """Ties tokens to words where a text's ids are its words' ids, inside a fixed frame.
+    """A wrapper for a function from text to ids, which infers special tokens and words.
 
-    The frame, such as a start and an end token, is what the function gives for an empty text.
+    The special tokens, or "frame", such as a start and an end token, are what the function gives
+    for an empty text. Tokens are aligned with words where a text's ids are its words' ids, inside
+    that frame.
     """
 
     def __init__(self, function: Callable[[str], Iterable[int]], limit: int | None) -> None:
         self._function, self._limit = function, limit
-        self._alone = cache(self._try)
-        self._frame = self._try("") or []
-        self._before = len(self._frame)
-        if probe := self._try("the"):
-            if len(probe) == len(self._frame) and probe != self._frame:
+        self._word_ids = cache(self._ids_or_none)
+        self._frame = self._ids_or_none("") or []
+        self._opening_length = len(self._frame)
+        if one_word := self._ids_or_none("the"):
+            if len(one_word) == len(self._frame) and one_word != self._frame:
                 raise LayerprobeError(
-                    f"The tokeniser gives {len(probe)} ids for an empty text and for a word alike, "
+                    f"The tokeniser gives {len(one_word)} ids for an empty text and for a word alike, "
                     "so its padding would be pooled. Pass one that does not pad."
                 )
-            pairs = zip(self._frame, probe, strict=False)
-            self._before = next((i for i, (a, b) in enumerate(pairs) if a != b), self._before)
+            pairs = zip(self._frame, one_word, strict=False)
+            self._opening_length = next(
+                (i for i, (a, b) in enumerate(pairs) if a != b), self._opening_length
+            )
 
     def _ids(self, text: str) -> list[int]:
+        """Call the user's function, and explain its failure or a bad result."""
         try:
-            ids = [operator.index(each) for each in self._function(text)]
+            ids = [operator.index(number) for number in self._function(text)]
             if min(ids, default=0) < 0:
                 raise ValueError("an id is negative")
         except Exception as error:  # the user's function may raise anything
@@ -45,29 +50,31 @@ class FunctionTokenizer:
             ) from error
         return ids
 
-    def _try(self, text: str) -> list[int] | None:
+    def _ids_or_none(self, text: str) -> list[int] | None:
         with suppress(LayerprobeError):
             return self._ids(text)
         return None
 
     def _inside(self, ids: list[int]) -> list[int]:
-        return ids[self._before : len(ids) - len(self._frame) + self._before]
+        """Return `ids` without as many at each end as the frame has there."""
+        return ids[self._opening_length : len(ids) - len(self._frame) + self._opening_length]
 
     def __call__(self, texts: Sequence[str]) -> Tokenized:
-        opening, closing = self._frame[: self._before], self._frame[self._before :]
+        """Tokenise `texts`, keeping the head of any that is too long."""
+        opening, closing = self._frame[: self._opening_length], self._frame[self._opening_length :]
         ids, token_word, special, lengths = [], [], [], []
         for text in texts:
-            own, before, after = self._ids(text), [], []
-            if own == [*opening, *self._inside(own), *closing]:
-                own, before, after = self._inside(own), opening, closing
-            pieces = [self._inside(self._alone(word) or []) for word in text.split()]
-            places = [place for place, piece in enumerate(pieces) for _ in piece]
-            if own != [each for piece in pieces for each in piece]:
-                places = [-1] * len(own)
-            ids += [*before, *own, *after]
-            token_word += [*[-1] * len(before), *places, *[-1] * len(after)]
-            special += [*[True] * len(before), *[False] * len(own), *[True] * len(after)]
-            lengths.append(len(before + own + after))
+            content, before, after = self._ids(text), [], []
+            if content == [*opening, *self._inside(content), *closing]:
+                content, before, after = self._inside(content), opening, closing
+            pieces = [self._inside(self._word_ids(word) or []) for word in text.split()]
+            words = [i for i, piece in enumerate(pieces) for _ in piece]
+            if content != [token for piece in pieces for token in piece]:
+                words = [-1] * len(content)
+            ids += [*before, *content, *after]
+            token_word += [*[-1] * len(before), *words, *[-1] * len(after)]
+            special += [*[True] * len(before), *[False] * len(content), *[True] * len(after)]
+            lengths.append(len(before + content + after))
         names = [str(number) for number in range(max(ids, default=0) + 1)]
         tokenized = Tokenized(
             Strings(names, np.array(ids, np.int32), np.array(lengths, np.int64)),

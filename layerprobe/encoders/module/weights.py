@@ -1,4 +1,4 @@
-"""Copies and digests of a module's weights. The caller's module is never changed."""
+"""Copying, re-initialising and hashing a user's module, which is itself never changed."""
 
 import hashlib
 import inspect
@@ -15,7 +15,7 @@ from layerprobe.core.messages import logger
 
 
 def weights_digest(module: nn.Module) -> str:
-    """Covers every parameter and buffer, with its name, type and shape."""
+    """Return a hash of every parameter and buffer, with its name, type and shape."""
     digest = hashlib.sha256()
     for name, tensor in [*module.named_parameters(), *module.named_buffers()]:
         digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
@@ -24,23 +24,26 @@ def weights_digest(module: nn.Module) -> str:
 
 
 def structure(module: nn.Module) -> list[str]:
-    """Each submodule's code and settings, as far as Python can tell them."""
+    """Return a line for each submodule with its code and settings, as far as Python can tell."""
     lines, ignored = [], vars(nn.Module())
     sources = {kind: _source(kind) for kind in set(map(type, module.modules()))}
-    for name, part in module.named_modules():
-        settings = {key: _setting(each) for key, each in vars(part).items() if key not in ignored}
-        lines.append(f"{name} {sources[type(part)]} {sorted(settings.items())}")
+    for name, submodule in module.named_modules():
+        settings = {
+            key: _setting(value) for key, value in vars(submodule).items() if key not in ignored
+        }
+        lines.append(f"{name} {sources[type(submodule)]} {sorted(settings.items())}")
     return lines
 
 
 def _source(code: Any) -> str:
+    """Return a hash of a class's or function's source, or its name if it has no source."""
     with suppress(OSError, TypeError):
         return hashlib.sha256(inspect.getsource(code).encode()).hexdigest()
     return str(getattr(code, "__qualname__", ""))
 
 
 def _setting(value: Any, depth: int = 4) -> str:
-    """Never an address in memory, which would differ in each run."""
+    """Describe an attribute's value, never by its address in memory, which differs in each run."""
     if value is None or isinstance(value, str | int | float | Enum | torch.dtype):
         return repr(value)
     if inspect.isroutine(value) or inspect.isclass(value):
@@ -48,22 +51,25 @@ def _setting(value: Any, depth: int = 4) -> str:
     if not depth or isinstance(value, Tensor | nn.Module):
         return ""
     if isinstance(value, list | tuple):
-        return repr([_setting(each, depth - 1) for each in value])
+        return repr([_setting(item, depth - 1) for item in value])
     fields = value if isinstance(value, dict) else getattr(value, "__dict__", {})
-    return repr(sorted((str(key), _setting(each, depth - 1)) for key, each in fields.items()))
+    return repr(sorted((str(key), _setting(item, depth - 1)) for key, item in fields.items()))
 
 
 def frozen_copy(module: nn.Module) -> nn.Module:
-    """In eval mode. It shares the weights' memory until it moves to another device or type."""
+    """Return a copy of `module` in eval mode, without gradients.
+
+    It shares the weights' memory until it moves to another device or type.
+    """
     shared: dict[int, Any] = {
         id(value): value.detach()  # what a forward pass left behind cannot be copied
-        for part in module.modules()
-        for value in vars(part).values()
+        for submodule in module.modules()
+        for value in vars(submodule).values()
         if isinstance(value, Tensor) and not value.is_leaf
     }
-    shared |= {id(each): nn.Parameter(each.detach(), False) for each in module.parameters()}
+    shared |= {id(weight): nn.Parameter(weight.detach(), False) for weight in module.parameters()}
     try:
-        if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+        if any(isinstance(submodule, torch.jit.ScriptModule) for submodule in module.modules()):
             raise TypeError("TorchScript takes no hooks")
         return deepcopy(module, shared).eval()
     except (RuntimeError, TypeError) as error:
@@ -74,16 +80,22 @@ def frozen_copy(module: nn.Module) -> nn.Module:
 
 
 def untrained_copy(module: nn.Module, seed: int) -> nn.Module:
-    """Each submodule initialises itself again. Weights that none claims get the usual defaults."""
-    twin = frozen_copy(module).cpu()
-    weights = {name: each for name, each in twin.named_parameters() if each.is_floating_point()}
+    """Return a copy of `module` with random weights, drawn from `seed`.
+
+    Each submodule initialises itself again. Weights that none of them resets get the usual
+    defaults.
+    """
+    copy = frozen_copy(module).cpu()
+    weights = {
+        name: tensor for name, tensor in copy.named_parameters() if tensor.is_floating_point()
+    }
     for parameter in weights.values():
         parameter.data = torch.full_like(parameter, torch.nan)
     with torch.random.fork_rng([]), torch.no_grad():
         torch.default_generator.manual_seed(seed)
-        for part in reversed(list(twin.modules())):  # a parent may overrule its children
+        for submodule in reversed(list(copy.modules())):  # a parent may overrule its children
             for method in ("reset_parameters", "_reset_parameters"):
-                getattr(part, method, lambda: None)()
+                getattr(submodule, method, lambda: None)()
         for name, parameter in weights.items():
             if parameter.isnan().any():
                 if parameter.ndim > 1:
@@ -91,13 +103,15 @@ def untrained_copy(module: nn.Module, seed: int) -> nn.Module:
                 else:
                     parameter.fill_(name.endswith(("weight", "gamma", "scale")))
     tables = [
-        name for name, each in twin.named_buffers() if each.is_floating_point() and each.ndim > 1
+        name
+        for name, tensor in copy.named_buffers()
+        if tensor.is_floating_point() and tensor.ndim > 1
     ]
-    if weights_digest(twin) == weights_digest(module):
+    if weights_digest(copy) == weights_digest(module):
         raise LayerprobeError(
             f"random_init leaves {type(module).__name__} as it is. Keep its trained values in "
             "parameters, not buffers; or if it is untrained already, use another init_seed."
         )
     if tables:
-        logger.warning(f"The untrained twin keeps the buffers {', '.join(tables)}.")
-    return twin
+        logger.warning(f"The untrained copy keeps the buffers {', '.join(tables)}.")
+    return copy

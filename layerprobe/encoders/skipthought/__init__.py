@@ -1,1 +1,1 @@
-"""Skip-Thought (Kiros et al. 2015)."""
+"""The Skip-Thought encoder (Kiros et al. 2015), read from the authors' NumPy files."""

@@ -1,4 +1,4 @@
-"""Skip-Thought behind the encoder protocol."""
+"""The Skip-Thought encoder: its options, its identity and its tokenising."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,14 +12,14 @@ from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.ragged import Strings, Tokenized, counts_in
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
-from layerprobe.encoders.recurrent import RecurrentWeights, untrained
+from layerprobe.encoders.recurrent import RecurrentWeights, untrained_cells
 from layerprobe.encoders.request import EncoderRequest, is_true
 from layerprobe.encoders.skipthought import files
 from layerprobe.encoders.skipthought.files import DICTIONARY, END, GRUS, TABLES, UNKNOWN
 from layerprobe.encoders.skipthought.network import GruModel, SkipThoughtNetwork
-from layerprobe.encoders.vectors.lexicon import Lexicon, twin_of
-from layerprobe.encoders.vectors.tables import READER_VERSION, checksum, converted
-from layerprobe.encoders.words import bounded, split_nltk, tokenize_words
+from layerprobe.encoders.vectors.lexicon import Lexicon, table_seed
+from layerprobe.encoders.vectors.tables import READER_VERSION, cached_table, checksum
+from layerprobe.encoders.words import split_nltk, tokenize_words, with_boundaries
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
 _SWITCHES = {"eos": "false", "normalize": "true", "retokenize": "false"}
@@ -28,7 +28,10 @@ _MODELS = {"combine": ["uni", "bi"], "uni": ["uni"], "bi": ["bi"]}
 
 
 class SkipThought(Encoder):
-    """Layer 0 is the embeddings, 1 the GRUs' states, and `output` their last states."""
+    """An encoder for uni-skip, bi-skip or both side by side (combine-skip).
+
+    Layer 0 is the embeddings, 1 the GRUs' states, and `output` their last states.
+    """
 
     splitter = "nltk"
 
@@ -60,11 +63,13 @@ class SkipThought(Encoder):
         if self._seed is None:
             return cells
         # Each model has a stream of its own, so that combine-skip is still uni-skip and bi-skip.
-        return {name: untrained(cells[name], self._seed, _number(name)) for name in cells}
+        return {
+            name: untrained_cells(cells[name], self._seed, _random_stream(name)) for name in cells
+        }
 
     @cached_property
     def layer_spec(self) -> LayerSpec:
-        """The weights' shapes give the widths."""
+        """The three layers, with widths from the weights' shapes."""
         models = self._cells.values()
         inputs = sum(cells[0].weight_ih.shape[1] for cells in models)
         states = sum(cell.size for cells in models for cell in cells)
@@ -76,15 +81,15 @@ class SkipThought(Encoder):
         for model, cells in self._cells.items():
             path, width = self._folder / TABLES[model], cells[0].weight_ih.shape[1]
             key = [self._checksums[DICTIONARY], self._checksums[path.name], width]
-            table = converted(path, key, partial(files.read_table, path, dictionary, width))
-            lexicons[model] = Lexicon(table, twin_of(self._seed, _number(model)))
+            table = cached_table(path, key, partial(files.read_table, path, dictionary, width))
+            lexicons[model] = Lexicon(table, table_seed(self._seed, _random_stream(model)))
             if self._switches["eos"] and not lexicons[model].knows([END]).all():
                 raise LayerprobeError(f"{dictionary} has no line '{END}'. Use --set eos=false.")
         return lexicons
 
     @cached_property
     def networks(self) -> Sequence[SkipThoughtNetwork]:
-        """One for each device."""
+        """One network for each device."""
         models = [GruModel(self._lexicons[name], self._cells[name]) for name in self._models]
         return [
             SkipThoughtNetwork(models, self._switches["normalize"], device, self._precision)
@@ -92,7 +97,7 @@ class SkipThought(Encoder):
         ]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
-        """A word that the dictionary lacks has the token UNK."""
+        """Split `texts` into words. A word that the dictionary lacks has the token UNK."""
         text = tokenize_words(texts, pretokenized and not self._switches["retokenize"], split_nltk)
         words = text.words
         known = self._lexicons[self._models[0]].knows(words.vocabulary)
@@ -104,8 +109,9 @@ class SkipThought(Encoder):
             tokens=Strings(types.vocabulary, types.ids[words.ids], words.lengths),
             unknown={"skipthought": counts_in(~known[words.ids], words.lengths)},
         )
-        return bounded(text, None, END if self._switches["eos"] else None)
+        return with_boundaries(text, None, END if self._switches["eos"] else None)
 
 
-def _number(model: str) -> int:
+def _random_stream(model: str) -> int:
+    """Return the number that keeps this model's random weights apart from the other's."""
     return list(GRUS).index(model)

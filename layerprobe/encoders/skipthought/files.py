@@ -43,7 +43,7 @@ _BLOCK_ROWS = 4096
 
 
 def locate(models: Sequence[str], weights: Path | None) -> Path:
-    """The folder with the files of these models: that of `weights`, or else downloaded."""
+    """Return the folder with the files of these models: that of `weights`, or else downloaded."""
     checks: dict[str, Callable[[Path], object]] = {DICTIONARY: read_dictionary}
     for model in models:
         checks[GRUS[model]] = partial(read_cells, model=model)
@@ -64,7 +64,7 @@ def locate(models: Sequence[str], weights: Path | None) -> Path:
 
 
 def read_dictionary(path: Path) -> list[str]:
-    """The word of each table entry. Blank lines and repeats count, as they do for the authors."""
+    """Return the word of each table entry. Blank lines and repeats count, as for the authors."""
     words = [line.strip() for line in lines_of(read_bytes(path), path)]
     if UNKNOWN not in words:
         raise LayerprobeError(
@@ -88,7 +88,10 @@ def _read_array(path: Path) -> Any:
 
 
 def read_table(path: Path, dictionary: Path, width: int) -> Iterator[VectorBlock]:
-    """A pickled array of vectors, or a plain matrix, with the dictionary's words as its keys."""
+    """Yield a table's words and vectors, (words, width), in blocks.
+
+    `path` holds a pickled array of vectors or a plain matrix, and `dictionary` the word of each.
+    """
     words = read_dictionary(dictionary)
     try:
         entries = _read_array(path)
@@ -115,7 +118,7 @@ def read_table(path: Path, dictionary: Path, width: int) -> Iterator[VectorBlock
 
 
 def read_cells(path: Path, model: str) -> list[RecurrentWeights]:
-    """The forward GRU and, for bi-skip, the backward one, in torch's layout."""
+    """Read the forward GRU and, for bi-skip, the backward one, in torch's layout."""
     try:
         with path.open("rb") as file, NpzFile(file) as archive:
             inputs, size = archive["encoder_Wx"].shape
@@ -128,8 +131,10 @@ def read_cells(path: Path, model: str) -> list[RecurrentWeights]:
 
 
 def _cell(archive: Any, prefix: str, inputs: int, size: int) -> RecurrentWeights:
+    """Convert one GRU from the authors' layout to torch's."""
+
     def joined(name: str, *rows: int) -> torch.Tensor:
-        """The two gates' weights, then the candidate's."""
+        """Concatenate the two gates' weights and the candidate's, as (3 * size, *rows)."""
         parts = []
         for key, shape in {name: (*rows, 2 * size), f"{name}x": (*rows, size)}.items():
             parts.append(archive[f"{prefix}_{key}"].astype(np.float32))

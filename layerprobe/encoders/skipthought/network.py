@@ -1,4 +1,4 @@
-"""Skip-Thought's GRUs on one device."""
+"""Running Skip-Thought's GRUs on one device."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -15,15 +15,15 @@ from layerprobe.encoders.vectors.lexicon import Lexicon
 
 
 class GruModel(NamedTuple):
-    """Uni-skip or bi-skip."""
+    """The word vectors and GRU weights of uni-skip or bi-skip."""
 
     lexicon: Lexicon
     cells: Sequence[RecurrentWeights]
-    """Forward, then backward if it has one."""
+    """The forward GRU, then the backward one if it has one."""
 
 
 class SkipThoughtNetwork(Network):
-    """Every layer holds the models side by side."""
+    """Skip-Thought's models on one device. Every layer concatenates their values."""
 
     padding: Padding = "packed"
     cpu_batch_tokens = 4096  # a step reads all its weights, so it needs hundreds of sentences
@@ -44,7 +44,7 @@ class SkipThoughtNetwork(Network):
         self.taps: Mapping[str, Tap] = manual_taps(["0", "1", "output"])
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
-        """Only this text's words leave the disk."""
+        """Read the vectors of this text's words, and no others, from disk."""
         words, device = tokenized.tokens.vocabulary, self.device
         tables = [lexicon.vectors(words).to(device, self._precision) for lexicon in self._lexicons]
 

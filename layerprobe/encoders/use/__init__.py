@@ -1,1 +1,1 @@
-"""The Universal Sentence Encoder (Cer et al. 2018): its own graphs, run by TensorFlow."""
+"""The Universal Sentence Encoder (Cer et al. 2018), whose published graphs TensorFlow runs."""

@@ -1,4 +1,4 @@
-"""The Universal Sentence Encoder behind the encoder protocol."""
+"""The Universal Sentence Encoder: its options, its identity and its choice of layers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,20 +15,24 @@ from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_se
 from layerprobe.encoders.request import EncoderRequest
 from layerprobe.encoders.use.discovery import block_tensors, named_tensors, short_name
 from layerprobe.encoders.use.files import MODELS, fingerprint, locate
-from layerprobe.encoders.use.model import GraphError, TensorFlowGraph, require_tensorflow
 from layerprobe.encoders.use.network import GraphNetwork
+from layerprobe.encoders.use.session import GraphError, TensorFlowGraph, require_tensorflow
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
 
 
 class UniversalEncoder(Encoder):
-    """Layer k enters the graph's block k, and the last leaves them. `output` is the authors'."""
+    """An encoder for the Universal Sentence Encoder's DAN and transformer models.
+
+    Layer k is the input of the graph's block k, and the last numbered layer is the last block's
+    output. `output` is the authors' sentence vector.
+    """
 
     def __init__(
         self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
     ) -> None:
         request = replace(request, name=request.name.lower())
-        newest = MODELS[request.name][1]
+        _, newest = MODELS[request.name]
         defaults = {"version": str(newest), "tensors": "auto", **RANDOM_INIT_DEFAULTS}
         settings = request.settings(defaults)
         check_choice(f"{request.name} version", settings["version"], map(str, range(1, newest + 1)))
@@ -56,22 +60,22 @@ class UniversalEncoder(Encoder):
 
     @property
     def layer_spec(self) -> LayerSpec:
-        """Measured on sample sentences."""
+        """The layers, as measured on sample sentences."""
         return self.networks[0].layer_spec
 
     @cached_property
     def networks(self) -> Sequence[GraphNetwork]:
-        """One, on the CPU."""
+        """A single network, which always runs on the CPU."""
         if self._names not in (["auto"], ["none"]):
             model = TensorFlowGraph(self._folder, self._seed, inline=True)
-            return [GraphNetwork(self.label, model, named_tensors(model.wiring, self._names))]
+            return [GraphNetwork(self.label, model, named_tensors(model.dataflow, self._names))]
         problem = None
         if self._names == ["auto"]:
             try:
                 return [self._discover()]
             except GraphError as error:
                 problem = str(error)
-        # The graph as it was saved is the surest, but the twin needs to see inside its functions.
+        # The graph as it was saved is the safest, but random_init must see inside its functions.
         model = TensorFlowGraph(self._folder, self._seed, inline=self._seed is not None)
         network = GraphNetwork(self.label, model, [])
         if problem:
@@ -79,12 +83,13 @@ class UniversalEncoder(Encoder):
         return [network]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
-        """The text goes in unchanged either way."""
+        """Tokenise `texts` as the graph does. `pretokenized` makes no difference."""
         return self.networks[0].tokenize(texts)
 
     def _discover(self) -> GraphNetwork:
+        """Build a network whose layers are the borders of the graph's blocks, and log them."""
         model = TensorFlowGraph(self._folder, self._seed, inline=True)
-        if not (tensors := block_tensors(model.wiring)):
+        if not (tensors := block_tensors(model.dataflow)):
             raise GraphError("Its graph has no numbered blocks. --set tensors= names inner layers.")
         network = GraphNetwork(self.label, model, tensors)
         names = "".join(f"\n  {i}: {short_name(tensor)}" for i, tensor in enumerate(tensors))

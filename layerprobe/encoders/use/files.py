@@ -23,14 +23,18 @@ GRAPH = "saved_model.pb"
 
 
 def locate(name: str, version: str, weights: Path | None) -> Path:
-    """The folder that holds `GRAPH`: the one at `weights`, or else downloaded."""
-    model = MODELS[name][0]
+    """Return the folder that holds `GRAPH`: the one at `weights`, or else downloaded.
+
+    `weights` may be a folder, the graph's file, or an archive, which is unpacked into the download
+    folder.
+    """
+    model, _ = MODELS[name]
     if weights is None:
         return _download(model, version)
     if weights.name in (GRAPH, "tfhub_module.pb") and weights.is_file():
         return _model_in(weights.parent)
     stem = f"{model}_{version}"
-    official = [weights / each for each in (stem, f"{stem}.tar.gz", f"{model}/{version}")]
+    official = [weights / path for path in (stem, f"{stem}.tar.gz", f"{model}/{version}")]
     weights = next(filter(Path.exists, official), weights)
     if weights.is_dir():
         return _model_in(weights)
@@ -46,13 +50,14 @@ def locate(name: str, version: str, weights: Path | None) -> Path:
 
 
 def fingerprint(folder: Path) -> str:
-    """Identifies the graph, its variables and its vocabularies."""
+    """Return a hash of the graph, its variables and its vocabularies."""
     paths = [folder / GRAPH, *folder.glob("variables/variables.*"), *folder.glob("assets/**/[!.]*")]
     files = filter(Path.is_file, paths)
     return digest({path.relative_to(folder).as_posix(): file_sha256(path) for path in files})
 
 
 def _model_in(folder: Path, shown: Path | None = None) -> Path:
+    """Return the one folder with a graph, at most two levels down. Errors name `shown`, if set."""
     if (folder / GRAPH).is_file():
         return folder
     found = sorted([*folder.glob(f"*/{GRAPH}"), *folder.glob(f"*/*/{GRAPH}")])
@@ -80,7 +85,7 @@ def _download(model: str, version: str) -> Path:
 
 
 def _unpack(archive: Path, folder: Path) -> None:
-    """Make `folder`, whole or not at all."""
+    """Unpack `archive` into `folder`, which appears complete or not at all."""
     temporary = folder.with_name(f".{uuid.uuid4().hex[:8]}-{folder.name}")
     try:
         for name, content in _members(archive):
@@ -110,7 +115,7 @@ def _unpack(archive: Path, folder: Path) -> None:
 
 
 def _members(archive: Path) -> Iterator[tuple[str, IO[bytes] | None]]:
-    """All but folders, each with its content if it is a plain file."""
+    """Yield the name of each member but folders, with its content if it is a plain file."""
     if zipfile.is_zipfile(archive) and not tarfile.is_tarfile(archive):
         with zipfile.ZipFile(archive) as zipped:
             for entry in zipped.infolist():

@@ -1,4 +1,4 @@
-"""A graph's layers, measured on sample sentences and passed through taps."""
+"""Running a TensorFlow graph on batches, and passing the chosen tensors through taps."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from layerprobe.core.messages import logger
 from layerprobe.core.ragged import Ints, Tokenized
 from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, manual_taps
 from layerprobe.encoders.use.discovery import short_name
-from layerprobe.encoders.use.model import GraphError, TensorFlowGraph
+from layerprobe.encoders.use.session import GraphError, TensorFlowGraph
 from layerprobe.encoders.use.tokens import GraphTokenizer
 from layerprobe.encoders.words import tokenize_words
 
@@ -32,7 +32,10 @@ _ROUNDING = 2e-5  # as a share of the largest value
 
 
 class GraphNetwork(Network):
-    """`tensors` become layers 0, 1 and so on. TensorFlow computes only those that are wanted."""
+    """A TensorFlow graph as a network, with its layers' shapes measured on sample sentences.
+
+    `tensors` become layers 0, 1 and so on. TensorFlow computes only those that are wanted.
+    """
 
     device = CPU
     cpu_batch_tokens = 4096
@@ -63,18 +66,18 @@ class GraphNetwork(Network):
         # With tokens of its own, the graph gets sentences of one length, so it never pads.
         self.padding: Padding = "leaks" if by_token else "packed"
         lengths = rows[by_token[0] if by_token else OUTPUT]
-        self._singly = not self._is_independent(alone, lengths[:-1])
-        if self._singly:
+        self._one_at_a_time = not self._is_independent(alone, lengths[:-1])
+        if self._one_at_a_time:
             logger.warning(
                 f"{label}: its vectors depend on the batch, so each sentence runs alone."
             )
 
     def tokenize(self, texts: Sequence[str]) -> Tokenized:
-        """The graph's tokens if a layer has them; else the words, which only size the batches."""
+        """Return the graph's tokens if a layer has them, or else words, to size the batches."""
         return self._tokenizer(texts) if self._tokenizer else tokenize_words(texts, True)
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
-        """The graph reads the strings themselves."""
+        """Return a forward pass that feeds the graph the strings of `text` themselves."""
 
         def forward(batch: Batch) -> None:
             present = np.flatnonzero(batch.lengths)
@@ -83,7 +86,7 @@ class GraphNetwork(Network):
                 tokens = [] if self.layer_spec.axis(layer) == SENTENCE else [int(batch.lengths[0])]
                 shape = (len(batch.lengths), *tokens, self.layer_spec.widths[layer])
                 arrays[layer] = np.zeros(shape, np.float32)
-            for group in present.reshape(-1, 1) if self._singly else [present]:
+            for group in present.reshape(-1, 1) if self._one_at_a_time else [present]:
                 sentences = [text[batch.rows.start + i] for i in group]
                 found = self._model.run([self._tensors[layer] for layer in arrays], sentences)
                 for (layer, array), values in zip(arrays.items(), found, strict=True):
@@ -100,7 +103,7 @@ class GraphNetwork(Network):
         return forward
 
     def _rows(self, layer: str, arrays: Sequence[Any]) -> Ints:
-        """How many vectors the layer gave for each sentence."""
+        """Return how many vectors the layer gave for each sample sentence, (sentences,)."""
         widths = {np.shape(array)[-1] if np.ndim(array) > 1 else 0 for array in arrays}
         if len(widths) > 1 or 0 in widths or arrays[0].dtype.kind != "f":
             raise GraphError(
@@ -110,7 +113,7 @@ class GraphNetwork(Network):
         return np.array([array.size // array.shape[-1] for array in arrays])
 
     def _is_independent(self, alone: Mapping[str, Sequence[Any]], lengths: Ints) -> bool:
-        """Whether sample sentences that may share a batch get the values that they got alone."""
+        """Return whether sample sentences that may share a batch get the values they got alone."""
         groups = [np.flatnonzero(lengths == length).tolist() for length in np.unique(lengths)]
         shared = [group for group in groups if len(group) > 1]
         for group in shared:

@@ -1,6 +1,6 @@
-"""The graph's own tokens, read from its preprocessing without running its layers.
+"""Reading a graph's own tokens from its preprocessing, without running its layers.
 
-That code is unpublished, so the tensors that count and spell the tokens are found by trial: they
+That code is unpublished, so the tensors that count and spell the tokens are found by search: they
 must agree with the layers' shapes on every sample sentence.
 """
 
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from layerprobe.core.ragged import Ints, Strings, Tokenized, offsets_of
-from layerprobe.encoders.use.model import GraphError, TensorFlowGraph
+from layerprobe.encoders.use.session import GraphError, TensorFlowGraph
 
 _BOUNDARIES = ("<s>", "</s>")
 _UNNAMED = "<token>"
@@ -21,7 +21,10 @@ _SENTENCES_PER_RUN = 256
 
 
 def _counts(array: Any, sentences: int) -> Ints | None:
-    """Read an array as each sentence's length, as a mask, or as a sparse tensor's indices."""
+    """Return each sentence's number of tokens, (sentences,), if `array` can be read as that.
+
+    It may hold the lengths themselves, a mask, or a sparse tensor's indices.
+    """
     if array.shape == (sentences,) and array.dtype.kind == "i":
         return np.asarray(array, np.int64)
     if array.shape[1:] == (2,) and array.dtype == np.int64:
@@ -35,7 +38,7 @@ def _counts(array: Any, sentences: int) -> Ints | None:
 
 
 def _spellings(array: Any, counts: Ints) -> list[list[str]] | None:
-    """Read an array as each sentence's tokens, end to end or padded on the right."""
+    """Return each sentence's tokens, if `array` holds them end to end or padded on the right."""
     if array.dtype == object and array.shape == (counts.sum(),):
         rows = [array[start:stop] for start, stop in pairwise(offsets_of(counts))]
     elif array.dtype == object and array.shape == (len(counts), counts.max()):
@@ -46,34 +49,38 @@ def _spellings(array: Any, counts: Ints) -> list[list[str]] | None:
 
 
 def words_of(tokens: Sequence[str], words: Sequence[str]) -> list[int]:
-    """Each token's word, or -1 where the text does not prove it.
+    """Return the index of each token's word, or -1 where that is ambiguous.
 
-    The tokens are laid on the text in order, once as early and once as late as they fit. Any other
-    way lies between, so where those two agree on a word there is no doubt.
+    The tokens are matched to the text in order, once as early and once as late as they fit. Any
+    other alignment lies between, so where those two agree on a word there is no doubt.
     """
     words = [word.lower() for word in words]
-    text, owner = " ".join(words), [i for i, word in enumerate(words) for _ in f"{word} "]
+    text = " ".join(words)
+    word_at = [i for i, word in enumerate(words) for _ in f"{word} "]  # for each character
     pieces = {i: token.lower() for i, token in enumerate(tokens)}
     pieces = {i: piece for i, piece in pieces.items() if piece and piece not in _BOUNDARIES}
-    tied, start, stop = [-1] * len(tokens), 0, len(text)
+    token_word = [-1] * len(tokens)
+    start, stop = 0, len(text)
     for i, piece in pieces.items():
         if (start := text.find(piece, start)) < 0:
             return [-1] * len(tokens)
-        tied[i], start = owner[start], start + len(piece)
+        token_word[i], start = word_at[start], start + len(piece)
     for i, piece in reversed(pieces.items()):
         stop = text.rfind(piece, 0, stop)
-        if owner[stop + len(piece) - 1] != tied[i]:
-            tied[i] = -1
-    return tied
+        if word_at[stop + len(piece) - 1] != token_word[i]:
+            token_word[i] = -1
+    return token_word
 
 
 @dataclass(frozen=True)
 class GraphTokenizer:
-    """The tensors that say how the graph splits a text."""
+    """A tokeniser that fetches a text's tokens from the graph's preprocessing tensors."""
 
     model: TensorFlowGraph
     counter: str
+    """The tensor that gives each sentence's number of tokens."""
     speller: str | None
+    """The tensor that holds the tokens' strings, if there is one."""
     limit: int | None
     """The most tokens that reach the layers."""
 
@@ -81,7 +88,11 @@ class GraphTokenizer:
     def find(
         cls, model: TensorFlowGraph, sample: Sequence[str], rows: Ints
     ) -> "GraphTokenizer | None":
-        """`rows` is how many tokens the layers had for each sentence. The last is very long."""
+        """Search the graph for those tensors, and return None if none counts the tokens.
+
+        `rows` (sentences,) is how many tokens the layers had for each sentence of `sample`, whose
+        last is very long.
+        """
         arrays = dict(_preprocessing(model, sample))
         counters = {
             name: counts
@@ -102,13 +113,13 @@ class GraphTokenizer:
         return cls(model, counter, speller, int(rows[-1]) if counts[-1] > rows[-1] else None)
 
     def __call__(self, texts: Sequence[str]) -> Tokenized:
-        """Words are what whitespace separates."""
-        tied: list[int] = []
+        """Tokenise `texts`. Words are what whitespace separates."""
+        token_word: list[int] = []
         truncated: list[bool] = []
 
         def kept() -> Iterator[list[str]]:
             for text, tokens in zip(texts, self._split(texts), strict=True):
-                tied.extend(words_of(tokens, text.split())[: self.limit])
+                token_word.extend(words_of(tokens, text.split())[: self.limit])
                 truncated.append(len(tokens) > (self.limit or len(tokens)))
                 yield tokens[: self.limit]
 
@@ -116,10 +127,15 @@ class GraphTokenizer:
         special = np.array([token.lower() in _BOUNDARIES for token in tokens.vocabulary], bool)
         words = Strings.of(text.split() for text in texts)
         return Tokenized(
-            tokens, words, np.array(tied, np.int32), special[tokens.ids], np.array(truncated, bool)
+            tokens,
+            words,
+            np.array(token_word, np.int32),
+            special[tokens.ids],
+            np.array(truncated, bool),
         )
 
     def _split(self, texts: Sequence[str]) -> Iterator[list[str]]:
+        """Yield each text's tokens, before any truncation."""
         for start in range(0, len(texts), _SENTENCES_PER_RUN):
             batch = texts[start : start + _SENTENCES_PER_RUN]
             counted, spelled = self.model.run([self.counter, self.speller or self.counter], batch)
@@ -132,10 +148,10 @@ class GraphTokenizer:
 
 
 def _preprocessing(model: TensorFlowGraph, sample: Sequence[str]) -> Iterator[tuple[str, Any]]:
-    """Each tensor that needs no weights, with its array."""
+    """Yield the name of each tensor that needs no weights, and its array for `sample`."""
     names = [
         tensor.name
-        for name in model.wiring.preprocessing()
+        for name in model.dataflow.preprocessing()
         for tensor in model.graph.get_operation_by_name(name).outputs
         if tensor.dtype.is_numpy_compatible
     ]

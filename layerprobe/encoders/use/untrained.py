@@ -1,4 +1,4 @@
-"""Seeded, untrained values for a graph's variables."""
+"""Drawing random values for a TensorFlow graph's variables, for `random_init`."""
 
 import re
 import zlib
@@ -10,26 +10,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.encoders.use.wiring import VARIABLES, GraphNodes, is_weight, shape_of
+from layerprobe.encoders.use.dataflow import VARIABLES, Dataflow, is_weight, shape_of
 
-_RELAYS = ("ConcatV2", "Identity", "ReadVariableOp", "Reshape", "Transpose")
+_PASS_THROUGH = ("ConcatV2", "Identity", "ReadVariableOp", "Reshape", "Transpose")
 _LOOKUPS = {"Gather", "GatherV2", "ResourceGather"}
 _PRODUCTS = {"BatchMatMul", "BatchMatMulV2", "Conv2D", "Einsum", "MatMul"}
 
 
-def untrained_values(wiring: GraphNodes, seed: int) -> Iterator[tuple[str, NDArray[np.float32]]]:
-    """Each variable's node and values. Its role comes from its use, since names vary.
+def untrained_values(dataflow: Dataflow, seed: int) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """Yield the name of each variable's node, and seeded random values of its shape.
 
-    Matrices are normal with variance 1 / inputs, and embeddings with 1 / width. Gains are 1 and
-    biases 0.
+    A variable's role comes from its use, since names vary. Matrices are normal with variance 1 /
+    inputs, and embeddings with 1 / width. Gains are 1 and biases 0.
     """
-    weights = {name: node for name, node in wiring.nodes.items() if is_weight(node)}
+    weights = {name: node for name, node in dataflow.nodes.items() if is_weight(node)}
     shapes = {
         name: shape_of(node.attr["shape"].shape)
         for name, node in weights.items()
         if node.op in VARIABLES
     }
-    frozen = [n for n in weights if n not in shapes and _uses(wiring, n) & (_LOOKUPS | _PRODUCTS)]
+    frozen = [n for n in weights if n not in shapes and _uses(dataflow, n) & (_LOOKUPS | _PRODUCTS)]
     if frozen or not shapes:
         raise LayerprobeError(
             f"random_init cannot replace {frozen[0] if frozen else 'the weights'}: this graph is "
@@ -37,26 +37,26 @@ def untrained_values(wiring: GraphNodes, seed: int) -> Iterator[tuple[str, NDArr
         )
     sizes: Counter[str] = Counter()
     for name, shape in shapes.items():
-        sizes[_whole(name)] += prod(shape)
+        sizes[_unsharded(name)] += prod(shape)
     for name, shape in shapes.items():
-        uses = _uses(wiring, name)
+        uses = _uses(dataflow, name)
         if sum(size > 1 for size in shape) < 2 and not uses & (_LOOKUPS | _PRODUCTS):
             yield name, np.full(shape, "Mul" in uses, np.float32)
             continue
-        inputs = shape[-1] if uses & _LOOKUPS else sizes[_whole(name)] / shape[-1]
+        inputs = shape[-1] if uses & _LOOKUPS else sizes[_unsharded(name)] / shape[-1]
         rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
         yield name, rng.standard_normal(shape, np.float32) / np.float32(np.sqrt(inputs))
 
 
-def _whole(name: str) -> str:
-    """The matrix that a variable is some rows of."""
+def _unsharded(name: str) -> str:
+    """Return the name of the matrix of which this variable holds some or all rows."""
     return re.sub(r"/part_\d+$", "", name)
 
 
-def _uses(wiring: GraphNodes, name: str) -> set[str]:
-    """The operations that first compute with a node's values."""
+def _uses(dataflow: Dataflow, name: str) -> set[str]:
+    """Return the operations that first compute with a node's values."""
     uses: set[str] = set()
-    for reader in wiring.readers[f"{name}:0"]:
-        operation = wiring.nodes[reader].op
-        uses |= _uses(wiring, reader) if operation in _RELAYS else {operation}
+    for reader in dataflow.readers[f"{name}:0"]:
+        operation = dataflow.nodes[reader].op
+        uses |= _uses(dataflow, reader) if operation in _PASS_THROUGH else {operation}
     return uses

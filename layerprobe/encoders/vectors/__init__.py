@@ -1,1 +1,1 @@
-"""Static word vectors, and the power means built on them."""
+"""Encoders built on static word vectors, and the readers of their files."""

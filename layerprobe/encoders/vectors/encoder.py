@@ -1,4 +1,4 @@
-"""GloVe, fastText and word2vec behind the encoder protocol."""
+"""The encoder for a table of static word vectors: GloVe, fastText or word2vec."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -12,8 +12,8 @@ from layerprobe.core.ragged import Tokenized, counts_in
 from layerprobe.encoders.base import Encoder, Forward, Network, Padding, Tap, manual_taps
 from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 from layerprobe.encoders.request import EncoderRequest, is_true
-from layerprobe.encoders.vectors.formats import sniff
-from layerprobe.encoders.vectors.lexicon import Lexicon, twin_of
+from layerprobe.encoders.vectors.formats import detect_format
+from layerprobe.encoders.vectors.lexicon import Lexicon, table_seed
 from layerprobe.encoders.vectors.sources import locate, vectors_as_weights
 from layerprobe.encoders.vectors.tables import READER_VERSION, checksum, open_table
 from layerprobe.encoders.words import tokenize_words
@@ -23,7 +23,10 @@ _DEFAULTS = {"vectors": "", "lowercase": "false", **RANDOM_INIT_DEFAULTS}
 
 
 class Lookup(Network):
-    """A network that gives each token its word's row of `vectors(words)`."""
+    """A network of one layer that looks up each token's vector.
+
+    `vectors` maps a list of words to a (words, width) tensor.
+    """
 
     padding: Padding = "packed"
     cpu_batch_tokens = 32768
@@ -38,14 +41,17 @@ class Lookup(Network):
         self.taps: Mapping[str, Tap] = manual_taps(["0"])
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
-        """Only this text's words leave the disk."""
+        """Read the vectors of this text's words, and no others, from disk."""
         vectors = self._vectors(tokenized.tokens.vocabulary)
         vectors = vectors.to(self.device, self._precision)
         return lambda batch: self.taps["0"].module(vectors[to_device(batch.ids, self.device)])
 
 
 class WordVectors(Encoder):
-    """One layer. A word without a vector has no token, as in SentEval's baseline."""
+    """An encoder whose only layer, 0, is a table of word vectors.
+
+    A word without a vector has no token, as in SentEval's baseline.
+    """
 
     splitter = "moses"
     lookup = True
@@ -58,7 +64,7 @@ class WordVectors(Encoder):
         self._lowercase, self._seed = is_true(settings, "lowercase"), random_init_seed(settings)
         self._name, self._devices, self._precision = request.name, devices, precision
         self._path = locate(request.name, request.weights)
-        self._width = sniff(self._path).width
+        self._width = detect_format(self._path).width
         sha256 = checksum(self._path)
         self.label = request.label(_DEFAULTS, sha256)
         self.identity: Mapping[str, object] = {
@@ -71,20 +77,20 @@ class WordVectors(Encoder):
 
     @property
     def layer_spec(self) -> LayerSpec:
-        """Layer 0 is the table."""
+        """One layer, as wide as the table."""
         return LayerSpec({"0": self._width})
 
     @cached_property
     def _lexicon(self) -> Lexicon:
-        return Lexicon(open_table(self._path), twin_of(self._seed), self._lowercase)
+        return Lexicon(open_table(self._path), table_seed(self._seed), self._lowercase)
 
     @cached_property
     def networks(self) -> Sequence[Lookup]:
-        """They share the table."""
+        """One network for each device. They share the table."""
         return [Lookup(self._lexicon.vectors, device, self._precision) for device in self._devices]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
-        """The words that have a vector."""
+        """Split `texts` into words, and keep as tokens those that have a vector."""
         text = tokenize_words(texts, pretokenized)
         known = self._lexicon.covers(text.words)
         unknown = {self._name: counts_in(~known, text.words.lengths)}

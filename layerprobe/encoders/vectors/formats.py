@@ -1,16 +1,18 @@
-"""Telling the formats of vector files apart, from their first bytes."""
+"""Detecting a vector file's format and text encoding from its first bytes."""
 
+import codecs
 import io
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from pathlib import Path
+from typing import IO
 
 from layerprobe.core.compressed import READ_ERRORS, content_suffix, damaged, unpacked
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.encoders.vectors.streams import lines
 
 NUMBER = re.compile(rb"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 _HEADER = re.compile(rb"\s*(\d{1,12})[ \t]+([1-9]\d{0,5})\s*")
@@ -22,20 +24,39 @@ _SAMPLE_LINES = 50
 
 @dataclass(frozen=True)
 class VectorFormat:
-    """How a file is laid out."""
+    """The layout of a vector file: its width, its header if any, and whether it is binary."""
 
     width: int
     count: int | None
     """The number of vectors, if it has a header."""
     binary: bool
     head: bytes = field(repr=False)
+    """The file's first bytes, decompressed."""
+
+
+def utf8_lines(stream: IO[bytes], head: bytes) -> Iterator[bytes]:
+    """Stream the lines of a file whose first bytes are `head`, as UTF-8 bytes.
+
+    Keys may hold U+0085, U+2028 or a carriage return, so only line feeds end lines, if it has any.
+    """
+    wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if not wide and head.startswith(codecs.BOM_UTF8):
+        stream.read(len(codecs.BOM_UTF8))
+    if not wide and b"\n" in head:
+        # The line reading of zip members is written in Python, and is far slower than this.
+        return iter(io.BufferedReader(stream, 1 << 16))  # type: ignore[type-var]
+    encoding = "utf-16" if wide else "latin-1"
+    text = io.TextIOWrapper(stream, encoding, newline="\n" if b"\n" in head else None)
+    return (line.encode("utf-8" if wide else encoding) for line in text)
 
 
 def _trailing_numbers(line: bytes) -> int:
+    """Count the numbers that end a line, not counting its first field."""
     return len(list(takewhile(NUMBER.fullmatch, reversed(line.split()[1:]))))
 
 
 def _head(path: Path) -> bytes:
+    """Return the file's first bytes, decompressed."""
     head = b""
     with unpacked(path) as (stream, _):
         try:
@@ -47,8 +68,8 @@ def _head(path: Path) -> bytes:
     return head
 
 
-def sniff(path: Path) -> VectorFormat:
-    """The format of text with or without a header, or of word2vec's binary file."""
+def detect_format(path: Path) -> VectorFormat:
+    """Detect the file's format: text with or without a header, or word2vec's binary format."""
     head = _head(path)
     if head.startswith(_FASTTEXT_MODEL):
         raise LayerprobeError(
@@ -66,7 +87,9 @@ def sniff(path: Path) -> VectorFormat:
         )
     sample: list[bytes] = []
     with suppress(UnicodeError):  # the head may end within a character
-        sample.extend(islice(filter(bytes.strip, lines(io.BytesIO(head), head)), _SAMPLE_LINES))
+        sample.extend(
+            islice(filter(bytes.strip, utf8_lines(io.BytesIO(head), head)), _SAMPLE_LINES)
+        )
     if sample and (header := _HEADER.fullmatch(sample[0])):
         count, width = map(int, header.groups())
         values = head.partition(b"\n")[2].partition(b" ")[2][: 4 * width]

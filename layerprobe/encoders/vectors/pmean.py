@@ -1,4 +1,4 @@
-"""Concatenated power means of word vectors (Rücklé et al. 2018)."""
+"""The p-mean encoder: concatenated power means of word vectors (Rücklé et al. 2018)."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,8 +17,8 @@ from layerprobe.core.reductions import pool, power_means
 from layerprobe.encoders.base import Batch, Encoder, Forward, Network, Padding, Tap, manual_taps
 from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 from layerprobe.encoders.request import EncoderRequest
-from layerprobe.encoders.vectors.formats import sniff
-from layerprobe.encoders.vectors.lexicon import Lexicon, twin_of
+from layerprobe.encoders.vectors.formats import detect_format
+from layerprobe.encoders.vectors.lexicon import Lexicon, table_seed
 from layerprobe.encoders.vectors.sources import (
     SOURCES,
     locate,
@@ -36,7 +36,7 @@ _MEANS = 4  # mean, max, min and p = 3
 
 
 def _locate(weights: Path | None) -> dict[str, Path]:
-    """The four official tables by name, or one of the user's own."""
+    """Return the files of the four official tables by name, or that of the user's one table."""
     sources = {name: SOURCES[f"pmean-{name}"] for name in TABLES}
     if weights is None:
         return {name: source.download() for name, source in sources.items()}
@@ -53,6 +53,8 @@ def _locate(weights: Path | None) -> dict[str, Path]:
 
 
 class _Tables(Network):
+    """A network that looks tokens up in each table, and concatenates the tables' power means."""
+
     padding: Padding = "packed"
     cpu_batch_tokens = 16384
 
@@ -68,7 +70,7 @@ class _Tables(Network):
         self.taps: Mapping[str, Tap] = manual_taps([*map(str, range(len(lexicons))), "output"])
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
-        """Only this text's words leave the disk."""
+        """Read the vectors of this text's words, and no others, from disk."""
         words, device = tokenized.tokens.vocabulary, self.device
         tables = [
             (lexicon.vectors(words).to(device, self._precision), lexicon.knows(words))
@@ -76,7 +78,8 @@ class _Tables(Network):
         ]
 
         def forward(batch: Batch) -> None:
-            ids, blocks = to_device(batch.ids, device), []
+            ids = to_device(batch.ids, device)
+            blocks = []
             for layer, (vectors, _) in enumerate(tables):
                 if str(layer) in batch.layers:
                     self.taps[str(layer)].module(vectors[ids])
@@ -96,7 +99,10 @@ class _Tables(Network):
 
 
 class PowerMeans(Encoder):
-    """Each table is a layer, on the words that it knows. `output` joins their power means."""
+    """The p-mean sentence encoder, over the authors' four tables or one of the user's.
+
+    Each table is a layer, on the words that it knows. `output` joins their power means.
+    """
 
     splitter = "moses"
     lookup = True
@@ -106,7 +112,8 @@ class PowerMeans(Encoder):
     ) -> None:
         request = vectors_as_weights(request)
         settings = request.settings(_DEFAULTS)
-        case, self._seed = settings["lowercase"], random_init_seed(settings)
+        self._seed = random_init_seed(settings)
+        case = settings["lowercase"]
         check_choice("p-mean lowercase value", case, ("tables", "all", "none"))
         cubic = settings["cubic"].lower()
         check_choice("p-mean cubic value", cubic, ("auto", "true", "false"))
@@ -119,7 +126,7 @@ class PowerMeans(Encoder):
             name: TABLES.get(name, False) if case == "tables" else case == "all"
             for name in self._paths
         }
-        self._widths = [sniff(path).width for path in self._paths.values()]
+        self._widths = [detect_format(path).width for path in self._paths.values()]
         checksums = [checksum(path) for path in self._paths.values()]
         self.label = request.label(_DEFAULTS, digest(checksums))
         self.identity: Mapping[str, object] = {
@@ -133,7 +140,7 @@ class PowerMeans(Encoder):
 
     @property
     def layer_spec(self) -> LayerSpec:
-        """Tables from 0, in the authors' order."""
+        """A layer for each table, numbered from 0 in the authors' order, and then `output`."""
         widths = {str(layer): width for layer, width in enumerate(self._widths)}
         axes = {layer: f"tokens-{name}" for layer, name in zip(widths, self._paths, strict=True)}
         widths["output"], axes["output"] = self._means * sum(self._widths), SENTENCE
@@ -144,7 +151,7 @@ class PowerMeans(Encoder):
         return {
             name: Lexicon(
                 open_table(path, lenient=name in TABLES),
-                twin_of(self._seed, layer),
+                table_seed(self._seed, layer),
                 self._lowercase[name],
             )
             for layer, (name, path) in enumerate(self._paths.items())
@@ -152,14 +159,14 @@ class PowerMeans(Encoder):
 
     @cached_property
     def networks(self) -> Sequence[_Tables]:
-        """They share the tables."""
+        """One network for each device. They share the tables."""
         return [
             _Tables(self._lexicons, self._means, device, self._precision)
             for device in self._devices
         ]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
-        """The words that any table knows, with a token index for each table."""
+        """Keep as tokens the words that any table knows, and mark each table's subset of them."""
         text = tokenize_words(texts, pretokenized)
         known = {name: lexicon.covers(text.words) for name, lexicon in self._lexicons.items()}
         return replace(

@@ -1,4 +1,4 @@
-"""A random vector for every word: what a probe can do with the words' identities alone."""
+"""A baseline encoder with a random vector for every word, which shows word identity alone."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,10 @@ _DEFAULTS = {"width": "300", **RANDOM_INIT_DEFAULTS, "random_init": "true"}
 
 
 class RandomVectors(Encoder):
-    """Standard normal vectors, seeded by each word's spelling, so it needs no vocabulary."""
+    """An encoder that gives each word a standard normal vector.
+
+    The vector is seeded by the word's spelling, so no vocabulary is needed.
+    """
 
     splitter = "moses"
     lookup = True
@@ -36,12 +39,9 @@ class RandomVectors(Encoder):
             raise LayerprobeError(f"{request.name} has no trained weights. Use glove for those.")
         if not (width.isascii() and width.isdecimal() and int(width)):
             raise LayerprobeError(f"width is '{width}'. Give a number of dimensions, like 300.")
-        self._width, self._seed, self._devices, self._precision = (
-            int(width),
-            seed,
-            devices,
-            precision,
-        )
+        self._width = int(width)
+        self._seed = seed
+        self._devices, self._precision = devices, precision
         self.label = request.label(_DEFAULTS, "")
         self.identity: Mapping[str, object] = {
             "family": "random-vectors",
@@ -62,8 +62,9 @@ class RandomVectors(Encoder):
         return tokenize_words(texts, pretokenized)
 
     def _vectors(self, words: Sequence[str]) -> Tensor:
+        """Draw the words' vectors, (words, width) in float32."""
         vectors = np.empty((len(words), self._width), np.float32)
         for word, vector in zip(words, vectors, strict=True):
-            name = int.from_bytes(hashlib.sha256(word.encode()).digest()[:8])
-            np.random.default_rng([self._seed, name]).standard_normal(out=vector, dtype=np.float32)
+            key = int.from_bytes(hashlib.sha256(word.encode()).digest()[:8])
+            np.random.default_rng([self._seed, key]).standard_normal(out=vector, dtype=np.float32)
         return torch.from_numpy(vectors)

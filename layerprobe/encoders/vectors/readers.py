@@ -1,4 +1,4 @@
-"""Reading a vector file in a stream, a block of rows at a time."""
+"""Parsing and validating a vector file as a stream, one block of rows at a time."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,21 +13,24 @@ from layerprobe.core.compressed import READ_ERRORS, damaged, unpacked
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.messages import logger
 from layerprobe.core.progress import progress
-from layerprobe.encoders.vectors.formats import NUMBER, VectorFormat, sniff
-from layerprobe.encoders.vectors.streams import lines
+from layerprobe.encoders.vectors.formats import NUMBER, VectorFormat, detect_format, utf8_lines
 
 VectorBlock = tuple[list[str], NDArray[np.float32]]
 """Keys, and their vectors: (keys, width)."""
 _Row = tuple[int, bytes, bytes]
-"""Its line or record number, its key, and its values as the file has them."""
+"""An unparsed row: its line or record number, its key, and its values as the file has them."""
 
 BLOCK_VALUES = 1 << 20
 _MAX_KEY_BYTES = 1 << 16
 
 
 def read_blocks(path: Path, *, lenient: bool = False) -> Iterator[VectorBlock]:
-    """Every row, in order. `lenient` skips faulty lines of text, as p-mean's authors do."""
-    reader = _Reader(path, sniff(path), lenient)
+    """Yield all the file's keys and vectors in order, in blocks.
+
+    A faulty row is an error. With `lenient`, faulty lines of text are skipped, as p-mean's authors
+    do.
+    """
+    reader = _Reader(path, detect_format(path), lenient)
     size = path.stat().st_size
     with (
         unpacked(path) as (stream, file),
@@ -40,58 +43,62 @@ def read_blocks(path: Path, *, lenient: bool = False) -> Iterator[VectorBlock]:
                 before, done = done, size if file.closed else file.tell()
                 advance((done - before) / 1e6)
         except READ_ERRORS as error:
-            raise damaged(reader.place(reader.position + 1), error) from error
+            raise damaged(reader.location(reader.position + 1), error) from error
 
 
 class _Reader:
-    """One pass over one file."""
+    """A parser for one pass over one vector file, which tracks its position for messages."""
 
     def __init__(self, path: Path, layout: VectorFormat, lenient: bool) -> None:
         self._path, self._format, self._lenient = path, layout, lenient
-        self._remarks: dict[str, list[int]] = {}  # each one's first place, and its count
+        self._warnings: dict[str, list[int]] = {}  # each one's first position, and its count
         self.position = 0
         """The last line or record that was read whole."""
 
-    def place(self, position: int) -> str:
+    def location(self, position: int) -> str:
+        """Name the file and a line or record of it, for a message."""
         return f"{self._path}, {'record' if self._format.binary else 'line'} {position}"
 
     def blocks(self, stream: IO[bytes]) -> Iterator[VectorBlock]:
-        binary, promised = self._format.binary, self._format.count
+        """Yield the keys and vectors in blocks, then check their count and log any warnings."""
+        binary, declared = self._format.binary, self._format.count
         rows = self._records(stream) if binary else self._lines(stream)
-        parse = self._floats if binary else self._numbers
+        parse = self._parse_binary if binary else self._parse_text
         total = 0
         while batch := list(islice(rows, max(1, BLOCK_VALUES // self._format.width))):
             batch, vectors = parse(batch)
             if not (finite := np.isfinite(vectors).all(1)).all():
                 raise LayerprobeError(
-                    f"{self.place(batch[finite.argmin()][0])}: a value is NaN, infinite or too "
+                    f"{self.location(batch[finite.argmin()][0])}: a value is NaN, infinite or too "
                     "large for float32. Mend or delete that row."
                 )
             total += len(batch)
             yield [self._decode(position, key) for position, key, _ in batch], vectors
-        if promised not in (None, total) and not self._lenient:
+        if declared not in (None, total) and not self._lenient:
             raise LayerprobeError(
-                f"{self.place(self.position)}: the file ends after {total:,} vectors, but its "
-                f"header says {promised:,}. If it is truncated, get it again. If you removed or "
+                f"{self.location(self.position)}: the file ends after {total:,} vectors, but its "
+                f"header says {declared:,}. If it is truncated, get it again. If you removed or "
                 "added rows, correct the header."
             )
         if not total:
             raise LayerprobeError(f"{self._path} holds no vectors. Get it again.")
-        for remark, (first, count) in self._remarks.items():
+        for warning, (first, count) in self._warnings.items():
             more = f" and {count - 1:,} more" if count > 1 else ""
-            logger.warning(f"{self.place(first)}{more}: {remark}.")
+            logger.warning(f"{self.location(first)}{more}: {warning}.")
 
-    def _remark(self, remark: str, position: int) -> None:
-        self._remarks.setdefault(remark, [position, 0])[1] += 1
+    def _note_warning(self, warning: str, position: int) -> None:
+        """Count an oddity, so that one warning can cover all the rows that have it."""
+        self._warnings.setdefault(warning, [position, 0])[1] += 1
 
     def _decode(self, position: int, key: bytes) -> str:
         try:
             return key.decode()
         except UnicodeDecodeError:
-            self._remark("the key is not UTF-8; reading it as Windows-1252", position)
+            self._note_warning("the key is not UTF-8; reading it as Windows-1252", position)
             return key.decode("cp1252", "replace")
 
     def _records(self, stream: IO[bytes]) -> Iterator[_Row]:
+        """Yield the rows of word2vec's binary format."""
         stream.readline()
         size, data, start = 4 * self._format.width, b"", 0
         while True:
@@ -107,15 +114,17 @@ class _Reader:
             else:
                 return
 
-    def _floats(self, rows: list[_Row]) -> tuple[list[_Row], NDArray[np.float32]]:
+    def _parse_binary(self, rows: list[_Row]) -> tuple[list[_Row], NDArray[np.float32]]:
+        """Return binary rows, and their vectors, (rows, width)."""
         return rows, np.frombuffer(b"".join(row[2] for row in rows), "<f4").reshape(len(rows), -1)
 
     def _lines(self, stream: IO[bytes]) -> Iterator[_Row]:
+        """Yield the rows of a text file, without its header and blank lines."""
         header, width = self._format.count is not None, self._format.width
-        whole = b"\n"
-        for position, whole in enumerate(lines(stream, self._format.head), 1):
+        raw = b"\n"
+        for position, raw in enumerate(utf8_lines(stream, self._format.head), 1):
             self.position = position
-            if not (line := whole.rstrip()):
+            if not (line := raw.rstrip()):
                 continue
             if header:
                 header = False
@@ -125,13 +134,15 @@ class _Reader:
             if plain and values.count(b" ") == width - 1:
                 yield position, key, values
             else:
-                with self._forgiving(position):
+                with self._skip_if_lenient(position):
                     yield position, *self._split(line)
-        if not whole[-1:].isspace():
-            self._remark("no line end follows; check that the file is not truncated", self.position)
+        if not raw[-1:].isspace():
+            self._note_warning(
+                "no line end follows; check that the file is not truncated", self.position
+            )
 
     def _split(self, line: bytes) -> tuple[bytes, bytes]:
-        """The last `width` fields are the vector, and all before them is the key."""
+        """Split an irregular line into its key and its vector, the last `width` fields."""
         width, position = self._format.width, self.position
         fields = line.rsplit(None, width)
         if len(fields) == width and line[:1].isspace():  # the key is itself a space
@@ -144,7 +155,9 @@ class _Reader:
             # 'Apollo 11' among decimals is a key. 'cat 0.5' is a row with a value too many.
             if not last.isdigit() or any(value.lstrip(b"-").isdigit() for value in values):
                 self._check(position, line.split()[1:])
-            self._remark("a whole number before the vector is read as part of the key", position)
+            self._note_warning(
+                "a whole number before the vector is read as part of the key", position
+            )
         return key, b" ".join(values)
 
     def _check(self, position: int, fields: list[bytes]) -> None:
@@ -153,35 +166,41 @@ class _Reader:
         wrong = [field for field in fields if not NUMBER.fullmatch(field)]
         if wrong and len(fields) == width:
             raise LayerprobeError(
-                f"{self.place(position)}: {wrong[0].decode(errors='replace')!r:.40} is not a "
+                f"{self.location(position)}: {wrong[0].decode(errors='replace')!r:.40} is not a "
                 f"number. A row is a key and {width} numbers such as -0.25. Mend or delete it."
             )
         if len(fields) != width:
             source = "the other rows have" if self._format.count is None else "the header says"
             raise LayerprobeError(
-                f"{self.place(position)} has {len(fields) - len(wrong)} numbers after its key, but "
+                f"{self.location(position)} has {len(fields) - len(wrong)} numbers after its key, but "
                 f"{source} {width}. If the file is truncated, get it again. Otherwise mend or "
                 "delete that line."
             )
 
-    def _numbers(self, rows: list[_Row]) -> tuple[list[_Row], NDArray[np.float32]]:
-        """The rows that are sound, and their vectors. Only a fault costs a second look."""
+    def _parse_text(self, rows: list[_Row]) -> tuple[list[_Row], NDArray[np.float32]]:
+        """Return the rows of text that are valid, and their vectors, (valid rows, width).
+
+        Rows are checked one by one only if parsing them together fails.
+        """
         width = self._format.width
         with suppress(ValueError):
             vectors = np.loadtxt([row[2] for row in rows], np.float32, None, encoding="ascii")
             return rows, vectors.reshape(len(rows), width)
-        sound = []
+        valid = []
         for row in rows:
-            with self._forgiving(row[0]):
+            with self._skip_if_lenient(row[0]):
                 self._check(row[0], row[2].split())
-                sound.append(row)
-        return sound, np.array([row[2].split() for row in sound], np.float32).reshape(-1, width)
+                valid.append(row)
+        return valid, np.array([row[2].split() for row in valid], np.float32).reshape(-1, width)
 
     @contextmanager
-    def _forgiving(self, position: int) -> Iterator[None]:
+    def _skip_if_lenient(self, position: int) -> Iterator[None]:
+        """In lenient mode, turn an error about this row into a warning that it was skipped."""
         try:
             yield
         except LayerprobeError:
             if not self._lenient:
                 raise
-            self._remark(f"skipped, as it is not a key and {self._format.width} numbers", position)
+            self._note_warning(
+                f"skipped, as it is not a key and {self._format.width} numbers", position
+            )

@@ -1,4 +1,4 @@
-"""The official vector files, and finding the user's own."""
+"""Downloading the official vector files, and finding a user's own on disk."""
 
 import hashlib
 from collections.abc import Collection
@@ -10,7 +10,7 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path
 from layerprobe.core.messages import logger
 from layerprobe.encoders.request import EncoderRequest
-from layerprobe.encoders.vectors.formats import sniff
+from layerprobe.encoders.vectors.formats import detect_format
 
 OFFICIAL_WIDTH = 300
 _PACKED = ("", ".gz", ".zip")
@@ -18,7 +18,7 @@ _PACKED = ("", ".gz", ".zip")
 
 @dataclass(frozen=True)
 class OfficialTable:
-    """An official table."""
+    """A published file of word vectors: its name, its URLs and its checksum, if it has one."""
 
     plain_name: str
     """Its file's name, unpacked."""
@@ -27,28 +27,32 @@ class OfficialTable:
 
     @property
     def target(self) -> Path:
-        """Where it is downloaded to."""
+        """The path that it is downloaded to."""
         return download_folder() / "vectors" / self.urls[0].rpartition("/")[2]
 
     @property
     def names(self) -> list[str]:
-        """What it may be called in a user's folder."""
+        """The file names that it may have in a user's folder."""
         name = self.target.name
         unpacked = name.removesuffix(".gz").removesuffix(".zip")
         return [*(self.plain_name + ending for ending in _PACKED), name, unpacked]
 
     def within(self, folder: Path) -> Path | None:
-        """The file in `folder` that has one of its names."""
+        """Return the file in `folder` that has one of this table's names, or None."""
         return next((folder / name for name in self.names if (folder / name).is_file()), None)
 
     def download(self) -> Path:
-        """The file, downloaded unless it has been."""
+        """Return the file's path, after downloading it if it is not yet there."""
         manual = f"Get {self.target.name} another way, and pass --set vectors=FILE or FOLDER."
         return fetch(self.urls, self.target, self._check, manual)
 
     def _check(self, path: Path) -> None:
-        """Few have a published checksum. Converting tests every row, and the archive's CRC."""
-        if (width := sniff(path).width) != OFFICIAL_WIDTH:
+        """Raise unless a download has the official width, and the MD5 if one is known.
+
+        Few tables have a published checksum. Conversion later tests every row, and the archive's
+        CRC.
+        """
+        if (width := detect_format(path).width) != OFFICIAL_WIDTH:
             raise LayerprobeError(f"{path} has vectors of width {width}, not {OFFICIAL_WIDTH}")
         if self.md5:
             with path.open("rb") as file:
@@ -94,7 +98,10 @@ SOURCES = {
 
 
 def vectors_as_weights(request: EncoderRequest) -> EncoderRequest:
-    """For an encoder that is only tables, `vectors=` is `--weights` by another name."""
+    """Return `request` with its option `vectors` as its weights, and its name in lower case.
+
+    For an encoder that is only tables, `vectors=` is `--weights` by another name.
+    """
     options = dict(request.options)
     vectors = options.pop("vectors", "")
     weights = local_path(vectors) if vectors else request.weights
@@ -102,24 +109,31 @@ def vectors_as_weights(request: EncoderRequest) -> EncoderRequest:
 
 
 def official_names() -> set[str]:
-    """Every name that an official table goes by."""
+    """Return every file name that an official table may have."""
     return {name for source in SOURCES.values() for name in source.names}
 
 
 def vector_files(folder: Path) -> list[Path]:
-    """Those in `folder` that have no official name. A list of word counts is not among them."""
+    """Return the vector files in `folder` that have no official name.
+
+    A file of width 1, such as a list of word counts, is left out.
+    """
     found = []
     for path in sorted(folder.iterdir()):
         if path.is_file() and not path.name.startswith(".") and path.name not in official_names():
             try:
-                found += [path] * (sniff(path).width > 1)
+                if detect_format(path).width > 1:
+                    found.append(path)
             except LayerprobeError:
                 continue
     return found
 
 
 def locate(table: str, given: Path | None) -> Path:
-    """The file `given`, or the one in that folder; with neither, the download."""
+    """Return the vector file for `table`, a key of `SOURCES`.
+
+    It is `given`, or the vector file in that folder. If `given` is None, it is downloaded.
+    """
     source = SOURCES[table]
     if given is None:
         return source.download()
@@ -135,7 +149,7 @@ def locate(table: str, given: Path | None) -> Path:
 
 
 def only_vector_file(folder: Path, official: Collection[str]) -> Path:
-    """The one vector file in a folder that lacks the files `official`."""
+    """Return the one vector file in `folder`. The error otherwise names the files `official`."""
     found = vector_files(folder)
     if len(found) != 1:
         raise LayerprobeError(

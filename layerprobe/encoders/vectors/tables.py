@@ -1,4 +1,4 @@
-"""Tables of word vectors: converted once, then mapped into memory."""
+"""Converting a vector file once to a binary table, which is then mapped into memory."""
 
 import hashlib
 import zipfile
@@ -22,7 +22,7 @@ REMEMBER_FROM_BYTES = 1 << 24
 
 
 def checksum(path: Path) -> str:
-    """The file's SHA-256. That of a large one is remembered until its size or times change."""
+    """Return the file's SHA-256. A large file's is cached until its size or times change."""
     try:
         status = path.stat()
         if status.st_size < REMEMBER_FROM_BYTES:
@@ -40,37 +40,45 @@ def checksum(path: Path) -> str:
 
 
 def _hashes(keys: Iterable[str]) -> NDArray[np.bytes_]:
-    """128 bits stand for each key: a dict of millions would take seconds to build each time."""
+    """Return a 128-bit hash of each key, (keys,).
+
+    Hashes stand in for the keys, since a dict of millions would take seconds to build each time.
+    """
     hashed = (hashlib.blake2b(key.encode(), digest_size=16).digest() for key in keys)
     return np.frombuffer(b"".join(hashed), "S16")
 
 
 @dataclass(frozen=True)
 class VectorTable:
-    """Vectors in the file's order, and an index of their keys."""
+    """A memory-mapped table of word vectors, with an index of their keys."""
 
     vectors: NDArray[np.float32]
+    """(rows, width), in the file's order."""
     hashes: NDArray[np.bytes_]
-    """Sorted, with a repeated key's in the file's order."""
+    """(rows,) the keys' hashes, sorted. Those of a repeated key are in the file's order."""
     rows: NDArray[np.int64]
-    """The row of each hash."""
+    """(rows,) the row of each hash."""
 
     def find(self, words: Sequence[str], limit: int | None = None) -> NDArray[np.int64]:
-        """Each word's last row among the first `limit`, or -1."""
+        """Return each word's last row among the first `limit`, (words,), or -1 if it has none."""
         hashes, rows, wanted = self.hashes, self.rows, _hashes(words)
         if limit is not None:
             hashes, rows = hashes[rows < limit], rows[rows < limit]
-        places = np.searchsorted(hashes, wanted, "right") - 1
-        return np.where(hashes[places] == wanted, rows[places], -1)
+        indices = np.searchsorted(hashes, wanted, "right") - 1
+        return np.where(hashes[indices] == wanted, rows[indices], -1)
 
 
 def open_table(path: Path, *, lenient: bool = False) -> VectorTable:
-    """The table in a vector file."""
-    return converted(path, [checksum(path), lenient], lambda: read_blocks(path, lenient=lenient))
+    """Open a vector file as a table, converting it on first use. `lenient` skips faulty lines."""
+    return cached_table(path, [checksum(path), lenient], lambda: read_blocks(path, lenient=lenient))
 
 
-def converted(path: Path, key: object, read: Callable[[], Iterable[VectorBlock]]) -> VectorTable:
-    """The table that `key` identifies. If it is absent or damaged, `read` gives its rows."""
+def cached_table(path: Path, key: object, read: Callable[[], Iterable[VectorBlock]]) -> VectorTable:
+    """Open the cached table that `key` identifies, writing it first if it is absent or damaged.
+
+    `read` yields its rows. `path` is the original file, whose name is used for the table and in
+    errors.
+    """
     folder, name = download_folder() / "tables", digest([READER_VERSION, key])
     for index in folder.glob(f"[!.]*-{name}.npz"):
         with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
@@ -94,7 +102,7 @@ def _load(index: Path) -> VectorTable:
 
 
 def _write(index: Path, blocks: Iterable[VectorBlock]) -> None:
-    """The index comes last, so its presence means that the vectors are whole."""
+    """Write a table's vectors and then its index, whose presence shows that they are complete."""
     pieces = []
     with atomic_write(index.with_suffix(".f32")) as temporary, temporary.open("wb") as file:
         for keys, vectors in blocks:

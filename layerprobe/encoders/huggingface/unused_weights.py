@@ -1,4 +1,4 @@
-"""Judging the weights that a checkpoint holds, but for which its model has no place."""
+"""Checking the weights that a checkpoint holds, but that its model does not load."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from torch import nn
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.encoders.huggingface.checkpoint import Checkpoint
-from layerprobe.encoders.huggingface.relay import Warn
+from layerprobe.encoders.huggingface.library_warnings import Warn
 
 _HARMLESS = re.compile(
     r"""(^|\.)(
@@ -44,16 +44,16 @@ def check_unused(
     for key in sorted(unused):
         is_prefixed = key.startswith(prefix) and whole.base_model_prefix not in whole._modules
         path = key.removeprefix(prefix) if is_prefixed else key
-        owners, rest = _owners(whole, path)
-        owner = owners[-1]
-        if owner not in inside or _HARMLESS.search(path) or not all(map(_reads_text, owners[1:])):
+        parents, rest = _modules_along(whole, path)
+        parent = parents[-1]
+        if parent not in inside or _HARMLESS.search(path) or not all(map(_reads_text, parents[1:])):
             continue
-        if rest[0] in owner._non_persistent_buffers_set:
+        if rest[0] in parent._non_persistent_buffers_set:
             continue
-        if owner is whole:
+        if parent is whole:
             if is_prefixed:
                 doubtful.append(key)
-        elif isinstance(owner, nn.ModuleList) and rest[0].isdecimal():
+        elif isinstance(parent, nn.ModuleList) and rest[0].isdecimal():
             surplus.append(key)
         elif not (rest == ["bias"] and _is_zero(checkpoint, key)):
             needed.append(key)
@@ -68,22 +68,22 @@ def check_unused(
         )
 
 
-def _owners(model: nn.Module, path: str) -> tuple[list[nn.Module], list[str]]:
-    """The modules along a dotted path, from `model` down, and the names that lead to no module."""
-    owners, names = [model], path.split(".")
-    while len(names) > 1 and (child := owners[-1]._modules.get(names[0])) is not None:
-        owners.append(child)
+def _modules_along(model: nn.Module, path: str) -> tuple[list[nn.Module], list[str]]:
+    """Return the modules along a dotted path, from `model` down, and the names left over."""
+    modules, names = [model], path.split(".")
+    while len(names) > 1 and (child := modules[-1]._modules.get(names[0])) is not None:
+        modules.append(child)
         names.pop(0)
-    return owners, names
+    return modules, names
 
 
 def _reads_text(module: nn.Module) -> bool:
-    """False for the image or audio encoder of a multimodal model."""
+    """Return False for the image or audio encoder of a multimodal model."""
     return bool(getattr(module, "main_input_name", "input_ids") == "input_ids")
 
 
 def _is_zero(checkpoint: Checkpoint, key: str) -> bool:
-    """Whether a safetensors file has this tensor, and it is all zeros."""
+    """Return whether a safetensors file has this tensor, and it is all zeros."""
     for path in checkpoint.folder.glob("model*.safetensors"):
         with safe_open(path, "pt") as file:
             if key in file.keys():  # noqa: SIM118  (it is no mapping)
@@ -92,6 +92,7 @@ def _is_zero(checkpoint: Checkpoint, key: str) -> bool:
 
 
 def _refusal(checkpoint: Checkpoint, whole: Any, keys: list[str]) -> LayerprobeError:
+    """Return the error for unused weights within the encoder, with its likely causes."""
     problem = (
         f"{checkpoint.source} has {len(keys)} weight(s) in its encoder that transformers would "
         f"leave out, such as {keys[0]}, so the layers' values would be wrong."

@@ -33,7 +33,7 @@ _UNDERSTOOD = {
 
 
 class ModuleEntry(NamedTuple):
-    """One entry of modules.json."""
+    """One module of a sentence-transformers model, as modules.json lists it."""
 
     kind: str
     """The name of one of the library's own classes, or the whole path of any other."""
@@ -43,32 +43,34 @@ class ModuleEntry(NamedTuple):
 
 @dataclass(frozen=True)
 class SentenceModel:
-    """How `SentenceTransformer.encode` gets from text to a vector."""
+    """The settings by which `SentenceTransformer.encode` turns a text into a vector."""
 
     steps: Sequence[ModuleEntry]
-    """The transformer comes first."""
+    """Its modules in order. The transformer comes first."""
     template: Template | Chat
     length: int | None
+    """The most tokens that it reads, or None for any number."""
     lower_case: bool
     modes: Sequence[str]
+    """The library's names of the poolings that it concatenates."""
     truncate_dim: int | None
     obstacle: str | None
     """What keeps us from reproducing it, if anything."""
 
     @property
     def pooling(self) -> str:
-        """Its modes, in our pooling language."""
+        """The nearest `--pooling` to its modes."""
         return "+".join(dict.fromkeys(_MODES[m][1] for m in self.modes if m in _MODES)) or "mean"
 
     @property
     def summary(self) -> dict[str, object]:
-        """The settings that come from optional files, other than the prompt."""
+        """The settings from optional files, other than the prompt. They enter the store's key."""
         names = ("length", "lower_case", "truncate_dim", "obstacle")
         return {name: getattr(self, name) for name in names}
 
 
 def read_sentence_model(files: Checkpoint) -> SentenceModel | None:
-    """None if there is no modules.json."""
+    """Read a checkpoint's sentence-transformers settings; None if it has no modules.json."""
     entries = files.read("modules.json", list)
     try:
         return _parse(files, [_step(files, entry) for entry in entries]) if entries else None
@@ -80,13 +82,14 @@ def read_sentence_model(files: Checkpoint) -> SentenceModel | None:
 
 
 def activation(config: Mapping[str, Any]) -> type[nn.Module] | None:
-    """A Dense module's activation, if it is one of torch's."""
+    """Return the class of a Dense module's activation, or None if it is not one of torch's."""
     path = config.get("activation_function", "torch.nn.Tanh")
     found = getattr(nn, path.rpartition(".")[2], None) if path.startswith("torch.nn.") else None
     return found if isinstance(found, type) and issubclass(found, nn.Module) else None
 
 
 def _step(files: Checkpoint, entry: Mapping[str, str]) -> ModuleEntry:
+    """Read one entry of modules.json, with its module's configuration."""
     path, kind = PurePosixPath(entry["path"]), entry["type"]
     if path.is_absolute() or ".." in path.parts:
         raise ValueError(f"{path} lies outside the model")
@@ -101,16 +104,16 @@ def _step(files: Checkpoint, entry: Mapping[str, str]) -> ModuleEntry:
 
 
 def _parse(files: Checkpoint, steps: list[ModuleEntry]) -> SentenceModel:
-    whole, first = files.read("config_sentence_transformers.json"), steps[0].files
+    model_config, first = files.read("config_sentence_transformers.json"), steps[0].files
     names = (f"sentence_{name}_config.json" for name in _OLD_NAMES)
-    own: dict[str, Any] = next(filter(None, map(first.read, names)), {})
-    name = whole.get("default_prompt_name")
-    prompt = str(whole["prompts"][name] or "") if name else ""
+    transformer_config: dict[str, Any] = next(filter(None, map(first.read, names)), {})
+    name = model_config.get("default_prompt_name")
+    prompt = str(model_config["prompts"][name] or "") if name else ""
     template: Template | Chat = Template(prompt)
-    if "message" in (modalities := own.get("modality_config", {})):
-        options = own.get("processing_kwargs", {}).get("chat_template", {})
+    if "message" in (modalities := transformer_config.get("modality_config", {})):
+        options = transformer_config.get("processing_kwargs", {}).get("chat_template", {})
         template = Chat(prompt, options, modalities["message"].get("format") == "structured")
-    length = own.get("max_seq_length")
+    length = transformer_config.get("max_seq_length")
     if length is None:
         limits = (
             first.read("tokenizer_config.json").get("model_max_length"),
@@ -122,43 +125,47 @@ def _parse(files: Checkpoint, steps: list[ModuleEntry]) -> SentenceModel:
         steps,
         template,
         int(length) if length < NO_LIMIT else None,
-        bool(own.get("do_lower_case")),
+        bool(transformer_config.get("do_lower_case")),
         modes,
-        whole.get("truncate_dim"),
-        _transformer_obstacle(whole, own) or _step_obstacle(steps, modes),
+        model_config.get("truncate_dim"),
+        _transformer_obstacle(model_config, transformer_config) or _step_obstacle(steps, modes),
     )
 
 
 def _modes(config: Mapping[str, Any]) -> list[str]:
+    """Return a Pooling module's modes, from either format of its configuration."""
     flagged = [mode for mode, (flag, _) in _MODES.items() if config.get(f"pooling_mode_{flag}")]
     modes = config.get("pooling_mode") or flagged or "mean"
     return [modes] if isinstance(modes, str) else list(modes)
 
 
-def _transformer_obstacle(whole: Mapping[str, Any], own: Mapping[str, Any]) -> str | None:
-    if whole.get("model_type", "SentenceTransformer") != "SentenceTransformer":
-        return f"a {whole['model_type']}"
-    modalities = own.get("modality_config", {})
+def _transformer_obstacle(model_config: Mapping[str, Any], config: Mapping[str, Any]) -> str | None:
+    """Name a setting of the model or its Transformer module that we cannot reproduce, if any."""
+    if model_config.get("model_type", "SentenceTransformer") != "SentenceTransformer":
+        return f"a {model_config['model_type']}"
+    modalities = config.get("modality_config", {})
     call = modalities.get("message") or modalities.get("text") or {}
-    processing = own.get("processing_kwargs", {})
+    processing = config.get("processing_kwargs", {})
     sizes = {"padding", "truncation", "max_length", "restore_suffix"}
     unusual = {
-        "transformer_task": own.get("transformer_task") not in (None, "feature-extraction"),
-        "module_output_name": own.get("module_output_name") not in (None, "token_embeddings"),
+        "transformer_task": config.get("transformer_task") not in (None, "feature-extraction"),
+        "module_output_name": config.get("module_output_name") not in (None, "token_embeddings"),
         "modality_config": call.get("method") not in (None, "forward")
         or call.get("method_output_name", "last_hidden_state") != "last_hidden_state",
         "processing_kwargs": processing.get("text")
         or processing.get("common")
         or sizes & set(processing.get("chat_template", {})),
-        **{key: value for key, value in own.items() if key not in _UNDERSTOOD},
+        **{key: value for key, value in config.items() if key not in _UNDERSTOOD},
     }
     return next((f"the transformer's setting {key}" for key, on in unusual.items() if on), None)
 
 
 def _step_obstacle(steps: Sequence[ModuleEntry], modes: Sequence[str]) -> str | None:
-    for place, (kind, _, config) in enumerate(steps):
-        if kind not in (("Transformer",), ("Pooling",), _STEPS)[min(place, 2)]:
-            return f"module {place}, {kind}"
+    """Name a module or pooling mode that we cannot reproduce, if any."""
+    allowed = {0: ("Transformer",), 1: ("Pooling",)}
+    for position, (kind, _, config) in enumerate(steps):
+        if kind not in allowed.get(position, _STEPS):
+            return f"module {position}, {kind}"
         for key in ("module_input_name", "module_output_name"):
             if config.get(key) not in (None, "sentence_embedding"):
                 return f"a {kind} module on {config[key]}"

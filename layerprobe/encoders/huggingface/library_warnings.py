@@ -10,7 +10,7 @@ from sys import maxsize
 from transformers.utils.logging import get_logger, warning_once
 
 Warn = Callable[[str], None]
-"""Takes a warning, as whole sentences."""
+"""A function that takes a warning, written in whole sentences."""
 
 # We act on the load report ourselves, and generate no text.
 _IRRELEVANT = re.compile("LOAD REPORT|generation flags|GenerationMixin")
@@ -20,7 +20,7 @@ _MISTRAL_ADVICE = (
 
 
 @contextmanager
-def relayed_warnings(source: str, warn: Warn) -> Iterator[None]:
+def forward_warnings(source: str, warn: Warn) -> Iterator[None]:
     """Give `warn` each warning that transformers logs meanwhile, whatever its verbosity."""
     logger, handler = get_logger(), BufferingHandler(maxsize)
     handlers, level, propagate = logger.handlers, logger.level, logger.propagate
@@ -32,7 +32,9 @@ def relayed_warnings(source: str, warn: Warn) -> Iterator[None]:
     finally:
         logger.handlers, logger.propagate = handlers, propagate
         logger.setLevel(level)
-    messages = [each.getMessage() for each in handler.buffer if each.levelno >= logging.WARNING]
+    messages = [
+        record.getMessage() for record in handler.buffer if record.levelno >= logging.WARNING
+    ]
     for message in dict.fromkeys(messages):
         if not _IRRELEVANT.search(message):
             text = " ".join(message.split()).rstrip(".")

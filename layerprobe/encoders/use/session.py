@@ -1,4 +1,4 @@
-"""A SavedModel of either format in a TensorFlow session of its own, on the CPU.
+"""Loading a TF1 or TF2 SavedModel into a TensorFlow session of its own, on the CPU.
 
 A session, unlike `tf.saved_model.load`, can fetch any tensor, changes no process-wide setting and
 frees its memory when it goes.
@@ -17,28 +17,28 @@ import numpy as np
 import torch
 
 from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.encoders.use.dataflow import Dataflow
 from layerprobe.encoders.use.files import GRAPH
 from layerprobe.encoders.use.inlining import inline_calls
 from layerprobe.encoders.use.untrained import untrained_values
-from layerprobe.encoders.use.wiring import GraphNodes
 
 _INSTALL = "Install it: pip install 'layerprobe[tensorflow]'"
 _STRING = 7  # in TensorFlow's DataType
 
 
 class GraphError(LayerprobeError):
-    """TensorFlow could not load or run the graph."""
+    """The error for a graph that TensorFlow cannot load or run, or whose layers cannot be used."""
 
 
 def require_tensorflow(name: str) -> None:
-    """Raise unless it is installed, without the seconds that importing it takes."""
+    """Raise unless TensorFlow is installed. This avoids importing it, which takes seconds."""
     if find_spec("tensorflow") is None:
         raise LayerprobeError(f"{name} needs TensorFlow. {_INSTALL}")
 
 
 @cache
 def tensorflow() -> Any:
-    """The module, without its greetings."""
+    """Import and return TensorFlow, without its start-up messages."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # errors reach us as exceptions
     try:
         with _muted():
@@ -75,31 +75,35 @@ def _session(tf: Any, graph: Any) -> Any:
 
 
 class TensorFlowGraph:
-    """Strings in, any tensor out. With a `seed`, the variables are untrained."""
+    """A loaded SavedModel, from which any tensor can be fetched for a batch of strings.
+
+    With a `seed`, its variables are random. With `inline`, its function calls are inlined first.
+    """
 
     def __init__(self, folder: Path, seed: int | None, inline: bool) -> None:
         self._tf, self._folder = tensorflow(), folder.absolute()
         meta = self._read()
         self._text, self.output = self._signature(meta)
-        with self._explained("load"), self._tf.Graph().as_default() as self.graph:
+        with self._explain_failures("load"), self._tf.Graph().as_default() as self.graph:
             if inline:
                 inline_calls(meta, self._text, self.output)
-            self.wiring = GraphNodes(meta.graph_def, self._text, self.output)
+            self.dataflow = Dataflow(meta.graph_def, self._text, self.output)
             saver = self._tf.compat.v1.train.import_meta_graph(meta, clear_devices=True)
             self._session = _session(self._tf, self.graph)
             if saver is not None:
                 saver.restore(self._session, str(self._folder / "variables" / "variables"))
             self._fill_tables(meta)
             if seed is not None:
-                self._forget(seed)
+                self._randomize(seed)
 
     def run(self, tensors: Sequence[str], text: Sequence[str]) -> list[Any]:
-        """The arrays that `tensors` hold for a batch."""
-        with self._explained("run"):
+        """Run a batch of sentences, and return the array of each of `tensors`."""
+        with self._explain_failures("run"):
             return list(self._session.run(list(tensors), {self._text: np.array(text, object)}))
 
     @contextmanager
-    def _explained(self, action: str) -> Iterator[None]:
+    def _explain_failures(self, action: str) -> Iterator[None]:
+        """Turn TensorFlow's errors into a `GraphError` that says which `action` failed."""
         try:
             yield
         except (self._tf.errors.OpError, KeyError, ValueError) as error:
@@ -112,6 +116,7 @@ class TensorFlowGraph:
             ) from error
 
     def _read(self) -> Any:
+        """Return the SavedModel's MetaGraphDef for inference."""
         from google.protobuf.message import DecodeError
         from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
@@ -127,7 +132,7 @@ class TensorFlowGraph:
         raise LayerprobeError(f"{path} is truncated or has no graph for inference. Get it again.")
 
     def _signature(self, meta: Any) -> tuple[str, str]:
-        """The tensors of the text and of the sentence vectors."""
+        """Return the names of the input tensor of strings and the output tensor of vectors."""
         signature = _default(meta.signature_def, "default", "serving_default")
         texts = list(signature.inputs.values()) if signature else []
         output = _default(signature.outputs, "default", "outputs") if signature else None
@@ -139,10 +144,11 @@ class TensorFlowGraph:
         return texts[0].name, output.name
 
     def _fill_tables(self, meta: Any) -> None:
+        """Run the initialisers that fill the graph's lookup tables from its asset files."""
         from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef
 
         packed = meta.collection_def["saved_model_assets"].any_list.value
-        assets = meta.asset_file_def or [AssetFileDef.FromString(each.value) for each in packed]
+        assets = meta.asset_file_def or [AssetFileDef.FromString(asset.value) for asset in packed]
         paths = {a.tensor_info.name: str(self._folder / "assets" / a.filename) for a in assets}
         outputs = meta.signature_def["__saved_model_init_op"].outputs
         steps = [output.name for output in outputs.values()]
@@ -150,9 +156,10 @@ class TensorFlowGraph:
             steps = steps or self.graph.get_collection(key)
         self._session.run(steps, paths)
 
-    def _forget(self, seed: int) -> None:
+    def _randomize(self, seed: int) -> None:
+        """Overwrite the graph's variables with untrained values."""
         tf, steps, feeds = self._tf, [], {}
-        for name, values in untrained_values(self.wiring, seed):
+        for name, values in untrained_values(self.dataflow, seed):
             variable = self.graph.get_tensor_by_name(f"{name}:0")
             new = tf.compat.v1.placeholder(tf.float32, values.shape)
             feeds[new] = values
@@ -165,7 +172,9 @@ class TensorFlowGraph:
 
 
 def _default(entries: Any, *names: str) -> Any:
-    """The entry with one of these names, or the only one."""
+    """Return the first entry with one of these names, or else the only public one, or None."""
+    for name in names:
+        if name in entries:
+            return entries[name]
     public = [name for name in entries if not name.startswith("__")]
-    chosen = [name for name in names if name in entries] or public[: len(public) == 1]
-    return entries[chosen[0]] if chosen else None
+    return entries[public[0]] if len(public) == 1 else None

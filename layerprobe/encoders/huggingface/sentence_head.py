@@ -1,4 +1,4 @@
-"""A sentence-transformers model's modules after the transformer."""
+"""Running a sentence-transformers model's pooling and later modules, without that package."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,11 +10,14 @@ from torch import Tensor, nn
 from layerprobe.core.cuda import to_device
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.ragged import Ints
-from layerprobe.encoders.huggingface.reading import read_weights, seeded
-from layerprobe.encoders.huggingface.sentence import ModuleEntry, SentenceModel, activation
+from layerprobe.encoders.huggingface.reading import read_weights
+from layerprobe.encoders.huggingface.sentence_model import ModuleEntry, SentenceModel, activation
+from layerprobe.encoders.random_init import seeded
 
 
 class _Dense(nn.Module):
+    """The library's Dense module, with the same names for its weights."""
+
     def __init__(self, config: Mapping[str, Any]) -> None:
         super().__init__()
         sizes, function = (config["in_features"], config["out_features"]), activation(config)
@@ -31,6 +34,8 @@ class _Dense(nn.Module):
 
 
 class _LayerNorm(nn.Module):
+    """The library's LayerNorm module, with the same names for its weights."""
+
     def __init__(self, config: Mapping[str, Any]) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(config["dimension"])
@@ -45,6 +50,7 @@ class _Normalize(nn.Module):
 
 
 def _build(step: ModuleEntry, trained: bool) -> nn.Module:
+    """Build the module for an entry of modules.json, and if `trained` load its weights."""
     if step.kind in ("Normalize", "Dropout"):
         return _Normalize() if step.kind == "Normalize" else nn.Identity()
     try:
@@ -60,19 +66,25 @@ def _build(step: ModuleEntry, trained: bool) -> nn.Module:
     return module
 
 
-class Head(nn.Module):
-    """From the last layer to the sentence's vector, in float32 whatever the precision."""
+class SentenceHead(nn.Module):
+    """The modules that turn the last layer into the sentence's vector, always in float32.
 
-    def __init__(self, model: SentenceModel, prompt_length: int, twin: int | None) -> None:
+    `prompt_length` tokens are left out of the pooling if the model asks for that. With `init_seed`,
+    the weights are random.
+    """
+
+    def __init__(self, model: SentenceModel, prompt_length: int, init_seed: int | None) -> None:
         super().__init__()
         self._model = model
         self._skipped = 0 if model.steps[1].config.get("include_prompt", True) else prompt_length
-        with seeded(twin or 0):
-            self.steps = nn.Sequential(*(_build(step, twin is None) for step in model.steps[2:]))
+        with seeded(init_seed or 0):
+            self.steps = nn.Sequential(
+                *(_build(step, init_seed is None) for step in model.steps[2:])
+            )
         self.float().eval().requires_grad_(False)
 
     def width(self, sample: Tensor) -> int:
-        """The length of its vectors, measured on one sentence's last layer."""
+        """Return the width of its vectors, by running one sentence's layer, (1, length, width)."""
         try:
             return int(self(sample, np.array([sample.shape[1]])).shape[1])
         except RuntimeError as error:
@@ -82,26 +94,30 @@ class Head(nn.Module):
             ) from error
 
     def forward(self, tokens: Tensor, lengths: Ints) -> Tensor:
-        """(sentences, length, width), padded on the right -> (sentences, any width)."""
-        device, places = tokens.device, torch.arange(tokens.shape[1], device=tokens.device)
+        """Map `tokens` (sentences, length, width), padded on the right, to (sentences, any)."""
+        device = tokens.device
+        positions = torch.arange(tokens.shape[1], device=device)
         ends = to_device(lengths.astype(np.int64), device)[:, None]
-        pooled = (places >= self._skipped) & (places < ends)
-        tokens = tokens.float().masked_fill(~pooled[..., None], 0)
-        vectors = torch.cat([self._pool(mode, tokens, pooled) for mode in self._model.modes], 1)
+        mask = (positions >= self._skipped) & (positions < ends)
+        tokens = tokens.float().masked_fill(~mask[..., None], 0)
+        vectors = torch.cat([self._pool(mode, tokens, mask) for mode in self._model.modes], 1)
         result: Tensor = self.steps(vectors)
         return result[:, : self._model.truncate_dim]
 
-    def _pool(self, mode: str, tokens: Tensor, pooled: Tensor) -> Tensor:
-        """A sentence with no token to pool gives zeros."""
-        count = pooled.sum(1, keepdim=True)
+    def _pool(self, mode: str, tokens: Tensor, mask: Tensor) -> Tensor:
+        """Pool the `tokens` (sentences, length, width) in `mask` to (sentences, width).
+
+        `mask` is (sentences, length). A sentence with no token to pool gives zeros.
+        """
+        count = mask.sum(1, keepdim=True)
         if mode == "max":
-            highest = tokens.masked_fill(~pooled[..., None], -torch.inf).amax(1)
+            highest = tokens.masked_fill(~mask[..., None], -torch.inf).amax(1)
             return highest.masked_fill(count == 0, 0)
-        places = torch.arange(1, tokens.shape[1] + 1, device=tokens.device)
+        positions = torch.arange(1, tokens.shape[1] + 1, device=tokens.device)
         if mode in ("cls", "lasttoken"):
-            weights = places == self._skipped + (1 if mode == "cls" else count)
+            weights = positions == self._skipped + (1 if mode == "cls" else count)
         else:
-            weights = pooled * places if mode == "weightedmean" else pooled
+            weights = mask * positions if mode == "weightedmean" else mask
         total = weights.sum(-1, keepdim=True).clamp(min=1).float()
         scale = total.sqrt() if mode == "mean_sqrt_len_tokens" else total
         return (tokens * weights[..., None]).sum(1) / scale
