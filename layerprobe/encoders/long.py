@@ -29,7 +29,12 @@ def within_limit(text: Tokenized, limit: int | None, policy: str) -> Tokenized:
         )
         capacity = max(limit - len(before) - len(after), 1)
         windows = np.split(body, range(capacity, len(body), capacity))
-        kept = {"head": windows[:1], "tail": [body[-capacity:]], "windows": windows}[policy]
+        if policy == "head":
+            kept = windows[:1]
+        elif policy == "tail":
+            kept = [body[-capacity:]]
+        else:
+            kept = windows
         framed = np.concatenate([part for window in kept for part in (before, window, after)])
         pieces += [np.arange(done, offsets[row]), framed]
         lengths[row] = len(framed)
@@ -53,7 +58,7 @@ def window_lengths(lengths: Ints, window: int | None) -> Ints:
     """
     if window is None or lengths.max() <= window:
         return lengths
-    counts = np.maximum(-(-lengths // window), 1)
+    counts = np.maximum(-(-lengths // window), 1)  # the division rounds up
     rows = np.full(counts.sum(), window)
     rows[np.cumsum(counts) - 1] = lengths - (counts - 1) * window
     return rows

@@ -37,10 +37,10 @@ class RecurrentWeights(NamedTuple):
         return self.weight_hh.shape[1]
 
 
-def untrained_cells(
-    cells: Sequence[RecurrentWeights], seed: int, stream: int = 0
+def untrained_recurrent_weights(
+    directions: Sequence[RecurrentWeights], seed: int, stream: int = 0
 ) -> list[RecurrentWeights]:
-    """Return random weights with the shapes of `cells`, as `torch.nn` initialises them.
+    """Return random weights with the shapes of `directions`, as `torch.nn` initialises them.
 
     They are uniform within 1 / sqrt(size). Each `stream` gives an independent draw from one `seed`.
     """
@@ -50,7 +50,10 @@ def untrained_cells(
     def draw(like: Tensor, bound: float) -> Tensor:
         return torch.empty(like.shape).uniform_(-bound, bound, generator=generator)
 
-    return [RecurrentWeights(*(draw(part, cell.size**-0.5) for part in cell)) for cell in cells]
+    return [
+        RecurrentWeights(*(draw(part, weights.size**-0.5) for part in weights))
+        for weights in directions
+    ]
 
 
 class Recurrence:
@@ -60,13 +63,17 @@ class Recurrence:
     """
 
     def __init__(
-        self, cell: RecurrentWeights, backward: bool, device: torch.device, precision: torch.dtype
+        self,
+        weights: RecurrentWeights,
+        backward: bool,
+        device: torch.device,
+        precision: torch.dtype,
     ) -> None:
-        cell = RecurrentWeights(*(part.to(device, precision) for part in cell))
-        self.backward, self._size = backward, cell.size
-        self._is_gru = len(cell.bias_hh) == _GRU_GATES * cell.size
-        self._from_word = packed_linear(cell.weight_ih, cell.bias_ih)
-        self._from_state = packed_linear(cell.weight_hh, cell.bias_hh)
+        weights = RecurrentWeights(*(part.to(device, precision) for part in weights))
+        self.backward, self._size = backward, weights.size
+        self._is_gru = len(weights.bias_hh) == _GRU_GATES * weights.size
+        self._from_word = packed_linear(weights.weight_ih, weights.bias_ih)
+        self._from_state = packed_linear(weights.weight_hh, weights.bias_hh)
 
     def __call__(self, vectors: Tensor, ids: Ints, lengths: Ints) -> Tensor:
         """Return each token's hidden state, (tokens, size) in float32.

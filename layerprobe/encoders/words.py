@@ -49,11 +49,12 @@ def with_boundaries(text: Tokenized, opening: str | None, closing: str | None) -
     """
     tokens = text.tokens
     numbers = {token: number for number, token in enumerate(tokens.vocabulary)}
-    lengths = tokens.lengths + bool(opening) + bool(closing)
+    before, after = (1 if opening else 0), (1 if closing else 0)  # tokens added at each end
+    lengths = tokens.lengths + before + after
     offsets = offsets_of(lengths)
     ids, token_word = np.empty(offsets[-1], np.int32), np.full(offsets[-1], -1, np.int32)
     special = np.ones(offsets[-1], bool)
-    inner = gather_index(offsets[:-1] + bool(opening), tokens.lengths)
+    inner = gather_index(offsets[:-1] + before, tokens.lengths)
     ids[inner], token_word[inner], special[inner] = tokens.ids, text.token_word, text.special
     for token, indices in ((opening, offsets[:-1]), (closing, offsets[1:] - 1)):
         if token:

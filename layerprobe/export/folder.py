@@ -132,8 +132,8 @@ def _modules(spec: ExportSpec, truncation: Truncation, width: int, classic: bool
     normalize = [modules.Normalize() for _ in pooling.steps]  # /l2 is the only one not fitted
     if spec.is_output:
         assert sentence is not None
-        loaded = SentenceHead(sentence, 0, spec.resolved.init_seed).steps
-        rest = [_step(*pair) for pair in zip(sentence.steps[2:], loaded, strict=True)]
+        loaded = SentenceHead(sentence, 0, spec.resolved.init_seed).after_pooling
+        rest = [_library_module(*pair) for pair in zip(sentence.modules[2:], loaded, strict=True)]
         pooling_modules = _pooling(width, list(sentence.modes), spec.pools_prompt, classic)
         return [*pooling_modules, *rest, *normalize]
     names = [pooler.name for pooler in pooling.poolers]
@@ -169,22 +169,22 @@ def _negation(width: int, feature: str) -> Any:
     return modules.Dense(width, width, False, None, init_weight=weight, module_input_name=feature)
 
 
-def _step(step: ModuleEntry, loaded: torch.nn.Module) -> Any:
-    """Build the library's module for `step`, with the weights of our module `loaded`.
+def _library_module(entry: ModuleEntry, loaded: torch.nn.Module) -> Any:
+    """Build the library's module for `entry`, with the weights of our module `loaded`.
 
     They are copied from there, since random weights are in no file.
     """
-    config = step.config
+    config = entry.config
     module: torch.nn.Module
-    if step.kind == "Dense":
+    if entry.kind == "Dense":
         function = activation(config)
         assert function is not None
         sizes = config["in_features"], config["out_features"]
         residual = config.get("use_residual", False)
         module = modules.Dense(*sizes, config.get("bias", True), function(), use_residual=residual)
-    elif step.kind == "LayerNorm":
+    elif entry.kind == "LayerNorm":
         module = modules.LayerNorm(config["dimension"])
     else:
-        module = getattr(modules, step.kind)(**config)
+        module = getattr(modules, entry.kind)(**config)
     module.load_state_dict(loaded.state_dict())
     return module

@@ -40,11 +40,10 @@ class FolderFormat(NamedTuple):
 def choose_format(spec: ExportSpec, truncation: Truncation) -> FolderFormat:
     """Return the classic format, unless an old reader would fail on it or give other vectors."""
     sentence = spec.resolved.sources.sentence if spec.is_output else None
-    if sentence and any(step.config.get("use_residual") for step in sentence.steps):
+    if sentence and any(entry.config.get("use_residual") for entry in sentence.modules):
         return FolderFormat("6.0", "a Dense module with a residual connection")
-    if (
-        truncation.untied
-    ):  # from this version on, the folder's required version of transformers is checked
+    # From 6.0 on, the library checks which version of transformers the folder requires.
+    if truncation.untied:
         return FolderFormat("6.0", "a layer that must not go through the model's final norm")
     if spec.needs_chat_template:  # earlier versions cut its end from a long text
         return FolderFormat("6.0", "a template that does more than precede the text")

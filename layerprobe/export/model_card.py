@@ -36,7 +36,9 @@ Written by layerprobe {ours}, and checked with sentence-transformers {library} a
 """
 
 
-def describe(spec: ExportSpec, truncation: Truncation, agreement: Agreement, folder: Path) -> str:
+def describe_export(
+    spec: ExportSpec, truncation: Truncation, agreement: Agreement, folder: Path
+) -> str:
     """Say what the model in `folder` is, how well it agreed, and what its user must know."""
     variant, resolved = spec.variant, spec.resolved
     kept = "last" if spec.keeps_tail else "first"

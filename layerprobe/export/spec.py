@@ -48,7 +48,7 @@ class ExportSpec:
     def pools_prompt(self) -> bool:
         """Whether the prompt's tokens are pooled. Only the layer `output` can leave them out."""
         sentence = self.resolved.sources.sentence
-        pooling_config = sentence.steps[1].config if sentence and self.is_output else {}
+        pooling_config = sentence.modules[1].config if sentence and self.is_output else {}
         return bool(pooling_config.get("include_prompt", True))
 
     @property
@@ -90,21 +90,21 @@ def plan_export(
     states = tuple(int(top if name == OUTPUT else name.split(".")[0]) for name in names)
     before_norm = top + _PRENORM in layer_spec.widths and not {top, OUTPUT} & set(names)
     spec = ExportSpec(encoder.label, encoder.resolved, variant, int(top), states, before_norm)
-    obstacle = (
-        _model_obstacle(encoder)
-        or _layer_obstacle(spec)
-        or _pooling_obstacle(spec)
-        or _text_obstacle(spec)
+    problem = (
+        _model_problem(encoder)
+        or _layer_problem(spec)
+        or _pooling_problem(spec)
+        or _text_problem(spec)
     )
-    if obstacle:
+    if problem:
         raise LayerprobeError(
             f"Cannot export {variant.choice.label} with pooling {variant.pooling.label} of "
-            f"{encoder.label}: {obstacle}."
+            f"{encoder.label}: {problem}."
         )
     return spec
 
 
-def _model_obstacle(encoder: HuggingFace) -> str | None:
+def _model_problem(encoder: HuggingFace) -> str | None:
     """Return why this model cannot be exported, and what to do instead, or None."""
     instead = "Use `layerprobe extract` and `layerprobe pool`"
     network = encoder.networks[0]
@@ -119,7 +119,7 @@ def _model_obstacle(encoder: HuggingFace) -> str | None:
     return None
 
 
-def _layer_obstacle(spec: ExportSpec) -> str | None:
+def _layer_problem(spec: ExportSpec) -> str | None:
     """Return why these layers cannot be exported, and what to use instead, or None."""
     choice = spec.variant.choice
     names, deepest = choice.layers, f"--layers {max(spec.states)}"
@@ -144,7 +144,7 @@ def _layer_obstacle(spec: ExportSpec) -> str | None:
     return None
 
 
-def _pooling_obstacle(spec: ExportSpec) -> str | None:
+def _pooling_problem(spec: ExportSpec) -> str | None:
     """Return why this pooling cannot be exported, and what to use instead, or None."""
     pooling, resolved = spec.variant.pooling, spec.resolved
     names = [pooler.name for pooler in pooling.poolers]
@@ -169,7 +169,7 @@ def _pooling_obstacle(spec: ExportSpec) -> str | None:
     return None
 
 
-def _text_obstacle(spec: ExportSpec) -> str | None:
+def _text_problem(spec: ExportSpec) -> str | None:
     """Return why this handling of long texts cannot be exported, or None."""
     resolved = spec.resolved
     if resolved.long == "windows":

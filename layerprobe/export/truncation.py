@@ -52,7 +52,7 @@ class FullModel:
             from layerprobe.encoders.huggingface.adapter import merge  # peft is optional
 
             merge(model)
-        self._design, self._config = spec, model.config
+        self._spec, self._config = spec, model.config
         self._class: Any = type(model)
         self._state = {k: v for k, v in model.state_dict().items() if k not in missing}
         if self._class.__name__.endswith("Stack"):  # T5's encoder is saved inside a model
@@ -63,8 +63,8 @@ class FullModel:
     def save(self, truncation: Truncation, folder: Path) -> None:
         """Write config.json, and the weights that the cut model has."""
         config = deepcopy(self._config)
-        _shorten(config.get_text_config(), self._design.depth, truncation.blocks)
-        config.output_hidden_states = truncation.mixes_layers(self._design)
+        _shorten(config.get_text_config(), self._spec.depth, truncation.blocks)
+        config.output_hidden_states = truncation.mixes_layers(self._spec)
         if truncation.untied:
             config.get_text_config().tie_last_hidden_states = False
         with seeded(0):  # an unused pooler that the checkpoint lacks is drawn

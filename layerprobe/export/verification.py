@@ -64,6 +64,7 @@ class ReferenceVectors:
     texts: Sequence[str]
     vectors: NDArray[np.float32]
     tokenless: int
+    """The number of texts that were left out, since they have no token to pool."""
 
     @classmethod
     def compute(
@@ -111,9 +112,8 @@ def _long_text(spec: ExportSpec) -> str:
     resolved = spec.resolved
     words = _SENTENCES[-1].split()
     rng = np.random.RandomState(0)
-    rounds = min(resolved.limit or _LONGEST, _LONGEST) // len(
-        resolved.tokenizer.tokenize(_SENTENCES[-1])
-    )
+    limit = min(resolved.limit or _LONGEST, _LONGEST)
+    rounds = limit // len(resolved.tokenizer.tokenize(_SENTENCES[-1]))
     return " ".join(word for _ in range(rounds + 2) for word in rng.permutation(words))
 
 

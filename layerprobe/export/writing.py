@@ -78,10 +78,10 @@ def _build(
     """Write to `folder` the cheapest truncation that passes the check; return its description."""
     # These import sentence-transformers, which is optional and slow to load.
     from layerprobe.export.folder import write_folder
-    from layerprobe.export.model_card import describe, write_card
+    from layerprobe.export.model_card import describe_export, write_card
     from layerprobe.export.truncation import FullModel, truncations
 
-    weights, failure = FullModel(spec), None
+    full_model, failure = FullModel(spec), None
     for truncation in truncations(spec):
         if failure:
             logger.info(
@@ -89,7 +89,7 @@ def _build(
             )
             shutil.rmtree(folder, ignore_errors=True)
         try:
-            weights.save(truncation, folder)
+            full_model.save(truncation, folder)
             write_folder(spec, truncation, width, folder)
             agreement = run_and_unmap(partial(reference.check, folder, device))
         except OSError:
@@ -97,7 +97,7 @@ def _build(
         except Exception as error:  # noqa: BLE001 (a cut model may raise anything)
             failure = error
         else:
-            description = describe(spec, truncation, agreement, folder)
+            description = describe_export(spec, truncation, agreement, folder)
             write_card(description, folder)
             return description
     assert failure is not None

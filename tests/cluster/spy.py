@@ -9,7 +9,7 @@ from pathlib import Path
 BATCH_TOKENS = 256
 NETWORKS = (
     "layerprobe.encoders.elmo.network:ElmoNetwork",
-    "layerprobe.encoders.vectors.pmean:_Tables",
+    "layerprobe.encoders.vectors.pmean:PowerMeansNetwork",
 )
 
 

@@ -1,5 +1,7 @@
 """Unusual architectures against transformers itself, freshly loaded for each sentence."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from transformers import AutoModel
 
 import layerprobe
 from layerprobe import LayerprobeError
+from layerprobe.core.kernels import pack_linears
 from layerprobe.extraction.settings import Settings
 from tests.support.embedding_models import save_sentence_model
 from tests.support.models import TINY, save_transformer
@@ -173,11 +176,23 @@ def test_longformers_own_padding_counts_towards_a_batch(tmp_path, tokenizer):
     assert relative_error(store.sentence(9, 2).values, alone(folder, tokenizer, "j")[0][2]) < 1e-4
 
 
+def pack_on_any_cpu(model, transposed):
+    """Run linear layers on copies of their weights, as oneDNN does, even where it is not used.
+
+    RWKV rescales its weights in its first forward pass, so a copy made before that is wrong.
+    """
+    for module in model.modules():
+        if type(module) is torch.nn.Linear:
+            weight = module.weight.detach().clone()
+            module.forward = partial(torch.nn.functional.linear, weight=weight, bias=module.bias)
+    pack_linears(model, transposed)
+
+
 @pytest.mark.parametrize(
     ("kind", "sizes"), [("mamba", RECURRENT), ("rwkv", {**RECURRENT, "rescale_every": 2})]
 )
 def test_a_recurrent_models_layer_0_is_its_embedding(kind, sizes, tmp_path, tokenizer, monkeypatch):
-    monkeypatch.setattr("layerprobe.core.kernels._onednn_is_faster", lambda _: True)
+    monkeypatch.setattr("layerprobe.encoders.huggingface.network.pack_linears", pack_on_any_cpu)
     folder, text = save_transformer(tmp_path / "m", kind, tokenizer, **sizes), words(12, 9, 3)
     store = layerprobe.extract(folder, text, layers="all,3.prenorm", dtype="float32")
     table = AutoModel.from_pretrained(folder).get_input_embeddings().weight.detach().numpy()

@@ -253,7 +253,7 @@ def as_first_release_wrote_it(store):
 def test_an_old_store_of_weights_that_are_now_refused_is_not_used(tokenizer, monkeypatch):
     quantise(folder := save_with_head("llama", tokenizer))
     with monkeypatch.context() as lenient:
-        lenient.setattr(loading, "check_unused", lambda *_: None, raising=False)
+        lenient.setattr(loading, "check_unused", lambda *_: None)
         as_first_release_wrote_it(layerprobe.extract(folder, ["a"]).path)
     with pytest.raises(LayerprobeError, match="would be wrong"):
         layerprobe.extract(folder, ["a"])

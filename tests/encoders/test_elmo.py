@@ -1,3 +1,5 @@
+"""ELMo, against TensorFlow's and AllenNLP's outputs and a plain implementation."""
+
 import json
 import shutil
 import sys

@@ -151,7 +151,7 @@ def test_an_adapter_and_its_base_by_name(publish, tiny_bert, tmp_path):
 @pytest.fixture(params=["refusing", "silent"])
 def without_hub(request, hub, monkeypatch):
     """Calls a function while the hub is a port that refuses connections, or never replies."""
-    monkeypatch.setattr("layerprobe.encoders.huggingface.hub.WAIT_SECONDS", 0.5, raising=False)
+    monkeypatch.setattr("layerprobe.encoders.huggingface.hub.WAIT_SECONDS", 0.5)
     monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1)
 
     def call(function):

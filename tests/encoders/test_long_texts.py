@@ -1,3 +1,5 @@
+"""Cutting long texts or splitting them into windows, against running each piece alone."""
+
 import numpy as np
 import pytest
 import torch

@@ -1,3 +1,5 @@
+"""Users' torch modules and plugins, against running them one sentence at a time."""
+
 import textwrap
 import zlib
 

@@ -1,3 +1,5 @@
+"""Skip-Thought and InferSent, against the authors' outputs and plain implementations."""
+
 import json
 import os
 import pickle
@@ -13,7 +15,7 @@ import layerprobe
 from layerprobe import LayerprobeError
 from layerprobe.encoders.infersent import files as infersent_files
 from layerprobe.encoders.infersent.network import InferSentNetwork
-from layerprobe.encoders.recurrent import RecurrentWeights, untrained_cells
+from layerprobe.encoders.recurrent import RecurrentWeights, untrained_recurrent_weights
 from layerprobe.encoders.skipthought import files as skipthought_files
 from layerprobe.encoders.skipthought.network import SkipThoughtNetwork
 from layerprobe.encoders.vectors.sources import SOURCES
@@ -193,7 +195,7 @@ def test_random_weights_are_seeded_and_low_precision_is_close(name):
 
 def test_untrained_weights_are_spread_as_torchs_are():
     theirs = RecurrentWeights(*torch.nn.GRU(30, 400).requires_grad_(False).parameters())
-    for ours, like in zip(untrained_cells([theirs], 0)[0], theirs, strict=True):
+    for ours, like in zip(untrained_recurrent_weights([theirs], 0)[0], theirs, strict=True):
         assert ours.shape == like.shape and not torch.equal(ours, like)
         assert ours.abs().max() <= 0.05 and abs(ours.std() / like.std() - 1) < 0.1
 
@@ -203,7 +205,9 @@ def test_a_finished_job_reads_no_weights(name, monkeypatch):
     SAVERS[name](FOLDER, WORDS, 5, 6)
     first = run(name).pool("output")
     for files in (infersent_files, skipthought_files):
-        monkeypatch.setattr(files, "read_cells", lambda *_: pytest.fail("weights were read"))
+        monkeypatch.setattr(
+            files, "read_recurrent_weights", lambda *_: pytest.fail("weights were read")
+        )
     assert_close(run(name).pool("output"), first)
 
 

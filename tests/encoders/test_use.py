@@ -1,3 +1,5 @@
+"""The Universal Sentence Encoder on small SavedModels, against NumPy."""
+
 import io
 import os
 import shutil

@@ -1,3 +1,5 @@
+"""Reading and converting files of word vectors, whole and damaged."""
+
 import bz2
 import gzip
 import io
@@ -16,7 +18,7 @@ import layerprobe
 from layerprobe import LayerprobeError
 from layerprobe.encoders.vectors import readers, tables
 from layerprobe.encoders.vectors.readers import read_blocks
-from layerprobe.encoders.vectors.tables import checksum, open_table
+from layerprobe.encoders.vectors.tables import cached_sha256, open_table
 from tests.support.word_models import as_binary, as_text, random_table
 
 TABLE = random_table(["the", "café", "2010", "#", '"', "a\x85b", "x\u2028y", "no\xa0break"], 4)
@@ -230,10 +232,10 @@ def test_a_large_files_checksum_is_remembered_until_it_changes(monkeypatch):
     monkeypatch.setattr(tables, "REMEMBER_FROM_BYTES", 0)
     monkeypatch.setattr(tables, "file_sha256", lambda path: hashed.append(path) or original(path))
     path = saved(b"a 1 2\n")
-    first = checksum(path)
-    assert checksum(path) == first and len(hashed) == 1
+    first = cached_sha256(path)
+    assert cached_sha256(path) == first and len(hashed) == 1
     os.utime(saved(b"a 1 3\n"), (1, 1))
-    assert checksum(path) == original(path) != first
+    assert cached_sha256(path) == original(path) != first
 
 
 @pytest.mark.parametrize("name", ["mine.kv", "mine.model", "mine.bin"])

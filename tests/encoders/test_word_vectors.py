@@ -1,3 +1,5 @@
+"""The encoders built on word vectors: GloVe and its kin, and p-mean."""
+
 import gzip
 import hashlib
 import json
@@ -153,7 +155,7 @@ def plain_power_means(table, words):
     [("tables", 2, "tokens"), ("all", 0, "pooled"), ("none", 4, "pooled")],
 )
 def test_four_tables_each_drop_their_own_words(case, first_lowered, keep, sentences, monkeypatch):
-    monkeypatch.setattr("layerprobe.encoders.vectors.pmean._Tables.cpu_batch_tokens", 100)
+    monkeypatch.setattr("layerprobe.encoders.vectors.pmean.PowerMeansNetwork.cpu_batch_tokens", 100)
     text = [*(sentence.capitalize() for sentence in sentences[:40]), "", "zebra"]
     tables = save_pmean(Path("four"), text[:40], 3)
     with gzip.open(Path("four", PMEAN_FILES[3]), "ab") as file:

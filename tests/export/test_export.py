@@ -1,3 +1,5 @@
+"""Exported models, as sentence-transformers loads them, against layerprobe's own vectors."""
+
 import gc
 import json
 import re

@@ -101,18 +101,18 @@ def build_bilm(architecture: Architecture, weights: Mapping[str, Tensor]) -> Any
 class AllenNlpNetwork(Network):
     """AllenNLP's biLM on one device. The layers are its activations, less the boundary tokens.
 
-    `policy` is the option `state`: 'warm', 'zero' or 'carry'.
+    `state_mode` is the option `state`: 'warm', 'zero' or 'carry'.
     """
 
     padding: Padding = "packed"
     cpu_batch_tokens = 2048
 
-    def __init__(self, bilm: Any, policy: str) -> None:
+    def __init__(self, bilm: Any, state_mode: str) -> None:
         self.device: torch.device = next(bilm.parameters()).device
         self.taps: Mapping[str, Tap] = manual_taps(map(str, range(bilm.num_layers)))
-        self._bilm, self._carry = bilm, policy == "carry"
+        self._bilm, self._carry = bilm, state_mode == "carry"
         self._initial: Sequence[Tensor] | None = None
-        if policy == "warm":
+        if state_mode == "warm":
             for sentence in WARM_UP:
                 _, self._initial = self._run([sentence.split()], self._initial)
 
@@ -127,7 +127,8 @@ class AllenNlpNetwork(Network):
             pieces = []
             for group in self._groups(sentences):
                 layers, final = self._run(group, state)
-                state = final if self._carry else state
+                if self._carry:
+                    state = final
                 pieces += [
                     layers[:, row, 1 : len(sentence) + 1] for row, sentence in enumerate(group)
                 ]
@@ -155,7 +156,10 @@ class AllenNlpNetwork(Network):
         ids = allennlp_elmo().batch_to_ids([*sentences, ["."]])[:-1]
         lstm = self._bilm._elmo_lstm
         # Left alone, it would start each row where that row of the previous batch ended.
-        lstm._states = state and tuple(part.repeat(1, len(sentences), 1) for part in state)
+        if state is None:
+            lstm._states = None
+        else:
+            lstm._states = tuple(part.repeat(1, len(sentences), 1) for part in state)
         with exact_cudnn():
             layers = torch.stack(self._bilm(ids.to(self.device))["activations"])
         return layers, tuple(part.to(layers.dtype) for part in lstm._states)

@@ -48,9 +48,9 @@ class Elmo(Encoder):
     ) -> None:
         request = replace(request, name=request.name.lower())
         settings = request.settings(_DEFAULTS)
-        self._policy = settings["state"]
+        self._state_mode = settings["state"]
         self._seed = random_init_seed(settings)
-        check_choice("ELMo state", self._policy, ("warm", "zero", "carry"))
+        check_choice("ELMo state", self._state_mode, ("warm", "zero", "carry"))
         check_choice("ELMo backend", settings["backend"], ("native", "allennlp"))
         self._allennlp = settings["backend"] == "allennlp"
         if self._allennlp:
@@ -63,7 +63,7 @@ class Elmo(Encoder):
         read_weights(self._weights, self._architecture, values=False)
         if self._allennlp:
             check_supported(self._architecture, options)
-        self.stateful = self._policy == "carry"
+        self.stateful = self._state_mode == "carry"
         self._devices = devices[:1] if self.stateful else devices
         self._precision = precision
         checksum = file_sha256(self._weights)
@@ -73,8 +73,8 @@ class Elmo(Encoder):
             "code_version": _CODE_VERSION,
             "weights_sha256": checksum,
             "architecture": asdict(self._architecture),
-            "state": self._policy,
-            "warm_up": digest(WARM_UP) if self._policy == "warm" else None,
+            "state": self._state_mode,
+            "warm_up": digest(WARM_UP) if self._state_mode == "warm" else None,
             **({"backend": "allennlp"} if self._allennlp else {}),
             **({} if self._seed is None else {"init_seed": self._seed}),
         }
@@ -97,7 +97,7 @@ class Elmo(Encoder):
             return [
                 AllenNlpNetwork(
                     build_bilm(self._architecture, weights).to(device, self._precision),
-                    self._policy,
+                    self._state_mode,
                 )
                 for device in self._devices
             ]
@@ -105,7 +105,7 @@ class Elmo(Encoder):
             ElmoNetwork(
                 self._architecture,
                 {name: values.to(device, self._precision) for name, values in weights.items()},
-                self._policy,
+                self._state_mode,
             )
             for device in self._devices
         ]

@@ -23,7 +23,7 @@ MIRRORS = (
     "https://s3-us-west-2.amazonaws.com/allennlp/models/elmo",
     "https://allennlp.s3.amazonaws.com/models/elmo",
 )
-_ENDINGS = ("options.json", "weights.hdf5")
+_OPTIONS, _WEIGHTS = "options.json", "weights.hdf5"  # how the two files' names end
 
 
 def lstm_prefix(direction: int, layer: int) -> str:
@@ -147,14 +147,14 @@ def locate(name: str, weights: Path | None) -> tuple[Path, Path]:
     if weights is None:
         return _download(name, stem)
     if weights.is_dir():
-        options = _find(weights, stem, _ENDINGS[0])
-        return options, _find(weights, stem, _ENDINGS[1])
+        options = _find(weights, stem, _OPTIONS)
+        return options, _find(weights, stem, _WEIGHTS)
     if not weights.is_file():
         raise LayerprobeError(
             f"--weights {weights} does not exist. Name ELMo's weights.hdf5, or the folder that "
             "holds it and options.json."
         )
-    return _find(weights.parent, weights.name.removesuffix(_ENDINGS[1]), _ENDINGS[0]), weights
+    return _find(weights.parent, weights.name.removesuffix(_WEIGHTS), _OPTIONS), weights
 
 
 def _find(folder: Path, stem: str, ending: str) -> Path:
@@ -173,7 +173,7 @@ def _find(folder: Path, stem: str, ending: str) -> Path:
 
 def _download(name: str, stem: str) -> tuple[Path, Path]:
     folder = download_folder() / "elmo"
-    options, weights = (folder / f"{stem}{ending}" for ending in _ENDINGS)
+    options, weights = folder / f"{stem}{_OPTIONS}", folder / f"{stem}{_WEIGHTS}"
     manual = f"Get {options.name} and {weights.name} another way, and pass --weights FOLDER."
 
     def urls(path: Path) -> list[str]:

@@ -23,7 +23,7 @@ WARM_UP = (
     "It is not yet clear what the council will decide .",
 )
 
-State = tuple[Tensor, Tensor]
+LstmState = tuple[Tensor, Tensor]
 """An LSTM's state: its projected output (1, projection), and its cell (1, cell)."""
 
 
@@ -40,12 +40,14 @@ class _Lstm:
             torch.cat([w_i, w_f, w_o, w_c], 1).T, torch.cat([b_i, forget_bias, b_o, b_c])
         )
         self._project = packed_linear(weights[f"{prefix}/W_P_0"].T, None)
-        self.zero: State = (
+        self.zero: LstmState = (
             b_i.new_zeros(1, architecture.projection),
             b_i.new_zeros(1, architecture.cell, dtype=torch.float32),
         )
 
-    def __call__(self, inputs: Tensor, order: StepOrder, state: State) -> tuple[Tensor, State]:
+    def __call__(
+        self, inputs: Tensor, order: StepOrder, state: LstmState
+    ) -> tuple[Tensor, LstmState]:
         """Map `inputs` (nodes, projection) to outputs of that shape, and the last step's state."""
         size = self._architecture.cell
         hidden, cell = state
@@ -71,17 +73,17 @@ def _clip(values: Tensor, limit: float) -> None:
 class ElmoNetwork(Network):
     """ELMo's biLM on one device. It computes layer by layer, so a hook can stop it early.
 
-    `policy` is the option `state`. Each sentence starts from zeros ('zero'), from the state after
+    `state_mode` is the option `state`. Each sentence starts from zeros ('zero'), from the state after
     `WARM_UP` ('warm'), or from where the one before it ended ('carry').
     """
 
     padding: Padding = "packed"
     cpu_batch_tokens = 8192  # a step reads all its weights, so it needs hundreds of sentences
 
-    def __init__(self, architecture: Architecture, weights: Mapping[str, Tensor], policy: str):
+    def __init__(self, architecture: Architecture, weights: Mapping[str, Tensor], state_mode: str):
         self.device = weights["char_embed"].device
         self._architecture = architecture
-        self._carry = policy == "carry"
+        self._carry = state_mode == "carry"
         self._characters = CharacterEncoder(architecture, weights)
         self._lstms = {
             (direction, layer): _Lstm(architecture, weights, lstm_prefix(direction, layer))
@@ -91,7 +93,7 @@ class ElmoNetwork(Network):
         self.taps: Mapping[str, Tap] = manual_taps(map(str, range(architecture.layers + 1)))
         self._outputs = [tap.module for tap in self.taps.values()]
         self._initial = {key: lstm.zero for key, lstm in self._lstms.items()}
-        if policy == "warm":
+        if state_mode == "warm":
             text = Strings.of(sentence.split() for sentence in WARM_UP)
             vectors = self._characters([*text.vocabulary, START, END])
             self._run(vectors, text.ids, text.lengths, self._initial, carry=True)
@@ -107,7 +109,7 @@ class ElmoNetwork(Network):
         vectors: Tensor,
         ids: Ints,
         lengths: Ints,
-        states: dict[tuple[int, int], State],
+        states: dict[tuple[int, int], LstmState],
         carry: bool,
     ) -> None:
         """Run a batch, and pass each layer, (tokens, 2 * projection), through its tap.

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from inspect import signature
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +25,22 @@ _Recorded = list[tuple[Tap, Tensor | None]]
 """The tap of each call of a block, and the value that passed it."""
 
 
+class BlockValues(NamedTuple):
+    """What entered and left the blocks of one ModuleList, in the order of their calls."""
+
+    inputs: _Recorded
+    outputs: _Recorded
+
+
+class FoundLayers(NamedTuple):
+    """A model's layers, and the list of blocks that gives them."""
+
+    stack: str
+    """The name of that ModuleList within the model."""
+    layers: dict[str, tuple[Tap, int]]
+    """Each layer's tap and width."""
+
+
 @dataclass(frozen=True)
 class Trace:
     """A record of one forward pass: what the model returned, and what passed through its blocks."""
@@ -33,13 +49,13 @@ class Trace:
     hidden_states: tuple[Tensor, ...]
     final: Tensor
     """The model's first result, normally its last hidden state, (1, length, width)."""
-    stacks: Mapping[str, tuple[_Recorded, _Recorded]]
-    """For each ModuleList, outermost first: its members' inputs and outputs, in call order."""
+    stacks: Mapping[str, BlockValues]
+    """The values of each ModuleList by its name, outermost first."""
 
 
 def trace(model: nn.Module, ids: Tensor) -> Trace:
     """Run `ids` (1, length) through `model`, with a hook on every member of every ModuleList."""
-    stacks: dict[str, tuple[_Recorded, _Recorded]] = {}
+    stacks: dict[str, BlockValues] = {}
 
     def record(recorded: _Recorded, tap: Tap, value: object) -> None:
         call = sum(earlier.module is tap.module for earlier, _ in recorded)
@@ -56,7 +72,7 @@ def trace(model: nn.Module, ids: Tensor) -> Trace:
     with ExitStack() as hooks, torch.no_grad():
         for name, blocks in model.named_modules():
             if isinstance(blocks, nn.ModuleList):
-                inputs, outputs = stacks[name] = [], []
+                inputs, outputs = stacks[name] = BlockValues([], [])
                 for block in blocks.children():
                     hooks.enter_context(
                         block.register_forward_pre_hook(partial(before, inputs), with_kwargs=True)
@@ -76,14 +92,14 @@ def is_by_token(traced: Trace, length: int) -> bool:
 
 def padded_length(traced: Trace, stack: str) -> int | None:
     """Return the length to which the model padded the sample for `stack`'s blocks, if it did."""
-    _, value = traced.stacks[stack][1][0]
+    _, value = traced.stacks[stack].outputs[0]
     if value is not None and value.ndim == 3 and value.shape[1] > traced.final.shape[1]:
         return value.shape[1]
     return None
 
 
-def find_layers(traced: Trace) -> tuple[str, dict[str, tuple[Tap, int]]] | None:
-    """Return the name of the list of blocks, and each layer's tap and width; None if none fits.
+def find_layers(traced: Trace) -> FoundLayers | None:
+    """Find the list of blocks whose values are `hidden_states`, or return None if none fits.
 
     Layer 0 is what enters the first block, also where `hidden_states` leaves that out.
     """
@@ -93,12 +109,10 @@ def find_layers(traced: Trace) -> tuple[str, dict[str, tuple[Tap, int]]] | None:
             continue
         inputs, outputs = ([_by_token(*call, length) for call in side] for side in stack)
         layers = _match(traced.hidden_states[:-1], inputs, outputs)
-        embedding = inputs[0][1]
-        if (
-            layers is None
-            and embedding is not None
-            and _same(outputs[0][1], traced.hidden_states[0])
-        ):
+        _, embedding = inputs[0]
+        _, first_output = outputs[0]
+        omits_embedding = _same(first_output, traced.hidden_states[0])
+        if layers is None and embedding is not None and omits_embedding:
             # Mamba and RWKV list each block's output, and then that of the final norm.
             layers = _match([embedding, *traced.hidden_states[:-2]], inputs, outputs)
         top, before_norm = outputs[-1]
@@ -111,10 +125,11 @@ def find_layers(traced: Trace) -> tuple[str, dict[str, tuple[Tap, int]]] | None:
             layers[str(depth)] = Tap(traced.model), traced.final
         if all(value.shape[:-1] == traced.final.shape[:2] for _, value in layers.values()):
             called = [tap.module for tap, _ in inputs] + [traced.model]
-            return name, {
+            taps = {
                 layer: (replace(tap, calls=called.count(tap.module)), value.shape[-1])
                 for layer, (tap, value) in layers.items()
             }
+            return FoundLayers(name, taps)
     return None
 
 
@@ -139,7 +154,8 @@ def _match(
     """
     layers: dict[str, tuple[Tap, Tensor]] = {}
     for i, expected in enumerate(states):
-        for tap, value in [inputs[i], *outputs[max(i - 1, 0) : i]]:
+        candidates = [inputs[i], outputs[i - 1]] if i > 0 else [inputs[i]]
+        for tap, value in candidates:
             if _same(value, expected):
                 layers.setdefault(str(i), (tap, expected))
     return layers if len(layers) == len(states) else None

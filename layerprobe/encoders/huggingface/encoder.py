@@ -65,7 +65,7 @@ class ResolvedOptions(NamedTuple):
     """What happens to a longer sentence: 'auto', 'head', 'tail' or 'windows'."""
 
 
-class _Loaded(NamedTuple):
+class _LoadedModel(NamedTuple):
     """All that loading the model produces, cached together so that `unload` frees it."""
 
     networks: list["HuggingFaceNetwork"]
@@ -118,7 +118,7 @@ class HuggingFace(Encoder):
             "template": asdict(self._template),
             "random_init": None if self._init_seed is None else [self._init_seed, *versions],
             # Offline, one commit can be read with fewer of its files.
-            "sentence_model": self._sentence and self._sentence.summary,
+            "sentence_model": self._sentence.summary if self._sentence else None,
         }
         if corrections := self._corrections():
             self.identity = {**self.identity, "corrections": corrections}
@@ -160,9 +160,9 @@ class HuggingFace(Encoder):
                 f"prompt {prompt}, max_length {self._max_length or sentence.length or 'none'}"
                 f"{case}."
             )
-            if sentence.obstacle:
+            if sentence.unsupported:
                 logger.warning(
-                    f"It has no layer '{OUTPUT}': we cannot reproduce {sentence.obstacle}."
+                    f"It has no layer '{OUTPUT}': we cannot reproduce {sentence.unsupported}."
                 )
 
     @property
@@ -195,7 +195,7 @@ class HuggingFace(Encoder):
         return tokenized
 
     @cached_property
-    def _loaded(self) -> _Loaded:
+    def _loaded(self) -> _LoadedModel:
         """The tokeniser, and the model on its devices."""
         if self._sources.adapter and self._init_seed is None and not find_spec("peft"):
             raise LayerprobeError(
@@ -226,7 +226,7 @@ class HuggingFace(Encoder):
         default, positions = loading.length_limit(model, tokenizer)
         limit = self._limit(default, positions, template_overhead(tokenizer, template), warn)
         sample = np.array(tokenizer(SAMPLE, verbose=False)["input_ids"][:limit])
-        if sentence and not sentence.obstacle and self._long != "windows":
+        if sentence and not sentence.unsupported and self._long != "windows":
             head = SentenceHead(sentence, prompt_length(tokenizer, template), self._init_seed)
 
         def build_network(model: Any, device: torch.device) -> HuggingFaceNetwork:
@@ -258,7 +258,7 @@ class HuggingFace(Encoder):
             tokenize = SubwordTokenizer(tokenizer, limit, self._long)
         else:
             tokenize = TemplateTokenizer(tokenizer, limit, template, self._long)
-        return _Loaded(networks, tokenize, resolved, warnings)
+        return _LoadedModel(networks, tokenize, resolved, warnings)
 
     def _limit(
         self, default: int | None, most: int | None, fixed: int, warn: Callable[[str], None]

@@ -139,7 +139,8 @@ def load_model(
         )
     model = _text_encoder(whole)
     check_unused(checkpoint, whole, model, report["unexpected_keys"], warn)
-    for name, found, expected in sorted(report["mismatched_keys"]):
+    if report["mismatched_keys"]:
+        name, found, expected = min(report["mismatched_keys"])
         raise LayerprobeError(
             f"{checkpoint.folder}: weight {name} has shape {tuple(found)}, but config.json calls "
             f"for {tuple(expected)}. Use the config.json that was saved with these weights."

@@ -33,6 +33,11 @@ from layerprobe.encoders.huggingface.sublayers import find_sublayers
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
+def _block_number(layer: str) -> int:
+    """Return the number in a layer's name, such as 3 for '3' or '3.attn'."""
+    return int(layer.partition(".")[0])
+
+
 class HuggingFaceNetwork(Network):
     """A transformers model on one device.
 
@@ -63,7 +68,8 @@ class HuggingFaceNetwork(Network):
             missing: The weights that the checkpoint lacks, which have been set to NaN.
             head: The sentence-transformers modules that give the layer `output`, if any.
         """
-        self._model, self._head = model, head and head.to(device)
+        self._model = model
+        self._head = None if head is None else head.to(device)
         self.device, self.model_class = device, type(model)
         self.vocabulary_size = getattr(model.config.get_text_config(), "vocab_size", np.inf)
         self._rules, self._positions = LengthRules(name, model), positions
@@ -86,7 +92,8 @@ class HuggingFaceNetwork(Network):
             bool(values.isfinite().all()) for values in (*traced.hidden_states, traced.final)
         )
         # The sample may not reach every weight of a block: a mixture of experts picks a few.
-        if missing and (not finite or (found and any(f"{found[0]}." in key for key in missing))):
+        block_lacks_weights = found is not None and any(f"{found.stack}." in key for key in missing)
+        if missing and (not finite or block_lacks_weights):
             raise LayerprobeError(
                 f"The checkpoint of {name} lacks {len(missing)} of the encoder's weights, such as "
                 f"{', '.join(missing[:3])}. Those layers would be random. Check that config.json "
@@ -94,14 +101,13 @@ class HuggingFaceNetwork(Network):
             )
         if found is None:
             raise no_layers_error(name, traced, len(sample))
-        stack, block_layers = found
-        block_inputs, _ = traced.stacks[stack]
-        blocks = [tap.module for tap, _ in block_inputs]
+        blocks = [tap.module for tap, _ in traced.stacks[found.stack].inputs]
         with sdpa_kernel(_ATTENTION):
             inner = find_sublayers(model, ids, blocks)
-        self._shortest_row = padded_length(traced, stack)
+        self._shortest_row = padded_length(traced, found.stack)
         # Sorting is stable, so within a block the sub-layers come first.
-        layers = dict(sorted((inner | block_layers).items(), key=lambda x: int(x[0].split(".")[0])))
+        layers = inner | found.layers
+        layers = {layer: layers[layer] for layer in sorted(layers, key=_block_number)}
         if head is not None:
             layers[OUTPUT] = manual_taps([OUTPUT])[OUTPUT], head.width(traced.final.to(device))
         self.taps: Mapping[str, Tap] = {layer: tap for layer, (tap, _) in layers.items()}
@@ -154,7 +160,8 @@ class HuggingFaceNetwork(Network):
 
     def _run(self, batch: Batch) -> None:
         self._rules.prepare(int(batch.lengths.max()))
-        values = (self._packed or self._forward)(batch.ids, batch.lengths)
+        forward = self._packed or self._forward
+        values = forward(batch.ids, batch.lengths)
         if self._head is not None and OUTPUT in batch.layers:
             if self._packed:
                 values = pad_sequence(list(values[0].split(batch.lengths.tolist())), True)

@@ -20,7 +20,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from layerprobe.core.ragged import Ints, offsets_of
 from layerprobe.encoders.base import block_output
 
-Packed = Callable[[Ints, Ints], Tensor]
+PackedForward = Callable[[Ints, Ints], Tensor]
 """A packed forward pass: from ids and lengths to the last layer, (1, tokens, width)."""
 
 _NAME = "layerprobe_packed"
@@ -77,7 +77,7 @@ def _run(model: Any, pad: int | None, ids: Ints, lengths: Ints) -> Tensor:
 @torch.no_grad()
 def find_packing(
     model: Any, sample: Ints, first_block: nn.Module, longer_than: int | None
-) -> Packed | None:
+) -> PackedForward | None:
     """Return a packed forward pass for `model`, or None if packing would change its values.
 
     The test is that the ids `sample` get the values that they get alone, wherever they lie in the
@@ -110,24 +110,26 @@ def find_packing(
     return None
 
 
-class _Stop(Exception):
+class _StopForward(Exception):
     """Ends a forward pass early, and carries a block's output."""
 
 
-def _long_row_error(packed: Packed, sample: Ints, block: nn.Module, longer_than: int) -> float:
+def _long_row_error(
+    packed: PackedForward, sample: Ints, block: nn.Module, longer_than: int
+) -> float:
     """Return how far a long row's last copy of `sample` is from the first, after `block`.
 
     The distance is relative, and infinite if `block` never runs.
     """
 
     def stop(_: object, __: object, output: object) -> None:
-        raise _Stop(block_output(output))
+        raise _StopForward(block_output(output))
 
     copies = longer_than // len(sample) + 2
     with block.register_forward_hook(stop):
         try:
             packed(np.tile(sample, copies), np.full(copies, len(sample)))
-        except _Stop as stopped:
+        except _StopForward as stopped:
             values = stopped.args[0].float().reshape(copies, -1)
             return float((values[0] - values[-1]).norm() / values[0].norm())
     return np.inf

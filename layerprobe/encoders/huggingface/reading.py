@@ -70,5 +70,5 @@ def read_weights(checkpoint: Checkpoint, *names: str) -> dict[str, Tensor]:
         if path.suffix == ".safetensors":
             return load_file(path)
         return dict(torch.load(path, map_location="cpu", weights_only=True))
-    except Exception as error:  # as above
+    except Exception as error:  # the parsers and unpicklers raise many unrelated types
         raise damaged_error(path, error) from error

@@ -29,6 +29,7 @@ class _Dense(nn.Module):
             self.residual = nn.Identity() if sizes[0] == sizes[1] else nn.Linear(*sizes, bias=False)
 
     def forward(self, vectors: Tensor) -> Tensor:
+        """Map `vectors` (sentences, in_features) to (sentences, out_features)."""
         result: Tensor = self.activation_function(self.linear(vectors))
         return result if self.residual is None else result + self.residual(vectors)
 
@@ -41,26 +42,32 @@ class _LayerNorm(nn.Module):
         self.norm = nn.LayerNorm(config["dimension"])
 
     def forward(self, vectors: Tensor) -> Any:
+        """Apply the layer norm to each row of `vectors`, (sentences, width)."""
         return self.norm(vectors)
 
 
 class _Normalize(nn.Module):
+    """The library's Normalize module, which has no weights."""
+
     def forward(self, vectors: Tensor) -> Tensor:
+        """Scale each row of `vectors`, (sentences, width), to unit length."""
         return nn.functional.normalize(vectors, dim=-1)
 
 
-def _build(step: ModuleEntry, trained: bool) -> nn.Module:
+def _build(entry: ModuleEntry, trained: bool) -> nn.Module:
     """Build the module for an entry of modules.json, and if `trained` load its weights."""
-    if step.kind in ("Normalize", "Dropout"):
-        return _Normalize() if step.kind == "Normalize" else nn.Identity()
+    if entry.kind == "Normalize":
+        return _Normalize()
+    if entry.kind == "Dropout":
+        return nn.Identity()
     try:
-        module = (_Dense if step.kind == "Dense" else _LayerNorm)(step.config)
+        module = _Dense(entry.config) if entry.kind == "Dense" else _LayerNorm(entry.config)
         if trained:
-            weights = read_weights(step.files, "model.safetensors", "pytorch_model.bin")
+            weights = read_weights(entry.files, "model.safetensors", "pytorch_model.bin")
             module.load_state_dict(weights)
     except (KeyError, TypeError, RuntimeError) as error:
         raise LayerprobeError(
-            f"The {step.kind} module in {step.files.folder} does not match its config.json "
+            f"The {entry.kind} module in {entry.files.folder} does not match its config.json "
             f"({' '.join(str(error).split())}). Download or save the model again."
         ) from error
     return module
@@ -76,10 +83,10 @@ class SentenceHead(nn.Module):
     def __init__(self, model: SentenceModel, prompt_length: int, init_seed: int | None) -> None:
         super().__init__()
         self._model = model
-        self._skipped = 0 if model.steps[1].config.get("include_prompt", True) else prompt_length
+        self._skipped = 0 if model.modules[1].config.get("include_prompt", True) else prompt_length
         with seeded(init_seed or 0):
-            self.steps = nn.Sequential(
-                *(_build(step, init_seed is None) for step in model.steps[2:])
+            self.after_pooling = nn.Sequential(
+                *(_build(entry, init_seed is None) for entry in model.modules[2:])
             )
         self.float().eval().requires_grad_(False)
 
@@ -89,7 +96,7 @@ class SentenceHead(nn.Module):
             return int(self(sample, np.array([sample.shape[1]])).shape[1])
         except RuntimeError as error:
             raise LayerprobeError(
-                f"The modules of {self._model.steps[0].files.source} do not fit together "
+                f"The modules of {self._model.modules[0].files.source} do not fit together "
                 f"({first_line(error)}). Check modules.json, or save the model again."
             ) from error
 
@@ -101,7 +108,7 @@ class SentenceHead(nn.Module):
         mask = (positions >= self._skipped) & (positions < ends)
         tokens = tokens.float().masked_fill(~mask[..., None], 0)
         vectors = torch.cat([self._pool(mode, tokens, mask) for mode in self._model.modes], 1)
-        result: Tensor = self.steps(vectors)
+        result: Tensor = self.after_pooling(vectors)
         return result[:, : self._model.truncate_dim]
 
     def _pool(self, mode: str, tokens: Tensor, mask: Tensor) -> Tensor:

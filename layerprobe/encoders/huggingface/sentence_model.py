@@ -14,17 +14,25 @@ from layerprobe.encoders.huggingface.template import Chat, Template
 OUTPUT = "output"
 NO_LIMIT = 1_000_000  # tokenisers without a limit claim an astronomical one
 
-# Each mode's flag in old files, in the order of concatenation, and our nearest pooling.
+
+class _PoolingMode(NamedTuple):
+    """One of the library's pooling modes: its flag in old files, and our nearest pooling."""
+
+    flag: str
+    pooling: str
+
+
+# In the order in which old files concatenate them.
 _MODES = {
-    "cls": ("cls_token", "first"),
-    "max": ("max_tokens", "max"),
-    "mean": ("mean_tokens", "mean"),
-    "mean_sqrt_len_tokens": ("mean_sqrt_len_tokens", "mean"),
-    "weightedmean": ("weightedmean_tokens", "weighted-mean"),
-    "lasttoken": ("lasttoken", "last"),
+    "cls": _PoolingMode("cls_token", "first"),
+    "max": _PoolingMode("max_tokens", "max"),
+    "mean": _PoolingMode("mean_tokens", "mean"),
+    "mean_sqrt_len_tokens": _PoolingMode("mean_sqrt_len_tokens", "mean"),
+    "weightedmean": _PoolingMode("weightedmean_tokens", "weighted-mean"),
+    "lasttoken": _PoolingMode("lasttoken", "last"),
 }
 _OLD_NAMES = ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
-_STEPS = ("Dense", "LayerNorm", "Normalize", "Dropout")
+_AFTER_POOLING = ("Dense", "LayerNorm", "Normalize", "Dropout")
 # Settings of the Transformer module that we apply, or that `encode` does not use.
 _UNDERSTOOD = {
     *("max_seq_length", "do_lower_case", "transformer_task", "modality_config"),
@@ -45,7 +53,7 @@ class ModuleEntry(NamedTuple):
 class SentenceModel:
     """The settings by which `SentenceTransformer.encode` turns a text into a vector."""
 
-    steps: Sequence[ModuleEntry]
+    modules: Sequence[ModuleEntry]
     """Its modules in order. The transformer comes first."""
     template: Template | Chat
     length: int | None
@@ -54,26 +62,31 @@ class SentenceModel:
     modes: Sequence[str]
     """The library's names of the poolings that it concatenates."""
     truncate_dim: int | None
-    obstacle: str | None
+    unsupported: str | None
     """What keeps us from reproducing it, if anything."""
 
     @property
     def pooling(self) -> str:
         """The nearest `--pooling` to its modes."""
-        return "+".join(dict.fromkeys(_MODES[m][1] for m in self.modes if m in _MODES)) or "mean"
+        nearest = [_MODES[mode].pooling for mode in self.modes if mode in _MODES]
+        return "+".join(dict.fromkeys(nearest)) or "mean"
 
     @property
     def summary(self) -> dict[str, object]:
         """The settings from optional files, other than the prompt. They enter the store's key."""
-        names = ("length", "lower_case", "truncate_dim", "obstacle")
-        return {name: getattr(self, name) for name in names}
+        return {
+            "length": self.length,
+            "lower_case": self.lower_case,
+            "truncate_dim": self.truncate_dim,
+            "obstacle": self.unsupported,  # the keys of existing stores have this spelling
+        }
 
 
 def read_sentence_model(files: Checkpoint) -> SentenceModel | None:
     """Read a checkpoint's sentence-transformers settings; None if it has no modules.json."""
     entries = files.read("modules.json", list)
     try:
-        return _parse(files, [_step(files, entry) for entry in entries]) if entries else None
+        return _parse(files, [_read_entry(files, entry) for entry in entries]) if entries else None
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise LayerprobeError(
             f"The sentence-transformers settings in {files.folder} are malformed ({error!r}). "
@@ -88,7 +101,7 @@ def activation(config: Mapping[str, Any]) -> type[nn.Module] | None:
     return found if isinstance(found, type) and issubclass(found, nn.Module) else None
 
 
-def _step(files: Checkpoint, entry: Mapping[str, str]) -> ModuleEntry:
+def _read_entry(files: Checkpoint, entry: Mapping[str, str]) -> ModuleEntry:
     """Read one entry of modules.json, with its module's configuration."""
     path, kind = PurePosixPath(entry["path"]), entry["type"]
     if path.is_absolute() or ".." in path.parts:
@@ -98,13 +111,13 @@ def _step(files: Checkpoint, entry: Mapping[str, str]) -> ModuleEntry:
         kind = kind.rpartition(".")[2]
     if kind in ("Pooling", "Dense", "LayerNorm"):
         files.require("config.json")
-    return ModuleEntry(
-        kind, files, files.read("config.json") if kind in ("Pooling", *_STEPS) else {}
-    )
+    config = files.read("config.json") if kind in ("Pooling", *_AFTER_POOLING) else {}
+    return ModuleEntry(kind, files, config)
 
 
-def _parse(files: Checkpoint, steps: list[ModuleEntry]) -> SentenceModel:
-    model_config, first = files.read("config_sentence_transformers.json"), steps[0].files
+def _parse(files: Checkpoint, modules: list[ModuleEntry]) -> SentenceModel:
+    """Gather the settings from the model's own configuration and from that of its modules."""
+    model_config, first = files.read("config_sentence_transformers.json"), modules[0].files
     names = (f"sentence_{name}_config.json" for name in _OLD_NAMES)
     transformer_config: dict[str, Any] = next(filter(None, map(first.read, names)), {})
     name = model_config.get("default_prompt_name")
@@ -120,15 +133,16 @@ def _parse(files: Checkpoint, steps: list[ModuleEntry]) -> SentenceModel:
             first.read("config.json").get("max_position_embeddings"),
         )
         length = min((limit for limit in limits if limit and limit > 0), default=NO_LIMIT)
-    modes = next((_modes(step.config) for step in steps if step.kind == "Pooling"), [])
+    modes = next((_modes(entry.config) for entry in modules if entry.kind == "Pooling"), [])
     return SentenceModel(
-        steps,
+        modules,
         template,
         int(length) if length < NO_LIMIT else None,
         bool(transformer_config.get("do_lower_case")),
         modes,
         model_config.get("truncate_dim"),
-        _transformer_obstacle(model_config, transformer_config) or _step_obstacle(steps, modes),
+        _unsupported_setting(model_config, transformer_config)
+        or _unsupported_module(modules, modes),
     )
 
 
@@ -139,7 +153,7 @@ def _modes(config: Mapping[str, Any]) -> list[str]:
     return [modes] if isinstance(modes, str) else list(modes)
 
 
-def _transformer_obstacle(model_config: Mapping[str, Any], config: Mapping[str, Any]) -> str | None:
+def _unsupported_setting(model_config: Mapping[str, Any], config: Mapping[str, Any]) -> str | None:
     """Name a setting of the model or its Transformer module that we cannot reproduce, if any."""
     if model_config.get("model_type", "SentenceTransformer") != "SentenceTransformer":
         return f"a {model_config['model_type']}"
@@ -160,11 +174,11 @@ def _transformer_obstacle(model_config: Mapping[str, Any], config: Mapping[str, 
     return next((f"the transformer's setting {key}" for key, on in unusual.items() if on), None)
 
 
-def _step_obstacle(steps: Sequence[ModuleEntry], modes: Sequence[str]) -> str | None:
+def _unsupported_module(modules: Sequence[ModuleEntry], modes: Sequence[str]) -> str | None:
     """Name a module or pooling mode that we cannot reproduce, if any."""
     allowed = {0: ("Transformer",), 1: ("Pooling",)}
-    for position, (kind, _, config) in enumerate(steps):
-        if kind not in allowed.get(position, _STEPS):
+    for position, (kind, _, config) in enumerate(modules):
+        if kind not in allowed.get(position, _AFTER_POOLING):
             return f"module {position}, {kind}"
         for key in ("module_input_name", "module_output_name"):
             if config.get(key) not in (None, "sentence_embedding"):

@@ -54,22 +54,22 @@ def find_sources(files: Checkpoint, base: str) -> ModelSources:
 def _direct_sources(files: Checkpoint) -> ModelSources:
     """Return the sources that lie in `files` itself, without an adapter's base model."""
     sentence = read_sentence_model(files)
-    steps = sentence.steps if sentence else []
-    model = steps[0].files if steps else files
+    modules = sentence.modules if sentence else []
+    model = modules[0].files if modules else files
     adapter = model if model.find(ADAPTER_CONFIG) else None
     if (
         adapter is None
-        and steps
-        and steps[0].kind != "Transformer"
+        and modules
+        and modules[0].kind != "Transformer"
         and not model.find("config.json")
     ):
         raise LayerprobeError(
-            f"{files.source} begins with a {steps[0].kind} module, not a transformer, so it has no "
-            "layers to probe. Choose another model."
+            f"{files.source} begins with a {modules[0].kind} module, not a transformer, so it has "
+            "no layers to probe. Choose another model."
         )
     if adapter is None:
         model.require("config.json")
-    fingerprint = files.fingerprint(step.files.subfolder for step in steps)
+    fingerprint = files.fingerprint(entry.files.subfolder for entry in modules)
     return ModelSources(model, model, adapter, sentence, fingerprint)
 
 
@@ -94,8 +94,9 @@ def _base(adapter: Checkpoint, chosen: str) -> ModelSources:
     name = chosen or config.get("base_model_name_or_path")
     if not name:
         raise LayerprobeError(f"{config_path} names no base model. {advice}")
+    revision = None if chosen else config.get("revision")
     try:
-        sources = _direct_sources(locate(name, (not chosen and config.get("revision")) or "main"))
+        sources = _direct_sources(locate(name, revision or "main"))
     except NoSuchModel as error:
         raise LayerprobeError(
             f"Could not find '{name}', the base model of {adapter.source}. {error} {advice}"

@@ -20,7 +20,7 @@ from layerprobe.encoders.base import Tap, block_input
 _ATTENTION = re.compile("attn|attention", re.IGNORECASE)
 
 
-class _Call(NamedTuple):
+class _ModuleCall(NamedTuple):
     """One call of a module, with its input and output as (tokens, width) if they have that form."""
 
     module: nn.Module
@@ -49,9 +49,9 @@ def find_sublayers(
     return layers
 
 
-def _record_calls(model: nn.Module, ids: Tensor, blocks: Sequence[nn.Module]) -> list[_Call]:
+def _record_calls(model: nn.Module, ids: Tensor, blocks: Sequence[nn.Module]) -> list[_ModuleCall]:
     """Return every call of a block or of a module within one, in the order in which they end."""
-    calls: list[_Call] = []
+    calls: list[_ModuleCall] = []
     counts: Counter[nn.Module] = Counter()
     inputs: list[Tensor | None] = []
 
@@ -66,7 +66,7 @@ def _record_calls(model: nn.Module, ids: Tensor, blocks: Sequence[nn.Module]) ->
 
     def after(module: nn.Module, _: object, output: object) -> None:
         first = output[0] if isinstance(output, tuple | list) and output else output
-        calls.append(_Call(module, counts[module], inputs.pop(), rows(first)))
+        calls.append(_ModuleCall(module, counts[module], inputs.pop(), rows(first)))
         counts[module] += 1
 
     with ExitStack() as hooks, torch.no_grad():
@@ -77,7 +77,7 @@ def _record_calls(model: nn.Module, ids: Tensor, blocks: Sequence[nn.Module]) ->
     return calls
 
 
-def _split(block: _Call, inner: Sequence[_Call]) -> dict[str, _Call]:
+def _split(block: _ModuleCall, inner: Sequence[_ModuleCall]) -> dict[str, _ModuleCall]:
     """Return the attention and feed-forward calls that rebuild `block`'s output, or nothing."""
     stream, result = block.input, block.output
     if stream is None or result is None:
@@ -108,7 +108,7 @@ def _split(block: _Call, inner: Sequence[_Call]) -> dict[str, _Call]:
     return {}
 
 
-def _after_sum(norms: Sequence[_Call], total: Tensor) -> Iterator[Tensor]:
+def _after_sum(norms: Sequence[_ModuleCall], total: Tensor) -> Iterator[Tensor]:
     """Yield what the residual stream may be after a sum: `total`, or a norm's output for it."""
     yield total
     for call in norms:

@@ -107,12 +107,15 @@ class Chat:
 
 def parse_template(option: str) -> Template | Chat | None:
     """Parse the option `template`. For 'auto', return None: the model's own prompt is used."""
-    if option.lower() in ("auto", "chat"):
-        return Chat() if option.lower() == "chat" else None
+    if option.lower() == "auto":
+        return None
+    if option.lower() == "chat":
+        return Chat()
     if option and option.count(_PLACEHOLDER) != 1:
         raise LayerprobeError(
             f"template is {option!r}, which must hold {_PLACEHOLDER} exactly once, as in "
-            f"template='query: {_PLACEHOLDER}'. Also valid: template=chat, and template= for no prompt."
+            f"template='query: {_PLACEHOLDER}'. Also valid: template=chat, and template= for "
+            "no prompt."
         )
     before, _, after = option.partition(_PLACEHOLDER)
     return Template(before, after)
@@ -158,10 +161,8 @@ class TemplateTokenizer(SubwordTokenizer):
                 return_offsets_mapping=fast,
                 verbose=False,
             )
-        ids, lengths = (
-            flatten(batch["input_ids"]),
-            np.fromiter(map(len, batch["input_ids"]), np.int64),
-        )
+        ids = flatten(batch["input_ids"])
+        lengths = np.fromiter(map(len, batch["input_ids"]), np.int64)
         in_text = flatten(batch["special_tokens_mask"]) == 0
         word = np.full_like(ids, -1)
         if fast:

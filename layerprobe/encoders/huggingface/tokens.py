@@ -76,7 +76,9 @@ class SubwordTokenizer:
         return within_limit(tokenized, self._limit, self._long)
 
     def _encode(self, texts: list[str]) -> TokenizedChunk:
-        return (self._through_wrapper if self._backend is None else self._through_backend)(texts)
+        if self._backend is None:
+            return self._through_wrapper(texts)
+        return self._through_backend(texts)
 
     def _wrapped(self, texts: list[str]) -> Any:
         return self._tokenizer(
@@ -130,7 +132,7 @@ def flatten(lists: Iterable[Iterable[int]]) -> NDArray[np.int32]:
 
 @cache
 def _is_space() -> NDArray[np.bool_]:
-    """Return whether each code point is whitespace. None is from the last entry on."""
+    """Return whether each code point is whitespace, up to just past the last that is."""
     return np.array([chr(point).isspace() for point in range(0x3002)])
 
 

@@ -15,11 +15,11 @@ from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.infersent import files
 from layerprobe.encoders.infersent.network import InferSentNetwork
 from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
-from layerprobe.encoders.recurrent import RecurrentWeights, untrained_cells
+from layerprobe.encoders.recurrent import RecurrentWeights, untrained_recurrent_weights
 from layerprobe.encoders.request import EncoderRequest
 from layerprobe.encoders.vectors.formats import detect_format
 from layerprobe.encoders.vectors.lexicon import Lexicon, table_seed
-from layerprobe.encoders.vectors.tables import READER_VERSION, checksum, open_table
+from layerprobe.encoders.vectors.tables import READER_VERSION, cached_sha256, open_table
 from layerprobe.encoders.words import split_nltk, tokenize_words, with_boundaries
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
@@ -73,30 +73,34 @@ class InferSent(Encoder):
         vectors = local_path(settings["vectors"]) if settings["vectors"] else None
         self._model = files.locate_model(name, request.weights)
         self._vectors = files.locate_vectors(name, self._model, request.weights, vectors)
-        checksums = [checksum(self._model), checksum(self._vectors)]
-        marked = {"vectors": f"unofficial-{checksums[1][:8]}"} if vectors else {}
+        model_sha256, vectors_sha256 = cached_sha256(self._model), cached_sha256(self._vectors)
+        marked = {"vectors": f"unofficial-{vectors_sha256[:8]}"} if vectors else {}
         request = replace(request, name=name, options={**request.options, **marked})
-        self.label = request.label(_DEFAULTS, digest(checksums))
+        self.label = request.label(_DEFAULTS, digest([model_sha256, vectors_sha256]))
         self.identity: Mapping[str, object] = {
             "family": name,
             "code_version": [_CODE_VERSION, READER_VERSION],
-            "weights_sha256": checksums[0],
-            "vectors_sha256": checksums[1],
+            "weights_sha256": model_sha256,
+            "vectors_sha256": vectors_sha256,
             "padded_batch_size": self._batch_size,
             "vocabulary_size": self._limit,
             "init_seed": self._seed,
         }
 
     @cached_property
-    def _cells(self) -> list[RecurrentWeights]:
-        cells = files.read_cells(self._model)
-        files.check_width(self._model, cells, self._vectors, detect_format(self._vectors).width)
-        return cells if self._seed is None else untrained_cells(cells, self._seed)
+    def _directions(self) -> list[RecurrentWeights]:
+        """The weights of the forward LSTM and of the backward one."""
+        directions = files.read_recurrent_weights(self._model)
+        width = detect_format(self._vectors).width
+        files.check_width(self._model, directions, self._vectors, width)
+        if self._seed is None:
+            return directions
+        return untrained_recurrent_weights(directions, self._seed)
 
     @cached_property
     def layer_spec(self) -> LayerSpec:
         """The three layers, with widths from the weights' shapes."""
-        inputs, states = self._cells[0].weight_ih.shape[1], 2 * self._cells[0].size
+        inputs, states = self._directions[0].weight_ih.shape[1], 2 * self._directions[0].size
         return LayerSpec({"0": inputs, "1": states, "output": states}, {"output": SENTENCE}, "max")
 
     @cached_property
@@ -111,9 +115,9 @@ class InferSent(Encoder):
     @cached_property
     def networks(self) -> Sequence[InferSentNetwork]:
         """One network for each device."""
-        cells = self._cells
+        directions = self._directions
         return [
-            InferSentNetwork(self._lexicon, cells, self._batch_size, device, self._precision)
+            InferSentNetwork(self._lexicon, directions, self._batch_size, device, self._precision)
             for device in self._devices
         ]
 

@@ -39,7 +39,7 @@ class InferSentNetwork(Network):
     def __init__(
         self,
         lexicon: Lexicon,
-        cells: Sequence[RecurrentWeights],
+        directions: Sequence[RecurrentWeights],
         batch_size: int | None,
         device: torch.device,
         precision: torch.dtype,
@@ -47,7 +47,8 @@ class InferSentNetwork(Network):
         self._lexicon, self._batch_size = lexicon, batch_size
         self.device, self._precision = device, precision
         self._lstms = [
-            Recurrence(cell, side == 1, device, precision) for side, cell in enumerate(cells)
+            Recurrence(weights, side == 1, device, precision)
+            for side, weights in enumerate(directions)
         ]
         self.taps: Mapping[str, Tap] = manual_taps(["0", "1", "output"])
 

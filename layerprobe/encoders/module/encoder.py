@@ -106,7 +106,7 @@ def _tokenizer(live: LiveModule, limit: int | None) -> Callable[[Sequence[str]],
         from layerprobe.encoders.huggingface.loading import length_limit
 
         if limit is None and hasattr(live.module, "config"):
-            limit = length_limit(live.module, tokenizer)[0]
+            limit, _ = length_limit(live.module, tokenizer)
         return SubwordTokenizer(deepcopy(tokenizer), limit)
     if not callable(tokenizer):
         raise LayerprobeError(

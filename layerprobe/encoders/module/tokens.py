@@ -28,8 +28,8 @@ class FunctionTokenizer:
         if one_word := self._ids_or_none("the"):
             if len(one_word) == len(self._frame) and one_word != self._frame:
                 raise LayerprobeError(
-                    f"The tokeniser gives {len(one_word)} ids for an empty text and for a word alike, "
-                    "so its padding would be pooled. Pass one that does not pad."
+                    f"The tokeniser gives {len(one_word)} ids for an empty text and for a word "
+                    "alike, so its padding would be pooled. Pass one that does not pad."
                 )
             pairs = zip(self._frame, one_word, strict=False)
             self._opening_length = next(

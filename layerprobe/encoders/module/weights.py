@@ -95,13 +95,16 @@ def untrained_copy(module: nn.Module, seed: int) -> nn.Module:
         torch.default_generator.manual_seed(seed)
         for submodule in reversed(list(copy.modules())):  # a parent may overrule its children
             for method in ("reset_parameters", "_reset_parameters"):
-                getattr(submodule, method, lambda: None)()
+                if hasattr(submodule, method):
+                    getattr(submodule, method)()
         for name, parameter in weights.items():
             if parameter.isnan().any():
                 if parameter.ndim > 1:
                     parameter.normal_(0, 0.02)
+                elif name.endswith(("weight", "gamma", "scale")):  # a norm's gain
+                    parameter.fill_(1)
                 else:
-                    parameter.fill_(name.endswith(("weight", "gamma", "scale")))
+                    parameter.zero_()
     tables = [
         name
         for name, tensor in copy.named_buffers()

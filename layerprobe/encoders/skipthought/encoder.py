@@ -12,13 +12,13 @@ from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.ragged import Strings, Tokenized, counts_in
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
-from layerprobe.encoders.recurrent import RecurrentWeights, untrained_cells
+from layerprobe.encoders.recurrent import RecurrentWeights, untrained_recurrent_weights
 from layerprobe.encoders.request import EncoderRequest, is_true
 from layerprobe.encoders.skipthought import files
 from layerprobe.encoders.skipthought.files import DICTIONARY, END, GRUS, TABLES, UNKNOWN
 from layerprobe.encoders.skipthought.network import GruModel, SkipThoughtNetwork
 from layerprobe.encoders.vectors.lexicon import Lexicon, table_seed
-from layerprobe.encoders.vectors.tables import READER_VERSION, cached_table, checksum
+from layerprobe.encoders.vectors.tables import READER_VERSION, cached_sha256, cached_table
 from layerprobe.encoders.words import split_nltk, tokenize_words, with_boundaries
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
@@ -46,7 +46,7 @@ class SkipThought(Encoder):
         self._devices, self._precision = devices, precision
         self._folder = files.locate(self._models, request.weights)
         names = [DICTIONARY, *(kind[model] for model in self._models for kind in (TABLES, GRUS))]
-        self._checksums = {name: checksum(self._folder / name) for name in names}
+        self._checksums = {name: cached_sha256(self._folder / name) for name in names}
         self.label = request.label(_DEFAULTS, digest(self._checksums))
         self.identity: Mapping[str, object] = {
             "family": "skipthought",
@@ -58,30 +58,35 @@ class SkipThought(Encoder):
         }
 
     @cached_property
-    def _cells(self) -> dict[str, list[RecurrentWeights]]:
-        cells = {name: files.read_cells(self._folder / GRUS[name], name) for name in self._models}
+    def _directions(self) -> dict[str, list[RecurrentWeights]]:
+        """For each model, the weights of its forward GRU and of any backward one."""
+        directions = {
+            name: files.read_recurrent_weights(self._folder / GRUS[name], name)
+            for name in self._models
+        }
         if self._seed is None:
-            return cells
+            return directions
         # Each model has a stream of its own, so that combine-skip is still uni-skip and bi-skip.
         return {
-            name: untrained_cells(cells[name], self._seed, _random_stream(name)) for name in cells
+            name: untrained_recurrent_weights(directions[name], self._seed, _random_stream(name))
+            for name in directions
         }
 
     @cached_property
     def layer_spec(self) -> LayerSpec:
         """The three layers, with widths from the weights' shapes."""
-        models = self._cells.values()
-        inputs = sum(cells[0].weight_ih.shape[1] for cells in models)
-        states = sum(cell.size for cells in models for cell in cells)
+        models = self._directions.values()
+        inputs = sum(directions[0].weight_ih.shape[1] for directions in models)
+        states = sum(weights.size for directions in models for weights in directions)
         return LayerSpec({"0": inputs, "1": states, "output": states}, {"output": SENTENCE})
 
     @cached_property
     def _lexicons(self) -> dict[str, Lexicon]:
         lexicons, dictionary = {}, self._folder / DICTIONARY
-        for model, cells in self._cells.items():
-            path, width = self._folder / TABLES[model], cells[0].weight_ih.shape[1]
+        for model, directions in self._directions.items():
+            path, width = self._folder / TABLES[model], directions[0].weight_ih.shape[1]
             key = [self._checksums[DICTIONARY], self._checksums[path.name], width]
-            table = cached_table(path, key, partial(files.read_table, path, dictionary, width))
+            table = cached_table(path, key, partial(files.read_embeddings, path, dictionary, width))
             lexicons[model] = Lexicon(table, table_seed(self._seed, _random_stream(model)))
             if self._switches["eos"] and not lexicons[model].knows([END]).all():
                 raise LayerprobeError(f"{dictionary} has no line '{END}'. Use --set eos=false.")
@@ -90,7 +95,7 @@ class SkipThought(Encoder):
     @cached_property
     def networks(self) -> Sequence[SkipThoughtNetwork]:
         """One network for each device."""
-        models = [GruModel(self._lexicons[name], self._cells[name]) for name in self._models]
+        models = [GruModel(self._lexicons[name], self._directions[name]) for name in self._models]
         return [
             SkipThoughtNetwork(models, self._switches["normalize"], device, self._precision)
             for device in self._devices

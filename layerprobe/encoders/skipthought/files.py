@@ -46,7 +46,7 @@ def locate(models: Sequence[str], weights: Path | None) -> Path:
     """Return the folder with the files of these models: that of `weights`, or else downloaded."""
     checks: dict[str, Callable[[Path], object]] = {DICTIONARY: read_dictionary}
     for model in models:
-        checks[GRUS[model]] = partial(read_cells, model=model)
+        checks[GRUS[model]] = partial(read_recurrent_weights, model=model)
         checks[TABLES[model]] = _check_array
     if weights is None:
         folder = download_folder() / "skipthought"
@@ -81,13 +81,16 @@ def _check_array(path: Path) -> None:
 
 
 def _read_array(path: Path) -> Any:
+    """Read a .npy file. An array of objects goes through an unpickler that runs no code."""
     with path.open("rb") as file:
-        old = npy.read_magic(file) == (1, 0)
-        dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)[2]
+        if npy.read_magic(file) == (1, 0):
+            _, _, dtype = npy.read_array_header_1_0(file)
+        else:
+            _, _, dtype = npy.read_array_header_2_0(file)
         return load_data(file) if dtype.hasobject else np.load(path, mmap_mode="r")
 
 
-def read_table(path: Path, dictionary: Path, width: int) -> Iterator[VectorBlock]:
+def read_embeddings(path: Path, dictionary: Path, width: int) -> Iterator[VectorBlock]:
     """Yield a table's words and vectors, (words, width), in blocks.
 
     `path` holds a pickled array of vectors or a plain matrix, and `dictionary` the word of each.
@@ -117,12 +120,12 @@ def read_table(path: Path, dictionary: Path, width: int) -> Iterator[VectorBlock
         ) from error
 
 
-def read_cells(path: Path, model: str) -> list[RecurrentWeights]:
+def read_recurrent_weights(path: Path, model: str) -> list[RecurrentWeights]:
     """Read the forward GRU and, for bi-skip, the backward one, in torch's layout."""
     try:
         with path.open("rb") as file, NpzFile(file) as archive:
             inputs, size = archive["encoder_Wx"].shape
-            return [_cell(archive, prefix, inputs, size) for prefix in _PREFIXES[model]]
+            return [_convert_gru(archive, prefix, inputs, size) for prefix in _PREFIXES[model]]
     except _UNREADABLE as error:
         problem = error.args[0] if isinstance(error, KeyError) else first_line(error)
         raise LayerprobeError(
@@ -130,7 +133,7 @@ def read_cells(path: Path, model: str) -> list[RecurrentWeights]:
         ) from error
 
 
-def _cell(archive: Any, prefix: str, inputs: int, size: int) -> RecurrentWeights:
+def _convert_gru(archive: Any, prefix: str, inputs: int, size: int) -> RecurrentWeights:
     """Convert one GRU from the authors' layout to torch's."""
 
     def joined(name: str, *rows: int) -> torch.Tensor:

@@ -18,7 +18,7 @@ class GruModel(NamedTuple):
     """The word vectors and GRU weights of uni-skip or bi-skip."""
 
     lexicon: Lexicon
-    cells: Sequence[RecurrentWeights]
+    directions: Sequence[RecurrentWeights]
     """The forward GRU, then the backward one if it has one."""
 
 
@@ -38,8 +38,11 @@ class SkipThoughtNetwork(Network):
         self.device, self._precision, self._normalize = device, precision, normalize
         self._lexicons = [model.lexicon for model in models]
         self._grus = [
-            [Recurrence(cell, side == 1, device, precision) for side, cell in enumerate(cells)]
-            for _, cells in models
+            [
+                Recurrence(weights, side == 1, device, precision)
+                for side, weights in enumerate(directions)
+            ]
+            for _, directions in models
         ]
         self.taps: Mapping[str, Tap] = manual_taps(["0", "1", "output"])
 

@@ -24,7 +24,7 @@ def node_of(tensor: str) -> str:
     return tensor.partition(":")[0]
 
 
-def shape_of(proto: Any) -> list[int]:
+def shape_from_proto(proto: Any) -> list[int]:
     """Return a TensorShapeProto as a list of sizes."""
     return [dimension.size for dimension in proto.dim]
 
@@ -96,4 +96,7 @@ def is_weight(node: Any) -> bool:
     if node.op != "Const":
         return True
     value = node.attr["value"].tensor
-    return len(value.float_val) != 1 and sum(size > 1 for size in shape_of(value.tensor_shape)) > 1
+    return (
+        len(value.float_val) != 1
+        and sum(size > 1 for size in shape_from_proto(value.tensor_shape)) > 1
+    )

@@ -86,7 +86,8 @@ class GraphNetwork(Network):
                 tokens = [] if self.layer_spec.axis(layer) == SENTENCE else [int(batch.lengths[0])]
                 shape = (len(batch.lengths), *tokens, self.layer_spec.widths[layer])
                 arrays[layer] = np.zeros(shape, np.float32)
-            for group in present.reshape(-1, 1) if self._one_at_a_time else [present]:
+            groups = list(present.reshape(-1, 1)) if self._one_at_a_time else [present]
+            for group in groups:
                 sentences = [text[batch.rows.start + i] for i in group]
                 found = self._model.run([self._tensors[layer] for layer in arrays], sentences)
                 for (layer, array), values in zip(arrays.items(), found, strict=True):

@@ -153,7 +153,8 @@ class TensorFlowGraph:
         outputs = meta.signature_def["__saved_model_init_op"].outputs
         steps = [output.name for output in outputs.values()]
         for key in ("saved_model_main_op", "legacy_init_op", "table_initializer"):
-            steps = steps or self.graph.get_collection(key)
+            if not steps:
+                steps = self.graph.get_collection(key)
         self._session.run(steps, paths)
 
     def _randomize(self, seed: int) -> None:

@@ -5,7 +5,6 @@ must agree with the layers' shapes on every sample sentence.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -120,7 +119,7 @@ class GraphTokenizer:
         def kept() -> Iterator[list[str]]:
             for text, tokens in zip(texts, self._split(texts), strict=True):
                 token_word.extend(words_of(tokens, text.split())[: self.limit])
-                truncated.append(len(tokens) > (self.limit or len(tokens)))
+                truncated.append(len(tokens) > self.limit if self.limit else False)
                 yield tokens[: self.limit]
 
         tokens = Strings.of(kept())
@@ -158,8 +157,10 @@ def _preprocessing(model: TensorFlowGraph, sample: Sequence[str]) -> Iterator[tu
     groups = [names]
     while groups:
         group = groups.pop()
-        with suppress(GraphError):
-            yield from zip(group, map(np.asarray, model.run(group, sample)), strict=True)
-            continue
-        if len(group) > 1:  # one of them lies in a loop, or in a branch that was not taken
-            groups += [group[len(group) // 2 :], group[: len(group) // 2]]
+        try:
+            arrays = model.run(group, sample)
+        except GraphError:  # one of them lies in a loop, or in a branch that was not taken
+            if len(group) > 1:
+                groups += [group[len(group) // 2 :], group[: len(group) // 2]]
+        else:
+            yield from zip(group, map(np.asarray, arrays), strict=True)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.encoders.use.dataflow import VARIABLES, Dataflow, is_weight, shape_of
+from layerprobe.encoders.use.dataflow import VARIABLES, Dataflow, is_weight, shape_from_proto
 
 _PASS_THROUGH = ("ConcatV2", "Identity", "ReadVariableOp", "Reshape", "Transpose")
 _LOOKUPS = {"Gather", "GatherV2", "ResourceGather"}
@@ -25,7 +25,7 @@ def untrained_values(dataflow: Dataflow, seed: int) -> Iterator[tuple[str, NDArr
     """
     weights = {name: node for name, node in dataflow.nodes.items() if is_weight(node)}
     shapes = {
-        name: shape_of(node.attr["shape"].shape)
+        name: shape_from_proto(node.attr["shape"].shape)
         for name, node in weights.items()
         if node.op in VARIABLES
     }
@@ -41,7 +41,8 @@ def untrained_values(dataflow: Dataflow, seed: int) -> Iterator[tuple[str, NDArr
     for name, shape in shapes.items():
         uses = _uses(dataflow, name)
         if sum(size > 1 for size in shape) < 2 and not uses & (_LOOKUPS | _PRODUCTS):
-            yield name, np.full(shape, "Mul" in uses, np.float32)
+            is_gain = "Mul" in uses
+            yield name, np.full(shape, 1 if is_gain else 0, np.float32)
             continue
         inputs = shape[-1] if uses & _LOOKUPS else sizes[_unsharded(name)] / shape[-1]
         rng = np.random.default_rng([seed, zlib.crc32(name.encode())])

@@ -15,14 +15,14 @@ from layerprobe.encoders.request import EncoderRequest, is_true
 from layerprobe.encoders.vectors.formats import detect_format
 from layerprobe.encoders.vectors.lexicon import Lexicon, table_seed
 from layerprobe.encoders.vectors.sources import locate, vectors_as_weights
-from layerprobe.encoders.vectors.tables import READER_VERSION, checksum, open_table
+from layerprobe.encoders.vectors.tables import READER_VERSION, cached_sha256, open_table
 from layerprobe.encoders.words import tokenize_words
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
 _DEFAULTS = {"vectors": "", "lowercase": "false", **RANDOM_INIT_DEFAULTS}
 
 
-class Lookup(Network):
+class LookupNetwork(Network):
     """A network of one layer that looks up each token's vector.
 
     `vectors` maps a list of words to a (words, width) tensor.
@@ -65,7 +65,7 @@ class WordVectors(Encoder):
         self._name, self._devices, self._precision = request.name, devices, precision
         self._path = locate(request.name, request.weights)
         self._width = detect_format(self._path).width
-        sha256 = checksum(self._path)
+        sha256 = cached_sha256(self._path)
         self.label = request.label(_DEFAULTS, sha256)
         self.identity: Mapping[str, object] = {
             "family": request.name,
@@ -85,9 +85,12 @@ class WordVectors(Encoder):
         return Lexicon(open_table(self._path), table_seed(self._seed), self._lowercase)
 
     @cached_property
-    def networks(self) -> Sequence[Lookup]:
+    def networks(self) -> Sequence[LookupNetwork]:
         """One network for each device. They share the table."""
-        return [Lookup(self._lexicon.vectors, device, self._precision) for device in self._devices]
+        return [
+            LookupNetwork(self._lexicon.vectors, device, self._precision)
+            for device in self._devices
+        ]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
         """Split `texts` into words, and keep as tokens those that have a vector."""

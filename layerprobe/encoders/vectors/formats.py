@@ -3,12 +3,12 @@
 import codecs
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from pathlib import Path
+from statistics import mode
 from typing import IO
 
 from layerprobe.core.compressed import READ_ERRORS, content_suffix, damaged, unpacked
@@ -92,16 +92,18 @@ def detect_format(path: Path) -> VectorFormat:
         )
     if sample and (header := _HEADER.fullmatch(sample[0])):
         count, width = map(int, header.groups())
-        values = head.partition(b"\n")[2].partition(b" ")[2][: 4 * width]
-        text = any(_trailing_numbers(line) >= min(width, 3) for line in sample[1:2])
-        return VectorFormat(width, count, not (text or re.fullmatch(rb"[\s -~]*", values)), head)
+        _, _, body = head.partition(b"\n")
+        _, _, after_key = body.partition(b" ")
+        has_numbers = len(sample) > 1 and _trailing_numbers(sample[1]) >= min(width, 3)
+        is_printable = re.fullmatch(rb"[\s -~]*", after_key[: 4 * width]) is not None
+        return VectorFormat(width, count, not (has_numbers or is_printable), head)
     # A vote, since the first row may be the faulty one, or have a key that ends in a number.
-    widths = Counter(map(_trailing_numbers, sample)).most_common(1)
-    if not widths or not widths[0][0]:
+    width = mode(map(_trailing_numbers, sample)) if sample else 0
+    if not width:
         start = sample[0].strip().decode(errors="replace") if sample else ""
         problem = f"line 1 is {start!r:.60}" if sample else "it is empty"
         raise LayerprobeError(
             f"{path} is not a vector file: {problem}. Give word2vec's binary format, or text with "
             "a word and its numbers on each line, separated by spaces: cat 0.25 -1.5"
         )
-    return VectorFormat(widths[0][0], None, False, head)
+    return VectorFormat(width, None, False, head)

@@ -25,7 +25,7 @@ from layerprobe.encoders.vectors.sources import (
     only_vector_file,
     vectors_as_weights,
 )
-from layerprobe.encoders.vectors.tables import READER_VERSION, checksum, open_table
+from layerprobe.encoders.vectors.tables import READER_VERSION, cached_sha256, open_table
 from layerprobe.encoders.words import tokenize_words
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
@@ -52,7 +52,7 @@ def _locate(weights: Path | None) -> dict[str, Path]:
     return found or {"vectors": only_vector_file(weights, missing)}
 
 
-class _Tables(Network):
+class PowerMeansNetwork(Network):
     """A network that looks tokens up in each table, and concatenates the tables' power means."""
 
     padding: Padding = "packed"
@@ -127,7 +127,7 @@ class PowerMeans(Encoder):
             for name in self._paths
         }
         self._widths = [detect_format(path).width for path in self._paths.values()]
-        checksums = [checksum(path) for path in self._paths.values()]
+        checksums = [cached_sha256(path) for path in self._paths.values()]
         self.label = request.label(_DEFAULTS, digest(checksums))
         self.identity: Mapping[str, object] = {
             "family": "pmean",
@@ -158,10 +158,10 @@ class PowerMeans(Encoder):
         }
 
     @cached_property
-    def networks(self) -> Sequence[_Tables]:
+    def networks(self) -> Sequence[PowerMeansNetwork]:
         """One network for each device. They share the tables."""
         return [
-            _Tables(self._lexicons, self._means, device, self._precision)
+            PowerMeansNetwork(self._lexicons, self._means, device, self._precision)
             for device in self._devices
         ]
 

@@ -14,7 +14,7 @@ from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 from layerprobe.encoders.request import EncoderRequest
-from layerprobe.encoders.vectors.encoder import Lookup
+from layerprobe.encoders.vectors.encoder import LookupNetwork
 from layerprobe.encoders.words import tokenize_words
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
@@ -52,13 +52,16 @@ class RandomVectors(Encoder):
 
     @property
     def layer_spec(self) -> LayerSpec:
+        """One layer, of the width that the option `width` gives."""
         return LayerSpec({"0": self._width})
 
     @cached_property
-    def networks(self) -> Sequence[Lookup]:
-        return [Lookup(self._vectors, device, self._precision) for device in self._devices]
+    def networks(self) -> Sequence[LookupNetwork]:
+        """One network for each device."""
+        return [LookupNetwork(self._vectors, device, self._precision) for device in self._devices]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
+        """Make each word a token. No word is unknown."""
         return tokenize_words(texts, pretokenized)
 
     def _vectors(self, words: Sequence[str]) -> Tensor:

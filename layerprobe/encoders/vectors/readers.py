@@ -17,7 +17,7 @@ from layerprobe.encoders.vectors.formats import NUMBER, VectorFormat, detect_for
 
 VectorBlock = tuple[list[str], NDArray[np.float32]]
 """Keys, and their vectors: (keys, width)."""
-_Row = tuple[int, bytes, bytes]
+_UnparsedRow = tuple[int, bytes, bytes]
 """An unparsed row: its line or record number, its key, and its values as the file has them."""
 
 BLOCK_VALUES = 1 << 20
@@ -30,7 +30,7 @@ def read_blocks(path: Path, *, lenient: bool = False) -> Iterator[VectorBlock]:
     A faulty row is an error. With `lenient`, faulty lines of text are skipped, as p-mean's authors
     do.
     """
-    reader = _Reader(path, detect_format(path), lenient)
+    reader = _VectorFileReader(path, detect_format(path), lenient)
     size = path.stat().st_size
     with (
         unpacked(path) as (stream, file),
@@ -46,7 +46,7 @@ def read_blocks(path: Path, *, lenient: bool = False) -> Iterator[VectorBlock]:
             raise damaged(reader.location(reader.position + 1), error) from error
 
 
-class _Reader:
+class _VectorFileReader:
     """A parser for one pass over one vector file, which tracks its position for messages."""
 
     def __init__(self, path: Path, layout: VectorFormat, lenient: bool) -> None:
@@ -68,8 +68,9 @@ class _Reader:
         while batch := list(islice(rows, max(1, BLOCK_VALUES // self._format.width))):
             batch, vectors = parse(batch)
             if not (finite := np.isfinite(vectors).all(1)).all():
+                position, _, _ = batch[finite.argmin()]
                 raise LayerprobeError(
-                    f"{self.location(batch[finite.argmin()][0])}: a value is NaN, infinite or too "
+                    f"{self.location(position)}: a value is NaN, infinite or too "
                     "large for float32. Mend or delete that row."
                 )
             total += len(batch)
@@ -97,7 +98,7 @@ class _Reader:
             self._note_warning("the key is not UTF-8; reading it as Windows-1252", position)
             return key.decode("cp1252", "replace")
 
-    def _records(self, stream: IO[bytes]) -> Iterator[_Row]:
+    def _records(self, stream: IO[bytes]) -> Iterator[_UnparsedRow]:
         """Yield the rows of word2vec's binary format."""
         stream.readline()
         size, data, start = 4 * self._format.width, b"", 0
@@ -114,11 +115,14 @@ class _Reader:
             else:
                 return
 
-    def _parse_binary(self, rows: list[_Row]) -> tuple[list[_Row], NDArray[np.float32]]:
+    def _parse_binary(
+        self, rows: list[_UnparsedRow]
+    ) -> tuple[list[_UnparsedRow], NDArray[np.float32]]:
         """Return binary rows, and their vectors, (rows, width)."""
-        return rows, np.frombuffer(b"".join(row[2] for row in rows), "<f4").reshape(len(rows), -1)
+        data = b"".join(values for _, _, values in rows)
+        return rows, np.frombuffer(data, "<f4").reshape(len(rows), -1)
 
-    def _lines(self, stream: IO[bytes]) -> Iterator[_Row]:
+    def _lines(self, stream: IO[bytes]) -> Iterator[_UnparsedRow]:
         """Yield the rows of a text file, without its header and blank lines."""
         header, width = self._format.count is not None, self._format.width
         raw = b"\n"
@@ -172,26 +176,31 @@ class _Reader:
         if len(fields) != width:
             source = "the other rows have" if self._format.count is None else "the header says"
             raise LayerprobeError(
-                f"{self.location(position)} has {len(fields) - len(wrong)} numbers after its key, but "
-                f"{source} {width}. If the file is truncated, get it again. Otherwise mend or "
+                f"{self.location(position)} has {len(fields) - len(wrong)} numbers after its key, "
+                f"but {source} {width}. If the file is truncated, get it again. Otherwise mend or "
                 "delete that line."
             )
 
-    def _parse_text(self, rows: list[_Row]) -> tuple[list[_Row], NDArray[np.float32]]:
+    def _parse_text(
+        self, rows: list[_UnparsedRow]
+    ) -> tuple[list[_UnparsedRow], NDArray[np.float32]]:
         """Return the rows of text that are valid, and their vectors, (valid rows, width).
 
         Rows are checked one by one only if parsing them together fails.
         """
         width = self._format.width
         with suppress(ValueError):
-            vectors = np.loadtxt([row[2] for row in rows], np.float32, None, encoding="ascii")
+            vectors = np.loadtxt(
+                [values for _, _, values in rows], np.float32, None, encoding="ascii"
+            )
             return rows, vectors.reshape(len(rows), width)
         valid = []
-        for row in rows:
-            with self._skip_if_lenient(row[0]):
-                self._check(row[0], row[2].split())
-                valid.append(row)
-        return valid, np.array([row[2].split() for row in valid], np.float32).reshape(-1, width)
+        for position, key, values in rows:
+            with self._skip_if_lenient(position):
+                self._check(position, values.split())
+                valid.append((position, key, values))
+        fields = [values.split() for _, _, values in valid]
+        return valid, np.array(fields, np.float32).reshape(-1, width)
 
     @contextmanager
     def _skip_if_lenient(self, position: int) -> Iterator[None]:

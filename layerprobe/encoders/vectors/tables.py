@@ -21,7 +21,7 @@ READER_VERSION = 1  # raise it when a file would convert to another table
 REMEMBER_FROM_BYTES = 1 << 24
 
 
-def checksum(path: Path) -> str:
+def cached_sha256(path: Path) -> str:
     """Return the file's SHA-256. A large file's is cached until its size or times change."""
     try:
         status = path.stat()
@@ -70,7 +70,9 @@ class VectorTable:
 
 def open_table(path: Path, *, lenient: bool = False) -> VectorTable:
     """Open a vector file as a table, converting it on first use. `lenient` skips faulty lines."""
-    return cached_table(path, [checksum(path), lenient], lambda: read_blocks(path, lenient=lenient))
+    return cached_table(
+        path, [cached_sha256(path), lenient], lambda: read_blocks(path, lenient=lenient)
+    )
 
 
 def cached_table(path: Path, key: object, read: Callable[[], Iterable[VectorBlock]]) -> VectorTable:
