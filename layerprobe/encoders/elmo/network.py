@@ -73,8 +73,8 @@ def _clip(values: Tensor, limit: float) -> None:
 class ElmoNetwork(Network):
     """ELMo's biLM on one device. It computes layer by layer, so a hook can stop it early.
 
-    `state_mode` is the option `state`. Each sentence starts from zeros ('zero'), from the state after
-    `WARM_UP` ('warm'), or from where the one before it ended ('carry').
+    `state_mode` is the option `state`. Each sentence starts from zeros ('zero'), from the state
+    after `WARM_UP` ('warm'), or from where the one before it ended ('carry').
     """
 
     padding: Padding = "packed"
