@@ -81,7 +81,7 @@ def test_two_revisions_in_one_sweep_are_scored_and_labelled_apart(publish, tiny_
     assert [main, step] == scores(tiny_bert, early)[0]
 
 
-def test_a_twin_downloads_no_weights(publish, nested, tmp_path):
+def test_an_untrained_model_downloads_no_weights(publish, nested, tmp_path):
     publish("lab/model", nested)
     np.testing.assert_array_equal(
         output("lab/model@random_init=true", "a"), output(f"{nested}@random_init=true", "b")
@@ -151,7 +151,7 @@ def test_an_adapter_and_its_base_by_name(publish, tiny_bert, tmp_path):
 @pytest.fixture(params=["refusing", "silent"])
 def without_hub(request, hub, monkeypatch):
     """Calls a function while the hub is a port that refuses connections, or never replies."""
-    monkeypatch.setattr("layerprobe.encoders.huggingface.hub.WAIT_SECONDS", 0.5, raising=False)
+    monkeypatch.setattr("layerprobe.encoders.huggingface.hub.WAIT_SECONDS", 0.5)
     monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1)
 
     def call(function):
@@ -166,10 +166,12 @@ def without_hub(request, hub, monkeypatch):
     return call
 
 
-@pytest.mark.parametrize("how", ["main", "commit", "twin"])
+@pytest.mark.parametrize("how", ["main", "commit", "untrained"])
 def test_a_cached_model_opens_at_once_without_the_hub(how, publish, nested, without_hub, capsys):
     commit = publish("lab/model", nested).split("/")[-2]
-    name = "lab/model" + {"commit": f"@revision={commit}", "twin": "@random_init=true"}.get(how, "")
+    name = "lab/model" + {"commit": f"@revision={commit}", "untrained": "@random_init=true"}.get(
+        how, ""
+    )
     expected, identity = output(name, "a"), Settings().open_encoder(name).identity
     capsys.readouterr()
     found, encoder = without_hub(lambda: (output(name, "b"), Settings().open_encoder(name)))

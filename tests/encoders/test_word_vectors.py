@@ -1,3 +1,5 @@
+"""The encoders built on word vectors: GloVe and its kin, and p-mean."""
+
 import gzip
 import hashlib
 import json
@@ -79,13 +81,13 @@ def test_content_and_options_key_the_store(table):
 
 
 @pytest.mark.parametrize("encoder", ["glove", "pmean"])
-def test_the_twins_vectors_depend_on_word_and_seed_alone(encoder, table):
-    twin = f"{encoder}@random_init=true"
-    cat = run(twin, ["cat", "zebra"]).pool(0, "mean")
+def test_random_init_vectors_depend_on_word_and_seed_alone(encoder, table):
+    untrained = f"{encoder}@random_init=true"
+    cat = run(untrained, ["cat", "zebra"]).pool(0, "mean")
     assert not cat[1].any() and not np.allclose(cat[0], table["cat"])
-    among = run(twin, ["the sat cat"], cache="elsewhere").sentence(0, 0).values
+    among = run(untrained, ["the sat cat"], cache="elsewhere").sentence(0, 0).values
     assert (among[2] == cat[0]).all() and (among[0] != cat[0]).all()
-    assert (run(f"{twin}@init_seed=1", ["cat"]).pool(0, "mean")[0] != cat[0]).all()
+    assert (run(f"{untrained}@init_seed=1", ["cat"]).pool(0, "mean")[0] != cat[0]).all()
 
 
 def test_a_folder_gives_the_official_name_and_never_another_table(table):
@@ -153,7 +155,7 @@ def plain_power_means(table, words):
     [("tables", 2, "tokens"), ("all", 0, "pooled"), ("none", 4, "pooled")],
 )
 def test_four_tables_each_drop_their_own_words(case, first_lowered, keep, sentences, monkeypatch):
-    monkeypatch.setattr("layerprobe.encoders.vectors.pmean._Tables.cpu_batch_tokens", 100)
+    monkeypatch.setattr("layerprobe.encoders.vectors.pmean.PowerMeansNetwork.cpu_batch_tokens", 100)
     text = [*(sentence.capitalize() for sentence in sentences[:40]), "", "zebra"]
     tables = save_pmean(Path("four"), text[:40], 3)
     with gzip.open(Path("four", PMEAN_FILES[3]), "ab") as file:

@@ -43,10 +43,10 @@ _BLOCK_ROWS = 4096
 
 
 def locate(models: Sequence[str], weights: Path | None) -> Path:
-    """The folder with the files of these models: that of `weights`, or else downloaded."""
+    """Return the folder with the files of these models: that of `weights`, or else downloaded."""
     checks: dict[str, Callable[[Path], object]] = {DICTIONARY: read_dictionary}
     for model in models:
-        checks[GRUS[model]] = partial(read_cells, model=model)
+        checks[GRUS[model]] = partial(read_recurrent_weights, model=model)
         checks[TABLES[model]] = _check_array
     if weights is None:
         folder = download_folder() / "skipthought"
@@ -64,7 +64,7 @@ def locate(models: Sequence[str], weights: Path | None) -> Path:
 
 
 def read_dictionary(path: Path) -> list[str]:
-    """The word of each table entry. Blank lines and repeats count, as they do for the authors."""
+    """Return the word of each table entry. Blank lines and repeats count, as for the authors."""
     words = [line.strip() for line in lines_of(read_bytes(path), path)]
     if UNKNOWN not in words:
         raise LayerprobeError(
@@ -81,14 +81,20 @@ def _check_array(path: Path) -> None:
 
 
 def _read_array(path: Path) -> Any:
+    """Read a .npy file. An array of objects goes through an unpickler that runs no code."""
     with path.open("rb") as file:
-        old = npy.read_magic(file) == (1, 0)
-        dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)[2]
+        if npy.read_magic(file) == (1, 0):
+            _, _, dtype = npy.read_array_header_1_0(file)
+        else:
+            _, _, dtype = npy.read_array_header_2_0(file)
         return load_data(file) if dtype.hasobject else np.load(path, mmap_mode="r")
 
 
-def read_table(path: Path, dictionary: Path, width: int) -> Iterator[VectorBlock]:
-    """A pickled array of vectors, or a plain matrix, with the dictionary's words as its keys."""
+def read_embeddings(path: Path, dictionary: Path, width: int) -> Iterator[VectorBlock]:
+    """Yield a table's words and vectors, (words, width), in blocks.
+
+    `path` holds a pickled array of vectors or a plain matrix, and `dictionary` the word of each.
+    """
     words = read_dictionary(dictionary)
     try:
         entries = _read_array(path)
@@ -114,12 +120,12 @@ def read_table(path: Path, dictionary: Path, width: int) -> Iterator[VectorBlock
         ) from error
 
 
-def read_cells(path: Path, model: str) -> list[RecurrentWeights]:
-    """The forward GRU and, for bi-skip, the backward one, in torch's layout."""
+def read_recurrent_weights(path: Path, model: str) -> list[RecurrentWeights]:
+    """Read the forward GRU and, for bi-skip, the backward one, in torch's layout."""
     try:
         with path.open("rb") as file, NpzFile(file) as archive:
             inputs, size = archive["encoder_Wx"].shape
-            return [_cell(archive, prefix, inputs, size) for prefix in _PREFIXES[model]]
+            return [_convert_gru(archive, prefix, inputs, size) for prefix in _PREFIXES[model]]
     except _UNREADABLE as error:
         problem = error.args[0] if isinstance(error, KeyError) else first_line(error)
         raise LayerprobeError(
@@ -127,9 +133,11 @@ def read_cells(path: Path, model: str) -> list[RecurrentWeights]:
         ) from error
 
 
-def _cell(archive: Any, prefix: str, inputs: int, size: int) -> RecurrentWeights:
+def _convert_gru(archive: Any, prefix: str, inputs: int, size: int) -> RecurrentWeights:
+    """Convert one GRU from the authors' layout to torch's."""
+
     def joined(name: str, *rows: int) -> torch.Tensor:
-        """The two gates' weights, then the candidate's."""
+        """Concatenate the two gates' weights and the candidate's, as (3 * size, *rows)."""
         parts = []
         for key, shape in {name: (*rows, 2 * size), f"{name}x": (*rows, size)}.items():
             parts.append(archive[f"{prefix}_{key}"].astype(np.float32))

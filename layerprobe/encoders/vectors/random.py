@@ -1,4 +1,4 @@
-"""A random vector for every word: what a probe can do with the words' identities alone."""
+"""A baseline encoder with a random vector for every word, which shows word identity alone."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 from layerprobe.encoders.request import EncoderRequest
-from layerprobe.encoders.vectors.encoder import Lookup
+from layerprobe.encoders.vectors.encoder import LookupNetwork
 from layerprobe.encoders.words import tokenize_words
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
@@ -22,7 +22,10 @@ _DEFAULTS = {"width": "300", **RANDOM_INIT_DEFAULTS, "random_init": "true"}
 
 
 class RandomVectors(Encoder):
-    """Standard normal vectors, seeded by each word's spelling, so it needs no vocabulary."""
+    """An encoder that gives each word a standard normal vector.
+
+    The vector is seeded by the word's spelling, so no vocabulary is needed.
+    """
 
     splitter = "moses"
     lookup = True
@@ -36,12 +39,9 @@ class RandomVectors(Encoder):
             raise LayerprobeError(f"{request.name} has no trained weights. Use glove for those.")
         if not (width.isascii() and width.isdecimal() and int(width)):
             raise LayerprobeError(f"width is '{width}'. Give a number of dimensions, like 300.")
-        self._width, self._seed, self._devices, self._precision = (
-            int(width),
-            seed,
-            devices,
-            precision,
-        )
+        self._width = int(width)
+        self._seed = seed
+        self._devices, self._precision = devices, precision
         self.label = request.label(_DEFAULTS, "")
         self.identity: Mapping[str, object] = {
             "family": "random-vectors",
@@ -52,18 +52,22 @@ class RandomVectors(Encoder):
 
     @property
     def layer_spec(self) -> LayerSpec:
+        """One layer, of the width that the option `width` gives."""
         return LayerSpec({"0": self._width})
 
     @cached_property
-    def networks(self) -> Sequence[Lookup]:
-        return [Lookup(self._vectors, device, self._precision) for device in self._devices]
+    def networks(self) -> Sequence[LookupNetwork]:
+        """One network for each device."""
+        return [LookupNetwork(self._vectors, device, self._precision) for device in self._devices]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
+        """Make each word a token. No word is unknown."""
         return tokenize_words(texts, pretokenized)
 
     def _vectors(self, words: Sequence[str]) -> Tensor:
+        """Draw the words' vectors, (words, width) in float32."""
         vectors = np.empty((len(words), self._width), np.float32)
         for word, vector in zip(words, vectors, strict=True):
-            name = int.from_bytes(hashlib.sha256(word.encode()).digest()[:8])
-            np.random.default_rng([self._seed, name]).standard_normal(out=vector, dtype=np.float32)
+            key = int.from_bytes(hashlib.sha256(word.encode()).digest()[:8])
+            np.random.default_rng([self._seed, key]).standard_normal(out=vector, dtype=np.float32)
         return torch.from_numpy(vectors)

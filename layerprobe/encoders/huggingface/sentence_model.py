@@ -14,17 +14,25 @@ from layerprobe.encoders.huggingface.template import Chat, Template
 OUTPUT = "output"
 NO_LIMIT = 1_000_000  # tokenisers without a limit claim an astronomical one
 
-# Each mode's flag in old files, in the order of concatenation, and our nearest pooling.
+
+class _PoolingMode(NamedTuple):
+    """One of the library's pooling modes: its flag in old files, and our nearest pooling."""
+
+    flag: str
+    pooling: str
+
+
+# In the order in which old files concatenate them.
 _MODES = {
-    "cls": ("cls_token", "first"),
-    "max": ("max_tokens", "max"),
-    "mean": ("mean_tokens", "mean"),
-    "mean_sqrt_len_tokens": ("mean_sqrt_len_tokens", "mean"),
-    "weightedmean": ("weightedmean_tokens", "weighted-mean"),
-    "lasttoken": ("lasttoken", "last"),
+    "cls": _PoolingMode("cls_token", "first"),
+    "max": _PoolingMode("max_tokens", "max"),
+    "mean": _PoolingMode("mean_tokens", "mean"),
+    "mean_sqrt_len_tokens": _PoolingMode("mean_sqrt_len_tokens", "mean"),
+    "weightedmean": _PoolingMode("weightedmean_tokens", "weighted-mean"),
+    "lasttoken": _PoolingMode("lasttoken", "last"),
 }
 _OLD_NAMES = ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
-_STEPS = ("Dense", "LayerNorm", "Normalize", "Dropout")
+_AFTER_POOLING = ("Dense", "LayerNorm", "Normalize", "Dropout")
 # Settings of the Transformer module that we apply, or that `encode` does not use.
 _UNDERSTOOD = {
     *("max_seq_length", "do_lower_case", "transformer_task", "modality_config"),
@@ -33,7 +41,7 @@ _UNDERSTOOD = {
 
 
 class ModuleEntry(NamedTuple):
-    """One entry of modules.json."""
+    """One module of a sentence-transformers model, as modules.json lists it."""
 
     kind: str
     """The name of one of the library's own classes, or the whole path of any other."""
@@ -43,35 +51,42 @@ class ModuleEntry(NamedTuple):
 
 @dataclass(frozen=True)
 class SentenceModel:
-    """How `SentenceTransformer.encode` gets from text to a vector."""
+    """The settings by which `SentenceTransformer.encode` turns a text into a vector."""
 
-    steps: Sequence[ModuleEntry]
-    """The transformer comes first."""
+    modules: Sequence[ModuleEntry]
+    """Its modules in order. The transformer comes first."""
     template: Template | Chat
     length: int | None
+    """The most tokens that it reads, or None for any number."""
     lower_case: bool
     modes: Sequence[str]
+    """The library's names of the poolings that it concatenates."""
     truncate_dim: int | None
-    obstacle: str | None
+    unsupported: str | None
     """What keeps us from reproducing it, if anything."""
 
     @property
     def pooling(self) -> str:
-        """Its modes, in our pooling language."""
-        return "+".join(dict.fromkeys(_MODES[m][1] for m in self.modes if m in _MODES)) or "mean"
+        """The nearest `--pooling` to its modes."""
+        nearest = [_MODES[mode].pooling for mode in self.modes if mode in _MODES]
+        return "+".join(dict.fromkeys(nearest)) or "mean"
 
     @property
     def summary(self) -> dict[str, object]:
-        """The settings that come from optional files, other than the prompt."""
-        names = ("length", "lower_case", "truncate_dim", "obstacle")
-        return {name: getattr(self, name) for name in names}
+        """The settings from optional files, other than the prompt. They enter the store's key."""
+        return {
+            "length": self.length,
+            "lower_case": self.lower_case,
+            "truncate_dim": self.truncate_dim,
+            "obstacle": self.unsupported,  # the keys of existing stores have this spelling
+        }
 
 
 def read_sentence_model(files: Checkpoint) -> SentenceModel | None:
-    """None if there is no modules.json."""
+    """Read a checkpoint's sentence-transformers settings; None if it has no modules.json."""
     entries = files.read("modules.json", list)
     try:
-        return _parse(files, [_step(files, entry) for entry in entries]) if entries else None
+        return _parse(files, [_read_entry(files, entry) for entry in entries]) if entries else None
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise LayerprobeError(
             f"The sentence-transformers settings in {files.folder} are malformed ({error!r}). "
@@ -80,13 +95,14 @@ def read_sentence_model(files: Checkpoint) -> SentenceModel | None:
 
 
 def activation(config: Mapping[str, Any]) -> type[nn.Module] | None:
-    """A Dense module's activation, if it is one of torch's."""
+    """Return the class of a Dense module's activation, or None if it is not one of torch's."""
     path = config.get("activation_function", "torch.nn.Tanh")
     found = getattr(nn, path.rpartition(".")[2], None) if path.startswith("torch.nn.") else None
     return found if isinstance(found, type) and issubclass(found, nn.Module) else None
 
 
-def _step(files: Checkpoint, entry: Mapping[str, str]) -> ModuleEntry:
+def _read_entry(files: Checkpoint, entry: Mapping[str, str]) -> ModuleEntry:
+    """Read one entry of modules.json, with its module's configuration."""
     path, kind = PurePosixPath(entry["path"]), entry["type"]
     if path.is_absolute() or ".." in path.parts:
         raise ValueError(f"{path} lies outside the model")
@@ -95,70 +111,75 @@ def _step(files: Checkpoint, entry: Mapping[str, str]) -> ModuleEntry:
         kind = kind.rpartition(".")[2]
     if kind in ("Pooling", "Dense", "LayerNorm"):
         files.require("config.json")
-    return ModuleEntry(
-        kind, files, files.read("config.json") if kind in ("Pooling", *_STEPS) else {}
-    )
+    config = files.read("config.json") if kind in ("Pooling", *_AFTER_POOLING) else {}
+    return ModuleEntry(kind, files, config)
 
 
-def _parse(files: Checkpoint, steps: list[ModuleEntry]) -> SentenceModel:
-    whole, first = files.read("config_sentence_transformers.json"), steps[0].files
+def _parse(files: Checkpoint, modules: list[ModuleEntry]) -> SentenceModel:
+    """Gather the settings from the model's own configuration and from that of its modules."""
+    model_config, first = files.read("config_sentence_transformers.json"), modules[0].files
     names = (f"sentence_{name}_config.json" for name in _OLD_NAMES)
-    own: dict[str, Any] = next(filter(None, map(first.read, names)), {})
-    name = whole.get("default_prompt_name")
-    prompt = str(whole["prompts"][name] or "") if name else ""
+    transformer_config: dict[str, Any] = next(filter(None, map(first.read, names)), {})
+    name = model_config.get("default_prompt_name")
+    prompt = str(model_config["prompts"][name] or "") if name else ""
     template: Template | Chat = Template(prompt)
-    if "message" in (modalities := own.get("modality_config", {})):
-        options = own.get("processing_kwargs", {}).get("chat_template", {})
+    if "message" in (modalities := transformer_config.get("modality_config", {})):
+        options = transformer_config.get("processing_kwargs", {}).get("chat_template", {})
         template = Chat(prompt, options, modalities["message"].get("format") == "structured")
-    length = own.get("max_seq_length")
+    length = transformer_config.get("max_seq_length")
     if length is None:
         limits = (
             first.read("tokenizer_config.json").get("model_max_length"),
             first.read("config.json").get("max_position_embeddings"),
         )
         length = min((limit for limit in limits if limit and limit > 0), default=NO_LIMIT)
-    modes = next((_modes(step.config) for step in steps if step.kind == "Pooling"), [])
+    modes = next((_modes(entry.config) for entry in modules if entry.kind == "Pooling"), [])
     return SentenceModel(
-        steps,
+        modules,
         template,
         int(length) if length < NO_LIMIT else None,
-        bool(own.get("do_lower_case")),
+        bool(transformer_config.get("do_lower_case")),
         modes,
-        whole.get("truncate_dim"),
-        _transformer_obstacle(whole, own) or _step_obstacle(steps, modes),
+        model_config.get("truncate_dim"),
+        _unsupported_setting(model_config, transformer_config)
+        or _unsupported_module(modules, modes),
     )
 
 
 def _modes(config: Mapping[str, Any]) -> list[str]:
+    """Return a Pooling module's modes, from either format of its configuration."""
     flagged = [mode for mode, (flag, _) in _MODES.items() if config.get(f"pooling_mode_{flag}")]
     modes = config.get("pooling_mode") or flagged or "mean"
     return [modes] if isinstance(modes, str) else list(modes)
 
 
-def _transformer_obstacle(whole: Mapping[str, Any], own: Mapping[str, Any]) -> str | None:
-    if whole.get("model_type", "SentenceTransformer") != "SentenceTransformer":
-        return f"a {whole['model_type']}"
-    modalities = own.get("modality_config", {})
+def _unsupported_setting(model_config: Mapping[str, Any], config: Mapping[str, Any]) -> str | None:
+    """Name a setting of the model or its Transformer module that we cannot reproduce, if any."""
+    if model_config.get("model_type", "SentenceTransformer") != "SentenceTransformer":
+        return f"a {model_config['model_type']}"
+    modalities = config.get("modality_config", {})
     call = modalities.get("message") or modalities.get("text") or {}
-    processing = own.get("processing_kwargs", {})
+    processing = config.get("processing_kwargs", {})
     sizes = {"padding", "truncation", "max_length", "restore_suffix"}
     unusual = {
-        "transformer_task": own.get("transformer_task") not in (None, "feature-extraction"),
-        "module_output_name": own.get("module_output_name") not in (None, "token_embeddings"),
+        "transformer_task": config.get("transformer_task") not in (None, "feature-extraction"),
+        "module_output_name": config.get("module_output_name") not in (None, "token_embeddings"),
         "modality_config": call.get("method") not in (None, "forward")
         or call.get("method_output_name", "last_hidden_state") != "last_hidden_state",
         "processing_kwargs": processing.get("text")
         or processing.get("common")
         or sizes & set(processing.get("chat_template", {})),
-        **{key: value for key, value in own.items() if key not in _UNDERSTOOD},
+        **{key: value for key, value in config.items() if key not in _UNDERSTOOD},
     }
     return next((f"the transformer's setting {key}" for key, on in unusual.items() if on), None)
 
 
-def _step_obstacle(steps: Sequence[ModuleEntry], modes: Sequence[str]) -> str | None:
-    for place, (kind, _, config) in enumerate(steps):
-        if kind not in (("Transformer",), ("Pooling",), _STEPS)[min(place, 2)]:
-            return f"module {place}, {kind}"
+def _unsupported_module(modules: Sequence[ModuleEntry], modes: Sequence[str]) -> str | None:
+    """Name a module or pooling mode that we cannot reproduce, if any."""
+    allowed = {0: ("Transformer",), 1: ("Pooling",)}
+    for position, (kind, _, config) in enumerate(modules):
+        if kind not in allowed.get(position, _AFTER_POOLING):
+            return f"module {position}, {kind}"
         for key in ("module_input_name", "module_output_name"):
             if config.get(key) not in (None, "sentence_embedding"):
                 return f"a {kind} module on {config[key]}"
