@@ -1,1 +1,1 @@
-"""Poolings and layer combinations, as pure array code."""
+"""Turning token vectors into sentence vectors, and combining layers, as pure array code."""

@@ -1,4 +1,4 @@
-"""Noticing when one position or one dimension decides most of a sentence vector."""
+"""Detecting sentence vectors that are dominated by the first token or by a single dimension."""
 
 from collections.abc import Callable
 
@@ -8,35 +8,48 @@ from numpy.typing import NDArray
 from layerprobe.core.ragged import Ints, offsets_of
 from layerprobe.pooling.variants import Variant
 
-NORM_RATIO, VARIANCE_SHARE = 5, 0.5
-_LEAST_WIDTH = 16  # among fewer dimensions, one may well hold half the variance
+NORM_RATIO = 5
+VARIANCE_SHARE = 0.5
+_MIN_WIDTH = 16  # among fewer dimensions, one may well hold half the variance
 _SAMPLE_ROWS = 2000
 
 
 def first_ratio(norms: NDArray[np.float32], lengths: Ints) -> float:
-    """The first tokens' mean norm over the others' median norm; 0 if that is undefined."""
-    firsts = offsets_of(lengths)[:-1][lengths > 0]
-    others = np.delete(norms, firsts)
-    usual = float(np.median(others)) if len(others) else 0
-    return round(float(norms[firsts].mean()) / usual, 1) if usual else 0
+    """Return the first tokens' mean norm over the other tokens' median norm, or 0 if undefined.
+
+    Args:
+        norms: (tokens,) the norm of each token's vector.
+        lengths: (sentences,) the number of tokens in each sentence.
+    """
+    first_tokens = offsets_of(lengths)[:-1][lengths > 0]
+    others = np.delete(norms, first_tokens)
+    median = float(np.median(others)) if len(others) else 0
+    return round(float(norms[first_tokens].mean()) / median, 1) if median else 0
 
 
 def dominance(
     variant: Variant, ratio: Callable[[str], float], vectors: NDArray[np.float32]
 ) -> dict[str, float]:
-    """What dominates a variant's vectors, and by how much.
+    """Return what dominates a variant's vectors, and by how much.
 
-    `ratio` gives a layer's `first_ratio`, or 0 if the variant does not see that token anyway.
+    Args:
+        variant: The variant that made the vectors.
+        ratio: Gives a layer's `first_ratio`, or 0 if the variant does not see that token anyway.
+        vectors: (sentences, width).
+
+    Returns:
+        The first token's norm ratio under 'position', and the largest dimension's percentage of the
+            variance under 'dimension'. Each is present only if it reaches its threshold.
     """
     found = {}
-    exposed = [
+    ratios = [
         ratio(layer)
         for layer, pooler, _ in variant.ingredients
         if pooler and not pooler.skip_first and pooler.name not in ("first", "last")
     ]
-    if max(exposed, default=0) >= NORM_RATIO:
-        found["position"] = max(exposed)
-    if "standardize" not in variant.pooling.steps and vectors.shape[1] >= _LEAST_WIDTH:
+    if max(ratios, default=0) >= NORM_RATIO:
+        found["position"] = max(ratios)
+    if "standardize" not in variant.pooling.steps and vectors.shape[1] >= _MIN_WIDTH:
         variances = vectors[:: -(-len(vectors) // _SAMPLE_ROWS)].var(0, dtype=np.float64)
         if variances.max() > VARIANCE_SHARE * variances.sum():
             found["dimension"] = round(100 * float(variances.max() / variances.sum()))
@@ -44,7 +57,13 @@ def dominance(
 
 
 def advice(kind: str, size: float, bound: str = "") -> str:
-    """One finding of `dominance` in words, with the step that helps."""
+    """Describe one finding of `dominance`, and name the pooling step that helps.
+
+    Args:
+        kind: 'position' or 'dimension'.
+        size: The finding's ratio or percentage.
+        bound: Words to put before the number, such as 'up to '.
+    """
     if kind == "dimension":
         return f"one dimension holds {bound}{size:.0f}% of the variance (try /standardize)"
     return f"the first token's norm is {bound}{size:.0f} times the others' (try /skip-first)"

@@ -1,4 +1,4 @@
-"""The `--pooling` language."""
+"""Parsing `--pooling` values such as `mean+max/l2` into poolers and post-processing steps."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +20,7 @@ _ALIASES = {"cls": "first", "weightedmean": "weighted-mean"}
 
 @dataclass(frozen=True)
 class PoolingOptions:
-    """`--special-tokens` and `--word-counts`."""
+    """The options that affect pooling: `--special-tokens` and `--word-counts`."""
 
     special_tokens: str = "keep"
     word_counts: str | Path | None = None
@@ -30,31 +30,38 @@ class PoolingOptions:
 
     @cached_property
     def counts(self) -> WordCounts:
+        """Return the word counts for SIF, which are read or downloaded on first use."""
         return WordCounts.read(self.word_counts)
 
 
 @dataclass(frozen=True)
 class Pooling:
-    """Poolers, whose vectors are concatenated, and then steps in the order written."""
+    """One parsed entry of `--pooling`: poolers, whose vectors are concatenated, and then steps.
+
+    The steps apply in the order written.
+    """
 
     poolers: tuple[Pooler, ...]
     steps: tuple[str, ...]
 
     @property
     def label(self) -> str:
-        """Its name in results."""
-        skips = [SKIP_FIRST] * any(pooler.skip_first for pooler in self.poolers)
+        """Return the pooling's name in results, such as 'mean+max/l2'."""
+        skips = [SKIP_FIRST] if any(pooler.skip_first for pooler in self.poolers) else []
         names = "+".join(pooler.name for pooler in self.poolers) or NONE
         return "/".join([names, *skips, *self.steps])
 
 
 def parse_poolings(text: CommaList, options: PoolingOptions) -> list[Pooling]:
-    """Resolve a comma list such as `mean,mean+max/l2`."""
+    """Parse a comma list such as `mean,mean+max/l2`, dropping duplicates."""
     return list(dict.fromkeys(_parse(entry, options) for entry in parse_list(text, "pooling")))
 
 
 def pooling_label(entry: str) -> str:
-    """How results spell one entry of `--pooling`: 'first/l2' for 'CLS/l2'. It checks nothing."""
+    """Return how results spell one entry of `--pooling`: 'first/l2' for 'CLS/l2'.
+
+    The entry is not validated.
+    """
     head, *steps = entry.lower().replace(" ", "").split("/")
     return "/".join(["+".join(_ALIASES.get(name, name) for name in head.split("+")), *steps])
 
@@ -69,7 +76,8 @@ def _parse(entry: str, options: PoolingOptions) -> Pooling:
             f"In '{entry}', /{SKIP_FIRST} acts on tokens. Write it once, before the other steps."
         )
     poolers = []
-    for name in [] if head == NONE else head.split("+"):
+    names = [] if head == NONE else head.split("+")
+    for name in names:
         if name not in POOLINGS and name not in _ALIASES and name not in plugins("poolings"):
             choices = [*POOLINGS, *_ALIASES, *plugins("poolings")]
             raise unknown_choice("pooling", name, choices, "Join them with + to concatenate.")

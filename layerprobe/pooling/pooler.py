@@ -1,4 +1,7 @@
-"""One pooling with its choice of tokens. The device and the store's reader both use it."""
+"""Applying one pooling to the selected tokens of each sentence.
+
+Extraction uses this on the device, and so does reading token vectors back from a store.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,7 +22,10 @@ from layerprobe.pooling.sif import WordCounts
 
 @dataclass(frozen=True)
 class Pooler:
-    """What can be stored as a pooled array."""
+    """One pooling function with its choice of tokens.
+
+    Its result can be stored as a pooled array.
+    """
 
     name: str
     skip_first: bool = False
@@ -33,14 +39,22 @@ class Pooler:
     def named(
         cls, name: str, skip_first: bool, drop_special: bool, counts: Callable[[], WordCounts]
     ) -> "Pooler":
-        """A built-in pooling or a plugin's. Only SIF calls `counts`."""
+        """Look up a built-in pooling or a plugin's by name.
+
+        Args:
+            name: A key of `POOLINGS`, or a plugin's name.
+            skip_first: Whether to leave out each sentence's first token.
+            drop_special: Whether to leave out special tokens.
+            counts: Loads the word counts. It is called only for SIF.
+        """
         if name == "sif":
             found = counts()
             return cls(name, skip_first, drop_special, found.checksum[:8], POOLINGS[name], found)
         if name in POOLINGS:
             return cls(name, skip_first, drop_special, "", POOLINGS[name])
         entry = plugins.plugins("poolings")[name]
-        function, source = plugins.load(entry), digest(plugins.origin(entry))[:8]
+        function = plugins.load(entry)
+        source = digest(plugins.origin(entry))[:8]
         # A copy, since other poolings read the same tokens afterwards.
         return cls(
             name,
@@ -52,13 +66,19 @@ class Pooler:
 
     @property
     def key(self) -> str:
-        """Its array's name in a store."""
-        marks = [self.source, "skip-first" * self.skip_first, "no-special" * self.drop_special]
-        return ".".join([self.name, *filter(None, marks)])
+        """Return the name of this pooler's array in a store."""
+        key = self.name
+        if self.source:
+            key += f".{self.source}"
+        if self.skip_first:
+            key += ".skip-first"
+        if self.drop_special:
+            key += ".no-special"
+        return key
 
     @cache  # noqa: B019 (poolers are few and small)
     def width(self, token_width: int) -> int:
-        """The length of its vectors, measured."""
+        """Return the width of the pooled vectors, measured by pooling a dummy batch."""
         contract = "It must map a (sentences, length, width) tensor to one row for each sentence."
         try:
             shape = tuple(self.reduction(torch.ones(2, 3, token_width)).shape)
@@ -72,11 +92,13 @@ class Pooler:
 
 
 class TextPooler:
-    """A pooler at work on one body of text."""
+    """A pooler bound to one corpus, with its token mask and SIF weights computed once."""
 
     def __init__(self, pooler: Pooler, text: Tokenized) -> None:
-        self._pooler, self.lengths = pooler, text.tokens.lengths
-        self._offsets, self._kept = offsets_of(self.lengths), None
+        self._pooler = pooler
+        self.lengths = text.tokens.lengths
+        self._offsets = offsets_of(self.lengths)
+        self._kept = None
         if pooler.skip_first or pooler.drop_special:
             self._kept = ~(text.special & pooler.drop_special)
             if pooler.skip_first:
@@ -85,8 +107,12 @@ class TextPooler:
         self._weights = pooler.counts.token_weights(text) if pooler.counts else None
 
     def at(self, start: int, stop: int, device: torch.device) -> Callable[[Tensor], Tensor]:
-        """The function from the tokens of sentences `start` to `stop` to their vectors."""
-        span, pooler = slice(self._offsets[start], self._offsets[stop]), self._pooler
+        """Return a function that pools sentences `start` to `stop` on `device`.
+
+        It maps their (tokens, token width) vectors to (stop - start, pooled width) in float32.
+        """
+        pooler = self._pooler
+        span = slice(self._offsets[start], self._offsets[stop])
         kept = None if self._kept is None else to_device(np.flatnonzero(self._kept[span]), device)
         weights = None if self._weights is None else to_device(self._weights[span, None], device)
 

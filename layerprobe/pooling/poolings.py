@@ -1,4 +1,4 @@
-"""From token vectors to sentence vectors."""
+"""The registry of built-in poolings, which map (sentences, length, width) to one row each."""
 
 import torch
 from torch import Tensor
@@ -13,10 +13,10 @@ def _mean(tokens: Tensor) -> Tensor:
 
 
 def _weighted_mean(tokens: Tensor) -> Tensor:
-    """Token i counts i times, from 1: in a causal model, later tokens have seen more."""
+    """Average with weight i for token i, from 1: in a causal model, later tokens have seen more."""
     length = tokens.shape[1]
-    places = torch.arange(1, length + 1, dtype=torch.float32, device=tokens.device)
-    return (tokens * places[:, None]).sum(1) / (length * (length + 1) / 2)
+    positions = torch.arange(1, length + 1, dtype=torch.float32, device=tokens.device)
+    return (tokens * positions[:, None]).sum(1) / (length * (length + 1) / 2)
 
 
 POOLINGS: dict[str, Reduction] = {

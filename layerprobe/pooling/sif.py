@@ -1,4 +1,4 @@
-"""The word weights of smooth inverse frequency (Arora, Liang and Ma 2017)."""
+"""Word counts and token weights for smooth inverse frequency, SIF (Arora, Liang and Ma 2017)."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class WordCounts:
 
     @classmethod
     def read(cls, path: str | Path | None) -> "WordCounts":
-        """A file of `word count` lines; by default the authors' Wikipedia list."""
+        """Read a file of `word count` lines. For None, download the authors' Wikipedia list."""
         file = _download() if path is None else local_path(path)
         counts: Counter[str] = Counter()
         for number, line in enumerate(read_sentences(file), 1):
@@ -50,11 +50,15 @@ class WordCounts:
         return cls(dict(counts), digest(counts), path is not None)
 
     def token_weights(self, text: Tokenized) -> NDArray[np.float32]:
-        """a / (a + p) for each token's word. A word without a count, or no word, weighs 1."""
-        found = np.array([self.counts.get(word.lower(), 0) for word in text.words.vocabulary])
-        by_type = SMOOTHING / (SMOOTHING + found / sum(self.counts.values()))
-        weights, tied = np.ones(len(text.token_word), np.float32), text.token_word >= 0
-        weights[tied] = by_type[text.words.ids[text.word_places()[tied]]]
+        """Return the (tokens,) weights a / (a + p), where p is the frequency of the token's word.
+
+        `a` is `SMOOTHING`. A token weighs 1 if it has no word, or if its word has no count.
+        """
+        counts = np.array([self.counts.get(word.lower(), 0) for word in text.words.vocabulary])
+        by_type = SMOOTHING / (SMOOTHING + counts / sum(self.counts.values()))
+        weights = np.ones(len(text.token_word), np.float32)
+        has_word = text.token_word >= 0
+        weights[has_word] = by_type[text.words.ids[text.word_places()[has_word]]]
         return weights
 
 

@@ -1,4 +1,4 @@
-"""A variant is one way to get a sentence vector: a choice of layers, and a pooling."""
+"""Variants, each a choice of layers with a pooling, and computing their sentence vectors."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ _BLOCK_VALUES = 1 << 22
 
 
 class PooledLayer(NamedTuple):
-    """One layer under one pooler, or under none if it has one vector per sentence already."""
+    """One layer with the pooler to apply. That is None if the layer has a vector per sentence."""
 
     layer: str
     pooler: Pooler | None
@@ -30,17 +30,18 @@ class PooledLayer(NamedTuple):
 
     @property
     def pooling(self) -> str:
-        """The pooled array's name in a store."""
+        """Return the pooled array's name in a store."""
         return self.pooler.key if self.pooler else ""
 
     @property
     def is_sif(self) -> bool:
+        """Return whether the pooler is SIF, whose last step must be fitted."""
         return self.pooler is not None and self.pooler.name == "sif"
 
 
 @dataclass(frozen=True)
 class Variant:
-    """Each layer is pooled and goes through the steps. Then the layers are combined."""
+    """One way to get a sentence vector: pool each layer, apply the steps, combine the layers."""
 
     choice: LayerChoice
     pooling: Pooling
@@ -48,38 +49,51 @@ class Variant:
 
     @property
     def ingredients(self) -> list[PooledLayer]:
+        """Return the pooled layers that the variant is computed from, in column order."""
         return [ingredient for layer in self.by_layer for ingredient in layer]
 
     @property
     def fitted(self) -> bool:
-        """Whether its vectors depend on the training sentences."""
+        """Return whether its vectors depend on the training sentences."""
         steps = (STEPS[step].fitted for step in self.pooling.steps)
         return any(steps) or any(ingredient.is_sif for ingredient in self.ingredients)
 
     @property
     def mixed(self) -> int:
-        """How many layers lie side by side in its vectors, for the probe to mix; 0 if no mix."""
+        """Return the number of concatenated layers that the probe mixes, or 0 if it is no mix."""
         return len(self.by_layer) if self.choice.combination == "mix" else 0
 
     @property
     def width(self) -> int:
-        """The length of its vectors."""
-        layers = self.by_layer[: 1 if self.choice.combination == "avg" else None]
+        """Return the width of the final vectors."""
+        layers = self.by_layer[:1] if self.choice.combination == "avg" else self.by_layer
         return sum(ingredient.width for layer in layers for ingredient in layer)
 
     @property
     def raw_width(self) -> int:
-        """The length of what `assemble` gives."""
-        return sum(each.width for each in self.ingredients) if self.fitted else self.width
+        """Return the width of the vectors that `assemble` returns."""
+        return (
+            sum(ingredient.width for ingredient in self.ingredients) if self.fitted else self.width
+        )
 
     def assemble(self, pooled: Mapping[PooledLayer, Tensor]) -> Tensor:
-        """Its vectors; or if it is `fitted`, its ingredients side by side, for `finish`."""
+        """Combine the (sentences, width) vectors of each ingredient into (sentences, raw_width).
+
+        These are the final vectors, unless the variant is `fitted`. Then they are only
+        concatenated, and must go through `finish`.
+        """
         pieces = [pooled[ingredient] for ingredient in self.ingredients]
         raw = pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1)
         return raw if self.fitted else self._fit(lambda: ())(raw)
 
     def finish(self, raw: NDArray[np.float32], training: Ints, out: NDArray[np.float32]) -> None:
-        """Fit on the rows `training` of `raw` alone, and write every row's vector to `out`."""
+        """Fit the steps on the training rows alone, and write every row's final vector to `out`.
+
+        Args:
+            raw: (sentences, raw_width) from `assemble`.
+            training: (training sentences,) indices into `raw`.
+            out: (sentences, width), which is overwritten.
+        """
         size = max(1, _BLOCK_VALUES // raw.shape[1])
 
         def blocks() -> Iterator[Tensor]:
@@ -93,18 +107,23 @@ class Variant:
             out[start : start + size] = transform(block) * block.any(1, keepdim=True)
 
     def _fit(self, blocks: Callable[[], Iterable[Tensor]]) -> Transform:
-        layers, column = [], 0
+        """Build the transform from concatenated ingredients to final vectors.
+
+        `blocks` yields the training rows afresh for each step that is fitted.
+        """
+        layers = []
+        column = 0
         for ingredients in self.by_layer:
-            parts = []
+            transforms = []
             for ingredient in ingredients:
-                part = _columns(column, column + ingredient.width)
+                transform = _columns(column, column + ingredient.width)
                 column += ingredient.width
                 if ingredient.is_sif:
-                    part = _then(part, component_remover(map(part, blocks())))
-                parts.append(part)
-            layer = _joined(parts, COMBINATIONS["concat"])
+                    transform = _compose(transform, component_remover(map(transform, blocks())))
+                transforms.append(transform)
+            layer = _joined(transforms, COMBINATIONS["concat"])
             for step in self.pooling.steps:
-                layer = _then(layer, STEPS[step].make(map(layer, blocks())))
+                layer = _compose(layer, STEPS[step].make(map(layer, blocks())))
             layers.append(layer)
         return _joined(layers, COMBINATIONS[self.choice.combination])
 
@@ -113,12 +132,16 @@ def _columns(start: int, stop: int) -> Transform:
     return lambda raw: raw[:, start:stop]
 
 
-def _then(first: Transform, second: Transform) -> Transform:
+def _compose(first: Transform, second: Transform) -> Transform:
     return lambda raw: second(first(raw))
 
 
-def _joined(parts: Sequence[Transform], join: Callable[[list[Tensor]], Tensor]) -> Transform:
-    return parts[0] if len(parts) == 1 else lambda raw: join([part(raw) for part in parts])
+def _joined(transforms: Sequence[Transform], join: Callable[[list[Tensor]], Tensor]) -> Transform:
+    return (
+        transforms[0]
+        if len(transforms) == 1
+        else lambda raw: join([transform(raw) for transform in transforms])
+    )
 
 
 def parse_variants(
@@ -128,20 +151,27 @@ def parse_variants(
     options: PoolingOptions,
     stored: Sequence[str] | None = None,
 ) -> list[Variant]:
-    """Every choice of layers with every pooling, by default the encoder's own."""
+    """Return a variant for each entry of `--layers` with each of `--pooling`, without duplicates.
+
+    If `pooling` is None, the encoder's default is used. `stored` is as for `parse_layers`.
+    """
     poolings = parse_poolings(layer_spec.pooling if pooling is None else pooling, options)
     choices = parse_layers(layers, layer_spec, stored)
-    return list(dict.fromkeys(_variant(c, each, layer_spec) for c in choices for each in poolings))
+    variants = (_variant(choice, parsed, layer_spec) for choice in choices for parsed in poolings)
+    return list(dict.fromkeys(variants))
 
 
 def _variant(choice: LayerChoice, pooling: Pooling, layer_spec: LayerSpec) -> Variant:
+    """Build one variant, or raise if the pooling or the combination does not suit the layers."""
     by_layer: list[tuple[PooledLayer, ...]] = []
     for layer in choice.layers:
         width = layer_spec.widths[layer]
         if layer_spec.axis(layer) == SENTENCE:
             by_layer.append((PooledLayer(layer, None, width),))
         elif pooling.poolers:
-            by_layer.append(tuple(PooledLayer(layer, p, p.width(width)) for p in pooling.poolers))
+            by_layer.append(
+                tuple(PooledLayer(layer, pooler, pooler.width(width)) for pooler in pooling.poolers)
+            )
         else:
             raise LayerprobeError(
                 f"Layer {layer} has a vector for each token, so pooling '{NONE}' does not suit "
@@ -149,7 +179,9 @@ def _variant(choice: LayerChoice, pooling: Pooling, layer_spec: LayerSpec) -> Va
             )
     if all(layer_spec.axis(layer) == SENTENCE for layer in choice.layers):
         pooling = replace(pooling, poolers=())
-    widths = {each[0].layer: sum(part.width for part in each) for each in by_layer}
+    widths = {
+        pooled[0].layer: sum(ingredient.width for ingredient in pooled) for pooled in by_layer
+    }
     if choice.combination != "concat" and len(set(widths.values())) > 1:
         sizes = ", ".join(f"{layer} is {width} wide" for layer, width in widths.items())
         raise LayerprobeError(f"Cannot average '{choice.label}': {sizes}. Use concat: instead.")

@@ -1,1 +1,1 @@
-"""The Zarr store: its arrays, and the records that say which of them are whole."""
+"""The on-disk Zarr store of extracted layers, and the cache folder that holds such stores."""

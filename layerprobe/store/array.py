@@ -1,6 +1,7 @@
-"""One layer's sharded array: which shards are whole, and reading them with their checksums.
+"""Reading one layer's sharded array with checksum verification, and finding its damaged shards.
 
-Zarr reads a missing shard as zeros, so reads come through here and are checked against records.
+A shard is complete once its record exists: a small JSON file with the checksum of each chunk. Zarr
+reads a missing shard as zeros, so reads come through here and are checked against the records.
 """
 
 import io
@@ -24,29 +25,37 @@ from layerprobe.core.files import (
 from layerprobe.core.hashing import digest
 from layerprobe.core.urls import Url, map_concurrently
 from layerprobe.store.layout import CRC_BYTES, ArrayLayout
-from layerprobe.store.records import DamagedStore, checksum, group_attributes, retries
+from layerprobe.store.records import DamagedStore, checksum, retries
+from layerprobe.store.zarr_groups import group_attributes
 
-_CHUNKS_FOR_TWO = 4
+_MIN_CHUNKS_FOR_TWO_THREADS = 4  # shorter reads do not use a second thread
 _CHUNKS_PER_REQUEST = 4
-_CHUNKS_PER_CHECK = 32  # of an object; a file is checked a chunk at a time
-_TURNS_TO_READ = 6  # about a second
+_CHUNKS_PER_CHECK = 32  # in object storage; a local file is checked a chunk at a time
+_READ_ATTEMPTS = 6  # about a second
 _NO_RECORD = "is unfinished: it has no record"
 
 
-class _OtherVersion(DamagedStore):
-    """A sound chunk, but not the record's. Another run may be about to write its own record."""
+class _RecordMismatch(DamagedStore):
+    """An intact chunk that differs from the record.
+
+    Another run may be about to replace the record.
+    """
 
 
 class ReadBuffer(threading.local):
-    """Each thread's memory for read after read. Fresh pages would cost as much as filling them."""
+    """Memory that successive reads reuse, with a separate buffer for each thread.
+
+    Allocating fresh pages for each read would cost as much as filling them.
+    """
 
     def __init__(self) -> None:
         self._bytes = np.empty(0, np.uint8)
-        self.helper = ThreadPoolExecutor(1)  # its thread starts on first use
+        self.second_thread = ThreadPoolExecutor(1)  # its thread starts on first use
 
     def take(self, size: int) -> NDArray[np.uint8]:
+        """Return a (size,) view of this thread's buffer, which grows if it is too small."""
         if size > len(self._bytes):
-            self._bytes = torch.empty(size, dtype=torch.uint8).numpy()  # on a cache line
+            self._bytes = torch.empty(size, dtype=torch.uint8).numpy()  # aligned to a cache line
         return self._bytes[:size]
 
 
@@ -57,12 +66,12 @@ class ShardedArray:
         self.path = part / name
         self.layout = layout
         # Ties a record to this array and layout, so that a stale or misplaced one does not count.
-        self._stamp = digest([asdict(layout), part.name, name])
-        self._known: dict[int, list[int]] = {}  # records, to spare round trips
+        self._array_digest = digest([asdict(layout), part.name, name])
+        self._cached_checksums: dict[int, list[int]] = {}  # by shard, to save requests
 
     @classmethod
     def open(cls, part: StoragePath, name: str) -> "ShardedArray | None":
-        """The array, or None if its metadata is absent or unreadable."""
+        """Return the array at `part / name`, or None if its metadata is absent or unreadable."""
         try:
             return cls(part, name, ArrayLayout(**group_attributes(part / name) or {}))
         except TypeError:
@@ -70,37 +79,57 @@ class ShardedArray:
 
     @classmethod
     def create(cls, part: StoragePath, name: str, layout: ArrayLayout) -> "ShardedArray":
-        """Declare an array. Another run's layout for the same values stands, as does float32."""
+        """Create an array's metadata and return the array.
+
+        If another run was first, the array may have that run's layout: see `declare`.
+        """
         array = cls(part, name, layout)
         return cls(part, name, array.declare())
 
     def declare(self) -> ArrayLayout:
-        """Write the metadata, unless it is there or gives way to float32. Returns what holds."""
-        ours, found = self.layout, ShardedArray.open(self.path.parent, self.path.name)
+        """Write the array's metadata if needed, and return the layout that is then on disk.
+
+        Existing metadata is kept if it has the same axis and shape, and its tokens have our dtype
+        or float32.
+        """
+        ours = self.layout
+        found = ShardedArray.open(self.path.parent, self.path.name)
         if found is None:
             create_json(self.path / "zarr.json", ours.zarr_metadata())
             found = ShardedArray.open(self.path.parent, self.path.name)
         if found is not None:
             theirs = found.layout
-            alike = (theirs.axis, theirs.rows, theirs.width) == (ours.axis, ours.rows, ours.width)
-            if alike and theirs.token_dtype in (ours.token_dtype, "float32"):
+            same_shape = (theirs.axis, theirs.rows, theirs.width) == (
+                ours.axis,
+                ours.rows,
+                ours.width,
+            )
+            if same_shape and theirs.token_dtype in (ours.token_dtype, "float32"):
                 return theirs
         write_json(self.path / "zarr.json", ours.zarr_metadata())  # earlier shards stop counting
         return ours
 
     def shard_path(self, shard: int) -> StoragePath:
+        """Return the path of the file that holds a shard's values."""
         return self.path / f"c/{shard}/0"
 
     def record_path(self, shard: int) -> StoragePath:
+        """Return the path of the JSON file that marks a shard as complete."""
         return self.path / f"records/{shard}.json"
 
     def commit(self, shard: int, checksums: list[int]) -> None:
-        """Record a shard as present. Call this only after its file is in place."""
-        record = {"array": self._stamp, "shard": shard, "crc32c": checksums}
+        """Write the record that marks a shard complete.
+
+        Call this only after its file is in place.
+        """
+        record = {"array": self._array_digest, "shard": shard, "crc32c": checksums}
         write_json(self.record_path(shard), record)
 
     def damage(self, *, deep: bool) -> dict[int, str]:
-        """What is wrong with each shard that is not whole. `deep` reads every byte."""
+        """Return a description of each incomplete or damaged shard, by shard number.
+
+        Records and file sizes are always checked. With `deep`, every byte is read and verified too.
+        """
         listed = files_in(self.path) if isinstance(self.path, Url) else None
 
         def check(shard: int) -> str | None:
@@ -116,7 +145,13 @@ class ShardedArray:
         return {shard: problem for shard, problem in enumerate(found) if problem}
 
     def shard_damage(self, shard: int, *, deep: bool, size: int | None = None) -> str | None:
-        """What is wrong with one shard, if anything. `size` is its file's, if that is known."""
+        """Return a description of what is wrong with one shard, or None if it is intact.
+
+        Args:
+            shard: The shard's number.
+            deep: Whether to verify every byte, and not only the record and the file's size.
+            size: The size of the shard's file, if a listing has already given it.
+        """
         try:
             checksums = self._checksums(shard, size)
             if deep:
@@ -126,96 +161,116 @@ class ShardedArray:
         return None
 
     def read(self, start: int, stop: int, buffer: "ReadBuffer | None" = None) -> NDArray[Any]:
-        """Rows `start` to `stop`, checked. With `buffer`, they last until it is used again."""
+        """Return rows `start` to `stop` as a (stop - start, width) array, verifying checksums.
+
+        With `buffer`, the result is a view that is valid only until the buffer is used again.
+        """
         layout = self.layout
-        first, last = start // layout.chunk_rows, -(-stop // layout.chunk_rows)
+        first = start // layout.chunk_rows
+        last = -(-stop // layout.chunk_rows)
         if start == stop:
             last = first
-        room = (buffer or ReadBuffer()).take((last - first) * layout.chunk_bytes)
-        chunks = room.reshape(last - first, layout.chunk_bytes)
-        if buffer is None or len(chunks) < _CHUNKS_FOR_TWO or isinstance(self.path, Url):
-            self._read_stretch(first, chunks)
+        memory = (buffer or ReadBuffer()).take((last - first) * layout.chunk_bytes)
+        chunks = memory.reshape(last - first, layout.chunk_bytes)
+        if (
+            buffer is None
+            or len(chunks) < _MIN_CHUNKS_FOR_TWO_THREADS
+            or isinstance(self.path, Url)
+        ):
+            self._read_across_shards(first, chunks)
         else:  # a second core copies while this one checks
             half = len(chunks) // 2
-            ahead = buffer.helper.submit(self._read_stretch, first + half, chunks[half:])
+            second_half = buffer.second_thread.submit(
+                self._read_across_shards, first + half, chunks[half:]
+            )
             try:
-                self._read_stretch(first, chunks[:half])
+                self._read_across_shards(first, chunks[:half])
             finally:
-                ahead.result()
+                second_half.result()
         values = chunks.view(layout.dtype).reshape(-1, layout.width)
         return values[start - first * layout.chunk_rows :][: stop - start]
 
-    def _read_stretch(self, chunk: int, into: NDArray[np.uint8]) -> None:
+    def _read_across_shards(self, chunk: int, into: NDArray[np.uint8]) -> None:
+        """Fill `into`, (chunks, chunk_bytes), with the chunks from `chunk` on, across shards."""
         per_shard = self.layout.shard_rows // self.layout.chunk_rows
         while len(into):
-            shard, place = divmod(chunk, per_shard)
-            count = min(len(into), per_shard - place)
-            self._read_patiently(shard, place, into[:count])
-            chunk, into = chunk + count, into[count:]
+            shard, position = divmod(chunk, per_shard)
+            count = min(len(into), per_shard - position)
+            self._read_with_retries(shard, position, into[:count])
+            chunk += count
+            into = into[count:]
 
-    def _read_patiently(self, shard: int, first: int, into: NDArray[np.uint8]) -> None:
-        for turn in retries(_TURNS_TO_READ):
-            known = None if turn else self._known.get(shard)
+    def _read_with_retries(self, shard: int, first: int, into: NDArray[np.uint8]) -> None:
+        """Read chunks of one shard, retrying while another run may be replacing its record."""
+        for attempt in retries(_READ_ATTEMPTS):
+            cached = None if attempt > 0 else self._cached_checksums.get(shard)
             try:
-                return self._read_chunks(shard, first, into, known or self._checksums(shard))
-            except _OtherVersion:
-                if turn == _TURNS_TO_READ - 1:
+                return self._read_chunks(shard, first, into, cached or self._checksums(shard))
+            except _RecordMismatch:
+                if attempt == _READ_ATTEMPTS - 1:
                     raise
         return None
 
     def _checksums(self, shard: int, size: int | None = None) -> list[int]:
-        path, record = self.shard_path(shard), read_json(self.record_path(shard)) or {}
+        """Return the chunks' checksums from a shard's record, or raise if it is incomplete."""
+        path = self.shard_path(shard)
+        record = read_json(self.record_path(shard)) or {}
         checksums = list(record.get("crc32c", []))
-        expected = (self._stamp, shard, self.layout.chunks_in(shard))
+        expected = (self._array_digest, shard, self.layout.chunks_in(shard))
         if (record.get("array"), record.get("shard"), len(checksums)) != expected:
             raise DamagedStore(path, _NO_RECORD)
         if size is None:
             if (entry := file_info(path)) is None:
                 raise DamagedStore(path, "is missing")
             size = entry.size
-        if size != (whole := self.layout.file_bytes(shard)):
-            raise DamagedStore(path, f"has {size} bytes instead of {whole}")
+        if size != (expected_size := self.layout.file_bytes(shard)):
+            raise DamagedStore(path, f"has {size} bytes instead of {expected_size}")
         if isinstance(path, Url):
-            self._known[shard] = checksums
+            self._cached_checksums[shard] = checksums
         return checksums
 
     def _read_chunks(
         self, shard: int, first: int, into: NDArray[Any], checksums: list[int]
     ) -> None:
-        path, layout = self.shard_path(shard), self.layout
+        """Fill `into` with a shard's chunks from `first` on, and compare them with `checksums`."""
+        path = self.shard_path(shard)
+        layout = self.layout
         step = _CHUNKS_PER_REQUEST if isinstance(path, Url) else len(into)
 
         def read(start: int) -> None:
-            chunks, offset = into[start : start + step], (first + start) * layout.stride
-            with _opened(path, offset, len(chunks) * layout.stride) as file:
-                for place, chunk in enumerate(chunks, first + start):
+            chunks = into[start : start + step]
+            offset = (first + start) * layout.stride
+            with _open_range(path, offset, len(chunks) * layout.stride) as file:
+                for position, chunk in enumerate(chunks, first + start):
                     file.readinto(chunk)
                     found = checksum(chunk)
-                    sound = file.read(layout.stride - layout.chunk_bytes) == layout.trailer(found)
-                    if not sound or found != checksums[place]:
-                        error = _OtherVersion if sound else DamagedStore
-                        raise error(path, f"fails its checksum (chunk {place})")
+                    intact = file.read(layout.stride - layout.chunk_bytes) == layout.trailer(found)
+                    if not intact or found != checksums[position]:
+                        error = _RecordMismatch if intact else DamagedStore
+                        raise error(path, f"fails its checksum (chunk {position})")
 
         map_concurrently(path, read, range(0, len(into), step))
 
     def _check_bytes(self, shard: int, checksums: list[int]) -> None:
-        path, footer = self.shard_path(shard), self.footer(shard)
+        """Raise `DamagedStore` unless all of a shard's chunks and its footer are intact."""
+        path = self.shard_path(shard)
+        footer = self.footer(shard)
         step = min(len(checksums), _CHUNKS_PER_CHECK if isinstance(path, Url) else 1)
         buffer = np.empty((step, self.layout.chunk_bytes), np.uint8)
-        for place in range(0, len(checksums), step):
-            self._read_chunks(shard, place, buffer[: len(checksums) - place], checksums)
-        with _opened(path, len(checksums) * self.layout.stride, len(footer)) as file:
+        for position in range(0, len(checksums), step):
+            self._read_chunks(shard, position, buffer[: len(checksums) - position], checksums)
+        with _open_range(path, len(checksums) * self.layout.stride, len(footer)) as file:
             if file.read() != footer:
                 raise DamagedStore(path, "has a damaged chunk index")
 
     def footer(self, shard: int) -> bytes:
-        """What follows a shard's last chunk."""
+        """Return the bytes that follow a shard's last chunk: the chunk index and its checksum."""
         index = self.layout.shard_index(shard)
         return index + checksum(index).to_bytes(CRC_BYTES, "little")
 
 
-def _opened(path: StoragePath, start: int, size: int) -> io.BufferedIOBase:
-    """A shard, to read `size` bytes from `start` on."""
+def _open_range(path: StoragePath, start: int, size: int) -> io.BufferedIOBase:
+    """Open a shard's file in order to read `size` bytes from offset `start`."""
     try:
         if isinstance(path, Url):
             return io.BytesIO(path.read_bytes(start, start + size))

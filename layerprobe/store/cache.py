@@ -1,4 +1,4 @@
-"""The cache: the folder in which stores live."""
+"""Locating a store in the cache folder, and protecting it from pruning while a job uses it."""
 
 import os
 import time
@@ -10,22 +10,29 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import StoragePath, as_storage_path, slug
 from layerprobe.core.messages import logger
 from layerprobe.core.urls import Url
-from layerprobe.store.inventory import HEADER
 from layerprobe.store.leases import leasing, other_leases
+from layerprobe.store.managed_files import HEADER
 from layerprobe.store.root import find_header
 
 _POLL_SECONDS = 0.2
 
 
 def cache_path(cache: str | StoragePath | None) -> StoragePath:
-    """`--cache`, or its default."""
+    """Return the cache folder: `--cache`, else `$LAYERPROBE_CACHE`, else `./cache`."""
     return as_storage_path(cache or os.environ.get("LAYERPROBE_CACHE") or "cache")
 
 
 def store_path(
     cache: str | StoragePath | None, out: str | StoragePath | None, label: str, key: str
 ) -> StoragePath:
-    """`--out`, or else where the cache has the store with this key, or will."""
+    """Return the path of a store, which need not exist yet.
+
+    Args:
+        cache: The cache folder, or None for the default.
+        out: An explicit path (`--out`), which is used in place of the cache.
+        label: The encoder's label, from which a new store gets the readable part of its name.
+        key: The store's key. An existing store with this key is found under any name.
+    """
     if out is not None:
         return as_storage_path(out)
     root = cache_path(cache)
@@ -37,32 +44,36 @@ def store_path(
 @contextmanager
 def using_store(store: StoragePath) -> Iterator[None]:
     """Keep `cache prune` away from a store, which need not exist yet, while a job uses it."""
-    with leasing(store, "job") as own:
+    with leasing(store, "job") as our_lease:
         with suppress(OSError):
-            _wait_for_prunes(store, own)
+            _wait_for_prunes(store, our_lease)
         with suppress(OSError, LayerprobeError):  # it may be read-only
-            _note_use(store)
+            _record_use(store)
         yield
 
 
-def _wait_for_prunes(store: StoragePath, own: str) -> None:
-    told = False
+def _wait_for_prunes(store: StoragePath, our_lease: str) -> None:
+    """Block until no prune holds a lease on the store, then delete expired leases."""
+    logged = False
     while True:
-        leases = other_leases(store, own)
+        leases = other_leases(store, our_lease)
         prunes = [lease for lease in leases if lease.live and lease.purpose == "prune"]
         if not prunes:
             break
-        if not told:
+        if not logged:
             logger.warning(f"Waiting for {prunes[0].holder} to finish with {store}.")
-            told = True
+            logged = True
         time.sleep(_POLL_SECONDS)
     for lease in leases:
         if not lease.live:
             (store / lease.name).unlink(missing_ok=True)
 
 
-def _note_use(store: StoragePath) -> None:
-    """The header's time is the store's last use. An object's can only be set by writing it."""
+def _record_use(store: StoragePath) -> None:
+    """Set the header's modification time, which records when the store was last used.
+
+    In object storage, the time can only be set by writing the object again.
+    """
     if find_header(store) is not None:
         header = store / HEADER
         if isinstance(header, Url):

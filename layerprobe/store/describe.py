@@ -1,4 +1,4 @@
-"""A store's contents in words, for `layerprobe info`."""
+"""Formatting one store's provenance, parts and arrays as text, for `layerprobe info`."""
 
 from collections import defaultdict
 
@@ -9,7 +9,10 @@ from layerprobe.store.root import Header, parts_of
 
 
 def describe_store(path: StoragePath, header: Header) -> str:
-    """Provenance, then each part with its arrays. It checks records and sizes, not content."""
+    """Return a store's provenance as text, followed by each part with its arrays.
+
+    Completeness is judged from records and file sizes. The values are not read.
+    """
     fields = {
         "store": f"{path} (format {header.format_version}, key {header.key})",
         "encoder": header.encoder,
@@ -24,7 +27,8 @@ def describe_store(path: StoragePath, header: Header) -> str:
     return "\n".join(lines)
 
 
-def _describe_part(part: Part, order: list[str]) -> list[str]:
+def _describe_part(part: Part, layer_order: list[str]) -> list[str]:
+    """Return the lines for one part. Layers are listed in `layer_order`, and like ones together."""
     counts = {name: value for name, value in part.summary().items() if isinstance(value, int)}
     lines = [
         f"part {part.title()}",
@@ -32,16 +36,19 @@ def _describe_part(part: Part, order: list[str]) -> list[str]:
     ]
     if part.index_damage():
         lines.append("  its text and token index is INCOMPLETE")
-    alike: dict[str, list[str]] = defaultdict(list)
+    layers_by_details: dict[str, list[str]] = defaultdict(list)
     stored = part.array_names()
-    for name in (name for layer in order for name in stored if name.layer == layer):
-        array, what = part.array(name), "INCOMPLETE"
+    for name in (name for layer in layer_order for name in stored if name.layer == layer):
+        array = part.array(name)
+        details = "INCOMPLETE"
         if array is not None:
-            layout, missing = array.layout, len(array.damage(deep=False))
+            layout = array.layout
+            missing = len(array.damage(deep=False))
             state = f"INCOMPLETE ({missing} of {layout.shards} shards)" if missing else "complete"
             size = human_bytes(layout.rows * layout.row_bytes)
-            what = f"({layout.rows}, {layout.width}) {layout.dtype}, {size} each, {state}"
-        alike[f"{name.pooling or (array.layout.axis if array else 'tokens')}, {what}"].append(
-            name.layer
-        )
-    return lines + [f"  layers {', '.join(layers)}: {what}" for what, layers in alike.items()]
+            details = f"({layout.rows}, {layout.width}) {layout.dtype}, {size} each, {state}"
+        contents = name.pooling or (array.layout.axis if array else "tokens")
+        layers_by_details[f"{contents}, {details}"].append(name.layer)
+    return lines + [
+        f"  layers {', '.join(layers)}: {details}" for details, layers in layers_by_details.items()
+    ]

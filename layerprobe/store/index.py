@@ -1,4 +1,4 @@
-"""The small arrays beside a part's layers: its text, words and tokens, and the row index."""
+"""Writing and reading a part's index: the small arrays of its text, words, tokens and offsets."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -13,23 +13,32 @@ from layerprobe.core.files import StoragePath, read_json, write_bytes, write_jso
 from layerprobe.core.layer_spec import TOKENS
 from layerprobe.core.ragged import Ints, Tokenized, offsets_of
 from layerprobe.core.urls import map_concurrently
-from layerprobe.store.records import DamagedStore, checksum, ensure_group, retries
+from layerprobe.store.records import DamagedStore, checksum, retries
+from layerprobe.store.zarr_groups import ensure_group
 
-_WORDS = ("text", "rows", "truncated", "words/vocabulary", "words/ids", "words/offsets")
+_PER_PART = ("text", "rows", "truncated", "words/vocabulary", "words/ids", "words/offsets")
 _PER_AXIS = ("vocabulary", "ids", "offsets", "word", "special")
 _CHUNK_ITEMS = 1 << 20
 
 
 def names(axes: Iterable[str]) -> list[str]:
-    """The arrays of a part that has these token indexes."""
-    return [*_WORDS, *(f"{axis}/{name}" for axis in axes for name in _PER_AXIS)]
+    """Return the names of all index arrays of a part that has these token axes."""
+    return [*_PER_PART, *(f"{axis}/{name}" for axis in axes for name in _PER_AXIS)]
 
 
 def write_index(
     part: StoragePath, text: Sequence[str], rows: Ints, axes: Mapping[str, Tokenized]
 ) -> None:
-    """Write every array of `names(axes)`, each followed by its record."""
-    strings, main = np.dtypes.StringDType(), axes[TOKENS]
+    """Write every array of `names(axes)`, each followed by a record of its checksums.
+
+    Args:
+        part: The part's folder.
+        text: The distinct sentences, in stored order.
+        rows: (input rows,) the position in `text` of each input row's sentence.
+        axes: The tokenisation of `text` on each token axis. It must include `TOKENS`.
+    """
+    strings = np.dtypes.StringDType()
+    main = axes[TOKENS]
     arrays: dict[str, NDArray[Any]] = {
         "text": np.array(text, strings),
         "rows": rows,
@@ -37,7 +46,8 @@ def write_index(
     }
     for axis, tokenized in axes.items():
         arrays |= {f"{axis}/word": tokenized.token_word, f"{axis}/special": tokenized.special}
-    for group, items in {"words": main.words, **{a: t.tokens for a, t in axes.items()}}.items():
+    groups = {"words": main.words} | {axis: tokenized.tokens for axis, tokenized in axes.items()}
+    for group, items in groups.items():
         ensure_group(part / group)
         arrays[f"{group}/vocabulary"] = np.array(items.vocabulary, strings)
         arrays[f"{group}/ids"] = items.ids
@@ -46,6 +56,7 @@ def write_index(
 
 
 def _write(path: StoragePath, values: NDArray[Any]) -> None:
+    """Write one compressed array and its record, retrying until the two agree."""
     files: dict[str, Any] = {}
     zarr.create_array(
         files,
@@ -55,8 +66,8 @@ def _write(path: StoragePath, values: NDArray[Any]) -> None:
         config={"write_empty_chunks": True},
     )
     contents = {name: buffer.to_bytes() for name, buffer in files.items()}
-    for turn in retries():  # another run, with another zstd, may be writing other bytes
-        if turn and not damage(path):
+    for attempt in retries():  # another run, with another zstd, may be writing other bytes
+        if attempt > 0 and not damage(path):
             return
         for name, content in contents.items():
             write_bytes(path / name, content)
@@ -66,7 +77,7 @@ def _write(path: StoragePath, values: NDArray[Any]) -> None:
 
 
 def damage(path: StoragePath) -> str | None:
-    """What is wrong with one index array, if anything."""
+    """Return a description of what is wrong with one index array, or None if it is intact."""
     try:
         checked_files(path)
     except DamagedStore as error:
@@ -75,7 +86,7 @@ def damage(path: StoragePath) -> str | None:
 
 
 def checked_files(path: StoragePath) -> dict[str, bytes]:
-    """The files of one index array, each as its record says it should be."""
+    """Return the content of one index array's files by name, verified against its record."""
     record = read_json(path / "record.json")
     if not record:
         raise DamagedStore(path, "is unfinished: it has no record")
@@ -91,6 +102,6 @@ def checked_files(path: StoragePath) -> dict[str, bytes]:
 
 
 def read_index(path: StoragePath) -> NDArray[Any]:
-    """One index array, whole."""
+    """Read all of one index array, verifying its checksums."""
     files: Any = {name: cpu.Buffer.from_bytes(data) for name, data in checked_files(path).items()}
     return np.asarray(zarr.open_array(files, mode="r")[...])

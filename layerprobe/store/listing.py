@@ -1,4 +1,4 @@
-"""A cache and the download folder in words, for `layerprobe cache list`."""
+"""Formatting the sizes of all cached stores and downloads as text, for `layerprobe cache list`."""
 
 from collections import Counter
 from datetime import datetime
@@ -8,12 +8,12 @@ from pathlib import Path
 from layerprobe.core.files import StoragePath, files_in
 from layerprobe.core.units import human_bytes
 from layerprobe.core.urls import FileInfo, map_concurrently
-from layerprobe.store.contents import StoreContents, stores_in
 from layerprobe.store.root import parts_of
+from layerprobe.store.scan import StoreContents, stores_in
 
 
 def describe_cache(cache: StoragePath) -> str:
-    """Each store with its sizes, parts, last use and holders."""
+    """Return a text that lists each store with its sizes, parts, last use and current users."""
     stores = stores_in(cache)
     size = sum(entry.size for store in stores for entry in store.files.values())
     title = f"{cache}: {len(stores)} store(s), {human_bytes(size)}"
@@ -26,8 +26,8 @@ def _describe_store(store: StoreContents) -> str:
         label = "text" if kind in ("groups", "summary", "header") else kind or "not layerprobe's"
         sizes[label] += store.files[name].size
     lines = [f"{store.path.name}: {store.encoder}, {human_bytes(sizes.total())}"]
-    if store.off_limits:
-        return f"{lines[0]}\n  never pruned: {store.off_limits}"
+    if store.protected_because:
+        return f"{lines[0]}\n  never pruned: {store.protected_because}"
     # In a store that is in use, what looks like litter is being written.
     sizes["unfinished" if store.holders else "litter"] = sizes.pop("litter", 0)
     lines.append(", ".join(f"{kind} {human_bytes(n)}" for kind, n in sizes.most_common() if n))
@@ -35,16 +35,15 @@ def _describe_store(store: StoreContents) -> str:
         lines.append(f"last used {datetime.fromtimestamp(store.last_use):%Y-%m-%d %H:%M}")
     lines += [f"held by {holder}" for holder in store.holders]
     parts = parts_of(store.path)
-    for part, names in zip(
-        parts, map_concurrently(store.path, lambda p: p.names(), parts), strict=True
-    ):
+    names_by_part = map_concurrently(store.path, lambda part: part.names(), parts)
+    for part, names in zip(parts, names_by_part, strict=True):
         size = _size_under(store.files, f"parts/{part.key}")
         lines.append(f"part {part.key}: {', '.join(names) or 'no name'}, {human_bytes(size)}")
     return "\n  ".join(filter(None, lines))
 
 
 def describe_downloads(folder: Path) -> str:
-    """Each converted word-vector table, and each folder of downloads."""
+    """Return a text with the size of each folder of downloads and each converted vector table."""
     files = files_in(folder)
     size_of = partial(_size_under, files)
     tables = {name.rpartition(".")[0] for name in files if name.startswith("tables/")}
@@ -57,5 +56,8 @@ def describe_downloads(folder: Path) -> str:
 
 
 def _size_under(files: dict[str, FileInfo], stem: str) -> int:
-    starts = (f"{stem}/", f"{stem}.")
-    return sum(each.size for name, each in files.items() if name == stem or name.startswith(starts))
+    """Return the total size of the file or folder `stem`, and of the files named `stem.*`."""
+    prefixes = (f"{stem}/", f"{stem}.")
+    return sum(
+        entry.size for name, entry in files.items() if name == stem or name.startswith(prefixes)
+    )

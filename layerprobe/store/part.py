@@ -1,4 +1,4 @@
-"""A part: one body of text, with the layers that have been extracted for it."""
+"""One corpus within a store (a part): access to its text index, metadata and layer arrays."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -17,25 +17,27 @@ from layerprobe.core.ragged import Strings, Tokenized
 from layerprobe.core.urls import map_concurrently
 from layerprobe.store import index
 from layerprobe.store.array import ShardedArray
-from layerprobe.store.inventory import ARRAYS, kind_of, remove
 from layerprobe.store.layout import ArrayLayout
+from layerprobe.store.managed_files import ARRAYS, kind_of, remove
 from layerprobe.store.oddities import describe_oddities, doubled_starts
-from layerprobe.store.records import DamagedStore, ensure_group, group_attributes
+from layerprobe.store.records import DamagedStore
+from layerprobe.store.zarr_groups import ensure_group, group_attributes
 
 
 class ArrayName(NamedTuple):
-    """A layer's own values, or with `pooling` its pooled vectors."""
+    """Identifies an array in a part: a layer's unpooled values or, with `pooling`, pooled ones."""
 
     layer: str
     pooling: str = ""
 
     @property
     def path(self) -> str:
+        """Return the array's path relative to the part."""
         return f"pooled/{self.layer}/{self.pooling}" if self.pooling else f"layers/{self.layer}"
 
 
 class Part:
-    """It need not exist on disk yet."""
+    """One corpus in a store: its token index and one array per layer. Creating it does no I/O."""
 
     def __init__(self, path: StoragePath) -> None:
         self.path = path
@@ -43,11 +45,11 @@ class Part:
         self._index: dict[str, NDArray[Any]] = {}
 
     def summary(self) -> dict[str, Any]:
-        """Counts of rows, sentences, tokens and oddities; empty if nothing has been written."""
+        """Return the counts of rows, sentences, tokens and text problems; empty if none are written."""
         return group_attributes(self.path) or {}
 
     def oddities(self, *, any_coverage: bool = True) -> list[str]:
-        """What to tell the user about rows that did not go through as they stand.
+        """Return warnings about rows that were empty, truncated or otherwise not encoded as given.
 
         Without `any_coverage`, a vocabulary's coverage is listed only if it is low.
         """
@@ -60,7 +62,7 @@ class Part:
         return describe_oddities(summary, any_coverage=any_coverage)
 
     def title(self) -> str:
-        """Enough to tell it from another part of the same name."""
+        """Return the key, names and time of writing, which tell apart parts of the same name."""
         names = ", ".join(f"{name} ({origin})" for name, origin in self.names().items())
         if (entry := file_info(self.path / "zarr.json")) is None:
             return f"{self.key}: {names}"
@@ -68,34 +70,45 @@ class Part:
         return f"{self.key}: {names}, written {written:%Y-%m-%d %H:%M:%S}"
 
     def declare(self, summary: Mapping[str, object]) -> None:
-        """Make the part's group."""
+        """Create the part's Zarr group, with `summary` as its attributes."""
         if group_attributes(store := self.path.parent.parent) is None:
             raise LayerprobeError(f"{store} was deleted as this job began. Run the command again.")
         ensure_group(self.path.parent)
         ensure_group(self.path, summary)
 
     def names(self) -> dict[str, str]:
-        """The tasks or files whose text this is, each with its origin, such as 'synthetic'."""
+        """Return the tasks or files whose text this is, each with its origin, such as 'synthetic'."""
         return {group["name"]: group["origin"] for group in self._groups("names")}
 
     def _groups(self, folder: str) -> list[dict[str, Any]]:
+        """Return the attributes of each readable Zarr group in one of the part's folders."""
         paths: list[StoragePath] = sorted(self.path.glob(f"{folder}/*"), key=str)
         return [group for group in map_concurrently(self.path, group_attributes, paths) if group]
 
     def add_name(self, name: str, origin: str, training: NDArray[np.bool_] | None) -> None:
-        """Each name is a group of its own, so that adding one rewrites nothing.
+        """Record that a task or file has this part's text.
 
-        `training` marks the input rows of the task's training split, if it has one.
+        Each name is a separate Zarr group, so that adding one rewrites nothing.
+
+        Args:
+            name: The task's or file's name.
+            origin: Where its data came from, such as 'synthetic'.
+            training: (input rows,) mask of the task's training split, or None if it has none.
         """
-        about: dict[str, object] = {"name": name, "origin": origin}
+        attributes: dict[str, object] = {"name": name, "origin": origin}
         if training is not None:
-            about["training"] = np.flatnonzero(np.diff(training, prepend=0, append=0)).tolist()
+            # Stored as the rows at which the mask switches on or off.
+            attributes["training"] = np.flatnonzero(np.diff(training, prepend=0, append=0)).tolist()
         ensure_group(self.path / "names")
-        ensure_group(self.path / "names" / digest(name)[:8], about)
+        ensure_group(self.path / "names" / digest(name)[:8], attributes)
 
     def training(self) -> NDArray[np.bool_] | None:
-        """The input rows that are training data wherever this text has a split, if it has any."""
-        groups, rows = self._groups("names"), len(self.index("rows"))
+        """Return an (input rows,) mask of the rows that every task with a split trains on.
+
+        The result is None if no task with this text has a training split.
+        """
+        groups = self._groups("names")
+        rows = len(self.index("rows"))
         masks = [
             np.searchsorted(group["training"], np.arange(rows), "right") % 2 == 1
             for group in groups
@@ -104,32 +117,40 @@ class Part:
         return np.logical_and.reduce(masks) if masks else None
 
     def tokenized(self, axis: str) -> Tokenized:
-        """The sentences under one token index."""
+        """Read the sentences' words and tokens on one token axis."""
 
         def strings(group: str) -> Strings:
             ids, offsets = self.index(f"{group}/ids"), self.index(f"{group}/offsets")
             return Strings(self.index(f"{group}/vocabulary").tolist(), ids, np.diff(offsets))
 
-        marks = map(self.index, (f"{axis}/word", f"{axis}/special", "truncated"))
-        return Tokenized(strings(axis), strings("words"), next(marks), next(marks), next(marks))
+        return Tokenized(
+            tokens=strings(axis),
+            words=strings("words"),
+            token_word=self.index(f"{axis}/word"),
+            special=self.index(f"{axis}/special"),
+            truncated=self.index("truncated"),
+        )
 
     def note_first_ratio(self, layer: str, ratio: float) -> None:
-        """Record how many times the others' norm a layer's first tokens have."""
+        """Record the ratio of the first tokens' norm to the other tokens' norm in a layer."""
         ensure_group(self.path / "norms")
         ensure_group(self.path / "norms" / layer, {"first_ratio": ratio})
 
     def first_ratio(self, layer: str) -> float:
-        """What was recorded, or 0."""
+        """Return the ratio that `note_first_ratio` recorded for a layer, or 0 if there is none."""
         return float((group_attributes(self.path / "norms" / layer) or {}).get("first_ratio", 0))
 
     def index(self, name: str) -> NDArray[Any]:
-        """One of `index.names`, checked."""
+        """Return one of the arrays in `index.names`.
+
+        It is verified once and then kept in memory.
+        """
         if name not in self._index:
             self._index[name] = index.read_index(self.path / name)
         return self._index[name]
 
     def index_damage(self) -> list[str]:
-        """What is wrong with the summary and the arrays beside the layers."""
+        """Return a description of each problem with the summary or the index arrays."""
         summary = self.summary()
         found = [] if summary else [f"{self.path / 'zarr.json'} is missing or damaged"]
         paths = [self.path / name for name in index.names(summary.get("axes", [TOKENS]))]
@@ -138,23 +159,23 @@ class Part:
         ]
 
     def array_names(self) -> list[ArrayName]:
-        """Every array that has been begun."""
+        """Return the name of every array that has been started, complete or not."""
         names = {ArrayName(**group) for group in self._groups("declared")}
         names |= {ArrayName(path.parent.name) for path in self.path.glob("layers/*/zarr.json")}
         pooled = [path.parent for path in self.path.glob("pooled/*/*/zarr.json")]
         return sorted(names | {ArrayName(path.parent.name, path.name) for path in pooled})
 
     def array(self, name: ArrayName) -> ShardedArray | None:
-        """The array, whole or not, if it has been begun."""
+        """Return an array, complete or not, or None if it has not been started."""
         return ShardedArray.open(self.path, name.path)
 
     def has(self, name: ArrayName, *, deep: bool = False) -> bool:
-        """Whether the array is whole. `deep` reads every byte."""
+        """Return whether an array is complete. With `deep`, every byte is verified."""
         array = self.array(name)
         return array is not None and not array.damage(deep=deep)
 
     def create_array(self, name: ArrayName, layout: ArrayLayout) -> ShardedArray:
-        """Declare an array and the groups above it."""
+        """Create the metadata of an array and of the groups above it, and return the array."""
         for group in reversed(PurePosixPath(name.path).parents[:-1]):
             ensure_group(self.path / group)
         # Noted outside the array's own folder too, so that the loss of that folder shows.
@@ -163,13 +184,13 @@ class Part:
         return ShardedArray.create(self.path, name.path, layout)
 
     def drop_arrays(self) -> None:
-        """Free the space of its layers and pooled vectors. The text and its counts stay."""
+        """Delete the part's layers and pooled vectors. The text and its counts stay."""
         store = self.path.parent.parent
         files = {f"parts/{self.key}/{name}": entry for name, entry in files_in(self.path).items()}
         remove(store, [name for name, entry in files.items() if kind_of(name, entry) in ARRAYS])
 
     def damage(self) -> list[str]:
-        """Everything that is wrong with the part, after reading all of it."""
+        """Read all of the part, and return a description of each problem found."""
         found = self.index_damage()
         for name in self.array_names():
             array = self.array(name)

@@ -1,4 +1,7 @@
-"""Freeing space in a cache: only what was chosen, is ours, and is not in use."""
+"""Deleting chosen stores, token arrays or leftover files from a cache, for `layerprobe cache prune`.
+
+Stores that are in use, and files that layerprobe did not write, are never deleted.
+"""
 
 import re
 import time
@@ -12,17 +15,17 @@ from layerprobe.core.errors import LayerprobeError, first_line, unknown_choice
 from layerprobe.core.files import StoragePath
 from layerprobe.core.layer_spec import SENTENCE
 from layerprobe.core.urls import Url
-from layerprobe.store.contents import StoreContents, scan_store, stores_in
-from layerprobe.store.inventory import HEADER, kind_of, remove
 from layerprobe.store.leases import leasing
-from layerprobe.store.records import group_attributes
+from layerprobe.store.managed_files import HEADER, kind_of, remove
+from layerprobe.store.scan import StoreContents, scan_store, stores_in
+from layerprobe.store.zarr_groups import group_attributes
 
 _SECONDS = {"h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 @dataclass(frozen=True)
 class PruneSelection:
-    """The options of `cache prune`. With none of them, only litter goes."""
+    """The options of `cache prune`. With none set, only leftover files ('litter') are deleted."""
 
     names: Sequence[str] = ()
     older_than: str | None = None
@@ -32,10 +35,10 @@ class PruneSelection:
     def __post_init__(self) -> None:
         if self.everything and (self.names or self.older_than):
             raise LayerprobeError("--all means every store. Leave it out to choose among them.")
-        self.latest_use()
+        self.latest_use()  # raises if --older-than is malformed
 
     def latest_use(self) -> float:
-        """Stores used since this time are spared."""
+        """Return the cut-off time of `--older-than`: stores used after it are kept."""
         if self.older_than is None:
             return float("inf")
         if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)([hdw])", self.older_than)):
@@ -45,7 +48,7 @@ class PruneSelection:
         return time.time() - float(match[1]) * _SECONDS[match[2]]
 
     def what(self, store: StoreContents) -> str:
-        """'store', 'tokens' or 'litter'."""
+        """Return what to delete from a store: the whole 'store', its 'tokens', or only 'litter'."""
         chosen = self.names or self.older_than or self.tokens or self.everything
         if not chosen or store.last_use > self.latest_use():
             return "litter"
@@ -53,27 +56,33 @@ class PruneSelection:
 
 
 class PruneResult(NamedTuple):
-    """What became of one store."""
+    """What pruning deleted from one store, or why it left the store alone."""
 
     name: str
     what: str
+    """'store', 'tokens' or 'litter', as `PruneSelection.what` returns."""
     files: int = 0
     size: int = 0
     kept_because: str = ""
     foreign: int = 0
-    """Files in it that layerprobe did not write."""
+    """The number of files in the store that layerprobe did not write."""
 
 
 def prune(cache: StoragePath, selection: PruneSelection, *, dry_run: bool) -> Iterator[PruneResult]:
-    """Prune store after store. Those with nothing to delete or to say are left out."""
-    for store in _named(stores_in(cache), selection.names):
+    """Prune each selected store, and yield a result for those with deletions or a reason for none.
+
+    With `dry_run`, the results say what would be deleted.
+    """
+    for store in _select_stores(stores_in(cache), selection.names):
         try:
-            outcome = _prune(store, selection, dry_run=True)
+            outcome = _prune_store(store, selection, dry_run=True)
             if outcome.files and not dry_run:
-                with leasing(store.path, "prune") as own:  # then look again: a job may have begun
-                    if (fresh := scan_store(store.path, own)) is None:
+                with leasing(
+                    store.path, "prune"
+                ) as our_lease:  # then look again: a job may have begun
+                    if (rescanned := scan_store(store.path, our_lease)) is None:
                         continue
-                    outcome = _prune(fresh, selection, dry_run=False)
+                    outcome = _prune_store(rescanned, selection, dry_run=False)
                 if isinstance(store.path, Path):
                     with suppress(OSError):
                         store.path.rmdir()
@@ -84,24 +93,32 @@ def prune(cache: StoragePath, selection: PruneSelection, *, dry_run: bool) -> It
             yield outcome
 
 
-def _named(stores: list[StoreContents], names: Sequence[str]) -> list[StoreContents]:
-    """Names must be exact, and all are checked before anything is deleted."""
+def _select_stores(stores: list[StoreContents], names: Sequence[str]) -> list[StoreContents]:
+    """Return the stores with these names, or all if there are no names.
+
+    Names must be exact, and all are checked before anything is deleted.
+    """
     chosen = {}
     for name in names:
-        found = [each for each in stores if name.rstrip("/") in (each.path.name, str(each.path))]
+        found = [
+            store for store in stores if name.rstrip("/") in (store.path.name, str(store.path))
+        ]
         if not found:
-            choices = [each.path.name for each in stores] or ["none"]
+            choices = [store.path.name for store in stores] or ["none"]
             raise unknown_choice("store", name, choices, "If it is in another cache, give --cache.")
         chosen[found[0].path.name] = found[0]
     return list(chosen.values()) if names else stores
 
 
-def _prune(store: StoreContents, selection: PruneSelection, *, dry_run: bool) -> PruneResult:
-    path, what = store.path, selection.what(store)
-    if store.off_limits or store.holders:
-        why = store.off_limits or f"it is held by {', '.join(store.holders)}"
+def _prune_store(store: StoreContents, selection: PruneSelection, *, dry_run: bool) -> PruneResult:
+    """Prune one store, unless it is protected or in use."""
+    path = store.path
+    what = selection.what(store)
+    if store.protected_because or store.holders:
+        why = store.protected_because or f"it is held by {', '.join(store.holders)}"
         return PruneResult(path.name, what, kept_because=why)
-    names, foreign = _doomed(store, what), sum(kind is None for kind in store.kinds.values())
+    names = _files_to_delete(store, what)
+    foreign = sum(kind is None for kind in store.kinds.values())
     if foreign and HEADER in names:  # without it, the folder could not be used as a store again
         names.remove(HEADER)
     uploads = path.unfinished_uploads() if isinstance(path, Url) else []
@@ -115,7 +132,8 @@ def _prune(store: StoreContents, selection: PruneSelection, *, dry_run: bool) ->
     return PruneResult(path.name, what, len(names) + len(uploads), size, "", foreign)
 
 
-def _doomed(store: StoreContents, what: str) -> set[str]:
+def _files_to_delete(store: StoreContents, what: str) -> set[str]:
+    """Return the names of the files that pruning `what` deletes from a store."""
     if what == "store":
         return {name for name, kind in store.kinds.items() if kind}
     names = {name for name, kind in store.kinds.items() if kind == "litter"}

@@ -1,4 +1,4 @@
-"""A store's root group: its key, its provenance and its parts."""
+"""Creating and opening a store: its header (key, encoder and provenance) and its list of parts."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -7,16 +7,20 @@ from layerprobe.core.errors import LayerprobeError, check_format_version
 from layerprobe.core.files import StoragePath, create_json, files_in, write_json
 from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.urls import map_concurrently
-from layerprobe.store.inventory import FOLDERS
+from layerprobe.store.managed_files import FOLDERS
 from layerprobe.store.part import Part
-from layerprobe.store.records import group_attributes, group_metadata
+from layerprobe.store.zarr_groups import group_attributes, group_metadata
 
-FORMAT, FORMAT_VERSION = "layerprobe", 1
+FORMAT = "layerprobe"
+FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
 class Header:
-    """The root group's attributes."""
+    """What made a store's values, and when and where.
+
+    It is saved as the root group's attributes.
+    """
 
     key: str
     """The digest of `identity`."""
@@ -35,12 +39,13 @@ class Header:
 
 
 def find_header(path: StoragePath, key: str | None = None) -> Header | None:
-    """The header of the store at `path`, or None if the place is free for a new one.
+    """Return the header of the store at `path`, or None if a new store can be created there.
 
-    A folder of the cache names its key, so with that `key` a lost header can be written again.
+    Raises if `path` holds anything else. A cached store has its key in its folder's name, so if
+    `key` matches that, a lost header gives None and can be written again.
     """
     attributes = group_attributes(path)
-    if attributes is None and (path.name.endswith(f"-{key}.zarr") or _is_free(path)):
+    if attributes is None and (path.name.endswith(f"-{key}.zarr") or _is_empty(path)):
         return None
     attributes = attributes or group_attributes(path) or {}  # another run may just have made it
     if attributes.get("format") != FORMAT:
@@ -52,16 +57,19 @@ def find_header(path: StoragePath, key: str | None = None) -> Header | None:
     return Header(**{**attributes, "anatomy": LayerSpec(**attributes["anatomy"])})
 
 
-def _is_free(path: StoragePath) -> bool:
-    """Hidden files do not count, nor our own emptied folders, which some servers go on listing."""
+def _is_empty(path: StoragePath) -> bool:
+    """Return whether nothing is at `path`, or only an empty folder.
+
+    Hidden files do not count, nor a store's emptied folders, which some servers go on listing.
+    """
     visible = (entry for entry in path.glob("*") if not entry.name.startswith("."))
     return not path.is_file() and not any(
-        each.name not in FOLDERS or each.is_file() or files_in(each) for each in visible
+        entry.name not in FOLDERS or entry.is_file() or files_in(entry) for entry in visible
     )
 
 
 def read_header(path: StoragePath) -> Header:
-    """The header of a store that must exist."""
+    """Return the header of the store at `path`, or raise if there is none."""
     header = find_header(path)
     if header is None:
         raise LayerprobeError(f"There is no store at {path}. `layerprobe extract` makes one.")
@@ -69,7 +77,7 @@ def read_header(path: StoragePath) -> Header:
 
 
 def create_store(path: StoragePath, header: Header) -> None:
-    """Write the root group, unless another run has. Its key must then be ours."""
+    """Write a store's header unless another run has, and raise if that one has another key."""
     for write in (create_json, write_json):  # the first leaves a damaged file alone
         if find_header(path, header.key) is None:
             write(path / "zarr.json", group_metadata(asdict(header)))
@@ -81,22 +89,22 @@ def create_store(path: StoragePath, header: Header) -> None:
 
 
 def rewrite_header(path: StoragePath, header: Header) -> None:
-    """Replace the root group of an existing store, whose key must be `header`'s."""
+    """Replace the header of an existing store, which must have the same key as `header`."""
     write_json(path / "zarr.json", group_metadata(asdict(header)))
 
 
 def part_at(store: StoragePath, key: str) -> Part:
-    """The part with this key, written or not."""
+    """Return the store's part with this key, whether or not it has been written."""
     return Part(store / "parts" / key)
 
 
 def parts_of(store: StoragePath) -> list[Part]:
-    """Every part that has been begun."""
+    """Return every part of a store that has been started, complete or not."""
 
-    def begun(path: StoragePath) -> bool:
+    def has_files(path: StoragePath) -> bool:
         names = ["zarr.json"] if (path / "zarr.json").is_file() else files_in(path)
         return any(not name.startswith(".") for name in names)
 
     paths = sorted((path for path in store.glob("parts/*") if path.name != "zarr.json"), key=str)
-    found = zip(paths, map_concurrently(store, begun, paths), strict=True)
-    return [Part(path) for path, is_begun in found if is_begun]
+    found = zip(paths, map_concurrently(store, has_files, paths), strict=True)
+    return [Part(path) for path, started in found if started]
