@@ -1,1 +1,1 @@
-"""The little that every package shares: errors, messages, hashes, downloads and devices."""
+"""Utilities that every package shares: errors, logging, files, downloads, devices and arrays."""

@@ -1,4 +1,4 @@
-"""Opening a file that may be zipped or compressed. Its content decides, never its name."""
+"""Opening a file that may be zipped or compressed, as told by its content and not its name."""
 
 import bz2
 import gzip
@@ -35,14 +35,14 @@ _DOCUMENT_MEMBERS = {"[Content_Types].xml", "mimetype"}  # of Office and OpenDoc
 
 
 def content_suffix(path: Path) -> str:
-    """The suffix under any compression, in lower case: '.csv' for train.CSV.gz."""
+    """Return the suffix under any compression, in lower case: '.csv' for train.CSV.gz."""
     if path.suffix.lower() in SUFFIXES:
         path = path.with_suffix("")
     return path.suffix.lower()
 
 
 def damaged(place: object, error: Exception) -> LayerprobeError:
-    """The error for a file that cannot be read to its end."""
+    """Return the error for a file that cannot be read to its end. `place` names the file."""
     return LayerprobeError(
         f"{place}: the file is truncated or damaged ({first_line(error)}). Get it again."
     )
@@ -50,7 +50,9 @@ def damaged(place: object, error: Exception) -> LayerprobeError:
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-    """Open a file, and yield its content and the file on disk, whose position shows progress.
+    """Open a file, and yield a stream of its decompressed content and the file on disk.
+
+    The position of the file on disk shows the progress of reading.
 
     A workbook is a zip archive too, and is left whole.
     """
@@ -81,7 +83,7 @@ def unpacked(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
 
 
 def read_unpacked(path: Path) -> bytes:
-    """A file's whole content, unzipped and decompressed."""
+    """Return a file's whole content, unzipped and decompressed."""
     with unpacked(path) as (stream, _):
         try:
             return stream.read()
@@ -90,6 +92,7 @@ def read_unpacked(path: Path) -> bytes:
 
 
 def _only_member(archive: zipfile.ZipFile, path: Path) -> str:
+    """Return the name of the one data file in a zip archive, or raise if there is not just one."""
     names = [
         name
         for name in archive.namelist()

@@ -1,4 +1,7 @@
-"""Every line that only CUDA can run. Each helper that takes a tensor also serves other devices."""
+"""All code that only CUDA can run: GPU queries, asynchronous copies and CUDA graphs.
+
+Each helper that takes a tensor also works on other devices.
+"""
 
 import gc
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -14,17 +17,17 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 def gpu_count() -> int:
-    """The number of usable CUDA GPUs."""
+    """Return the number of usable CUDA GPUs."""
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def gpu_name(device: torch.device) -> str:
-    """The GPU's model."""
+    """Return the GPU's model name."""
     return torch.cuda.get_device_name(device)
 
 
 def free_memory(device: torch.device) -> int:
-    """Free bytes on a GPU, counting what torch has reserved but does not use."""
+    """Return the free bytes on a GPU, counting what torch has reserved but does not use."""
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + cached
 
@@ -36,7 +39,7 @@ def use_gpu(device: torch.device) -> None:
 
 
 def release_memory() -> None:
-    """Hand the memory of dropped models back, so that other processes can have it."""
+    """Free the memory of models that are no longer used, so that other processes can have it."""
     gc.collect()
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
@@ -44,12 +47,13 @@ def release_memory() -> None:
 
 @cache
 def _side_stream(device: torch.device) -> "torch.cuda.Stream":
+    """Return the stream that copies and graph captures use, beside the one that computes."""
     return torch.cuda.Stream(device)
 
 
 @contextmanager
 def exact_cudnn() -> Iterator[None]:
-    """By default, cuDNN's convolutions and RNNs round float32 to TF32."""
+    """Keep cuDNN's convolutions and RNNs in float32 during the block. By default they use TF32."""
     backend: Any = torch.backends.cudnn
     before = backend.conv.fp32_precision, backend.rnn.fp32_precision
     backend.conv.fp32_precision = backend.rnn.fp32_precision = "ieee"
@@ -68,7 +72,10 @@ def to_device(array: NDArray[Any] | Tensor, device: torch.device) -> Tensor:
 
 
 class HostCopy(Generic[Key]):
-    """Tensors on their way to the host, in pinned buffers on a stream of their own."""
+    """An asynchronous copy of tensors from a device to the host. Creating it starts the copy.
+
+    On CUDA, it goes into pinned buffers on a separate stream.
+    """
 
     def __init__(self, tensors: Mapping[Key, Tensor], device: torch.device) -> None:
         self._done: torch.cuda.Event | None = None
@@ -87,14 +94,14 @@ class HostCopy(Generic[Key]):
         self._done.record(stream)
 
     def wait(self) -> dict[Key, Tensor]:
-        """The host copies. Only the calling thread waits; the GPU keeps computing."""
+        """Return the host tensors once they have arrived. The GPU keeps computing meanwhile."""
         if self._done is not None:
             self._done.synchronize()
         return self._host
 
 
 def graphed(step: Callable[[Tensor], None], device: torch.device) -> Callable[[Tensor], None]:
-    """Replay `step` as a CUDA graph, one for each shape of its argument.
+    """Return a function that replays `step` as a CUDA graph, one for each shape of its argument.
 
     `step` must update its state in place and never read a value back to the host. Its first call
     with a shape runs eagerly, which doubles as the warm-up that capturing needs.
@@ -110,7 +117,8 @@ def graphed(step: Callable[[Tensor], None], device: torch.device) -> Callable[[T
             step(argument)
             return
         if argument.shape not in graphs:
-            graph, static = torch.cuda.CUDAGraph(), argument.clone()
+            graph = torch.cuda.CUDAGraph()
+            static = argument.clone()
             # torch.cuda.graph() would also synchronise and empty the allocator's cache each time.
             with torch.cuda.stream(_side_stream(device)):
                 graph.capture_begin(capture_error_mode="thread_local")

@@ -1,4 +1,4 @@
-"""Choosing where, and in which precision, to compute."""
+"""Choosing the device to compute on, querying it, and keeping its arithmetic in full precision."""
 
 import platform
 import re
@@ -18,20 +18,29 @@ CPU = torch.device("cpu")
 def choose_devices(names: str) -> tuple[torch.device, ...]:
     """Resolve `--device`: 'auto' (CUDA, else MPS, else the CPU) or a comma list."""
     if names.strip().lower() == "auto":
-        names = "cuda" if cuda.gpu_count() else "mps" if torch.mps.is_available() else "cpu"
-    devices = tuple(_device(name.strip().lower()) for name in names.split(","))
+        if cuda.gpu_count():
+            names = "cuda"
+        elif torch.mps.is_available():
+            names = "mps"
+        else:
+            names = "cpu"
+    devices = tuple(_parse_device(name.strip().lower()) for name in names.split(","))
     if len({device.type for device in devices}) > 1:
         raise LayerprobeError(f"--device {names} mixes kinds of device. List one kind only.")
     return devices
 
 
 def probe_device(names: str) -> torch.device:
-    """Where probes train: the first GPU, or else the CPU. Their steps are too small for MPS."""
+    """Return the device on which probes train: the first CUDA GPU, or else the CPU.
+
+    Their steps are too small to gain from MPS.
+    """
     device = choose_devices(names)[0]
     return device if device.type == "cuda" else CPU
 
 
-def _device(name: str) -> torch.device:
+def _parse_device(name: str) -> torch.device:
+    """Return the device with this name, or raise if it is unknown or unavailable."""
     if name == "cpu" or (name == "mps" and torch.mps.is_available()):
         return torch.device(name)
     gpu = re.fullmatch(r"cuda(?::([0-9]+))?", name)
@@ -46,7 +55,10 @@ def _device(name: str) -> torch.device:
 
 
 def free_memory(device: torch.device) -> int:
-    """Bytes that new tensors on `device` can take. On the host, `--memory` and cgroups count."""
+    """Return the bytes that new tensors on `device` can take.
+
+    On the host, `--memory` and cgroup limits count.
+    """
     if device.type == "cuda":
         return cuda.free_memory(device)
     return spare_memory()
@@ -55,9 +67,9 @@ def free_memory(device: torch.device) -> int:
 @contextmanager
 def exact_arithmetic() -> Iterator[None]:
     """Suspend a caller's TF32 or autocast, which would put other values under an fp32 key."""
-    rounding = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    uses_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
     with ExitStack() as stack:
-        if rounding:
+        if uses_tf32:
             torch.set_float32_matmul_precision("highest")
             stack.callback(torch.set_float32_matmul_precision, "high")
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
@@ -66,7 +78,7 @@ def exact_arithmetic() -> Iterator[None]:
 
 
 def describe_device(device: torch.device) -> str:
-    """The hardware's name, for provenance."""
+    """Return the hardware's name, as recorded in stores and runs."""
     if device.type == "cuda":
         return cuda.gpu_name(device)
     if device.type == "mps":

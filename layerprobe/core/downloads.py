@@ -1,4 +1,4 @@
-"""Downloads that retry and resume. A file gets its name only once it has passed its check."""
+"""Downloading files, with retries and resumption. A file gets its name only once it is checked."""
 
 import os
 import time
@@ -18,28 +18,28 @@ from layerprobe.core.partial_file import FileVersion, PartialFile, delete_partia
 from layerprobe.core.progress import progress
 from layerprobe.core.units import human_bytes
 
-Check = Callable[[Path], object]
+FileCheck = Callable[[Path], object]
 """A function that raises LayerprobeError for a bad file."""
 
-_TIMEOUT_SECONDS = 30
-_RETRY_SECONDS = (1, 3)
+TIMEOUT_SECONDS = 30
+RETRY_SECONDS = (1, 3)
 """The waits between attempts. They start over whenever an attempt gets further than before."""
 _RETRY_STATUSES = (408, 429, 500, 502, 503, 504)
 _RANGE_STATUSES = (HTTPStatus.PARTIAL_CONTENT, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE)
 _BLOCK_BYTES = 1 << 20
 
 
-class _Transient(LayerprobeError):
-    """A failure that another attempt may not meet."""
+class _TransientError(LayerprobeError):
+    """A failure that may not recur, so that another attempt is worthwhile."""
 
 
 def download_folder() -> Path:
-    """layerprobe's place in the user's cache folder."""
+    """Return layerprobe's folder within the user's cache folder."""
     return Path(pooch.os_cache("layerprobe"))
 
 
 def fetch(
-    urls: Sequence[str], target: Path, check: Check, manual: str, *, checksummed: bool = False
+    urls: Sequence[str], target: Path, check: FileCheck, manual: str, *, checksummed: bool = False
 ) -> Path:
     """Return `target`, downloading it from the first of `urls` that works if it is absent.
 
@@ -60,8 +60,8 @@ def fetch(
     raise LayerprobeError("\n".join([f"Could not download {target.name}:", *failures, manual]))
 
 
-def download(url: str, target: Path, check: Check, *, checksummed: bool = False) -> None:
-    """Download `target` from one address. The error is a one-line reason.
+def download(url: str, target: Path, check: FileCheck, *, checksummed: bool = False) -> None:
+    """Download `target` from one address, or raise an error whose message is a one-line reason.
 
     What has arrived is kept when the download fails or is interrupted, and the next call goes on
     from there if the server's file is still the same. Where the server gives no means to tell,
@@ -93,30 +93,34 @@ def download(url: str, target: Path, check: Check, *, checksummed: bool = False)
 
 
 class _Transfer:
-    """The requests that fill one partial file."""
+    """One download from one address: the HTTP requests that fill a partial file."""
 
     def __init__(self, url: str, target: Path, checksummed: bool) -> None:
-        self._url, self._name, self._checksummed = url, target.name, checksummed
+        self._url = url
+        self._name = target.name
+        self._checksummed = checksummed
         self.file = PartialFile(url, target)
         self.resumed = False
         """Whether the file's bytes are from more than one reply, or from an earlier command."""
 
     def complete(self) -> None:
         """Get all the bytes that are missing, in as many attempts as keep making progress."""
-        furthest, waits = self.file.size, iter(_RETRY_SECONDS)
+        furthest = self.file.size
+        waits = iter(RETRY_SECONDS)
         while True:
             try:
                 self._attempt()
                 return
-            except _Transient as error:
+            except _TransientError as error:
                 if self._resumable_bytes() > furthest:
-                    furthest, waits = self.file.size, iter(_RETRY_SECONDS)
+                    furthest = self.file.size
+                    waits = iter(RETRY_SECONDS)
                 if (seconds := next(waits, None)) is None:
-                    raise LayerprobeError(f"{error}{self._kept()}") from error
+                    raise LayerprobeError(f"{error}{self._resume_hint()}") from error
                 logger.warning(f"{self._name}: {error}. Trying again in {seconds} s.")
                 time.sleep(seconds)
 
-    def failure_of(self, check: Check) -> str | None:
+    def failure_of(self, check: FileCheck) -> str | None:
         """Check the file. If it fails, delete it and return the reason."""
         try:
             check(self.file.path)
@@ -136,30 +140,32 @@ class _Transfer:
             self.file.restart(FileVersion())
 
     def _resumable_bytes(self) -> int:
+        """Return the number of bytes received that a further request can safely continue from."""
         version = self.file.version
         return self.file.size if version.size and (version.tag or self._checksummed) else 0
 
-    def _kept(self) -> str:
+    def _resume_hint(self) -> str:
+        """Return a clause for an error message that says how much is kept, or '' if nothing is."""
         if size := self._resumable_bytes():
             whole = human_bytes(self.file.version.size)
             return f"; {human_bytes(size)} of {whole} is kept, so run the command again to resume"
         return ""
 
     def _attempt(self) -> None:
-        """Make one attempt. A failure that is worth another is raised as `_Transient`."""
+        """Make one attempt. A failure that is worth another is raised as `_TransientError`."""
         try:
             self._request(self._resumable_bytes())
         except requests.ConnectTimeout as error:  # TCP has been trying again all that time
-            raise LayerprobeError(f"the connection failed{self._kept()}") from error
+            raise LayerprobeError(f"the connection failed{self._resume_hint()}") from error
         except requests.ConnectionError as error:
-            raise _Transient("the connection failed") from error
+            raise _TransientError("the connection failed") from error
         except (requests.Timeout, urllib3.exceptions.TimeoutError) as error:
-            raise _Transient("the server stopped sending") from error
+            raise _TransientError("the server stopped sending") from error
         except urllib3.exceptions.HTTPError as error:
-            raise _Transient("the reply was cut short") from error
+            raise _TransientError("the reply was cut short") from error
         except requests.RequestException as error:
             if error.response is not None and error.response.status_code in _RETRY_STATUSES:
-                raise _Transient(first_line(error)) from error
+                raise _TransientError(first_line(error)) from error
             raise LayerprobeError(first_line(error)) from error
 
     def _request(self, start: int) -> None:
@@ -171,7 +177,7 @@ class _Transfer:
         if start:
             headers["Range"] = f"bytes={start}-"
         with requests.get(
-            self._url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS
+            self._url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS
         ) as reply:
             if start and _continues(reply, start, self.file.version):
                 self._append(reply)
@@ -185,6 +191,7 @@ class _Transfer:
         self._request(0)  # the server's file has changed
 
     def _append(self, reply: requests.Response) -> None:
+        """Stream the reply's body to the end of the partial file."""
         expected = self.file.version.size
         megabytes = (expected - self.file.size) / 1e6 if expected else None
         with (
@@ -198,11 +205,11 @@ class _Transfer:
                 file.flush()
                 advance(len(block) / 1e6)
         if self.file.size < expected:
-            raise _Transient("the reply was cut short")
+            raise _TransientError("the reply was cut short")
 
 
 def _continues(reply: requests.Response, start: int, version: FileVersion) -> bool:
-    """Whether the reply holds `version` of the file from byte `start` on."""
+    """Return whether the reply holds `version` of the file from byte `start` on."""
     return (
         reply.status_code == HTTPStatus.PARTIAL_CONTENT
         and reply.headers.get("Content-Range", "").startswith(f"bytes {start}-")

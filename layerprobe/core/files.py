@@ -1,4 +1,4 @@
-"""Small file helpers: portable names, whole-or-nothing writes and folders."""
+"""File operations for local paths and URLs: parsing paths, atomic writes, listings, disk space."""
 
 import ctypes
 import errno
@@ -19,24 +19,27 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.urls import FileInfo, Url
 
 StoragePath = Path | Url
-"""Where a store or a file of it lies."""
+"""The location of a store or of one of its files, on disk or in object storage."""
 UNLIMITED_BYTES = 10**18
 
 
 def slug(text: str, limit: int = 48) -> str:
-    """A readable piece of a file name, legal on Windows too. It is not unique."""
+    """Return a readable piece of a file name, legal on Windows too. It is not unique."""
     return re.sub(r"[^A-Za-z0-9.+-]+", "-", text)[-limit:].strip("-.") or "x"
 
 
 def local_path(path: str | Path) -> Path:
-    """A path that the user gave. A URL would silently become a folder named 's3:'."""
+    """Return a user's path with `~` expanded, or raise if it is a URL.
+
+    A URL would otherwise silently become a folder named 's3:'.
+    """
     if "://" in str(path):
         raise LayerprobeError(f"'{path}' is a URL. Give a path on a local or mounted disk.")
     return Path(path).expanduser()
 
 
 def as_storage_path(place: str | StoragePath) -> StoragePath:
-    """A path or an fsspec URL that the user gave."""
+    """Parse a user's path or fsspec URL into a `Path` or a `Url`."""
     text = str(place)
     if re.match(r"s3:/(?!/)|\w+:///*$", text):  # the first is what Path makes of a URL
         raise LayerprobeError(f"'{place}' is not a whole URL. Give a string: s3://BUCKET/PREFIX.")
@@ -47,29 +50,31 @@ def as_storage_path(place: str | StoragePath) -> StoragePath:
 
 
 def nearest_existing(path: Path) -> Path:
-    """`path`, or the nearest folder above it that is there."""
-    return next(each for each in (path.absolute(), *path.absolute().parents) if each.exists())
+    """Return `path` if it exists, or else the nearest folder above it that does."""
+    path = path.absolute()
+    return next(candidate for candidate in (path, *path.parents) if candidate.exists())
 
 
 def free_disk(path: StoragePath) -> int:
-    """Bytes free where `path` is, or will be. Object storage counts as unlimited."""
+    """Return the free bytes where `path` is, or will be. Object storage counts as unlimited."""
     if isinstance(path, Url):
         return UNLIMITED_BYTES
     return shutil.disk_usage(nearest_existing(path)).free
 
 
 def preallocate(path: Path) -> None:
-    """Set aside the blocks of a file that is mapped: on a full disk, a write would be a crash."""
+    """Reserve the disk blocks of a memory-mapped file, or raise OSError if the disk is full.
+
+    A write to a mapped page that has no block would crash the process.
+    """
     with path.open("r+b") as file:
-        if (code := try_preallocate(file.fileno(), path.stat().st_size)) in (
-            errno.ENOSPC,
-            errno.EDQUOT,
-        ):
-            raise OSError(code, os.strerror(code), str(path))
+        code = try_preallocate(file.fileno(), path.stat().st_size)
+    if code in (errno.ENOSPC, errno.EDQUOT):
+        raise OSError(code, os.strerror(code), str(path))
 
 
 def try_preallocate(descriptor: int, size: int) -> int:
-    """Set a file's blocks aside, which speeds up writing. Returns the error's number, or 0.
+    """Reserve a file's disk blocks, which speeds up writing. Return the error's number, or 0.
 
     `os.posix_fallocate` would imitate this by writing zeros where a file system lacks it.
     """
@@ -85,7 +90,8 @@ def _libc() -> ctypes.CDLL:
     return ctypes.CDLL(None, use_errno=True)
 
 
-def _temporary(path: Path) -> Path:
+def _temporary_path(path: Path) -> Path:
+    """Return a hidden, unique path beside `path`, and create their folder."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
 
@@ -93,7 +99,7 @@ def _temporary(path: Path) -> Path:
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` only if the block succeeds."""
-    temporary = _temporary(path)
+    temporary = _temporary_path(path)
     try:
         yield temporary
         temporary.replace(path)
@@ -113,7 +119,7 @@ def path_in_errors(path: Path) -> Iterator[None]:
 
 
 def write_bytes(path: StoragePath, data: bytes) -> None:
-    """Write a file whole or not at all."""
+    """Write a file atomically: it appears whole or not at all."""
     if isinstance(path, Url):
         path.write_bytes(data)
         return
@@ -122,24 +128,27 @@ def write_bytes(path: StoragePath, data: bytes) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    """Write UTF-8, whole or not at all. A lone surrogate becomes a question mark."""
+    """Write UTF-8 text atomically. A lone surrogate becomes a question mark."""
     write_bytes(path, text.encode(errors="replace"))
 
 
 def write_json(path: StoragePath, value: object) -> None:
-    """Write a JSON file whole or not at all."""
-    write_bytes(path, _json(value))
+    """Write a JSON file atomically."""
+    write_bytes(path, _json_bytes(value))
 
 
 def create_json(path: StoragePath, value: object) -> None:
-    """Like `write_json`, but of two writers the first wins, if the storage can see to that."""
+    """Write a JSON file atomically, unless it exists.
+
+    Of two writers at once the first wins, if the storage can guarantee that.
+    """
     if isinstance(path, Url):
-        path.create(_json(value))
+        path.create(_json_bytes(value))
         return
-    temporary = _temporary(path)
+    temporary = _temporary_path(path)
     try:
         with path_in_errors(path):
-            temporary.write_bytes(_json(value))
+            temporary.write_bytes(_json_bytes(value))
         with suppress(OSError):
             os.link(temporary, path)
         if not path.exists():  # a file system without hard links
@@ -148,12 +157,12 @@ def create_json(path: StoragePath, value: object) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def _json(value: object) -> bytes:
+def _json_bytes(value: object) -> bytes:
     return (json.dumps(value, indent=1) + "\n").encode()
 
 
 def read_json(path: StoragePath) -> dict[str, Any] | None:
-    """The JSON object in a file of ours, or None if it is absent or was cut short."""
+    """Return the JSON object in one of our files, or None if it is absent or was cut short."""
     try:
         value = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -162,9 +171,9 @@ def read_json(path: StoragePath) -> dict[str, Any] | None:
 
 
 def file_info(path: StoragePath) -> FileInfo | None:
-    """A file's size and time, or None if there is no such file."""
+    """Return a file's size and modification time, or None if there is no such file."""
     if isinstance(path, Url):
-        return path.entry()
+        return path.file_info()
     with suppress(FileNotFoundError, NotADirectoryError):
         status = path.stat()
         return FileInfo(status.st_size, status.st_mtime) if stat.S_ISREG(status.st_mode) else None
@@ -172,9 +181,12 @@ def file_info(path: StoragePath) -> FileInfo | None:
 
 
 def files_in(folder: StoragePath, *, deep: bool = True) -> dict[str, FileInfo]:
-    """The files under `folder`, by relative name. Symbolic links are listed, never followed."""
+    """Return the files in `folder` by relative name, and with `deep` those in subfolders too.
+
+    Symbolic links are listed, never followed.
+    """
     if isinstance(folder, Url):
-        return {name: entry for name, entry in folder.entries(deep=deep).items() if entry}
+        return {name: entry for name, entry in folder.listing(deep=deep).items() if entry}
     found = {}
     with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as children:
         for child in children:

@@ -1,4 +1,4 @@
-"""Digests that name stores, parts and cells."""
+"""Hashing settings and files, for the keys of stores, parts and cells."""
 
 import hashlib
 import json
@@ -9,7 +9,7 @@ from typing import Any
 
 
 def digest(value: object) -> str:
-    """Twenty hex digits that identify any JSON value."""
+    """Return twenty hex digits that identify a JSON-serialisable value."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
 
 
@@ -33,6 +33,6 @@ def _default_of(field: Field[Any]) -> object:
 
 
 def file_sha256(path: Path) -> str:
-    """The SHA-256 of a file's content."""
+    """Return the SHA-256 of a file's content, in hex."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

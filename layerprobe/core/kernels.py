@@ -1,4 +1,4 @@
-"""Private torch operators, kept in one place.
+"""Fast linear layers (oneDNN) and a fused Adam step: every use of a private torch operator.
 
 On AMD processors torch's default matrix product runs at well under half of oneDNN's speed; on
 others the two may be level. `torch.backends.mkldnn.enabled = False` selects the plain path.
@@ -18,10 +18,12 @@ from layerprobe.core.downloads import download_folder
 from layerprobe.core.files import read_json, write_json
 from layerprobe.core.hashing import digest
 
-Linear = Callable[[Tensor], Tensor]
+LinearMap = Callable[[Tensor], Tensor]
+"""A function from (..., in) to (..., out), with its weights fixed."""
 
 
-def _onednn_serves(tensor: Tensor) -> bool:
+def _should_use_onednn(tensor: Tensor) -> bool:
+    """Return whether oneDNN supports this tensor's device and dtype, and is the faster path."""
     usable = (
         tensor.device.type == "cpu"
         and platform.machine().lower() in ("x86_64", "amd64")
@@ -40,31 +42,39 @@ def _onednn_serves(tensor: Tensor) -> bool:
 
 @cache
 def _onednn_is_faster(dtype: torch.dtype) -> bool:
-    """Measured once for each machine and remembered, so that all its runs round alike."""
+    """Return whether oneDNN's matrix product is faster than torch's default here.
+
+    It is measured once for each machine and saved, so that all runs on it round alike.
+    """
     machine = [platform.node(), torch.backends.cpu.get_cpu_capability(), torch.__version__]
     record = download_folder() / "kernels" / f"{digest([*machine, str(dtype)])}.json"
     seconds = read_json(record) or {}
     if set(seconds) != {"onednn", "plain"}:
         inputs, weight = (torch.full((rows, 768), 0.1, dtype=dtype) for rows in (512, 1536))
         linears = {"onednn": _onednn(weight, None), "plain": _plain(weight, None)}
-        rounds = [{name: _time(each, inputs) for name, each in linears.items()} for _ in range(12)]
-        seconds = {name: min(each[name] for each in rounds) for name in linears}
+        rounds = [
+            {name: _seconds_to_run(linear, inputs) for name, linear in linears.items()}
+            for _ in range(12)
+        ]
+        seconds = {name: min(timings[name] for timings in rounds) for name in linears}
         with suppress(OSError):
             write_json(record, seconds)
     return bool(seconds["onednn"] < seconds["plain"])
 
 
-def _time(linear: Linear, inputs: Tensor) -> float:
+def _seconds_to_run(linear: LinearMap, inputs: Tensor) -> float:
     start = time.perf_counter()
     linear(inputs)
     return time.perf_counter() - start
 
 
-def _plain(weight: Tensor, bias: Tensor | None) -> Linear:
+def _plain(weight: Tensor, bias: Tensor | None) -> LinearMap:
+    """Return torch's default linear function with these weights."""
     return partial(nn.functional.linear, weight=weight, bias=bias)
 
 
-def _onednn(weight: Tensor, bias: Tensor | None) -> Linear:
+def _onednn(weight: Tensor, bias: Tensor | None) -> LinearMap:
+    """Return oneDNN's linear function, with the weight copied into its layout."""
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, 1024)
     return partial(_onednn_linear, weight=packed, bias=None if bias is None else bias.detach())
 
@@ -74,10 +84,16 @@ def _onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tenso
     return result
 
 
-def packed_linear(weight: Tensor, bias: Tensor | None) -> Linear:
-    """`x -> x @ weight.T + bias` for a fixed weight (out, in), laid out once for oneDNN."""
+def packed_linear(weight: Tensor, bias: Tensor | None) -> LinearMap:
+    """Return the function `x -> x @ weight.T + bias`, from (..., in) to (..., out).
+
+    `weight` is (out, in) and `bias` is (out,). Where oneDNN is faster, the weight is copied once
+    into its layout.
+    """
     weight = weight.detach().contiguous()
-    return (_onednn if _onednn_serves(weight) else _plain)(weight, bias)
+    if _should_use_onednn(weight):
+        return _onednn(weight, bias)
+    return _plain(weight, bias)
 
 
 def pack_linears(model: nn.Module, transposed: type[nn.Module]) -> None:
@@ -91,7 +107,7 @@ def pack_linears(model: nn.Module, transposed: type[nn.Module]) -> None:
     if sum(weight.nbytes for weight in weights) > free_memory(CPU) // 3:
         return
     for module, weight in zip(linears, weights, strict=True):
-        if _onednn_serves(weight):
+        if _should_use_onednn(weight):
             bias = None if module.bias is None else module.get_parameter("bias")
             module.forward = packed_linear(weight.T if type(module) is transposed else weight, bias)
 
@@ -103,9 +119,14 @@ def adam_step(
     squares: Sequence[Tensor],
     step: Tensor,
 ) -> None:
-    """One update of torch's Adam at its default settings, in a single pass over memory.
+    """Apply one update of torch's Adam at its default settings, in a single pass over memory.
 
-    `step` is a float32 scalar on the parameters' device: the number of this update, from 1.
+    Args:
+        parameters: The tensors to update in place, of any shapes.
+        gradients: One for each parameter, of its shape.
+        means: The running means of the gradients, likewise. They are updated in place.
+        squares: The running means of the squared gradients, likewise.
+        step: A float32 scalar on the parameters' device: the number of this update, from 1.
     """
     torch._fused_adam_(
         list(parameters),

@@ -1,29 +1,36 @@
-"""An encoder's layers: all that choosing and pooling them needs, with no weights loaded."""
+"""The description of an encoder's layers that choosing and pooling them needs, without weights."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-TOKENS, SENTENCE = "tokens", "sentence"
+TOKENS = "tokens"
+SENTENCE = "sentence"
 
 
 @dataclass(frozen=True)
 class LayerSpec:
-    """A store keeps a copy, so that a finished job never loads the model."""
+    """The names, widths and axes of an encoder's layers, and its default pooling.
+
+    A store keeps a copy, so that a finished job never loads the model.
+    """
 
     widths: Mapping[str, int]
-    """Each layer's, from the input up."""
+    """The width of each layer by name, in order from the input."""
     axes: Mapping[str, str] = field(default_factory=dict)
-    """For layers whose rows are not all the tokens: SENTENCE, or one of `Tokenized.subsets`."""
+    """The axis of each layer that has no row for every token.
+
+    It is SENTENCE, or a key of `Tokenized.subsets`.
+    """
     pooling: str = "mean"
-    """The encoder's own."""
+    """The pooling that is used if the user names none."""
     stack: Sequence[str] = ()
-    """What `all` means, if not the numbered layers."""
+    """The layers that `all` means, if not the numbered ones."""
 
     def axis(self, layer: str) -> str:
-        """What one row of the layer stands for."""
+        """Return what one row of a layer stands for: TOKENS, SENTENCE or a subset of the tokens."""
         return self.axes.get(layer, TOKENS)
 
     @property
     def main_layers(self) -> list[str]:
-        """Those that `all`, ranges and negative numbers count."""
+        """Return the layers that `all`, ranges and negative numbers refer to."""
         return list(self.stack or [name for name in self.widths if name.isdecimal()] or self.widths)

@@ -25,6 +25,7 @@ def run_and_unmap(work: Callable[[], Result]) -> Result:
 
 
 def _drop_tracebacks(error: BaseException | None) -> None:
+    """Replace the tracebacks of an error and of its causes by notes with their text."""
     if error is not None and error.__traceback__ is not None:
         error.add_note("Raised at:\n" + "".join(traceback.format_tb(error.__traceback__)))
         error.__traceback__ = None

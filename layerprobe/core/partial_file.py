@@ -1,4 +1,4 @@
-"""The file that holds an unfinished download, from one attempt or command to the next.
+"""Keeping an unfinished download on disk, so that a later attempt or command can resume it.
 
 Its name says all that is needed to resume: what is downloaded, from where, and in which version.
 While a process writes to it, the name also has that process's id. A process takes the file over
@@ -24,7 +24,7 @@ _IDLE_SECONDS = 3600  # after this, a writer on another machine is taken to be d
 
 
 class FileVersion(NamedTuple):
-    """What a server says about its file, which changes when the file does."""
+    """The size and tag that a server reports for a file, which change when the file does."""
 
     size: int = 0
     """In bytes, or 0 if it is not known."""
@@ -39,11 +39,12 @@ class PartialFile:
     """
 
     def __init__(self, url: str, target: Path) -> None:
-        self._folder, self._owner = target.parent, new_process_id()
-        self._stem = f".download-{_short(target.name)}-{_short(url)}"
+        self._folder = target.parent
+        self._owner = new_process_id()
+        self._stem = f".download-{_short_digest(target.name)}-{_short_digest(url)}"
         self.version = FileVersion()
         for path, name in _abandoned(target):
-            if name["url"] == _short(url):
+            if name["url"] == _short_digest(url):
                 version = FileVersion(int(name["size"]), name["tag"])
                 with suppress(OSError):  # another process was quicker, or it is another user's
                     os.utime(path)
@@ -53,12 +54,12 @@ class PartialFile:
 
     @property
     def path(self) -> Path:
-        """Where the bytes are while this process works on them."""
+        """Return the file's path while this process works on it."""
         return self._path(self.version, self._owner)
 
     @property
     def size(self) -> int:
-        """The number of bytes that have arrived."""
+        """Return the number of bytes that have arrived."""
         return self.path.stat().st_size if self.path.exists() else 0
 
     def restart(self, version: FileVersion) -> None:
@@ -84,13 +85,14 @@ def delete_partial_files(target: Path) -> None:
 
 def _abandoned(target: Path) -> Iterator[tuple[Path, re.Match[str]]]:
     """Yield each partial file of `target` that no process is writing, with its parsed name."""
-    for path in sorted(target.parent.glob(f".download-{_short(target.name)}-*.part")):
+    for path in sorted(target.parent.glob(f".download-{_short_digest(target.name)}-*.part")):
         name = _NAME.fullmatch(path.name)
         if name and not (name["owner"] and _in_use(path, name["owner"])):
             yield path, name
 
 
 def _in_use(path: Path, owner: str) -> bool:
+    """Return whether the process with the id `owner` may still be writing to `path`."""
     try:
         written = path.stat().st_mtime
     except FileNotFoundError:  # another process has just taken it over
@@ -101,5 +103,5 @@ def _in_use(path: Path, owner: str) -> bool:
     return running
 
 
-def _short(text: str) -> str:
+def _short_digest(text: str) -> str:
     return digest(text)[:10]

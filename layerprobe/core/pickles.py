@@ -13,7 +13,9 @@ _ALLOWED = {
 }
 
 
-class _DataOnly(pickle.Unpickler):
+class _DataOnlyUnpickler(pickle.Unpickler):
+    """An unpickler that refuses every class and function but those in `_ALLOWED`."""
+
     def find_class(self, module: str, name: str) -> Any:
         module = module.replace("numpy.core.", "numpy._core.").replace("__builtin__", "builtins")
         if name not in _ALLOWED.get(module, ()):
@@ -22,5 +24,5 @@ class _DataOnly(pickle.Unpickler):
 
 
 def load_data(file: IO[bytes]) -> Any:
-    """Arrays and plain containers, from Python 2 or 3. All else raises UnpicklingError."""
-    return _DataOnly(file, encoding="latin-1").load()
+    """Unpickle arrays and plain containers, from Python 2 or 3. All else raises UnpicklingError."""
+    return _DataOnlyUnpickler(file, encoding="latin-1").load()

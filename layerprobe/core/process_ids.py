@@ -1,4 +1,4 @@
-"""Names that say which process made a file, so that others can tell when it has died."""
+"""Ids that say which process made a file, so that others can tell when that process has died."""
 
 import os
 import socket
@@ -12,24 +12,31 @@ import psutil
 from layerprobe.core.hashing import digest
 
 PROCESS_ID = r"[0-9a-f]{8}-\d{1,9}-[0-9a-f]{8}"
-"""Matches what `new_owner` returns."""
+"""Matches what `new_process_id` returns."""
 
 
 def new_process_id() -> str:
-    """This machine, this process, and a random part."""
-    return f"{_machine()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
+    """Return a fresh id, made of this machine's id, this process's pid and a random part."""
+    return f"{_machine_id()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
 
 
-def is_running(owner: str, seen: float) -> bool | None:
-    """Whether the process that was last heard of at `seen` still runs. None if we cannot tell."""
-    machine, pid, _ = owner.split("-")
-    if machine != _machine():
+def is_running(process_id: str, last_seen: float) -> bool | None:
+    """Return whether a process still runs, or None if that cannot be told from here.
+
+    Args:
+        process_id: What `new_process_id` returned in that process.
+        last_seen: A time at which it was running, such as the modification time of its file.
+    """
+    machine, pid, _ = process_id.split("-")
+    if machine != _machine_id():
         return None
     try:
         process = psutil.Process(int(pid))
         if process.status() == psutil.STATUS_ZOMBIE:
             return False
-        return process.create_time() <= seen + 2 or None  # or else its pid may have been reused
+        if process.create_time() > last_seen + 2:  # its pid may have been reused
+            return None
+        return True
     except psutil.NoSuchProcess:
         return False if not psutil.pid_exists(int(pid)) else None  # /proc may hide other users
     except psutil.Error:
@@ -37,10 +44,13 @@ def is_running(owner: str, seen: float) -> bool | None:
 
 
 @cache
-def _machine() -> str:
-    """Containers may share a host name without seeing each other's processes."""
-    marks = [socket.gethostname()]
+def _machine_id() -> str:
+    """Return a digest of the host name, the pid namespace and the boot id.
+
+    Containers may share a host name without seeing each other's processes.
+    """
+    identifiers = [socket.gethostname()]
     with suppress(OSError):
-        marks.append(str(Path("/proc/self/ns/pid").readlink()))
-        marks.append(Path("/proc/sys/kernel/random/boot_id").read_text())
-    return digest(marks)[:8]
+        identifiers.append(str(Path("/proc/self/ns/pid").readlink()))
+        identifiers.append(Path("/proc/sys/kernel/random/boot_id").read_text())
+    return digest(identifiers)[:8]

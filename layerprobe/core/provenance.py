@@ -1,4 +1,4 @@
-"""What produced a store or a run."""
+"""The library versions and the time that are recorded in each store and run."""
 
 import platform
 from datetime import UTC, datetime
@@ -8,7 +8,7 @@ from layerprobe.core.version import __version__
 
 
 def versions() -> dict[str, str]:
-    """Versions of everything that takes part in the numbers."""
+    """Return the versions of Python and of the packages that affect the numbers, by name."""
     libraries = ("torch", "transformers", "tokenizers", "numpy", "zarr")
     return {
         "layerprobe": __version__,
@@ -18,5 +18,5 @@ def versions() -> dict[str, str]:
 
 
 def now() -> str:
-    """The time in ISO 8601, UTC."""
+    """Return the current time in ISO 8601, UTC."""
     return datetime.now(UTC).isoformat(timespec="seconds")

@@ -1,4 +1,7 @@
-"""Ragged arrays: a flat array of items, with the length of each sentence's stretch."""
+"""Ragged arrays, and tokenised text held in them.
+
+A ragged array is a flat array of items with the number of items in each sentence.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,18 +15,24 @@ Ints = NDArray[np.integer]
 
 
 def offsets_of(lengths: ArrayLike) -> NDArray[np.int64]:
-    """(n,) lengths -> (n + 1,) offsets: item `i` is `flat[offsets[i]:offsets[i + 1]]`."""
+    """Convert (n,) lengths to (n + 1,) offsets: sentence i is `flat[offsets[i]:offsets[i + 1]]`."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def gather_index(starts: Ints, lengths: Ints) -> NDArray[np.int64]:
-    """Indices that lay the stretches `[start, start + length)` end to end."""
+    """Return the indices of the ranges `[start, start + length)`, end to end.
+
+    `starts` and `lengths` are (n,), and the result is (sum of lengths,).
+    """
     offsets = offsets_of(lengths)
     return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
 
 
 def counts_in(flags: NDArray[np.bool_], lengths: Ints) -> NDArray[np.int64]:
-    """How many of `flags` are set in each sentence's stretch."""
+    """Count the true values of `flags`, (items,), in each sentence.
+
+    `lengths` and the result are (sentences,).
+    """
     return np.diff(offsets_of(flags)[offsets_of(lengths)])
 
 
@@ -35,11 +44,11 @@ class Strings:
     ids: Ints
     """(items,) positions in `vocabulary`."""
     lengths: Ints
-    """(sentences,)"""
+    """(sentences,) the number of strings in each sentence."""
 
     @classmethod
     def of(cls, sentences: Iterable[Sequence[str]]) -> "Strings":
-        """Number the strings in order of first appearance."""
+        """Build from lists of strings, numbering the strings in order of first appearance."""
         numbering: defaultdict[str, int] = defaultdict(count().__next__)
         ids: list[int] = []
         lengths = []
@@ -49,7 +58,7 @@ class Strings:
         return cls(list(numbering), np.array(ids, np.int32), np.array(lengths, np.int64))
 
     def index_for(self, order: Ints) -> NDArray[np.int64]:
-        """Item indices that put the sentences in `order`."""
+        """Return the indices into `ids` of the items of the sentences in `order`, end to end."""
         return gather_index(offsets_of(self.lengths)[order], self.lengths[order])
 
 
@@ -62,22 +71,25 @@ class Tokenized:
     token_word: Ints
     """(tokens,) the token's word within its sentence, or -1."""
     special: NDArray[np.bool_]
-    """(tokens,) added by the tokeniser, such as [CLS]."""
+    """(tokens,) whether the tokeniser added the token, as it does [CLS]."""
     truncated: NDArray[np.bool_]
-    """(sentences,) cut at the model's limit."""
+    """(sentences,) whether the sentence was cut at the model's length limit."""
     subsets: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict)
-    """Further token indexes, named `tokens-...`, for layers that drop some: (tokens,) kept."""
+    """A (tokens,) mask of the tokens kept, for each axis `tokens-...` of layers that drop some."""
     unknown: Mapping[str, Ints] = field(default_factory=dict)
     """For each fixed vocabulary, by name: (sentences,) how many of the words it lacks."""
     lost: Ints | None = None
-    """(sentences,) tokens that were cut off, where that is known."""
+    """(sentences,) the number of tokens that were cut off, where that is known."""
 
     def word_places(self) -> NDArray[np.int64]:
-        """(tokens,) each token's place in `words.ids`; meaningless where it has no word."""
+        """Return the (tokens,) index of each token's word in `words.ids`.
+
+        The value is meaningless for a token that has no word.
+        """
         return np.repeat(offsets_of(self.words.lengths)[:-1], self.tokens.lengths) + self.token_word
 
     def only(self, kept: NDArray[np.bool_]) -> "Tokenized":
-        """Without the other tokens. The words all stay."""
+        """Return a copy with only the tokens in the (tokens,) mask `kept`. The words all stay."""
         tokens = self.tokens
         return Tokenized(
             Strings(tokens.vocabulary, tokens.ids[kept], counts_in(kept, tokens.lengths)),
@@ -91,8 +103,9 @@ class Tokenized:
         )
 
     def reordered(self, order: Ints) -> "Tokenized":
-        """The same sentences, with `order[i]` in place `i`."""
-        tokens, words = self.tokens, self.words
+        """Return a copy whose sentence i is this one's sentence `order[i]`."""
+        tokens = self.tokens
+        words = self.words
         index = tokens.index_for(order)
         return Tokenized(
             Strings(tokens.vocabulary, tokens.ids[index], tokens.lengths[order]),

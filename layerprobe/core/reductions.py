@@ -1,4 +1,4 @@
-"""Reducing each sentence's tokens to a row: what poolings and encoders' outputs share."""
+"""Reducing each sentence's token vectors to one vector, for poolings and for encoders' outputs."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -14,7 +14,9 @@ Reduction = Callable[[Tensor], Tensor]
 
 
 def power_means(tokens: Tensor) -> Tensor:
-    """Mean, max, min and p = 3, as Rücklé et al. 2018 compute them.
+    """Concatenate the mean, max, min and power mean with p = 3, as Rücklé et al. 2018 do.
+
+    It maps (sentences, length, width) to (sentences, 4 * width) in float32.
 
     They take the real part of the principal complex root, so a lone -2 gives +1, not -2.
     """
@@ -25,7 +27,10 @@ def power_means(tokens: Tensor) -> Tensor:
 
 
 def pool(reduction: Reduction, tokens: Tensor, lengths: Ints, width: int) -> Tensor:
-    """(tokens, any width) -> (sentences, `width`) in float32. No tokens give zeros.
+    """Apply `reduction` to each sentence's tokens, and return (sentences, `width`) in float32.
+
+    `tokens` is (tokens, token width) and `lengths` is (sentences,). A sentence with no tokens gives
+    zeros.
 
     Neighbours of equal length form a dense block, so there is no padding to mask, and text that is
     sorted by length takes only a few calls.

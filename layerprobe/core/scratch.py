@@ -1,4 +1,4 @@
-"""Room for arrays that may not fit in memory."""
+"""Allocating arrays that fall back on a memory-mapped temporary file if they exceed memory."""
 
 import errno
 import math
@@ -17,13 +17,16 @@ from layerprobe.core.files import try_preallocate
 from layerprobe.core.units import human_bytes
 
 VECTORS_SHARE = 0.4  # of free memory
-_ZEROS = 1 << 22
+_WRITE_BYTES = 1 << 22
 
 
 def allocate_vectors(
     shape: tuple[int, ...], folder: Path | None, dtype: DTypeLike = np.float32
 ) -> NDArray[Any]:
-    """An empty array: in memory if it fits, else mapped to a temporary file in `folder`."""
+    """Return an uninitialised array, in memory if it fits, or else mapped to a file in `folder`.
+
+    If `folder` is None, the system's temporary folder is used.
+    """
     size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
     if size <= VECTORS_SHARE * free_memory(CPU):
         return np.empty(shape, dtype)
@@ -40,11 +43,14 @@ def allocate_vectors(
 
 
 def _set_aside(file: IO[bytes], size: int) -> None:
-    """A write to a mapped page that the disk has no block for ends the process with SIGBUS."""
+    """Reserve `size` bytes of disk for a file, or raise OSError.
+
+    A write to a mapped page that the disk has no block for would end the process with SIGBUS.
+    """
     if (code := try_preallocate(file.fileno(), size)) in (errno.ENOSPC, errno.EDQUOT):
         raise OSError(code, os.strerror(code))
     if code or sys.platform != "linux":  # this file system gives blocks only for writes
-        for start in range(0, size, _ZEROS):
-            file.write(bytes(min(_ZEROS, size - start)))
+        for start in range(0, size, _WRITE_BYTES):
+            file.write(bytes(min(_WRITE_BYTES, size - start)))
         file.flush()
         os.fsync(file.fileno())  # NFS tells of a full disk no sooner

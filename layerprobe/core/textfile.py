@@ -1,4 +1,4 @@
-"""Reading a text file as lines, however it was saved."""
+"""Reading a user's text file, whatever its encoding and line ends."""
 
 import math
 import re
@@ -16,7 +16,7 @@ _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 
 
 def read_bytes(path: Path) -> bytes:
-    """A user's file, or an error that says why it cannot be read."""
+    """Return the content of a user's file, or raise an error that says why it cannot be read."""
     try:
         return path.read_bytes()
     except OSError as error:
@@ -24,7 +24,10 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode(data: bytes) -> CharsetMatch | None:
-    """Read `data` in the first of our encodings in which it is valid; `str` gives the text."""
+    """Decode `data` in the first of `_ENCODINGS` in which it is valid, or return None.
+
+    `str` of the result is the text.
+    """
     # The library's own ranking, and any finite threshold, take some valid UTF-8 for Windows-1252.
     matches = from_bytes(
         data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
@@ -33,9 +36,9 @@ def decode(data: bytes) -> CharsetMatch | None:
 
 
 def text_of(data: bytes, path: Path, *, latin_1: bool = False) -> str:
-    """The text of the file `path`, with a notice if it is not UTF-8.
+    """Decode `data`, the content of the file `path`, and warn if it is not UTF-8.
 
-    `latin_1` is the encoding of a file that has no byte order mark, where its format says so.
+    With `latin_1`, a file that has no byte order mark is read as Latin-1, as some formats specify.
     """
     match = decode(data)
     if latin_1 and not (match and match.bom):
@@ -65,7 +68,7 @@ def text_of(data: bytes, path: Path, *, latin_1: bool = False) -> str:
 
 
 def _first_bad_line(data: bytes, path: Path) -> str:
-    """The file and the number of its first line that is not UTF-8, for a message."""
+    """Return the file and the number of its first line that is not UTF-8, for a message."""
     valid = re.split("[\udc80-\udcff]", data.decode(errors="surrogateescape"), maxsplit=1)[0]
     number = valid.count("\n") + 1
     return f"{path}, line {number}"
@@ -84,12 +87,12 @@ def split_lines(text: str, path: Path) -> list[str]:
 
 
 def lines_of(data: bytes, path: Path, *, latin_1: bool = False) -> list[str]:
-    """The lines of the file `path`, whose content is `data`."""
+    """Decode `data`, the content of the file `path`, and split it into lines."""
     return split_lines(text_of(data, path, latin_1=latin_1), path)
 
 
 def read_sentences(path: Path) -> list[str]:
-    """The rows of a `--text` file: one per line."""
+    """Return the lines of a file with one sentence on each, or raise if it is empty."""
     lines = lines_of(read_bytes(path), path)
     if not lines:
         raise LayerprobeError(f"{path} is empty. Put one sentence on each line.")
@@ -97,7 +100,7 @@ def read_sentences(path: Path) -> list[str]:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """A TOML file, however it was saved."""
+    """Parse a user's TOML file, whatever its encoding and line ends."""
     try:
         return tomllib.loads("\n".join(lines_of(read_bytes(path), path)))
     except tomllib.TOMLDecodeError as error:

@@ -1,4 +1,4 @@
-"""Places in object storage, through fsspec, with as much of `pathlib.Path` as stores need.
+"""Paths in object storage such as S3, through fsspec, with the `pathlib` methods that stores need.
 
 Other processes write there too, so nothing is cached. Only the server's own "no such key" reads
 as absent: `exists`, `isfile` and `glob` of fsspec take other failures for that as well.
@@ -19,18 +19,18 @@ from layerprobe.core.errors import LayerprobeError, first_line
 REQUESTS_AT_ONCE = 16
 PART_BYTES = 16 << 20
 _PARTS_AT_ONCE = 4
-_MARKERS = ("KeyMarker", "UploadIdMarker")
+_PAGE_MARKERS = ("KeyMarker", "UploadIdMarker")
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 class StorageError(LayerprobeError, OSError):
-    """Object storage could not be reached, or refused."""
+    """Object storage could not be reached, or refused a request."""
 
 
 class FileInfo(NamedTuple):
-    """A file in a listing."""
+    """A file's size in bytes, its modification time, and whether it is a symbolic link."""
 
     size: int
     modified: float
@@ -39,7 +39,7 @@ class FileInfo(NamedTuple):
 
 @dataclass(frozen=True, order=True)
 class Url:
-    """An object, or a prefix of objects."""
+    """The path of an object in object storage, or of a prefix that acts as a folder."""
 
     text: str
 
@@ -51,24 +51,28 @@ class Url:
 
     @property
     def name(self) -> str:
+        """Return the last component of the URL."""
         return self.text.rpartition("/")[2]
 
     @property
     def parent(self) -> "Url":
+        """Return the URL without its last component."""
         return Url(self.text.rpartition("/")[0])
 
     def read_bytes(self, start: int | None = None, stop: int | None = None) -> bytes:
-        with self._asking("read") as files:
+        """Return the object's content, or only its bytes from `start` to `stop`."""
+        with self._request("read") as files:
             return bytes(files.cat_file(self.text, start=start, end=stop))
 
     def write_bytes(self, data: bytes) -> None:
-        with self._asking("write") as files:
+        """Create or replace the object."""
+        with self._request("write") as files:
             files.pipe_file(self.text, data)
 
     def create(self, data: bytes) -> None:
         """Write the object, unless it exists. Not every server can promise that."""
         try:
-            with self._asking("write") as files:
+            with self._request("write") as files:
                 files.pipe_file(self.text, data, mode="create")
         except StorageError:
             if not self.is_file():
@@ -76,59 +80,75 @@ class Url:
 
     def upload(self, file: Path, tag: str) -> None:
         """Copy a file here, a few parts at a time. It appears whole or not at all."""
-        s3 = {"chunksize": PART_BYTES, "max_concurrency": _PARTS_AT_ONCE, "Metadata": {"tag": tag}}
-        with self._asking("write") as files:
-            files.put_file(str(file), self.text, **s3 if self._is_s3 else {})
+        options: dict[str, object] = {}
+        if self._is_s3:
+            options = {
+                "chunksize": PART_BYTES,
+                "max_concurrency": _PARTS_AT_ONCE,
+                "Metadata": {"tag": tag},
+            }
+        with self._request("write") as files:
+            files.put_file(str(file), self.text, **options)
 
     def tag(self) -> str | None:
-        """What the object was uploaded with, where the storage keeps that."""
-        with suppress(FileNotFoundError), self._asking("read") as files:
+        """Return the tag that the object was uploaded with, or None if the storage has none."""
+        with suppress(FileNotFoundError), self._request("read") as files:
             return files.metadata(self.text).get("tag") if self._is_s3 else None
         return None
 
     def unlink(self, missing_ok: bool = True) -> None:
-        with suppress(FileNotFoundError), self._asking("delete") as files:
+        """Delete the object. An absent one is never an error, whatever `missing_ok` says."""
+        with suppress(FileNotFoundError), self._request("delete") as files:
             files.rm_file(self.text)
 
-    def entry(self) -> FileInfo | None:
-        """The object's size and time, if there is one."""
-        with suppress(FileNotFoundError), self._asking("read") as files:
-            about = files.info(self.text)
-            return _entry(about) if about["type"] == "file" else None
+    def file_info(self) -> FileInfo | None:
+        """Return the object's size and modification time, or None if there is no such object."""
+        with suppress(FileNotFoundError), self._request("read") as files:
+            details = files.info(self.text)
+            return _parse_file_info(details) if details["type"] == "file" else None
         return None
 
     def is_file(self) -> bool:
-        return self.entry() is not None
+        """Return whether there is an object with exactly this name."""
+        return self.file_info() is not None
 
-    def entries(self, *, deep: bool) -> dict[str, FileInfo | None]:
-        """What lies under this prefix, by relative name. A folder has no entry."""
-        with suppress(FileNotFoundError), self._asking("list") as files:
+    def listing(self, *, deep: bool) -> dict[str, FileInfo | None]:
+        """Return what lies under this prefix by relative name, with None for a folder.
+
+        With `deep`, the result has the files at every depth, and no folders.
+        """
+        with suppress(FileNotFoundError), self._request("list") as files:
             prefix = files._strip_protocol(self.text) + "/"
-            found = (
-                files.find(self.text, detail=True).values()
-                if deep
-                else files.ls(self.text, detail=True)
-            )
-            return {
-                name: _entry(each) if each["type"] == "file" else None
-                for each in found
-                if each["name"].startswith(prefix) and (name := each["name"][len(prefix) :])
-                if not (deep and name.endswith("/"))  # an empty object that stands for a folder
-            }
+            if deep:
+                found = files.find(self.text, detail=True).values()
+            else:
+                found = files.ls(self.text, detail=True)
+            listing: dict[str, FileInfo | None] = {}
+            for details in found:
+                name = details["name"][len(prefix) :]
+                if not details["name"].startswith(prefix) or not name:
+                    continue
+                if deep and name.endswith("/"):  # an empty object that stands for a folder
+                    continue
+                listing[name] = _parse_file_info(details) if details["type"] == "file" else None
+            return listing
         return {}
 
     def glob(self, pattern: str) -> list["Url"]:
-        """One listing, from the first wildcard on."""
+        """Return the URLs under this one that match `pattern`. It takes a single listing."""
         head = pattern.partition("*")[0].rpartition("/")[0]
         base, rest = (self / head, pattern[len(head) + 1 :]) if head else (self, pattern)
-        names = base.entries(deep="/" in rest)
+        names = base.listing(deep="/" in rest)
         return [base / name for name in names if PurePosixPath("/", name).match(f"/{rest}")]
 
     def unfinished_uploads(self) -> list[tuple[str, str]]:
-        """The relative name and the id of each multipart upload. No listing shows them."""
+        """Return the relative name and id of each unfinished multipart upload under this prefix.
+
+        No ordinary listing shows them.
+        """
         found: list[tuple[str, str]] = []
         page: dict[str, str] = {}
-        with self._asking("list the uploads of") as files:
+        with self._request("list the uploads of") as files:
             more = self._is_s3
             while more:
                 bucket, key = files.split_path(self.text)[:2]
@@ -137,13 +157,14 @@ class Url:
                     "list_multipart_uploads", Bucket=bucket, Prefix=prefix, **page
                 )
                 uploads = reply.get("Uploads", [])
-                found += [(each["Key"][len(prefix) :], each["UploadId"]) for each in uploads]
-                page = {name: reply.get(f"Next{name}", "") for name in _MARKERS}
+                found += [(item["Key"][len(prefix) :], item["UploadId"]) for item in uploads]
+                page = {name: reply.get(f"Next{name}", "") for name in _PAGE_MARKERS}
                 more = reply.get("IsTruncated")
         return found
 
     def abort_upload(self, upload: str) -> None:
-        with suppress(FileNotFoundError), self._asking("abort the upload of") as files:
+        """Abort this object's multipart upload with the id `upload`, which frees its parts."""
+        with suppress(FileNotFoundError), self._request("abort the upload of") as files:
             bucket, key = files.split_path(self.text)[:2]
             files.call_s3("abort_multipart_upload", Bucket=bucket, Key=key, UploadId=upload)
 
@@ -152,9 +173,11 @@ class Url:
         return self.text.startswith(("s3://", "s3a://"))
 
     @contextmanager
-    def _asking(self, action: str) -> Iterator[Any]:
-        """Yield the file system. Each failure but an absent object becomes a StorageError."""
-        settings = tuple(each for each in os.environ.items() if each[0].startswith("AWS_"))
+    def _request(self, action: str) -> Iterator[Any]:
+        """Yield the file system, and turn any failure but an absent object into a StorageError."""
+        settings = tuple(
+            (key, value) for key, value in os.environ.items() if key.startswith("AWS_")
+        )
         root = "/".join(self.text.split("/")[:3])
         try:
             yield _file_system(root, self._is_s3, os.getpid(), settings)
@@ -164,12 +187,13 @@ class Url:
             if isinstance(error, FileNotFoundError) and code != "NoSuchBucket":
                 raise
             raise StorageError(
-                f"Cannot {action} {self}: {first_line(error)}. {_advice(error, self._is_s3)}"
+                f"Cannot {action} {self}: {first_line(error)}. {_next_step(error, self._is_s3)}"
             ) from error
 
 
 @cache
 def _file_system(root: str, s3: bool, *_renew_when_these_change: object) -> Any:
+    """Return fsspec's file system for a bucket. The further arguments only key the cache."""
     import fsspec  # type: ignore[import-untyped, unused-ignore]
 
     # With any concurrency of its own, s3fs asks for an object's size before each read.
@@ -178,13 +202,17 @@ def _file_system(root: str, s3: bool, *_renew_when_these_change: object) -> Any:
     return fsspec.url_to_fs(root, skip_instance_cache=True, use_listings_cache=False, **options)[0]
 
 
-def _entry(about: dict[str, Any]) -> FileInfo:
-    times = (about.get(name) for name in ("LastModified", "last_modified", "mtime", "created"))
-    when = next((each for each in times if each), 0)
-    return FileInfo(about["size"], when.timestamp() if isinstance(when, datetime) else float(when))
+def _parse_file_info(details: dict[str, Any]) -> FileInfo:
+    """Convert fsspec's details of a file, whose keys depend on the storage."""
+    times = (details.get(name) for name in ("LastModified", "last_modified", "mtime", "created"))
+    when = next(filter(None, times), 0)
+    return FileInfo(
+        details["size"], when.timestamp() if isinstance(when, datetime) else float(when)
+    )
 
 
-def _advice(error: Exception, s3: bool) -> str:
+def _next_step(error: Exception, s3: bool) -> str:
+    """Return a sentence that tells the user what to do about a storage error."""
     if not s3:
         return "Check the URL, and that fsspec's package for it is installed and set up."
     if isinstance(error, ImportError):
@@ -205,7 +233,7 @@ def _advice(error: Exception, s3: bool) -> str:
 def map_concurrently(
     place: object, call: Callable[[Item], Result], items: Iterable[Item]
 ) -> list[Result]:
-    """`map`, with many requests under way at once if `place` is a URL."""
+    """Return `call(item)` for each item, in order. If `place` is a URL, many run at once."""
     items = list(items)
     if not isinstance(place, Url) or len(items) < 2:
         return list(map(call, items))

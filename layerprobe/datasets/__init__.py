@@ -1,1 +1,1 @@
-"""Tasks and text: the catalogue, file readers and the starter suite."""
+"""Tasks and their labelled text: SentEval's, the synthetic starter suite, and the user's own."""

@@ -1,4 +1,4 @@
-"""SentEval's COCO pickles, read without letting them run code."""
+"""Reading SentEval's COCO pickles, without letting them run code."""
 
 import pickle
 from pathlib import Path
@@ -12,7 +12,7 @@ from layerprobe.datasets.examples import CAPTIONS_PER_IMAGE
 
 
 def read_coco(path: Path) -> tuple[list[str], NDArray[np.float32]]:
-    """Each image's first five captions, and the images' features: (images, width)."""
+    """Return each image's first five captions in one list, and the (images, width) features."""
     try:
         with path.open("rb") as file:
             record = load_data(file)

@@ -1,4 +1,4 @@
-"""Readers for SentEval's downstream text formats. Quotes are ordinary characters in all of them."""
+"""Reading SentEval's downstream text formats. Quotes are ordinary characters in all of them."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from layerprobe.datasets.catalogue import Task
 
 
 class FileRow(NamedTuple):
-    """One example as a file gives it."""
+    """One example as a file gives it: its split, its class or score, and one or two sentences."""
 
     split: str
     label: str | float
@@ -22,7 +22,7 @@ class FileRow(NamedTuple):
 
 @dataclass(frozen=True)
 class ColumnLayout:
-    """Where a table's fields lie. Columns count from 0."""
+    """The columns that hold the text and the label in the `table` format, counted from 0."""
 
     text: Sequence[int]
     label: int
@@ -30,10 +30,11 @@ class ColumnLayout:
     separator: str = "\t"
     """A regular expression."""
     splits: int = 0
-    """The most separators that count on a line; 0 for all."""
+    """The most separators to split a line at, or 0 for all."""
 
 
-def _lines(task: Task, root: Path, role: str) -> tuple[Path, list[str]]:
+def _read_lines(task: Task, root: Path, role: str) -> tuple[Path, list[str]]:
+    """Return the path and the lines of the task's file with this role."""
     path = root / task.files[role]
     lines = lines_of(read_bytes(path), path, latin_1=task.encoding == "latin-1")
     if not any(lines):
@@ -41,7 +42,8 @@ def _lines(task: Task, root: Path, role: str) -> tuple[Path, list[str]]:
     return path, lines
 
 
-def _label(task: Task, text: str, path: Path, number: int) -> str | float:
+def _parse_label(task: Task, text: str, path: Path, number: int) -> str | float:
+    """Parse the label on line `number`: a class of the task, or else a score from 0 to 5."""
     text = text.strip()
     if task.classes and text in task.classes:
         return text
@@ -56,7 +58,8 @@ def _label(task: Task, text: str, path: Path, number: int) -> str | float:
     )
 
 
-def _fields(line: str, layout: ColumnLayout, path: Path, number: int) -> list[str]:
+def _split_fields(line: str, layout: ColumnLayout, path: Path, number: int) -> list[str]:
+    """Split line `number` into fields, or raise if it has too few."""
     fields = re.split(layout.separator, line, maxsplit=layout.splits)
     if len(fields) < (needed := max(layout.label, *layout.text) + 1):
         raise LayerprobeError(
@@ -66,54 +69,61 @@ def _fields(line: str, layout: ColumnLayout, path: Path, number: int) -> list[st
     return fields
 
 
-def _parallel(
+def _read_parallel_files(
     task: Task, root: Path, group: str, kinds: Sequence[str]
 ) -> list[tuple[Path, list[str]]]:
-    files = [_lines(task, root, f"{group}.{kind}") for kind in kinds]
+    """Read the files with the roles `group.kind`, which must have equally many lines."""
+    files = [_read_lines(task, root, f"{group}.{kind}") for kind in kinds]
     if len({len(lines) for _, lines in files}) > 1:
         counts = ", ".join(f"{path} has {len(lines)}" for path, lines in files)
         raise LayerprobeError(f"These files must have as many lines: {counts}. Restore them whole.")
     return files
 
 
-def _groups(task: Task) -> list[str]:
+def _file_groups(task: Task) -> list[str]:
+    """Return the splits or subsets of a task whose roles have two parts, as in `train.s1`."""
     return list(dict.fromkeys(role.rpartition(".")[0] for role in task.files))
 
 
 def _read_classes(task: Task, root: Path) -> Iterator[FileRow]:
-    """One file per class. Blank lines are examples, as in the published counts."""
+    """Read one file per class. Blank lines are examples, as in the published counts."""
     for label in task.files:
-        yield from (FileRow("all", label, [line]) for line in _lines(task, root, label)[1])
+        yield from (FileRow("all", label, [line]) for line in _read_lines(task, root, label)[1])
 
 
 def _read_table(task: Task, root: Path) -> Iterator[FileRow]:
+    """Read one file per split, with an example on each line that is not blank."""
     layout = ColumnLayout(**task.layout)
     for split in task.files:
-        path, lines = _lines(task, root, split)
+        path, lines = _read_lines(task, root, split)
         numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
-        for number, line in numbered[layout.header :]:
-            fields = _fields(line, layout, path, number)
-            label = _label(task, fields[layout.label], path, number)
+        header_lines = int(layout.header)
+        for number, line in numbered[header_lines:]:
+            fields = _split_fields(line, layout, path, number)
+            label = _parse_label(task, fields[layout.label], path, number)
             yield FileRow(split, label, [fields[column] for column in layout.text])
 
 
 def _read_snli(task: Task, root: Path) -> Iterator[FileRow]:
-    for split in _groups(task):
-        (_, first), (_, second), (path, labels) = _parallel(
+    """Read three parallel files per split: premises, hypotheses and labels."""
+    for split in _file_groups(task):
+        (_, first), (_, second), (path, labels) = _read_parallel_files(
             task, root, split, ["s1", "s2", "labels"]
         )
         for number, (label, *pair) in enumerate(zip(labels, first, second, strict=True), 1):
-            yield FileRow(split, _label(task, label, path, number), pair)
+            yield FileRow(split, _parse_label(task, label, path, number), pair)
 
 
 def _read_sts(task: Task, root: Path) -> Iterator[FileRow]:
-    """Pairs whose gold line is blank were never scored, and are dropped."""
-    for subset in _groups(task):
-        (path, pairs), (gold_path, golds) = _parallel(task, root, subset, ["input", "gs"])
+    """Read a file of pairs and one of gold scores per subset. Unscored pairs are dropped."""
+    for subset in _file_groups(task):
+        (path, pairs), (gold_path, golds) = _read_parallel_files(
+            task, root, subset, ["input", "gs"]
+        )
         for number, (line, gold) in enumerate(zip(pairs, golds, strict=True), 1):
             if gold.strip():
-                sides = _fields(line, ColumnLayout([0, 1], 0), path, number)[:2]
-                yield FileRow(subset, _label(task, gold, gold_path, number), sides)
+                sides = _split_fields(line, ColumnLayout([0, 1], 0), path, number)[:2]
+                yield FileRow(subset, _parse_label(task, gold, gold_path, number), sides)
 
 
 READERS: dict[str, Callable[[Task, Path], Iterator[FileRow]]] = {

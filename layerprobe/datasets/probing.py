@@ -1,4 +1,4 @@
-"""SentEval's probing format: split, label and sentence, separated by tabs."""
+"""Parsing SentEval's probing format: split, label and sentence, separated by tabs."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,7 +10,7 @@ _FORMAT = "A line is tr, va or te, a tab, the label, a tab, and the sentence."
 
 
 def parse_probing(lines: Iterable[str], path: Path) -> list[tuple[str, str, str]]:
-    """Rows of (split, label, sentence). Fields between label and sentence are ignored."""
+    """Parse lines into (split, label, sentence). Fields between the last two are ignored."""
     rows: dict[int, tuple[str, str, str]] = {}
     for number, line in enumerate(lines, 1):
         if not line.strip():
@@ -34,6 +34,10 @@ def parse_probing(lines: Iterable[str], path: Path) -> list[tuple[str, str, str]
 
 
 def _check_labels(rows: dict[int, tuple[str, str, str]], path: Path) -> None:
+    """Raise unless all splits occur, and training has every label and at least two.
+
+    `rows` is keyed by line number.
+    """
     present = {split for split, _, _ in rows.values()}
     for split in SPLITS:
         if split not in present:

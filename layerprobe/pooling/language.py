@@ -67,6 +67,7 @@ def pooling_label(entry: str) -> str:
 
 
 def _parse(entry: str, options: PoolingOptions) -> Pooling:
+    """Parse and validate one entry of `--pooling`."""
     head, *steps = entry.lower().replace(" ", "").split("/")
     for step in steps:
         if step != SKIP_FIRST and step not in STEPS:

@@ -38,7 +38,8 @@ def _matches(name: str, glob: str) -> bool:
 
     So `blocks.*` leaves out the blocks' submodules.
     """
-    pieces, patterns = name.split("."), glob.split(".")
+    pieces = name.split(".")
+    patterns = glob.split(".")
     return len(pieces) == len(patterns) and all(map(fnmatchcase, pieces, patterns))
 
 

@@ -16,16 +16,14 @@ from layerprobe.core.cuda import to_device
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.hashing import digest
 from layerprobe.core.ragged import Tokenized, counts_in, offsets_of
-from layerprobe.pooling.poolings import POOLINGS, Reduction, pool
+from layerprobe.core.reductions import Reduction, pool
+from layerprobe.pooling.poolings import POOLINGS
 from layerprobe.pooling.sif import WordCounts
 
 
 @dataclass(frozen=True)
 class Pooler:
-    """One pooling function with its choice of tokens.
-
-    Its result can be stored as a pooled array.
-    """
+    """One pooling function with its choice of tokens. Its result can be stored as an array."""
 
     name: str
     skip_first: bool = False

@@ -3,9 +3,7 @@
 import torch
 from torch import Tensor
 
-from layerprobe.core.reductions import Reduction, pool, power_means
-
-__all__ = ["POOLINGS", "Reduction", "pool"]
+from layerprobe.core.reductions import Reduction, power_means
 
 
 def _mean(tokens: Tensor) -> Tensor:

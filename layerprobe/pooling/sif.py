@@ -63,6 +63,8 @@ class WordCounts:
 
 
 def _download() -> Path:
+    """Return the path of the authors' word counts, downloading them if needed."""
+
     def check(path: Path) -> None:
         if file_sha256(path) != SHA256:
             raise LayerprobeError(f"{path} has the wrong checksum")

@@ -18,7 +18,8 @@ from layerprobe.pooling.layers import COMBINATIONS, LayerChoice, parse_layers
 from layerprobe.pooling.pooler import Pooler
 from layerprobe.pooling.steps import STEPS, Transform, component_remover
 
-_BLOCK_VALUES = 1 << 22
+BLOCK_VALUES = 1 << 22
+"""The number of values that a fitted step takes at once, which bounds its memory."""
 
 
 class PooledLayer(NamedTuple):
@@ -94,7 +95,7 @@ class Variant:
             training: (training sentences,) indices into `raw`.
             out: (sentences, width), which is overwritten.
         """
-        size = max(1, _BLOCK_VALUES // raw.shape[1])
+        size = max(1, BLOCK_VALUES // raw.shape[1])
 
         def blocks() -> Iterator[Tensor]:
             for start in range(0, len(training), size):
@@ -137,6 +138,7 @@ def _compose(first: Transform, second: Transform) -> Transform:
 
 
 def _joined(transforms: Sequence[Transform], join: Callable[[list[Tensor]], Tensor]) -> Transform:
+    """Return a transform that applies all of `transforms` and joins their results."""
     return (
         transforms[0]
         if len(transforms) == 1

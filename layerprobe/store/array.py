@@ -1,4 +1,4 @@
-"""Reading one layer's sharded array with checksum verification, and finding its damaged shards.
+"""Reading one layer's sharded array, with checksums verified, and finding its damaged shards.
 
 A shard is complete once its record exists: a small JSON file with the checksum of each chunk. Zarr
 reads a missing shard as zeros, so reads come through here and are checked against the records.
@@ -36,10 +36,7 @@ _NO_RECORD = "is unfinished: it has no record"
 
 
 class _RecordMismatch(DamagedStore):
-    """An intact chunk that differs from the record.
-
-    Another run may be about to replace the record.
-    """
+    """An intact chunk that differs from the record, which another run may be about to replace."""
 
 
 class ReadBuffer(threading.local):
@@ -99,12 +96,9 @@ class ShardedArray:
             found = ShardedArray.open(self.path.parent, self.path.name)
         if found is not None:
             theirs = found.layout
-            same_shape = (theirs.axis, theirs.rows, theirs.width) == (
-                ours.axis,
-                ours.rows,
-                ours.width,
-            )
-            if same_shape and theirs.token_dtype in (ours.token_dtype, "float32"):
+            same_shape = (theirs.rows, theirs.width) == (ours.rows, ours.width)
+            same_axis = theirs.axis == ours.axis
+            if same_axis and same_shape and theirs.token_dtype in (ours.token_dtype, "float32"):
                 return theirs
         write_json(self.path / "zarr.json", ours.zarr_metadata())  # earlier shards stop counting
         return ours

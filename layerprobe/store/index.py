@@ -1,4 +1,4 @@
-"""Writing and reading a part's index: the small arrays of its text, words, tokens and offsets."""
+"""Writing and reading a corpus's text, words, tokens and offsets: the small arrays of a part."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

@@ -21,6 +21,7 @@ def describe_cache(cache: StoragePath) -> str:
 
 
 def _describe_store(store: StoreContents) -> str:
+    """Return one store's entry in the listing."""
     sizes: Counter[str] = Counter()
     for name, kind in store.kinds.items():
         label = "text" if kind in ("groups", "summary", "header") else kind or "not layerprobe's"

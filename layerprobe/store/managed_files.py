@@ -71,8 +71,8 @@ def remove(store: StoragePath, names: Collection[str]) -> None:
         map_concurrently(store, lambda name: (store / name).unlink(missing_ok=True), same_rank)
     if isinstance(store, Path):
         tops = {"/".join(name.split("/")[:-1][:2]) for name in names} - {""}
-        extra = FOLDERS if HEADER in names else ()
-        for top in (*tops, *extra):
+        emptied = [*tops, *FOLDERS] if HEADER in names else tops
+        for top in emptied:
             _remove_empty_folders(store, top)
 
 

@@ -1,4 +1,4 @@
-"""Warnings about input text that was empty, truncated, out of vocabulary or given two start tokens."""
+"""Wording the warnings about input text that was empty, truncated or not encoded as given."""
 
 import re
 from collections.abc import Mapping
@@ -56,7 +56,8 @@ def doubled_starts(text: Tokenized) -> NDArray[np.bool_]:
     A start token is a first token that is special and is written in brackets, as <s> and [CLS] are.
     The repeat comes directly after it, or opens the text that follows a template.
     """
-    ids, lengths = text.tokens.ids, text.tokens.lengths
+    ids = text.tokens.ids
+    lengths = text.tokens.lengths
     doubled = np.zeros(len(lengths), bool)
     rows = np.flatnonzero(lengths > 2)  # an empty text may be <s><s>, where one token also ends it
     starts = offsets_of(lengths)[rows]
@@ -64,7 +65,8 @@ def doubled_starts(text: Tokenized) -> NDArray[np.bool_]:
         i for i in np.unique(ids[starts]) if _BRACKETED.fullmatch(text.tokens.vocabulary[i])
     ]
     has_start = text.special[starts] & np.isin(ids[starts], start_ids)
-    rows, starts = rows[has_start], starts[has_start]
+    rows = rows[has_start]
+    starts = starts[has_start]
     ordinary = np.append(np.flatnonzero(~text.special), len(ids))
     first_ordinary = ordinary[np.searchsorted(ordinary, starts)]
     first_ordinary = np.where(first_ordinary < starts + lengths[rows], first_ordinary, starts + 1)

@@ -45,7 +45,7 @@ class Part:
         self._index: dict[str, NDArray[Any]] = {}
 
     def summary(self) -> dict[str, Any]:
-        """Return the counts of rows, sentences, tokens and text problems; empty if none are written."""
+        """Return the counts of rows, sentences, tokens and text problems, or {} if absent."""
         return group_attributes(self.path) or {}
 
     def oddities(self, *, any_coverage: bool = True) -> list[str]:
@@ -77,7 +77,7 @@ class Part:
         ensure_group(self.path, summary)
 
     def names(self) -> dict[str, str]:
-        """Return the tasks or files whose text this is, each with its origin, such as 'synthetic'."""
+        """Return the tasks or files that have this text, each with the origin of its data."""
         return {group["name"]: group["origin"] for group in self._groups("names")}
 
     def _groups(self, folder: str) -> list[dict[str, Any]]:
@@ -120,7 +120,8 @@ class Part:
         """Read the sentences' words and tokens on one token axis."""
 
         def strings(group: str) -> Strings:
-            ids, offsets = self.index(f"{group}/ids"), self.index(f"{group}/offsets")
+            ids = self.index(f"{group}/ids")
+            offsets = self.index(f"{group}/offsets")
             return Strings(self.index(f"{group}/vocabulary").tolist(), ids, np.diff(offsets))
 
         return Tokenized(
@@ -141,7 +142,7 @@ class Part:
         return float((group_attributes(self.path / "norms" / layer) or {}).get("first_ratio", 0))
 
     def index(self, name: str) -> NDArray[Any]:
-        """Return one of the arrays in `index.names`.
+        """Return one of the arrays in `index.names`. It is verified once and then kept in memory.
 
         It is verified once and then kept in memory.
         """
@@ -154,9 +155,8 @@ class Part:
         summary = self.summary()
         found = [] if summary else [f"{self.path / 'zarr.json'} is missing or damaged"]
         paths = [self.path / name for name in index.names(summary.get("axes", [TOKENS]))]
-        return found + [
-            problem for problem in map_concurrently(self.path, index.damage, paths) if problem
-        ]
+        problems = map_concurrently(self.path, index.damage, paths)
+        return found + [problem for problem in problems if problem]
 
     def array_names(self) -> list[ArrayName]:
         """Return the name of every array that has been started, complete or not."""

@@ -1,4 +1,4 @@
-"""Deleting chosen stores, token arrays or leftover files from a cache, for `layerprobe cache prune`.
+"""Deleting stores, token arrays or leftover files from a cache, for `layerprobe cache prune`.
 
 Stores that are in use, and files that layerprobe did not write, are never deleted.
 """
@@ -77,9 +77,8 @@ def prune(cache: StoragePath, selection: PruneSelection, *, dry_run: bool) -> It
         try:
             outcome = _prune_store(store, selection, dry_run=True)
             if outcome.files and not dry_run:
-                with leasing(
-                    store.path, "prune"
-                ) as our_lease:  # then look again: a job may have begun
+                with leasing(store.path, "prune") as our_lease:
+                    # A job may have begun since the first scan.
                     if (rescanned := scan_store(store.path, our_lease)) is None:
                         continue
                     outcome = _prune_store(rescanned, selection, dry_run=False)

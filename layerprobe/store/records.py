@@ -1,4 +1,4 @@
-"""Detecting damaged data in a store: the checksum, the error for a mismatch, and retry delays."""
+"""Helpers for checked reads and writes: the checksum, the `DamagedStore` error and retry delays."""
 
 import random
 import time
@@ -10,9 +10,6 @@ from fastcrc import crc32
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import StoragePath
-from layerprobe.store.zarr_groups import group_attributes
-
-__all__ = ["DamagedStore", "checksum", "group_attributes", "retries"]
 
 
 class DamagedStore(LayerprobeError):

@@ -123,10 +123,7 @@ class ShardWriter:
         self._checksums: list[int] = []
 
     def write(self, start: int, values: NDArray[Any]) -> None:
-        """Write `values`, (rows, width), as the rows from `start` on.
-
-        Other shards' rows are skipped.
-        """
+        """Write `values`, (rows, width), from row `start` on. Rows of other shards are skipped."""
         layout = self.array.layout
         assert values.dtype == layout.dtype and values.shape[1] == layout.width
         assert start + len(values) <= layout.rows
@@ -143,7 +140,8 @@ class ShardWriter:
 
     def close(self) -> None:
         """Discard the shard that is being written, if any, and free its space."""
-        temporary, self._temporary = self._temporary, None
+        temporary = self._temporary
+        self._temporary = None
         if temporary is not None:
             temporary.discard()
 
@@ -174,7 +172,7 @@ class ShardWriter:
             self._finished_elsewhere.add(shard)
 
     def _append(self, file: BinaryIO, shard: int, values: NDArray[Any]) -> None:
-        """Write rows to the file, with the checksum at a chunk's end and the footer at the shard's."""
+        """Write rows to the file, with a checksum after each chunk and a footer after the last."""
         layout = self.array.layout
         last = layout.span(shard)[1]
         self._next_row += len(values)

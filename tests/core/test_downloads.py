@@ -29,7 +29,7 @@ OLD, NEW = (random.Random(seed).randbytes(100_000) for seed in (0, 1))
 def waits(monkeypatch):
     """The pauses between attempts, which are noted and skipped."""
     seconds = []
-    monkeypatch.setattr(downloads, "time", SimpleNamespace(sleep=seconds.append), raising=False)
+    monkeypatch.setattr(downloads, "time", SimpleNamespace(sleep=seconds.append))
     return seconds
 
 
@@ -125,7 +125,7 @@ def test_attempts_go_on_while_they_make_progress(web, get):
 
 
 def test_a_server_that_falls_silent_is_asked_again(web, get, monkeypatch):
-    monkeypatch.setattr(downloads, "_TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(downloads, "TIMEOUT_SECONDS", 0.5)
     web.script, web.stall = [70_000], True
     assert get() == OLD and web.starts == [0, 70_000]
 

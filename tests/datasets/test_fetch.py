@@ -19,7 +19,7 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.datasets.catalogue import catalogue
 from layerprobe.datasets.fetch import download_task, is_official
 from layerprobe.datasets.fetch.archives import read_lines
-from layerprobe.datasets.fetch.preprocess import RECIPES
+from layerprobe.datasets.fetch.preprocess import PREPROCESSORS
 from layerprobe.datasets.fetch.sources import file_sources
 
 WIKI = "/ixa2.si.ehu.es/stswiki/images"
@@ -66,7 +66,7 @@ def contents(folder, pattern="**/*"):
 
 @pytest.fixture(autouse=True)
 def _no_waits(monkeypatch):
-    monkeypatch.setattr("layerprobe.core.downloads._RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr("layerprobe.core.downloads.RETRY_SECONDS", (0, 0))
 
 
 @pytest.fixture
@@ -137,7 +137,7 @@ def test_every_file_has_a_checksum_and_an_origin(task):
         found = file_sources(task, source).values()
         assert len({(each.url, each.member, each.preprocess) for each in found}) == len(task.files)
         assert all(each.url.startswith("http") for each in found)
-        assert {each.preprocess for each in found} <= {"", *RECIPES}
+        assert {each.preprocess for each in found} <= {"", *PREPROCESSORS}
 
 
 @pytest.mark.parametrize(
@@ -331,23 +331,23 @@ def test_the_users_files_stay_as_they_are(toy, server, root, asked):
 
 
 def test_a_file_that_appears_meanwhile_stays_too(toy, server, root, monkeypatch):
-    def recipe(lines):
+    def preprocessor(lines):
         (root / "out/a.txt").write_bytes(b"mine")
         return sts(lines)
 
-    sts = RECIPES["sts"]
-    monkeypatch.setitem(RECIPES, "sts", recipe)
+    sts = PREPROCESSORS["sts"]
+    monkeypatch.setitem(PREPROCESSORS, "sts", preprocessor)
     server.files["/raw"] = zipped(RAW)
     download_task(replace(toy, files={"a": "out/a.txt"}), root)
     assert contents(root) == {"out/a.txt": b"mine"}
 
 
 def test_an_interruption_leaves_no_partial_file(toy, server, root, monkeypatch):
-    def recipe(lines):
+    def preprocessor(lines):
         yield next(lines)
         raise KeyboardInterrupt
 
-    monkeypatch.setitem(RECIPES, "sts", recipe)
+    monkeypatch.setitem(PREPROCESSORS, "sts", preprocessor)
     server.files["/raw"] = zipped(RAW)
     with pytest.raises(KeyboardInterrupt):
         download_task(toy, root)

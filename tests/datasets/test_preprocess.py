@@ -10,9 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from layerprobe.datasets.fetch.moses import moses
-from layerprobe.datasets.fetch.preprocess import RECIPES, escape
-from layerprobe.datasets.fetch.treebank import treebank
+from layerprobe.datasets.fetch.preprocess import PREPROCESSORS, escape
+from layerprobe.datasets.fetch.tokenizers import moses, treebank
 
 PIECES = [*b"a B . .. ' \" ` n't 's - ( ) , cannot \xe9 \x85 \xc3\xa9 \0".split(b" "), b" ", b"\r"]
 SENTENCES = st.lists(st.sampled_from(PIECES), max_size=8).map(b"".join)
@@ -21,8 +20,8 @@ LINES = st.lists(
 )
 
 
-def run(recipe, data):
-    return b"".join(RECIPES[recipe](io.BytesIO(data)))
+def run(preprocessor, data):
+    return b"".join(PREPROCESSORS[preprocessor](io.BytesIO(data)))
 
 
 @pytest.mark.skipif(not shutil.which("cat"), reason="needs cat")
@@ -86,15 +85,15 @@ def test_only_a_line_feed_ends_a_line():
     assert run("sick", b"a_b\r\n1\tA.\tB!\t4.5\tX\r\n") == b"a_b\r\n1\tA .\tB !\t4.5\tX\r\n"
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("preprocessor", PREPROCESSORS)
 @given(lines=LINES)
-def test_rows_stay_aligned_whatever_they_hold(recipe, lines):
-    made = list(RECIPES[recipe](lines))
-    if recipe.startswith("snli"):
+def test_rows_stay_aligned_whatever_they_hold(preprocessor, lines):
+    made = list(PREPROCESSORS[preprocessor](lines))
+    if preprocessor.startswith("snli"):
         lines = [line for line in lines[1:] if not line.startswith((b"-\t", b"-\n"))]
     assert len(made) == len(lines)
     assert all(line.index(b"\n") == len(line) - 1 for line in made)
-    if tabs := {"sts": 1, "sts-benchmark": 6}.get(recipe):
+    if tabs := {"sts": 1, "sts-benchmark": 6}.get(preprocessor):
         assert all(line.count(b"\t") == tabs for line in made)
 
 

@@ -45,7 +45,7 @@ def test_impossible_variants_are_explained(layers, pooling, message):
 
 
 def test_steps_act_on_each_layer_and_are_fitted_on_the_given_rows_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr("layerprobe.pooling.variants._BLOCK_VALUES", 100)
+    monkeypatch.setattr("layerprobe.pooling.variants.BLOCK_VALUES", 100)
     (tmp_path / "counts").write_text("a 1")
     (variant,) = variants("avg:all", "sif+max/standardize/l2", word_counts=tmp_path / "counts")
     raw = np.random.default_rng(0).normal(2, 1, (50, 12)).astype(np.float32)

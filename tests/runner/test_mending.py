@@ -10,7 +10,7 @@ from layerprobe.extraction import pipeline
 from layerprobe.results.run import RunFolder
 from layerprobe.store.cache import cache_path
 from layerprobe.store.prune import PruneSelection, prune
-from layerprobe.store.records import group_attributes
+from layerprobe.store.zarr_groups import group_attributes
 
 OPTIONS = {"tasks": "starter-length", "limit": 60, "layers": 0}
 

@@ -13,6 +13,7 @@ import pytest
 
 import layerprobe
 from layerprobe.core.files import as_storage_path, files_in, write_bytes
+from layerprobe.core.messages import logger
 from layerprobe.core.urls import map_concurrently
 from layerprobe.store import leases
 from layerprobe.store.cache import using_store
@@ -159,7 +160,7 @@ def test_a_lease_is_renewed_and_leaves_no_trace_of_a_store_never_made(place, mon
 
 def test_a_job_waits_for_a_prune_that_has_begun(store, monkeypatch):
     waiting, events = threading.Event(), []
-    monkeypatch.setattr("layerprobe.store.cache.notice", lambda _: waiting.set())
+    monkeypatch.setattr(logger, "warning", lambda _: waiting.set())
 
     def job():
         with using_store(store):

@@ -62,7 +62,7 @@ def test_a_store_on_s3_has_the_bytes_of_a_local_one_and_is_mended_alike(
     assert part.array_names() == [] and part.index_damage() == []
 
 
-def test_a_large_shard_goes_up_in_parts_and_leaves_no_draft(s3, monkeypatch, tmp_path):
+def test_a_large_shard_goes_up_in_parts_and_leaves_no_temporary_file(s3, monkeypatch, tmp_path):
     monkeypatch.setattr("layerprobe.core.urls.PART_BYTES", 5 << 20)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     values = np.random.default_rng(0).random((11_000, 256), np.float32)

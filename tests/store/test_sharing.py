@@ -5,6 +5,7 @@ import itertools
 import os
 import resource
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -66,16 +67,15 @@ def test_a_record_that_lands_on_the_other_runs_shard_is_put_right(place, monkeyp
 def test_a_reader_follows_a_replaced_shard_but_never_takes_one_without_its_record(
     place, monkeypatch
 ):
-    monkeypatch.setattr("layerprobe.store.array._TURNS_TO_READ", 2)
     array, other = write(place / "one/part", ONE), write(place / "two/part", OTHER)
     array.read(0, 8)
     array.shard_path(0).write_bytes(other.shard_path(0).read_bytes())
     with pytest.raises(DamagedStore, match="checksum"):
         array.read(0, 8)
     record = other.record_path(0).read_bytes()
-    before_first(
-        monkeypatch, ShardedArray, "_read_chunks", lambda: array.record_path(0).write_bytes(record)
-    )
+    # The other run's record arrives while the reader pauses before its next attempt.
+    pause = SimpleNamespace(sleep=lambda _: array.record_path(0).write_bytes(record))
+    monkeypatch.setattr("layerprobe.store.records.time", pause)
     np.testing.assert_array_equal(array.read(0, 8), OTHER)
 
 
@@ -89,7 +89,8 @@ def test_float32_after_an_overflow_outlasts_a_slower_run(place):
 
 
 def test_of_two_that_make_a_store_the_first_wins(place, monkeypatch):
-    before_first(monkeypatch, root, "_is_free", lambda: root.create_store(place / "a", HEADER))
+    # The other run comes between the look for a header and the listing of the folder.
+    before_first(monkeypatch, type(place), "glob", lambda: root.create_store(place / "a", HEADER))
     root.create_store(place / "a", replace(HEADER, created="later"))
     assert root.read_header(place / "a").created == "today"
     before_first(monkeypatch, root, "create_json", lambda: root.create_store(place / "b", HEADER))
@@ -137,7 +138,7 @@ def test_after_a_kill_at_any_step_a_shard_is_absent_or_right_and_a_rerun_mends_i
     assert step > 8
 
 
-def test_drafts_left_on_other_machines_go_once_their_shard_is_whole(tmp_path):
+def test_temporary_shards_left_on_other_machines_go_once_their_shard_is_whole(tmp_path):
     (folder := tmp_path / "a/c/0").mkdir(parents=True)
     silent, busy = (folder / f".layerprobe-00000000-{pid}-00000000.draft" for pid in (1, 2))
     silent.touch()
@@ -148,11 +149,11 @@ def test_drafts_left_on_other_machines_go_once_their_shard_is_whole(tmp_path):
 
 
 @pytest.mark.parametrize(("limit", "failing"), [(40, ".draft"), (3000, ".draft"), (6000, "0.json")])
-def test_a_write_that_finds_no_room_leaves_no_record(limit, failing, tmp_path, monkeypatch):
+def test_a_write_to_a_full_disk_leaves_no_record(limit, failing, tmp_path, monkeypatch):
     layout = ArrayLayout("tokens", 64, 4, "float16", "float16", 1, 64)
     array, values = ShardedArray.create(tmp_path, "a", layout), np.tile(ONE, (8, 1))
 
-    def cramped():
+    def write_with_a_size_limit():
         commit = ShardedArray.commit
 
         def shrink(size):
@@ -164,6 +165,6 @@ def test_a_write_that_finds_no_room_leaves_no_record(limit, failing, tmp_path, m
             ShardWriter(array, [0]).write(0, values)
         assert caught.value.errno == errno.EFBIG
 
-    assert forks.finish(forks.start(cramped)) == 0
+    assert forks.finish(forks.start(write_with_a_size_limit)) == 0
     assert set(files_in(array.path)) <= {"zarr.json", "c/0/0"}
     np.testing.assert_array_equal(write(tmp_path, values, layout).read(0, 64), values)

@@ -1,4 +1,4 @@
-"""Getting SentEval's data: download, preprocess, verify."""
+"""Downloading, preprocessing and verifying SentEval's data files."""
 
 from layerprobe.datasets.fetch.checksums import is_official
 from layerprobe.datasets.fetch.install import download_task

@@ -1,4 +1,7 @@
-"""Reading one file out of a download. Nothing is ever written to a path that an archive names."""
+"""Reading one file out of a downloaded zip or tar archive.
+
+Nothing is ever written to a path that an archive names.
+"""
 
 import lzma
 import tarfile
@@ -14,7 +17,7 @@ from layerprobe.core.progress import progress
 
 _BLOCK_BYTES = 1 << 16
 # zipfile raises RuntimeError for encryption and for unknown compression, ValueError for bad names.
-_DAMAGE = (
+_READ_ERRORS = (
     EOFError,
     OSError,
     RuntimeError,
@@ -27,25 +30,25 @@ _DAMAGE = (
 
 
 def read_lines(path: Path, member: str, description: str) -> Generator[bytes, None, None]:
-    """The lines of an archive's `member`, or of `path` itself if that is empty, with their ends.
+    """Yield the lines, with their ends, of an archive's `member`, or of `path` if that is ''.
 
     It streams and shows progress, since SNLI's training file is hundreds of megabytes.
     """
     try:
         with (
-            _opened(path, member) as (file, size),
+            _open_member(path, member) as (file, size),
             progress(description, size / 1e6, "MB") as advance,
         ):
             while block := file.readlines(_BLOCK_BYTES):
                 yield from block
                 advance(sum(map(len, block)) / 1e6)
-    except _DAMAGE as error:
+    except _READ_ERRORS as error:
         raise LayerprobeError(f"the reply is damaged ({first_line(error)})") from error
 
 
 @contextmanager
-def _opened(path: Path, member: str) -> Iterator[tuple[IO[bytes], int]]:
-    """An open file and its size."""
+def _open_member(path: Path, member: str) -> Iterator[tuple[IO[bytes], int]]:
+    """Open an archive's `member`, or `path` if that is '', and yield the file and its size."""
     with path.open("rb") as reply:
         if not member:
             yield reply, path.stat().st_size

@@ -1,4 +1,4 @@
-"""Whether files are the ones that published scores were measured on."""
+"""Checking that data files are the official ones, on which published scores were measured."""
 
 import hashlib
 from pathlib import Path
@@ -8,7 +8,7 @@ from layerprobe.datasets.catalogue import Task
 
 
 def is_official(task: Task, root: Path) -> bool:
-    """Whether every file of `task` is under the data folder `root`, with its official checksum."""
+    """Return whether all files of `task` are in the data folder `root`, with official checksums."""
     return all(
         role in task.checksums
         and (root / name).is_file()
@@ -18,7 +18,7 @@ def is_official(task: Task, root: Path) -> bool:
 
 
 def checksum(path: Path, like: str) -> str:
-    """The file's `ALGORITHM:HEX`, by the algorithm of the checksum `like`. It reads in blocks."""
+    """Return a file's checksum as `ALGORITHM:HEX`, by the algorithm of the checksum `like`."""
     algorithm = like.partition(":")[0]
     check_choice("checksum algorithm", algorithm, ("sha256", "sha1", "git"))
     digest = hashlib.new("sha1" if algorithm == "git" else algorithm, usedforsecurity=False)

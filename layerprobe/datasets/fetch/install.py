@@ -1,4 +1,4 @@
-"""Filling a data folder from a task's sources.
+"""Downloading a task's missing files into a data folder, trying each of its sources in turn.
 
 Most raw archives have no published checksum, so the test is on the result: a file gets its name
 only if it is the official one, byte for byte. That also makes it safe to mix sources.
@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from layerprobe.core.downloads import download, download_folder
 from layerprobe.core.errors import LayerprobeError
@@ -20,29 +21,34 @@ from layerprobe.core.partial_file import delete_partial_files
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.fetch.archives import read_lines
 from layerprobe.datasets.fetch.checksums import verify
-from layerprobe.datasets.fetch.preprocess import RECIPES
+from layerprobe.datasets.fetch.preprocess import PREPROCESSORS
 from layerprobe.datasets.fetch.sources import FileSource, file_sources
 
-_Wanted = tuple[FileSource, Path, str]
-"""A file's origin, its place and its official checksum."""
+
+class _MissingFile(NamedTuple):
+    """A data file to make: its source, its final path and its official checksum."""
+
+    source: FileSource
+    target: Path
+    checksum: str
 
 
 def download_task(task: Task, root: Path) -> None:
     """Put the absent files of `task` under the data folder `root`. None is ever overwritten."""
     failures = []
     for source in task.sources:
-        by_url: dict[str, list[_Wanted]] = {}
+        by_url: dict[str, list[_MissingFile]] = {}
         offered = file_sources(task, source)
         for role, target in _absent(task, root).items():
-            origin = offered[role]
-            by_url.setdefault(origin.url, []).append((origin, target, task.checksums[role]))
-        for url, wanted in by_url.items():
+            file = _MissingFile(offered[role], target, task.checksums[role])
+            by_url.setdefault(file.source.url, []).append(file)
+        for url, files in by_url.items():
             logger.info(f"Getting {task.name} from {url}")
             try:
-                if wanted[0][0].member:
-                    _from_archive(wanted)
+                if files[0].source.member:
+                    _from_archive(files)
                 else:
-                    _from_file(wanted)
+                    _from_file(files)
             except LayerprobeError as error:
                 failures.append(f"  {url}: {error}")
                 logger.warning(f"That failed: {error}.")
@@ -66,70 +72,78 @@ def download_task(task: Task, root: Path) -> None:
 
 
 def _absent(task: Task, root: Path) -> dict[str, Path]:
+    """Return the path of each of the task's files that is not there, by role."""
     # A link counts as present even if it is broken: it is the user's, perhaps to an unmounted disk.
     return {
         role: root / name for role, name in task.files.items() if not os.path.lexists(root / name)
     }
 
 
-def _from_file(wanted: list[_Wanted]) -> None:
-    """Make files that each have an address of their own."""
-    for origin, target, official in wanted:
-        if origin.preprocess:
-            raw = target.with_name(f".raw-{target.name}")
-            _download_and_convert(raw, [(origin, target, official)])
+def _from_file(files: list[_MissingFile]) -> None:
+    """Make files whose source is a plain file, not an archive."""
+    for file in files:
+        if file.source.preprocess:
+            raw = file.target.with_name(f".raw-{file.target.name}")
+            _download_and_convert(raw, [file])
             raw.unlink(missing_ok=True)
         else:
-            download(origin.url, target, partial(_check_reply, official), checksummed=True)
+            check = partial(_check_reply, file.checksum)
+            download(file.source.url, file.target, check, checksummed=True)
 
 
-def _from_archive(wanted: list[_Wanted]) -> None:
-    """Archives stay in the cache: several tasks share some, and they hold the data's licences."""
-    origin = wanted[0][0]
-    address = hashlib.sha256(origin.url.encode()).hexdigest()[:8]
-    archive = download_folder() / "archives" / f"{address}-{slug(origin.url.rsplit('/', 1)[-1])}"
+def _from_archive(files: list[_MissingFile]) -> None:
+    """Make files from one archive, which is downloaded unless it is in the download folder.
+
+    Archives stay there, since several tasks share some, and they hold the data's licences.
+    """
+    url = files[0].source.url
+    url_digest = hashlib.sha256(url.encode()).hexdigest()[:8]
+    archive = download_folder() / "archives" / f"{url_digest}-{slug(url.rsplit('/', 1)[-1])}"
     if archive.is_file():
         # A kept copy may have been damaged since, which is no fault of its source.
         with suppress(LayerprobeError):
-            _unpack(archive, wanted)
+            _unpack(archive, files)
             return
         archive.unlink(missing_ok=True)
-    _download_and_convert(archive, wanted)
+    _download_and_convert(archive, files)
 
 
-def _download_and_convert(path: Path, wanted: list[_Wanted]) -> None:
+def _download_and_convert(path: Path, files: list[_MissingFile]) -> None:
     """Download to `path` the reply that these files are made from. Making them is its check."""
-    origin = wanted[0][0]
+    source = files[0].source
 
     def check(reply: Path) -> None:
-        _check_reply(origin.checksum, reply)
-        _unpack(reply, wanted)
+        _check_reply(source.checksum, reply)
+        _unpack(reply, files)
 
-    download(origin.url, path, check, checksummed=True)
+    download(source.url, path, check, checksummed=True)
 
 
-def _unpack(archive: Path, wanted: list[_Wanted]) -> None:
-    for origin, target, official in wanted:
-        with _staged(target) as staged:
-            _convert(archive, origin, staged, official)
-        delete_partial_files(target)
+def _unpack(reply: Path, files: list[_MissingFile]) -> None:
+    """Make each file from a downloaded reply, and put it in place if its checksum is right."""
+    for file in files:
+        with _staged(file.target) as staged:
+            _convert(reply, file.source, staged, file.checksum)
+        delete_partial_files(file.target)
 
 
 def _check_reply(expected: str, path: Path) -> None:
+    """Raise if a download is empty, or if `expected` is given and is not its checksum."""
     if not path.stat().st_size:
         raise LayerprobeError("the reply is empty")
     if expected:
         verify(path, expected, "the reply")
 
 
-def _convert(reply: Path, origin: FileSource, staged: Path, official: str) -> None:
-    what = f"{staged.name}, once preprocessed," if origin.preprocess else staged.name
-    action = "Preprocessing" if origin.preprocess else "Unpacking"
+def _convert(reply: Path, source: FileSource, staged: Path, official: str) -> None:
+    """Extract and preprocess one file into `staged`, and verify it against `official`."""
+    what = f"{staged.name}, once preprocessed," if source.preprocess else staged.name
+    action = "Preprocessing" if source.preprocess else "Unpacking"
     with (
-        closing(read_lines(reply, origin.member, f"{action} {staged.name}")) as lines,
+        closing(read_lines(reply, source.member, f"{action} {staged.name}")) as lines,
         staged.open("wb") as file,
     ):
-        file.writelines(RECIPES[origin.preprocess](lines) if origin.preprocess else lines)
+        file.writelines(PREPROCESSORS[source.preprocess](lines) if source.preprocess else lines)
     verify(staged, official, what)
 
 

@@ -1,7 +1,7 @@
-"""What SentEval's `get_transfer_data.bash` does to each raw file.
+"""Turning raw downloads into SentEval's files, as its `get_transfer_data.bash` does.
 
-A recipe maps lines to lines, as bytes and with their ends: the files mix encodings and line ends,
-and the checksums depend on both. No input makes one fail; the checksum judges what comes out.
+A preprocessor maps lines to lines, as bytes and with their ends: the files mix encodings and line
+ends, and the checksums depend on both. No input makes one fail; the checksum judges the output.
 """
 
 import re
@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 
-from layerprobe.datasets.fetch.moses import moses
-from layerprobe.datasets.fetch.treebank import treebank
+from layerprobe.datasets.fetch.tokenizers import moses, treebank
 
 Preprocessor = Callable[[Iterable[bytes]], Iterator[bytes]]
 
@@ -21,19 +20,24 @@ def escape(data: bytes) -> bytes:
     """Spell control and non-ASCII bytes as `cat -v` does: 0x0D is `^M` and 0xE9 is `M-i`."""
 
     def spelling(match: re.Match[bytes]) -> bytes:
-        high, low = divmod(match[0][0], 128)
-        return b"M-" * high + (b"%c" % low if 32 <= low < 127 else b"^%c" % (low ^ 64))
+        high_bit, low = divmod(match[0][0], 128)
+        prefix = b"M-" if high_bit else b""
+        if 32 <= low < 127:
+            return prefix + b"%c" % low
+        return prefix + b"^%c" % (low ^ 64)
 
     return _UNPRINTABLE.sub(spelling, data)
 
 
 def _escaped_treebank(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """Escape unprintable bytes, and tokenise each line by the Penn Treebank's rules."""
     for line in lines:
         sentence, end, _ = line.partition(b"\n")
         yield treebank(escape(sentence)) + end
 
 
 def _trec(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """Delete backticks and apostrophes."""
     return (line.translate(None, b"`'") for line in lines)
 
 
@@ -46,12 +50,14 @@ def _pairs(lines: Iterable[bytes], first: int, width: int, lower: bool) -> Itera
 
 
 def _sick(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """Keep the header, and tokenise both sentences of each further line."""
     rows = iter(lines)
     yield from islice(rows, 1)
     yield from _pairs(rows, first=1, width=5, lower=False)
 
 
 def _snli(lines: Iterable[bytes], column: int) -> Iterator[bytes]:
+    """Keep one column of the labelled rows: the label (0), or a sentence, which is tokenised."""
     for line in islice(lines, 1, None):
         row = _columns(line, 7)
         if row[0] != b"-":  # the annotators reached no majority
@@ -59,10 +65,11 @@ def _snli(lines: Iterable[bytes], column: int) -> Iterator[bytes]:
 
 
 def _columns(line: bytes, width: int) -> list[bytes]:
+    """Split a line at tabs into exactly `width` columns, padding with empty ones."""
     return (line.removesuffix(b"\n").split(b"\t", width) + [b""] * width)[:width]
 
 
-RECIPES: dict[str, Preprocessor] = {
+PREPROCESSORS: dict[str, Preprocessor] = {
     "escaped-treebank": _escaped_treebank,
     "trec": _trec,
     "sick": _sick,

@@ -51,7 +51,7 @@ def spell(words: Sequence[GrammarToken]) -> list[str]:
 
 
 def _fits(frame: VerbFrame, size: int) -> bool:
-    """Whether a predicate of this size can be built on a verb of this frame."""
+    """Return whether a predicate of this size can be built on a verb of this frame."""
     if frame.complement == NOTHING:
         return size <= 2 or 4 <= size <= 7
     return size >= (5 if frame.complement == CLAUSE else 3)
@@ -99,6 +99,7 @@ class Grammar:
                 return words
 
     def _sentence(self, length: int) -> list[GrammarToken]:
+        """Return an optional opening, the main clause, an optional adverbial clause and a stop."""
         size = length - 1
         before = self._opening(size)
         size -= len(before)
@@ -108,17 +109,21 @@ class Grammar:
         main = self._clause(size - len(after), self._tense, self._number, pronoun=False)
         return [*before, *main, *after, _PERIOD]
 
-    def _opening(self, room: int) -> list[GrammarToken]:
+    def _opening(self, available: int) -> list[GrammarToken]:
         """Return what precedes the main subject, often nothing, so that its position varies."""
-        if room >= 8 and self._flip(0.25 if room <= _LONGEST_CLAUSE else 0.55):
-            return [*self._adverbial_clause(self._pick(range(4, min(room // 2, 9) + 1))), _COMMA]
-        if room >= 8 and self._flip(0.15):
+        if available >= 8 and self._flip(0.25 if available <= _LONGEST_CLAUSE else 0.55):
+            return [
+                *self._adverbial_clause(self._pick(range(4, min(available // 2, 9) + 1))),
+                _COMMA,
+            ]
+        if available >= 8 and self._flip(0.15):
             return [*self._location(self._pick((3, 3, 4))), _COMMA]
-        if room >= 6 and self._flip(0.12):
+        if available >= 6 and self._flip(0.12):
             return [GrammarToken(self._pick(lexicon.OPENERS), "ADV"), _COMMA]
         return []
 
     def _adverbial_clause(self, size: int) -> list[GrammarToken]:
+        """Return a conjunction and its clause."""
         tense = self._other_tense()
         clause = self._clause(size - 1, tense, self._other_number())
         # "Before she never left" makes no sense: a temporal clause names an event, not a habit.
@@ -130,8 +135,10 @@ class Grammar:
     def _clause(
         self, size: int, tense: str, number: str, *, pronoun: bool = True
     ) -> list[GrammarToken]:
+        """Return a subject and its predicate. With `pronoun`, the subject may be a pronoun."""
         if pronoun and self._flip(0.25):
-            subject_size, frames = 1, self._frames_for("person", size - 1)
+            subject_size = 1
+            frames = self._frames_for("person", size - 1)
         else:
             # A transitive predicate needs three tokens; leave them unless the clause is short.
             largest = size - 3 if size > 5 else min(size - 1, 3)
@@ -146,6 +153,7 @@ class Grammar:
     def _predicate(
         self, frame: VerbFrame, size: int, tense: str, number: str
     ) -> list[GrammarToken]:
+        """Return a verb of this frame with its complement, adverb and location, as size allows."""
         words = [self._verb(frame, tense, number)]
         if frame.complement == NOTHING:
             if size == 2 or (size >= 5 and self._flip(0.4)):
@@ -169,6 +177,7 @@ class Grammar:
         return words + self._noun_phrase(frame.complement, size, self._other_number()) + location
 
     def _noun_phrase(self, kind: str, size: int, number: str) -> list[GrammarToken]:
+        """Return a pronoun, or a noun that may have a relative clause or prepositional phrase."""
         if size == 1:
             return [GrammarToken(self._pick(lexicon.PRONOUNS[number]))]
         if size == 4 and self._frames_for(kind, 1) and self._flip(0.5):
@@ -202,6 +211,7 @@ class Grammar:
         return [*words, GrammarToken(text, number, noun.singular, kind)]
 
     def _relative_clause(self, kind: str, size: int, number: str) -> list[GrammarToken]:
+        """Return a relative clause whose subject or object is a noun of this kind."""
         tense = self._other_tense()
         as_subject = self._frames_for(kind, size - 1)
         # The noun is the object only of short clauses, as centre embedding soon gets unreadable.
@@ -246,7 +256,9 @@ class Grammar:
         return self._frames[subject, size]
 
     def _other_tense(self) -> str:
+        """Draw the tense of a verb other than the main one."""
         return OPPOSITE[self._tense] if self._flip(self._tense_shift) else self._tense
 
     def _other_number(self) -> str:
+        """Draw the number of a noun other than the main subject."""
         return OPPOSITE[self._number] if self._flip(self._number_shift) else self._number

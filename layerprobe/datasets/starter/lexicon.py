@@ -24,7 +24,7 @@ class Verb(NamedTuple):
 
 
 class VerbFrame(NamedTuple):
-    """What a verb combines with."""
+    """The kinds of subject and complement that a verb takes."""
 
     subject: str
     """A kind of noun."""

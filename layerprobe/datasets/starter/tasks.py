@@ -1,4 +1,4 @@
-"""The five starter tasks: what each label means, and how rows are balanced and split."""
+"""Generating the five starter tasks, with balanced labels in every split."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
@@ -15,9 +15,9 @@ from layerprobe.datasets.starter.grammar import (
 from layerprobe.datasets.starter.rng import PortableRandom
 
 GeneratedRow = tuple[str, str, str]
-"""Split, label and sentence."""
+"""An example as (split, label, sentence)."""
 
-_Attempt = Callable[[str, str, int], list[str] | None]
+_SentenceDraw = Callable[[str, str, int], list[str] | None]
 """Given a split, a label and a length, returns tokens, or None to be called again."""
 
 K = TypeVar("K")
@@ -49,7 +49,7 @@ _TARGETS = {
 _LENGTHS = range(8, 17)
 
 # Which split gets each of ten consecutive words.
-_DEAL = ("tr", "te", "va", "tr", "te", "tr", "va", "tr", "te", "tr")
+_SPLIT_CYCLE = ("tr", "te", "va", "tr", "te", "tr", "va", "tr", "te", "tr")
 
 # At this rate, a sentence with two distractors, at least one of them contrary, is as likely to
 # hold a majority against its label as for it. Counting forms then says nothing.
@@ -59,8 +59,11 @@ _CONTRARY_RATE = 2 / 3
 _CONTRARY_SHARE = 0.75
 
 
-def _rows(
-    rng: PortableRandom, labels: Sequence[str], attempt: _Attempt, lengths: Sequence[int] = _LENGTHS
+def _fill_splits(
+    rng: PortableRandom,
+    labels: Sequence[str],
+    attempt: _SentenceDraw,
+    lengths: Sequence[int] = _LENGTHS,
 ) -> list[GeneratedRow]:
     """Fill the splits with distinct sentences, giving every label the same list of lengths."""
     rows: list[GeneratedRow] = []
@@ -78,14 +81,18 @@ def _rows(
     return rows
 
 
-def _share(groups: Mapping[K, Sequence[T]], split: str) -> dict[K, list[T]]:
+def _words_of_split(groups: Mapping[K, Sequence[T]], split: str) -> dict[K, list[T]]:
     """Return one split's words from every group.
 
     Distractors come from the same share as targets. Otherwise a word that signals one label in
     training would turn up in test sentences only as a distractor, signalling the other.
     """
     return {
-        key: [word for index, word in enumerate(words) if _DEAL[index % len(_DEAL)] == split]
+        key: [
+            word
+            for index, word in enumerate(words)
+            if _SPLIT_CYCLE[index % len(_SPLIT_CYCLE)] == split
+        ]
         for key, words in groups.items()
     }
 
@@ -102,18 +109,18 @@ def _with_distractor(
 
 
 def sentence_length() -> list[GeneratedRow]:
-    """Which of six bins, 0 to 5, holds the number of tokens?"""
+    """Generate the task whose label, 0 to 5, is the bin of the sentence's number of tokens."""
     rng = PortableRandom(1)
     grammar = Grammar(rng)
 
     def attempt(split: str, label: str, length: int) -> list[str]:
         return spell(grammar.sentence(rng.pick(LENGTH_BINS[label])))
 
-    return _rows(rng, list(LENGTH_BINS), attempt)
+    return _fill_splits(rng, list(LENGTH_BINS), attempt)
 
 
 def word_content() -> list[GeneratedRow]:
-    """Which of 60 nouns does the sentence contain?"""
+    """Generate the task whose label is the one of 60 target nouns that the sentence contains."""
     rng = PortableRandom(2)
     kinds = {target: kind for kind, targets in _TARGETS.items() for target in targets.split()}
     fillers = {
@@ -136,11 +143,11 @@ def word_content() -> list[GeneratedRow]:
             spare.setdefault((words[rng.pick(slots)].kind, length), []).append(words)
         return None
 
-    return _rows(rng, list(kinds), attempt)
+    return _fill_splits(rng, list(kinds), attempt)
 
 
 def _swappable(first: GrammarToken, second: GrammarToken) -> bool:
-    """Whether swapping two neighbours is sure to break the sentence."""
+    """Return whether swapping two neighbours is sure to make the sentence ungrammatical."""
     # Adverbs move freely, and two verbs can often trade places.
     if first.tag in ("PUNCT", "ADV") or second.tag in ("PUNCT", "ADV"):
         return False
@@ -148,7 +155,7 @@ def _swappable(first: GrammarToken, second: GrammarToken) -> bool:
 
 
 def bigram_shift() -> list[GeneratedRow]:
-    """Is the word order original (O), or are two adjacent words inverted (I)?"""
+    """Generate the task whose label is O for the original order, or I if two words are swapped."""
     rng = PortableRandom(3)
     grammar = Grammar(rng)
 
@@ -164,14 +171,17 @@ def bigram_shift() -> list[GeneratedRow]:
             tokens[i], tokens[i + 1] = tokens[i + 1], tokens[i]
         return tokens
 
-    return _rows(rng, ("O", "I"), attempt)
+    return _fill_splits(rng, ("O", "I"), attempt)
 
 
 def tense() -> list[GeneratedRow]:
-    """Is the main verb past (PAST) or present (PRES)? No verb occurs in two splits."""
+    """Generate the task whose label is the main verb's tense, PAST or PRES.
+
+    No verb occurs in two splits.
+    """
     rng = PortableRandom(4)
     grammars = {
-        split: Grammar(rng, verbs=_share(lexicon.VERBS, split), tense_shift=_CONTRARY_RATE)
+        split: Grammar(rng, verbs=_words_of_split(lexicon.VERBS, split), tense_shift=_CONTRARY_RATE)
         for split in SPLIT_SIZES
     }
 
@@ -179,14 +189,19 @@ def tense() -> list[GeneratedRow]:
         grammar = grammars[split]
         return _with_distractor(rng, label, lambda: grammar.sentence(length, tense=label))
 
-    return _rows(rng, TENSES, attempt)
+    return _fill_splits(rng, TENSES, attempt)
 
 
 def subject_number() -> list[GeneratedRow]:
-    """Is the main subject singular (NN) or plural (NNS)? No noun occurs in two splits."""
+    """Generate the task whose label is the main subject's number: NN (singular) or NNS.
+
+    No noun occurs in two splits.
+    """
     rng = PortableRandom(5)
     grammars = {
-        split: Grammar(rng, nouns=_share(lexicon.NOUNS, split), number_shift=_CONTRARY_RATE)
+        split: Grammar(
+            rng, nouns=_words_of_split(lexicon.NOUNS, split), number_shift=_CONTRARY_RATE
+        )
         for split in SPLIT_SIZES
     }
 
@@ -194,7 +209,7 @@ def subject_number() -> list[GeneratedRow]:
         grammar = grammars[split]
         return _with_distractor(rng, label, lambda: grammar.sentence(length, number=label))
 
-    return _rows(rng, NUMBERS, attempt)
+    return _fill_splits(rng, NUMBERS, attempt)
 
 
 GENERATORS: dict[str, Callable[[], list[GeneratedRow]]] = {

@@ -1,12 +1,12 @@
-"""Tables in which each of several columns holds one class's texts, such as minimal pairs."""
+"""Reshaping a table with a column of texts per class, such as minimal pairs, to one text a row."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.datasets.user.columns import candidates, column_listing, contrast_columns
+from layerprobe.datasets.user.columns import candidate_columns, column_listing, contrast_columns
 from layerprobe.datasets.user.delimited import filled_width
-from layerprobe.datasets.user.table import Numbered, RawTable
+from layerprobe.datasets.user.table import NumberedRows, RawTable
 
 
 def one_text_per_row(
@@ -27,7 +27,7 @@ def one_text_per_row(
         return None
     width = filled_width(table.header)
     classes = [str(table.header[column]).strip() for column in contrasted]
-    rows: Numbered = []
+    rows: NumberedRows = []
     for number, row in table.rows:
         if table.delimiter and filled_width(row) > width:
             raise LayerprobeError(
@@ -39,7 +39,7 @@ def one_text_per_row(
             rows.append((number, [*cells, cells[column], name, table.place(number)]))
     chosen = {"text": width, "label": width + 1, "group": width + 2}
     names = {"text": "+".join(classes), "label": "column name", "group": "row number"}
-    found = candidates(table.header, options)
+    found = candidate_columns(table.header, options)
     for role in ("split", "group"):
         if found[role]:
             chosen[role], names[role] = found[role][0], str(table.header[found[role][0]]).strip()

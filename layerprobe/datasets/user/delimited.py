@@ -1,4 +1,4 @@
-"""CSV and its relatives, as spreadsheets and scripts save them."""
+"""Parsing CSV and its relatives: finding the delimiter, header and quoting, and checking rows."""
 
 import csv
 import re
@@ -8,23 +8,24 @@ from functools import partial
 from itertools import islice, product, zip_longest
 
 from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.messages import warn
 from layerprobe.datasets.user.columns import is_header
-from layerprobe.datasets.user.table import Numbered
+from layerprobe.datasets.user.table import NumberedRows, RawTable
 
 MAX_CHARACTERS = 1_000_000
-"""In a line or a cell."""
+"""The limit on the length of a line or a cell."""
 TITLE_ROWS = 50
-"""How far down the header may lie."""
+"""The number of filled rows, from the top, among which the header is looked for."""
 DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
 _SPACED_QUOTE = re.compile(' +"')
 
 
 def read_delimited(
     lines: Sequence[str], options: Mapping[str, str], where: str
-) -> tuple[Numbered, str]:
-    """The rows from the header on, without empty ones, and the delimiter's name."""
+) -> tuple[NumberedRows, str]:
+    """Parse lines, and return the filled rows from the header on and the delimiter's name."""
     check_choice("quotes value", quotes := options.get("quotes", "auto"), ("auto", "yes", "no"))
-    with _long_cells():
+    with _allowing_long_cells():
         name, start = _find_header(lines, options, where)
         if quotes == "auto" and name == "tab" and any('"' in line for line in lines):
             return _with_or_without_quoting(lines, start, where), name
@@ -32,27 +33,32 @@ def read_delimited(
 
 
 def filled_width(cells: Sequence[object]) -> int:
-    """The number of a row's cells, without the empty ones at its end."""
+    """Return the number of a row's cells, not counting the empty ones at its end."""
     width = len(cells)
     while width and not str(cells[width - 1]).strip():
         width -= 1
     return width
 
 
-def _with_or_without_quoting(lines: Sequence[str], start: int, where: str) -> Numbered:
-    """Take the reading that fits: spreadsheets quote cells between tabs, most scripts do not."""
+def _with_or_without_quoting(lines: Sequence[str], start: int, where: str) -> NumberedRows:
+    """Parse tab-separated lines with and without quoting, and return the reading that fits.
+
+    Spreadsheets quote cells between tabs, but most scripts do not.
+    """
     plain = _parse(lines, start, "tab", False, where)
     try:
         quoted = _parse(lines, start, "tab", True, where)
     except LayerprobeError:
         return plain
-    plain_long, quoted_long = _long_rows(plain), _long_rows(quoted)
+    plain_long = _count_long_rows(plain)
+    quoted_long = _count_long_rows(quoted)
     if plain_long != quoted_long:
         return plain if plain_long < quoted_long else quoted
     width = filled_width(plain[0][1])
     if len(plain) == len(quoted) or any(len(cells) < width for _, cells in plain):
         return quoted
-    line = next(a[0] for a, b in zip_longest(plain, quoted, fillvalue=(0,)) if a[0] != b[0])
+    starts = zip_longest((n for n, _ in plain), (n for n, _ in quoted), fillvalue=0)
+    line = next(if_plain for if_plain, if_quoted in starts if if_plain != if_quoted)
     raise LayerprobeError(
         f"{where}, line {line}: this is either a row, or part of a quoted cell that begins "
         "above it. Add @quotes=no to the file's name if quotes are ordinary characters, or "
@@ -60,14 +66,15 @@ def _with_or_without_quoting(lines: Sequence[str], start: int, where: str) -> Nu
     )
 
 
-def _long_rows(rows: Numbered) -> int:
-    """How many rows have more cells than the first."""
+def _count_long_rows(rows: NumberedRows) -> int:
+    """Count the rows that have more filled cells than the first."""
     width = filled_width(rows[0][1]) if rows else 0
     return sum(len(cells) > width and filled_width(cells) > width for _, cells in rows)
 
 
 @contextmanager
-def _long_cells() -> Iterator[None]:
+def _allowing_long_cells() -> Iterator[None]:
+    """Raise the csv module's limit on a cell's length during the block."""
     before = csv.field_size_limit(MAX_CHARACTERS)
     try:
         yield
@@ -75,14 +82,15 @@ def _long_cells() -> Iterator[None]:
         csv.field_size_limit(before)
 
 
-def _cells(line: str, name: str) -> list[str]:
+def _split_line(line: str, name: str) -> list[str]:
+    """Split one line at the named delimiter. A line that cannot be parsed has no cells."""
     with suppress(csv.Error):
         return next(csv.reader([line], delimiter=DELIMITERS[name], skipinitialspace=True), [])
     return []
 
 
 def _find_header(lines: Sequence[str], options: Mapping[str, str], where: str) -> tuple[str, int]:
-    """The delimiter's name, and the index of the first line to read."""
+    """Return the delimiter's name, and the index of the first line to read."""
     names = list(DELIMITERS)
     if "delimiter" in options:
         check_choice("delimiter", options["delimiter"], DELIMITERS)
@@ -93,9 +101,9 @@ def _find_header(lines: Sequence[str], options: Mapping[str, str], where: str) -
     if options.get("header") != "none":
         for sure in (True, False):
             for start, name in product(head, names):
-                if is_header(_cells(lines[start], name), options, sure=sure):
+                if is_header(_split_line(lines[start], name), options, sure=sure):
                     return name, start
-    counts = {name: [len(_cells(lines[i], name)) for i in head] for name in names}
+    counts = {name: [len(_split_line(lines[i], name)) for i in head] for name in names}
     on_every_line = [name for name in names if min(counts[name]) > 1]
     steady = [name for name in on_every_line if len(set(counts[name])) == 1] or on_every_line
     if options.get("header") == "none" and len(names) > 1 and len(steady) != 1:
@@ -104,13 +112,16 @@ def _find_header(lines: Sequence[str], options: Mapping[str, str], where: str) -
             f"{', '.join(DELIMITERS)}."
         )
     # With no known name in sight, the first line that has several cells is taken for the header.
-    name = steady[0] if steady else max(names, key=lambda each: sum(n > 1 for n in counts[each]))
+    name = steady[0] if steady else max(names, key=lambda name: sum(n > 1 for n in counts[name]))
     return name, next((i for i, n in zip(head, counts[name], strict=True) if n > 1), head[0])
 
 
-def _parse(lines: Sequence[str], start: int, name: str, quoted: bool, where: str) -> Numbered:
-    """Keep the spaces that begin a cell, unless some stand before a quote, as in: a, "b, c"."""
-    read = partial(_rows, lines, start, name, quoted, where)
+def _parse(lines: Sequence[str], start: int, name: str, quoted: bool, where: str) -> NumberedRows:
+    """Parse the lines from index `start` on, with the delimiter called `name`.
+
+    Spaces that begin a cell are kept, unless some stand before a quote, as in: a, "b, c".
+    """
+    read = partial(_read_rows, lines, start, name, quoted, where)
     if not quoted or not any(' "' in line for line in lines):
         return read(skip_spaces=False)
     with suppress(LayerprobeError):
@@ -120,9 +131,10 @@ def _parse(lines: Sequence[str], start: int, name: str, quoted: bool, where: str
     return read(skip_spaces=True)
 
 
-def _rows(
+def _read_rows(
     lines: Sequence[str], start: int, name: str, quoted: bool, where: str, *, skip_spaces: bool
-) -> Numbered:
+) -> NumberedRows:
+    """Run the csv module over the lines, and return the filled rows with their line numbers."""
     reader = csv.reader(
         (f"{line}\n" for line in islice(lines, start, None)),
         delimiter=DELIMITERS[name],
@@ -130,7 +142,7 @@ def _rows(
         skipinitialspace=skip_spaces,
         strict=True,
     )
-    rows: Numbered = []
+    rows: NumberedRows = []
     number = start + 1
     try:
         for cells in reader:
@@ -143,3 +155,52 @@ def _rows(
             "quote within a cell, or add @quotes=no to the file's name if they enclose nothing."
         ) from error
     return rows
+
+
+def check_extra_cells(table: RawTable, chosen: Mapping[str, int]) -> None:
+    """Warn of rows with extra cells, or refuse them if a label may be in the wrong column.
+
+    An extra cell is either a remark or the rest of a text that holds the delimiter. `chosen`
+    has each role's column.
+    """
+    if not table.delimiter:
+        return
+    width = filled_width(table.header)
+    long = {n: row for n, row in table.rows if len(row) > width and filled_width(row) > width}
+    if not long:
+        return
+    labels = set()
+    if "label" in chosen:
+        column = chosen["label"]
+        whole = (row for n, row in table.rows if n not in long and len(row) > column)
+        labels = {str(row[column]).strip() for row in whole}
+    for number, row in long.items():
+        if 2 * len(long) > len(table.rows) or _may_have_shifted(row, chosen, labels):
+            raise LayerprobeError(
+                f"{table.place(number)}: found {filled_width(row)} cells, but the first row has "
+                f"{width}. Put quotes around any cell that holds a {table.delimiter}, or name "
+                "every column."
+            )
+    message = (
+        f"{len(long):,} row(s) have more cells than the first row, and the extra cells are "
+        f"ignored. First: {table.place(next(iter(long)))}."
+    )
+    if chosen.get("label", -1) < chosen["text"]:
+        message += (
+            f" Their text may have been cut at a {table.delimiter}; if so, put quotes around it."
+        )
+    warn(message)
+
+
+def _may_have_shifted(row: Sequence[object], chosen: Mapping[str, int], labels: set[str]) -> bool:
+    """Return whether a delimiter within the text may have pushed another role's cell along.
+
+    `labels` are those of the rows that have no extra cells.
+    """
+    after_text = {role for role, column in chosen.items() if column > chosen["text"]}
+    if after_text & {"score", "group"}:
+        return True
+    if "label" not in chosen:
+        return False
+    label, *later = (str(cell).strip() for cell in row[chosen["label"] :])
+    return label not in labels or ("label" in after_text and any(labels.intersection(later)))

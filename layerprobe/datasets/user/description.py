@@ -1,22 +1,22 @@
-"""What `layerprobe tasks FILE` shows of a user's data, so that a misreading is seen at once."""
+"""Summarising a user's task for `layerprobe tasks FILE`, so that a misreading shows at once."""
 
 import numpy as np
 
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.user.splitting import sizes_of
 
-_MOST_CLASSES = 100
-_LONGEST_TEXT = 70
+_MAX_LISTED_CLASSES = 100
+_MAX_SHOWN_CHARACTERS = 70
 
 
 def describe(examples: Examples) -> str:
-    """The classes with their counts, the splits, the unused columns and two examples."""
+    """Return a text with the classes and their counts, splits, unused columns and two examples."""
     labels = examples.labels
     if examples.classes:
         counts = np.bincount(labels, minlength=len(examples.classes))
         listed = [f"{name!r} {n:,}" for name, n in zip(examples.classes, counts, strict=True)]
-        if len(listed) > _MOST_CLASSES:
-            listed[_MOST_CLASSES:] = [f"and {len(listed) - _MOST_CLASSES:,} more"]
+        if len(listed) > _MAX_LISTED_CLASSES:
+            listed[_MAX_LISTED_CLASSES:] = [f"and {len(listed) - _MAX_LISTED_CLASSES:,} more"]
         facts = {"classes": ", ".join(listed)}
     else:
         facts = {"values": f"from {labels.min():g} to {labels.max():g}, mean {labels.mean():.3g}"}
@@ -35,6 +35,7 @@ def describe(examples: Examples) -> str:
 
 
 def _example(examples: Examples, row: int) -> str:
+    """Format one example as `text -> label`."""
     if examples.words is None:
         texts = examples.sentences[examples.sides * row : examples.sides * (row + 1)]
         shown = " + ".join(map(_quoted, texts))
@@ -46,5 +47,7 @@ def _example(examples: Examples, row: int) -> str:
 
 
 def _quoted(text: str) -> str:
-    """The start of a text in quotes, with control and invisible characters escaped."""
-    return repr(text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}...")
+    """Return the start of a text in quotes, with control and invisible characters escaped."""
+    return repr(
+        text if len(text) <= _MAX_SHOWN_CHARACTERS else f"{text[:_MAX_SHOWN_CHARACTERS]}..."
+    )

@@ -1,4 +1,4 @@
-"""Finding the files of each split in a folder, and telling tables from tagged words."""
+"""Recognising a user's file or folder: which files make up each split, and in what format."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -22,13 +22,13 @@ _SAMPLE_LINES = 50
 
 
 def _splits_in(name: str) -> list[str]:
-    """The splits that a file's or folder's name mentions."""
+    """Return the splits that a file's or folder's name mentions."""
     words = re.findall("[a-z]+", name.lower())
     return [split for split, names in SPLIT_NAMES.items() if set(names).intersection(words)]
 
 
 def _data_files(folder: Path) -> list[Path]:
-    """The files of a folder that may hold data, without other copies of the same data."""
+    """Return the files of a folder that may hold data, without other copies of the same data."""
     files = sorted(f for f in folder.iterdir() if f.is_file() and not f.name.startswith((".", "~")))
     names = {file.name for file in files}
     files = [f for f in files if f.suffix.lower() not in compressed.SUFFIXES or f.stem not in names]
@@ -43,17 +43,17 @@ def _data_files(folder: Path) -> list[Path]:
 
 
 def _find_splits(folder: Path) -> tuple[dict[str, list[Path]], list[Path]]:
-    """The files of each split, and the data files that belong to none."""
+    """Return the files of each split, and the data files that belong to none."""
     files = _data_files(folder)
     splits = {file: _splits_in(file.name) for file in files}
     if not any(splits.values()):
         if files and _are_shards(files):
             return {"all": files}, []
-        for child in sorted(each for each in folder.iterdir() if each.is_dir()):
+        for child in sorted(filter(Path.is_dir, folder.iterdir())):
             splits |= dict.fromkeys(sorted(child.glob("[!.]*.parquet")), _splits_in(child.name))
     if not any(splits.values()) and (folder / "data").is_dir():  # as on the Hugging Face hub
         return _find_splits(folder / "data")
-    if not any(splits.values()) or any(len(each) > 1 for each in splits.values()):
+    if not any(splits.values()) or any(len(mentioned) > 1 for mentioned in splits.values()):
         raise LayerprobeError(
             f"{folder} must hold task files (.toml), or data files that each have one of train, "
             "dev and test in their name. Rename them, or name a single file."
@@ -64,11 +64,11 @@ def _find_splits(folder: Path) -> tuple[dict[str, list[Path]], list[Path]]:
 
 
 def files_by_split(path: Path) -> dict[str, list[Path]]:
-    """The files of each split, by their names. A single file is the split 'all'."""
+    """Return the files of each split, judged by their names. A single file is the split 'all'."""
     if not path.is_dir():
         return {"all": [path]}
     found, others = _find_splits(path)
-    if names := [each.name for each in others if not re.match("(?i)readme|licen", each.name)]:
+    if names := [file.name for file in others if not re.match("(?i)readme|licen", file.name)]:
         warn(f"{path}: ignoring {', '.join(names)}, for lack of train, dev or test in the name.")
     for file in sorted(path.glob("*.json")):
         if set(_splits_in(file.name)) - found.keys():
@@ -77,14 +77,14 @@ def files_by_split(path: Path) -> dict[str, list[Path]]:
 
 
 def _are_shards(paths: Sequence[Path]) -> bool:
-    """Whether these are numbered pieces of one table, as in train-00001-of-00004.parquet."""
+    """Return whether these are numbered pieces of one table, like train-00001-of-00004.parquet."""
     stems = {re.split("[0-9]", path.name)[0] for path in paths}
     are_numbered = all(re.search("[0-9]{3}", path.name) for path in paths)
     return len(stems) == 1 and (are_numbered or all(p.suffix == ".parquet" for p in paths))
 
 
 def tables_by_split(path: Path) -> dict[str, list[Path]]:
-    """Like `files_by_split`, where a split must be one table, or all the shards of one."""
+    """Return `files_by_split`, or raise unless each split is one table or all of its shards."""
     found = files_by_split(path)
     for split, paths in found.items():
         if len(paths) > 1 and not _are_shards(paths):
@@ -102,7 +102,7 @@ def tables_by_split(path: Path) -> dict[str, list[Path]]:
 
 
 def format_of(path: Path, options: Mapping[str, str]) -> str:
-    """'records' if a file or folder holds tables of texts, or 'conll' if it holds tagged words."""
+    """Return 'records' if a file or folder holds tables of texts, or 'conll' for tagged words."""
     first = next(iter(_find_splits(path)[0].values()))[0] if path.is_dir() else path
     suffix = content_suffix(first)
     if suffix in (*_TABLE_SUFFIXES, ".json") or "text" in options or "contrast" in options:
@@ -115,13 +115,12 @@ def format_of(path: Path, options: Mapping[str, str]) -> str:
 
 
 def _holds_table(path: Path, options: Mapping[str, str]) -> bool:
-    """Whether a file begins like a table of texts, and not like a word and its tag on each line."""
+    """Return whether a file begins like a table of texts, not like a list of tagged words."""
     text = str(decode(read_unpacked(path)) or "").lstrip()
     lines = re.split(r"\r*\n|\r", text, maxsplit=_SAMPLE_LINES)[:_SAMPLE_LINES]
     header = re.split("[\t,;]", lines[0].replace('"', ""))
-    if is_header(header, options, sure=False) or re.match(
-        rf'{FASTTEXT_LABEL}|\{{\s*"|\[\s*\{{', text
-    ):
+    is_fasttext_or_json = re.match(rf'{FASTTEXT_LABEL}|\{{\s*"|\[\s*\{{', text)
+    if is_header(header, options, sure=False) or is_fasttext_or_json:
         return True
     has_sentence_breaks = not all(line.strip() for line in lines[:-1])
     if len(header) > 1 and names_a_text(header, options) and not has_sentence_breaks:

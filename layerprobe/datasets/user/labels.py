@@ -17,14 +17,20 @@ from layerprobe.datasets.user.records import Records
 from layerprobe.datasets.user.values import RowLocation, class_name, look_like_scores, read_scores
 
 MAX_CLASSES = 10_000
-_IMBALANCE = 10
+_IMBALANCE_RATIO = 10
 _MANY_NUMBERS = 10
 _ID_LIST = re.compile(r"[0-9]{1,9}(, ?[0-9]{1,9})*")
 _BLANK_LETTERS = "\u115f\u1160\u2800\u3164\uffa0\ufe0e\ufe0f"
 
 
 def number_classes(names: list[str], place: RowLocation, advice: str) -> tuple[list[str], Ints]:
-    """The sorted classes, and each example's number."""
+    """Return the sorted classes and the (examples,) number of each example's class.
+
+    Args:
+        names: Each example's class.
+        place: Gives an example's file and line, for the error if there are too few or many classes.
+        advice: The last sentence of that error.
+    """
     classes = sorted(set(names))
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise LayerprobeError(
@@ -36,8 +42,9 @@ def number_classes(names: list[str], place: RowLocation, advice: str) -> tuple[l
 
 
 def read_labels(task: Task, records: Records) -> tuple[list[str], NDArray[Any]]:
-    """The classes and each row's class number; or no classes, and each row's score."""
-    cells, kind = records.answers, task.options.get("kind")
+    """Return the classes and (rows,) class numbers or, for scores, [] and (rows,) scores."""
+    cells = records.answers
+    kind = task.options.get("kind")
     if kind is None and "score" in records.columns:
         kind = "scores"
     if kind is None:
@@ -62,32 +69,35 @@ def read_labels(task: Task, records: Records) -> tuple[list[str], NDArray[Any]]:
 
 
 def _check_for_id_lists(task: Task, cells: list[str], place: RowLocation) -> None:
-    """'8,20' may be labels 8 and 20, or 8.2. Refuse likely lists, and warn of possible ones."""
+    """Refuse labels that are probably lists of class ids, and warn of those that may be.
+
+    A cell such as '8,20' may be the labels 8 and 20, or the score 8.2 with a decimal comma.
+    """
     distinct = list(dict.fromkeys(cells))
     if not all(map(_ID_LIST.fullmatch, distinct)):
         return
     lists = {cell: cell.replace(" ", "").split(",") for cell in distinct if "," in cell}
-    tails = {each for ids in lists.values() for each in ids[1:]}
+    tails = {tail for ids in lists.values() for tail in ids[1:]}  # what follows a comma
     # No id has a leading zero, and groups of three digits are thousands or decimals.
-    if not lists or any(re.match("0.", each) for each in tails) or min(map(len, tails)) == 3:
+    if not lists or any(re.match("0.", tail) for tail in tails) or min(map(len, tails)) == 3:
         return
     heads = {cell.partition(",")[0] for cell in distinct}
-    alone = len(distinct) > len(lists)
+    some_lack_comma = len(distinct) > len(lists)
+    several_commas = max(map(len, lists.values())) > 2
     ascending = all(int(ids[0]) < int(ids[1]) for ids in lists.values())
-    are_ids = len(tails) > 1 and 2 * len(tails & heads) > len(tails)
+    tails_are_ids = len(tails) > 1 and 2 * len(tails & heads) > len(tails)
     # A program that writes the zero of 8,20 would also write 2,30 and 2,00.
-    ragged = any(re.fullmatch(".+0", each) for each in tails) and (
-        alone or len(set(map(len, tails))) > 1
-    )
+    has_trailing_zero = any(re.fullmatch(".+0", tail) for tail in tails)
+    uneven_decimals = has_trailing_zero and (some_lack_comma or len(set(map(len, tails))) > 1)
     first = next(iter(lists))
     found = f"{place(cells.index(first))}: '{first}' may be several labels, or a number"
-    if max(map(len, lists.values())) > 2 or ragged or (ascending and are_ids and alone):
+    if several_commas or uneven_decimals or (ascending and tails_are_ids and some_lack_comma):
         raise LayerprobeError(
             f"{found} with a decimal comma. For numbers, add @kind=scores@decimal=comma to the "
             "file's name. Multi-label tasks are not supported: @kind=classes makes each "
             "combination a class of its own."
         )
-    if are_ids and alone and "0" not in tails:
+    if tails_are_ids and some_lack_comma and "0" not in tails:
         warn(
             f"{found} with a decimal comma; {task.name} is read as scores. Confirm that with "
             "FILE@kind=scores, or make each combination a class with FILE@kind=classes."
@@ -112,8 +122,9 @@ def _without_zero_decimals(task: Task, cells: list[str]) -> list[str]:
 
 
 def _warn_of_imbalance(task: Task, classes: list[str], labels: Ints) -> None:
+    """Warn if the largest class has `_IMBALANCE_RATIO` times the smallest's examples."""
     sizes = np.bincount(labels)
-    if sizes.max() >= _IMBALANCE * sizes.min():
+    if sizes.max() >= _IMBALANCE_RATIO * sizes.min():
         warn(
             f"{task.name} is imbalanced: '{classes[sizes.argmax()]}' has {sizes.max():,} "
             f"examples and '{classes[sizes.argmin()]}' {sizes.min():,}. Read macro_f1 beside acc."
@@ -121,14 +132,14 @@ def _warn_of_imbalance(task: Task, classes: list[str], labels: Ints) -> None:
 
 
 def _visible(name: str) -> str:
-    """A name without its invisible characters, and with one plain space between words."""
+    """Return a name without its invisible characters, and with one plain space between words."""
     spaced = " ".join(name.split())
     shown = (x for x in spaced if x.isprintable() and x not in _BLANK_LETTERS)
     return unicodedata.normalize("NFC", "".join(shown).strip())
 
 
 def _alike(classes: Collection[str], simplified: Callable[[str], str]) -> list[str]:
-    """The classes that equal another one once both are simplified."""
+    """Return the classes that equal another one once both are simplified."""
     spellings = defaultdict(list)
     for name in classes:
         spellings[simplified(name)].append(name)
@@ -136,7 +147,7 @@ def _alike(classes: Collection[str], simplified: Callable[[str], str]) -> list[s
 
 
 def warn_of_lookalikes(task: Task, classes: Collection[str]) -> None:
-    """Point out classes that differ only in case, or only in invisible characters."""
+    """Warn of classes that differ only in case, or only in invisible characters."""
     if alike := _alike(classes, str.casefold):
         warn(f"{task.name} has classes that differ only in case: {', '.join(alike[:6])}.")
     if alike := _alike(classes, _visible):
@@ -147,7 +158,7 @@ def warn_of_lookalikes(task: Task, classes: Collection[str]) -> None:
 
 
 def _warn_of_another_kind(task: Task, classes: Sequence[str]) -> None:
-    """Point out classes that look like scores, or like lists of labels."""
+    """Warn of classes that look like scores, or like lists of labels."""
     if len(classes) >= _MANY_NUMBERS and all(name.lstrip("+-").isdecimal() for name in classes):
         warn(
             f"The labels of {task.name} are {len(classes):,} different whole numbers, and are read "

@@ -1,4 +1,4 @@
-"""Keeping related rows on one side of a split, and warning of those that are on two."""
+"""Finding a table's duplicate and grouped rows, and warning of those that leak across a split."""
 
 import unicodedata
 from collections.abc import Callable
@@ -12,43 +12,49 @@ from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.user.columns import TEXT_ROLES
 from layerprobe.datasets.user.records import Records
-from layerprobe.datasets.user.splitting import linked, numbered
+from layerprobe.datasets.user.splitting import connected_groups, numbered
 
 
 @cache
 def _punctuation() -> dict[int, str]:
-    """For `str.translate`: an apostrophe goes, and any other mark becomes a space."""
+    """Return a table for `str.translate` that drops apostrophes and turns other marks to spaces."""
     marks = (code for code in range(0x10000) if unicodedata.category(chr(code)).startswith("P"))
     return {code: "" if chr(code) in "'\u2019" else " " for code in marks}
 
 
-def _plain(text: str) -> str:
+def _normalized(text: str) -> str:
+    """Return a text in NFC, without case, and with one space between words."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
-def _whole_examples(sides: Ints) -> Ints:
-    """Number the rows of (sides, rows) text numbers. A pair equals itself the other way round."""
+def _number_examples(sides: Ints) -> Ints:
+    """Convert (sides, rows) text numbers to (rows,) example numbers.
+
+    A pair gets the same number as its reverse.
+    """
     return numbered((sides.min(0) * sides.size + sides.max(0)).tolist())
 
 
 class RelatedRows:
-    """Which rows of a table repeat each other. Equal numbers mean related rows."""
+    """The rows of a table that repeat each other or share a group, marked by equal numbers."""
 
     def __init__(self, task: Task, records: Records) -> None:
-        self._task, self._records = task, records
-        plain = [_plain(text) for side in records.sides for text in side]
+        self._task = task
+        self._records = records
+        plain = [_normalized(text) for side in records.sides for text in side]
         marks = _punctuation()
         words = (" ".join(text.translate(marks).split()) or text for text in plain)
         self._words = numbered(words).reshape(len(records.sides), -1)
         """(sides, rows): equal for texts that differ only in case, spacing or punctuation."""
-        self.texts = _whole_examples(numbered(plain).reshape(len(records.sides), -1))
+        self.texts = _number_examples(numbered(plain).reshape(len(records.sides), -1))
         """(rows,): equal for examples that differ only in case or spacing."""
         self.groups = self.texts
         """(rows,): equal for rows that must stay on one side, by their text or their group."""
         if "group" in records.columns:
-            self.groups = linked(self.texts, self._given_groups())
+            self.groups = connected_groups(self.texts, self._given_groups())
 
     def _given_groups(self) -> Ints:
+        """Return the (rows,) group numbers from the group column. A row with none is alone."""
         records = self._records
         for side, role in enumerate(TEXT_ROLES):
             if records.names.get(role) == records.names["group"]:
@@ -67,24 +73,24 @@ class RelatedRows:
         in_folds = splits[0] == "all"
 
         def leaks(numbers: Ints) -> NDArray[np.bool_]:
-            """The rows that share one of their (sides, rows) numbers across the split."""
+            """Return a (rows,) mask of the rows that share a (sides, rows) number across splits."""
             if not in_folds:
                 trained = np.isin(numbers, numbers[:, splits == "train"]).any(0)
                 return np.asarray(trained & (splits == "test"))
             count = len(splits)
-            groups_of_each = np.bincount(np.unique(numbers * count + self.groups) // count)
-            return np.asarray((groups_of_each[numbers] > 1).any(0))
+            groups_per_number = np.bincount(np.unique(numbers * count + self.groups) // count)
+            return np.asarray((groups_per_number[numbers] > 1).any(0))
 
         kinds = {
             "their text": self.texts[None],
-            "their text, apart from punctuation,": _whole_examples(self._words)[None],
+            "their text, apart from punctuation,": _number_examples(self._words)[None],
             "their group": self.groups[None],
             "one text": self._words,
         }
-        told = np.zeros(len(splits), bool)
+        reported = np.zeros(len(splits), bool)
         for what, numbers in kinds.items():
-            leaked = leaks(numbers) & ~told
-            told |= leaked
+            leaked = leaks(numbers) & ~reported
+            reported |= leaked
             if leaked.any():
                 name = self._task.name
                 if in_folds:
@@ -98,8 +104,8 @@ class RelatedRows:
                 )
 
     def _advice(self, leaks: Callable[[Ints], NDArray[np.bool_]]) -> str:
-        """How to group by the side of the pairs that leaks most, if we make the split."""
+        """Return advice to group by the side that leaks most, or '' if the split is given."""
         if len(set(self._records.columns["split"])) > 1 and "folds" not in self._task.options:
             return ""
-        side = int(np.argmax([leaks(each[None]).sum() for each in self._words]))
+        side = int(np.argmax([leaks(numbers[None]).sum() for numbers in self._words]))
         return f" Keep such rows together with FILE@group={self._records.names[TEXT_ROLES[side]]}."

@@ -1,4 +1,4 @@
-"""A task's rows as columns of text, one for each role, with the place that each row came from."""
+"""Collecting a task's tables into one column of text per role, with each row's file and line."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,24 +10,23 @@ from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.user.columns import (
     NO_COLUMN,
     TEXT_ROLES,
-    USUAL,
+    USUAL_NAMES,
     choose_columns,
     column_listing,
     contrast_columns,
     label_columns,
 )
 from layerprobe.datasets.user.contrast import one_text_per_row
-from layerprobe.datasets.user.delimited import MAX_CHARACTERS
-from layerprobe.datasets.user.extra_cells import check_extra_cells
+from layerprobe.datasets.user.delimited import MAX_CHARACTERS, check_extra_cells
 from layerprobe.datasets.user.folders import tables_by_split
 from layerprobe.datasets.user.memory import read_memory
 from layerprobe.datasets.user.splitting import split_named
 from layerprobe.datasets.user.table import RawTable
-from layerprobe.datasets.user.table_files import read_file
+from layerprobe.datasets.user.table_files import read_table_file
 from layerprobe.datasets.user.values import cell_text
 
 OPTIONS = (
-    *USUAL,
+    *USUAL_NAMES,
     *("contrast", "kind", "decimal", "delimiter", "quotes", "header", "sheet"),
     *("unlabelled", "whitespace", "folds"),
 )
@@ -38,30 +37,31 @@ class Records:
     """The rows of one table, or of several that have the same roles. A missing cell is empty."""
 
     columns: dict[str, list[str]] = field(default_factory=dict)
-    """By role. There is always a 'split', which is 'all' where the tables do not say."""
+    """The cells by role. There is always a 'split', which is 'all' where the tables have none."""
     names: dict[str, str] = field(default_factory=dict)
-    """What the table calls each role's column."""
+    """The table's name for each role's column."""
     unused: dict[str, bool] = field(default_factory=dict)
     """The other columns' names, and whether each holds long text."""
     source_rows: list[int] = field(default_factory=list)
-    """Each row's place among all that were read, from 0."""
+    """Each row's index among all that were read."""
     trimmed: list[int] = field(default_factory=list)
     """The row of each text that lost whitespace at an end."""
     _places: list[tuple[str, int]] = field(default_factory=list)
 
     @property
     def answers(self) -> list[str]:
-        """The labels, or the scores."""
+        """Return the cells of the label column, or else of the score column."""
         return self.columns["label" if "label" in self.columns else "score"]
 
     @property
     def sides(self) -> list[list[str]]:
-        """The texts: one column, or two for pairs."""
+        """Return the columns of text: one, or two for pairs."""
         return [self.columns[role] for role in TEXT_ROLES if role in self.columns]
 
     def place(self, index: int) -> str:
-        """A row's file and line."""
-        return "{} {}".format(*self._places[index])
+        """Return a row's file and line, for a message."""
+        prefix, number = self._places[index]
+        return f"{prefix} {number}"
 
     def add(self, table: RawTable, split: str, options: Mapping[str, str]) -> None:
         """Append a table's rows. `split` is 'all', or the one that the whole table belongs to."""
@@ -90,6 +90,10 @@ class Records:
             splits += [split] * (len(self.source_rows) - len(splits))
 
     def _add_rows(self, table: RawTable, chosen: Mapping[str, int], trim: bool) -> None:
+        """Append the cells in the `chosen` columns of each row that is not empty.
+
+        With `trim`, texts lose the whitespace at their ends.
+        """
         columns = [self.columns.setdefault(role, []) for role in chosen]
         prefix = f"{table.where}, {table.unit}"
         sides = range(len(chosen.keys() & TEXT_ROLES))  # the texts come first
@@ -97,7 +101,8 @@ class Records:
             try:
                 given = [cell_text(row[i]) if i < len(row) else "" for i in chosen.values()]
                 # Encoding fails on a lone surrogate, which no tokeniser accepts.
-                if len("".join(given).encode()) > MAX_CHARACTERS < max(map(len, given)):
+                size = len("".join(given).encode())
+                if size > MAX_CHARACTERS and max(map(len, given)) > MAX_CHARACTERS:
                     raise ValueError(f"a cell is over the limit of {MAX_CHARACTERS:,} characters")
             except ValueError as error:
                 problem = "it is not valid Unicode" if isinstance(error, UnicodeError) else error
@@ -122,7 +127,7 @@ class Records:
         self._places = [*compress(self._places, wanted)]
 
     def splits(self) -> list[str]:
-        """'train', 'dev' or 'test' for each row, or 'all' if the table does not say."""
+        """Return 'train', 'dev' or 'test' for each row, or 'all' if the table does not say."""
         names = self.columns["split"]
         if "split" not in self.names:
             return names
@@ -138,14 +143,14 @@ class Records:
 
 def read_records(task: Task) -> Records:
     """Read the task's files, or its table in memory. Rows without a label are still there."""
-    options, records = task.options, Records()
+    options = task.options
+    records = Records()
     for key in options:
         check_choice("table option", key, [*OPTIONS, "name", "format"])
     check_choice("whitespace value", options.get("whitespace", "keep"), ("keep", "trim"))
     for split, table in _tables(task):
-        is_labelled = label_columns(table.header, options) or contrast_columns(
-            table.header, options
-        )
+        header = table.header
+        is_labelled = label_columns(header, options) or contrast_columns(header, options)
         if split == "test" and records.names and not is_labelled:
             warn(
                 f"{table.where} has no label column, so this test file is set aside. "
@@ -169,11 +174,11 @@ def read_records(task: Task) -> Records:
 
 
 def _tables(task: Task) -> Iterator[tuple[str, RawTable]]:
-    """Each of the task's tables with its split, read one at a time."""
+    """Yield each of the task's tables with its split, reading one at a time."""
     if task.table is not None:
         yield from read_memory(task.table, task.name)
     for role, name in task.files.items():
         assert task.root is not None
         for split, paths in tables_by_split(task.root / name).items():
             for path in paths:
-                yield split if role == "all" else role, read_file(path, task.options)
+                yield split if role == "all" else role, read_table_file(path, task.options)

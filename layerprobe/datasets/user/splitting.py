@@ -1,4 +1,4 @@
-"""Seeded, stratified splits that keep groups on one side, in time close to linear."""
+"""Making seeded, stratified train, dev and test splits that keep each group on one side."""
 
 from collections.abc import Hashable, Iterable
 
@@ -22,18 +22,21 @@ _FEW_UNITS = 20
 
 
 def split_named(name: str) -> str:
-    """'train', 'dev' or 'test' for any spelling of those in a cell or a key; otherwise empty."""
+    """Return 'train', 'dev' or 'test' for any spelling of those in a cell or key, or else ''."""
     return _SPLITS.get(name.lower(), "")
 
 
 def numbered(values: Iterable[Hashable]) -> Ints:
-    """The same number for equal values, from 0 in order of appearance."""
+    """Number the distinct values from 0 in order of appearance, and return (values,) numbers."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
 
 
-def linked(first: Ints, second: Ints) -> Ints:
-    """Groups of the rows that share either number, directly or through other rows."""
+def connected_groups(first: Ints, second: Ints) -> Ints:
+    """Group the rows that share a number in `first` or `second`, directly or through other rows.
+
+    The arguments and the resulting group numbers are all (rows,).
+    """
     from scipy.sparse import coo_array, csgraph
 
     size = int(first.max() + second.max()) + 2
@@ -44,53 +47,76 @@ def linked(first: Ints, second: Ints) -> Ints:
 def stratified_split(
     strata: Ints, groups: Ints, shares: dict[str, float], seed: int
 ) -> NDArray[np.str_]:
-    """Each row's split. A group counts in the stratum of its first row.
+    """Split rows at random within each stratum, keeping each group whole, in near-linear time.
 
     A stratum with as many groups as there are splits gives each split at least one.
+
+    Args:
+        strata: (rows,) each row's stratum, such as its class. A group has that of its first row.
+        groups: (rows,) each row's group.
+        shares: The share of the rows that each split should get, by its name.
+        seed: Seeds the order of the groups.
+
+    Returns:
+        (rows,) the name of each row's split.
     """
-    _, firsts, group, sizes = np.unique(groups, True, True, True)
+    _, first_rows, group_of_row, sizes = np.unique(
+        groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    group_strata = strata[first_rows]
     order = np.random.RandomState(seed).permutation(len(sizes))
-    order = order[np.argsort(strata[firsts[order]], kind="stable")]
-    edges, chosen = np.cumsum(list(shares.values()))[:-1], np.empty(len(sizes), np.int64)
-    for members in np.split(order, np.flatnonzero(np.diff(strata[firsts[order]])) + 1):
+    order = order[np.argsort(group_strata[order], kind="stable")]
+    edges = np.cumsum(list(shares.values()))[:-1]
+    split_of_group = np.empty(len(sizes), np.int64)
+    for members in np.split(order, np.flatnonzero(np.diff(group_strata[order])) + 1):
+        # With the stratum's groups laid end to end, each goes to the split that holds its middle.
         middles = (np.cumsum(sizes[members]) - sizes[members] / 2) / sizes[members].sum()
         cuts = np.searchsorted(middles, edges)
-        for i in range(len(cuts)) if len(members) >= len(shares) else ():
-            cuts[i] = np.clip(cuts[i], cuts[i - 1] + 1 if i else 1, len(members) - len(cuts) + i)
-        chosen[members] = np.searchsorted(cuts, np.arange(len(members)), "right")
-    return np.array(list(shares))[chosen[group]]
+        if len(members) >= len(shares):  # move the cuts so that no split is empty
+            for i in range(len(cuts)):
+                lowest = cuts[i - 1] + 1 if i > 0 else 1
+                cuts[i] = np.clip(cuts[i], lowest, len(members) - len(cuts) + i)
+        split_of_group[members] = np.searchsorted(cuts, np.arange(len(members)), "right")
+    return np.array(list(shares))[split_of_group[group_of_row]]
 
 
 def with_dev_and_test(
     splits: NDArray[np.str_], strata: Ints, groups: Ints, seed: int
 ) -> tuple[NDArray[np.str_], str]:
-    """Fill in what the given splits lack, and say how. 'all' rows are split three ways."""
-    present, splits = set(splits.tolist()), splits.astype("<U5")
+    """Complete the given splits to train, dev and test, and return them with a clause on how.
+
+    A single split is divided 80/10/10. Of two, the later becomes test, and a tenth of the earlier
+    becomes dev. All arrays are (rows,); `strata` and `groups` are as for `stratified_split`.
+    """
+    present = set(splits.tolist())
+    splits = splits.astype("<U5")  # a copy, wide enough for 'train'
     if len(present) == 3:
         return splits, "its own splits"
     if len(present) == 1:
-        return stratified_split(
-            strata, groups, {"train": 0.8, "dev": 0.1, "test": 0.1}, seed
-        ), f"a split made with seed {seed}"
-    source, held = [name for name in ("train", "dev", "test") if name in present]
-    splits[splits == held] = "test"
+        shares = {"train": 0.8, "dev": 0.1, "test": 0.1}
+        return stratified_split(strata, groups, shares, seed), f"a split made with seed {seed}"
+    source, held_out = [name for name in ("train", "dev", "test") if name in present]
+    splits[splits == held_out] = "test"
     rows = np.flatnonzero(splits == source)
     splits[rows] = stratified_split(strata[rows], groups[rows], {"train": 0.9, "dev": 0.1}, seed)
-    return (
-        splits,
-        f"trained on its {source} data less a tenth for dev, and tested on its {held} data",
-    )
+    how = f"trained on its {source} data less a tenth for dev, and tested on its {held_out} data"
+    return splits, how
 
 
 def sizes_of(splits: NDArray[np.str_]) -> str:
-    """Such as 'train 80, dev 10, test 10'."""
+    """Format the sizes of the splits, as in 'train 80, dev 10, test 10'."""
     return ", ".join(f"{name} {int((splits == name).sum()):,}" for name in ("train", "dev", "test"))
 
 
 def warn_of_small_test(task: str, units: Ints, example: str, unit: str, advice: str) -> None:
-    """Warn if the test split cannot tell layers apart.
+    """Warn if the test split is too small to tell layers apart.
 
-    `units` has the group or sentence of each test example. `example` and `unit` name those.
+    Args:
+        task: The task's name.
+        units: (test examples,) the number of the group or sentence that each belongs to.
+        example: What to call an example in the warning, such as 'word'.
+        unit: What to call a unit, such as 'sentence'.
+        advice: The last sentence of the warning.
     """
     count = len(np.unique(units))
     if len(units) >= _SMALL_TEST and count >= _FEW_UNITS:

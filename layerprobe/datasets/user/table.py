@@ -1,4 +1,4 @@
-"""A table's cells as they were read, from a file or from memory."""
+"""The common form of a table from any file or from memory, before its columns have roles."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from itertools import chain
 
 from layerprobe.datasets.user.columns import is_long_text
 
-Numbered = list[tuple[int, Sequence[object]]]
+NumberedRows = list[tuple[int, Sequence[object]]]
 """Rows, each with its line or row number."""
 
 _SAMPLE_ROWS = 200
@@ -14,25 +14,25 @@ _SAMPLE_ROWS = 200
 
 @dataclass(frozen=True)
 class RawTable:
-    """A header and its rows. A row may be shorter or longer than the header."""
+    """A table's header and rows, as read. A row may be shorter or longer than the header."""
 
     header: Sequence[object]
-    rows: Numbered
+    rows: NumberedRows
     where: str
-    """Its file, or its name, in messages."""
+    """The table's file or name, for messages."""
     unit: str = "row"
     """What the rows' numbers count: 'row' or 'line'."""
     delimiter: str = ""
     """The name of what separates its cells, if it is delimited text."""
     trim_texts: bool = False
-    """Spaces around a text are probably an accident of the format, as in CSV and spreadsheets."""
+    """Whether spaces around a text are probably accidental, as in CSV and spreadsheets."""
 
     def place(self, number: int) -> str:
-        """The file and line of a row, for a message."""
+        """Return the file and line of the row with this number, for a message."""
         return f"{self.where}, {self.unit} {number}"
 
     def long_text_columns(self) -> list[int]:
-        """The columns that hold text of several words, judged from evenly spaced rows."""
+        """Return the columns that hold text of several words, judged from evenly spaced rows."""
         sample = [row for _, row in self.rows[:: max(1, len(self.rows) // _SAMPLE_ROWS)]]
         return [
             column
@@ -44,8 +44,8 @@ class RawTable:
 def table_of_records(
     numbered: Iterable[tuple[int, Mapping[str, object]]], where: str, unit: str
 ) -> RawTable:
-    """A table from numbered dicts. Its columns are all the keys that occur."""
+    """Build a table from numbered dicts. Its columns are all the keys that occur."""
     records = list(numbered)
     names = list(dict.fromkeys(chain.from_iterable(record for _, record in records)))
-    rows: Numbered = [(number, [*map(record.get, names)]) for number, record in records]
+    rows: NumberedRows = [(number, [*map(record.get, names)]) for number, record in records]
     return RawTable(names, rows, where, unit)

@@ -1,4 +1,4 @@
-"""Reading a table from a file. The content tells the format."""
+"""Reading a table from Parquet, Excel, JSON, fastText or delimited text, as its content tells."""
 
 import io
 import json
@@ -13,18 +13,18 @@ from typing import Any
 from layerprobe.core.compressed import ZIP_MAGIC, content_suffix, read_unpacked
 from layerprobe.core.errors import LayerprobeError, check_choice, first_line
 from layerprobe.core.textfile import split_lines, text_of
-from layerprobe.datasets.user.columns import candidates, is_header, label_columns
+from layerprobe.datasets.user.columns import candidate_columns, is_header, label_columns
 from layerprobe.datasets.user.delimited import MAX_CHARACTERS, TITLE_ROWS, read_delimited
-from layerprobe.datasets.user.table import Numbered, RawTable, table_of_records
+from layerprobe.datasets.user.table import NumberedRows, RawTable, table_of_records
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 FASTTEXT_LABEL = "__label__"
-_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_OLD_EXCEL_MAGIC = b"\xd0\xcf\x11\xe0"
 _FASTTEXT_LINE = re.compile(rf"\s*((?:{FASTTEXT_LABEL}\S+\s*)*)(?:,\s)?(.*)", re.DOTALL)
 
 
-def short_lines(text: str, path: Path) -> list[str]:
-    """The lines of a file's text, unless one is beyond the limit."""
+def checked_lines(text: str, path: Path) -> list[str]:
+    """Split a file's text into lines, or raise if one is longer than `MAX_CHARACTERS`."""
     lines = split_lines(text, path)
     if max(map(len, lines), default=0) > MAX_CHARACTERS:
         number = next(i for i, line in enumerate(lines, 1) if len(line) > MAX_CHARACTERS)
@@ -35,44 +35,47 @@ def short_lines(text: str, path: Path) -> list[str]:
     return lines
 
 
-def read_file(path: Path, options: Mapping[str, str]) -> RawTable:
+def read_table_file(path: Path, options: Mapping[str, str]) -> RawTable:
     """Read Parquet, a workbook, JSON, fastText's lines or delimited text, compressed or not."""
     check_choice("header value", options.get("header", "auto"), ("auto", "none"))
     data = read_unpacked(path)
     if data.startswith(b"PAR1"):
-        return _parquet(data, path, options)
-    if data.startswith(_OLD_EXCEL):
+        return _read_parquet(data, path, options)
+    if data.startswith(_OLD_EXCEL_MAGIC):
         raise LayerprobeError(
             f"{path} is an old or encrypted Excel file. Save it as plain .xlsx or CSV."
         )
     if data.startswith(ZIP_MAGIC):
-        return RawTable(
-            *_headed(_workbook(data, path, options), options), str(path), trim_texts=True
-        )
+        header, rows = _split_header(_read_workbook(data, path, options), options)
+        return RawTable(header, rows, str(path), trim_texts=True)
     text = text_of(data, path)
     del data  # a large file would otherwise be held three times
     if re.match(r"\s*(\[\s*)?\{", text) or content_suffix(path) in JSON_SUFFIXES:
-        return _json(text, path)
-    lines = short_lines(text, path)
+        return _read_json(text, path)
+    lines = checked_lines(text, path)
     is_fasttext = re.match(rf"\s*{FASTTEXT_LABEL}", text) and "header" not in options
     del text
     if is_fasttext:
-        return _fasttext(lines, path, options)
+        return _read_fasttext(lines, path, options)
     rows, delimiter = read_delimited(lines, options, str(path))
-    return RawTable(*_headed(rows, options), str(path), "line", delimiter, trim_texts=True)
+    header, rows = _split_header(rows, options)
+    return RawTable(header, rows, str(path), "line", delimiter, trim_texts=True)
 
 
-def _headed(rows: Numbered, options: Mapping[str, str]) -> tuple[Sequence[object], Numbered]:
-    """The header and the rows below it. Under `header=none`, columns are numbered from 1."""
+def _split_header(
+    rows: NumberedRows, options: Mapping[str, str]
+) -> tuple[Sequence[object], NumberedRows]:
+    """Return the header and the rows below it. With `header=none`, columns count from 1."""
     if not rows:
         return [], []
+    _, first = rows[0]
     if options.get("header") == "none":
-        return [str(place + 1) for place in range(len(rows[0][1]))], rows
-    return rows[0][1], rows[1:]
+        return [str(index + 1) for index in range(len(first))], rows
+    return first, rows[1:]
 
 
-def _json(text: str, path: Path) -> RawTable:
-    """An array of records, an object of columns as pandas writes it, or a record on each line."""
+def _read_json(text: str, path: Path) -> RawTable:
+    """Parse an array of records, an object of columns as pandas writes it, or a record per line."""
     try:
         whole = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -92,15 +95,17 @@ def _json(text: str, path: Path) -> RawTable:
     if isinstance(whole, dict) and {type(column) for column in whole.values()} in ({dict}, {list}):
         by_row: dict[object, dict[str, object]] = {}
         for name, column in whole.items():
-            for key, cell in column.items() if isinstance(column, dict) else enumerate(column):
+            cells = column.items() if isinstance(column, dict) else enumerate(column)
+            for key, cell in cells:
                 by_row.setdefault(key, {})[name] = cell
         return table_of_records(enumerate(by_row.values(), 1), str(path), "row")
-    lines = enumerate(short_lines(text, path), 1)
+    lines = enumerate(checked_lines(text, path), 1)
     records = ((n, _json_record(line, f"{path}, line {n}")) for n, line in lines if line.strip())
     return table_of_records(records, str(path), "line")
 
 
 def _json_record(line: str, place: str) -> Mapping[str, object]:
+    """Parse one line of JSON Lines, or raise an error that begins with `place`."""
     try:
         if isinstance(value := json.loads(line), dict):
             return value
@@ -113,9 +118,9 @@ def _json_record(line: str, place: str) -> Mapping[str, object]:
     )
 
 
-def _fasttext(lines: Sequence[str], path: Path, options: Mapping[str, str]) -> RawTable:
-    """Lines such as `__label__food the soup was cold`."""
-    rows: Numbered = []
+def _read_fasttext(lines: Sequence[str], path: Path, options: Mapping[str, str]) -> RawTable:
+    """Parse lines such as `__label__food the soup was cold`."""
+    rows: NumberedRows = []
     for number, line in enumerate(lines, 1):
         if match := _FASTTEXT_LINE.fullmatch(line):
             labels = sorted({word.removeprefix(FASTTEXT_LABEL) for word in match[1].split()})
@@ -129,21 +134,21 @@ def _fasttext(lines: Sequence[str], path: Path, options: Mapping[str, str]) -> R
     return RawTable(["text", "label"], rows, str(path), "line", trim_texts=True)
 
 
-def _parquet(data: bytes, path: Path, options: Mapping[str, str]) -> RawTable:
-    """Only strings, and columns that have a role, are read. Others may hold images or vectors."""
+def _read_parquet(data: bytes, path: Path, options: Mapping[str, str]) -> RawTable:
+    """Read the columns that hold strings or have a role. Others may hold images or vectors."""
     import pyarrow
     from pyarrow import parquet
 
     try:
         file = parquet.ParquetFile(pyarrow.BufferReader(data))
         names = file.schema_arrow.names
-        wanted = {place for places in candidates(names, options).values() for place in places}
+        wanted = {index for found in candidate_columns(names, options).values() for index in found}
         wanted.update(label_columns(names, options))
         strings = pyarrow.string(), pyarrow.large_string(), pyarrow.string_view()
-        for place, kind in enumerate(file.schema_arrow.types):
+        for index, kind in enumerate(file.schema_arrow.types):
             if kind in strings or pyarrow.types.is_dictionary(kind):
-                wanted.add(place)
-        read = file.read([names[place] for place in sorted(wanted)]).to_pydict()
+                wanted.add(index)
+        read = file.read([names[index] for index in sorted(wanted)]).to_pydict()
         columns = [read.get(name, [None] * file.metadata.num_rows) for name in names]
     except (pyarrow.ArrowException, OSError) as error:
         raise LayerprobeError(
@@ -152,17 +157,18 @@ def _parquet(data: bytes, path: Path, options: Mapping[str, str]) -> RawTable:
     return RawTable(names, list(enumerate(zip(*columns, strict=True), 1)), str(path))
 
 
-def _workbook(data: bytes, path: Path, options: Mapping[str, str]) -> Numbered:
-    """The rows of the one sheet that holds the task, from its header on."""
+def _read_workbook(data: bytes, path: Path, options: Mapping[str, str]) -> NumberedRows:
+    """Return the rows of the one sheet that holds the task, from its header on."""
     import openpyxl
 
     def rows(sheet: Any) -> Iterable[tuple[int, Sequence[object]]]:
         sheet.reset_dimensions()  # some programs record them wrongly
-        numbered = enumerate(sheet.iter_rows(values_only=True), 1)
-        return (row for row in numbered if any(x is not None and str(x).strip() for x in row[1]))
+        for number, cells in enumerate(sheet.iter_rows(values_only=True), 1):
+            if any(cell is not None and str(cell).strip() for cell in cells):
+                yield number, cells
 
     def headers(sheets: Mapping[str, Any], sure: bool) -> dict[str, int]:
-        """For each sheet that has a header, the number of filled rows above it."""
+        """Return the number of filled rows above the header, for each sheet that has one."""
         found: dict[str, int] = {}
         for name, sheet in sheets.items():
             for start, (_, row) in enumerate(islice(rows(sheet), TITLE_ROWS)):

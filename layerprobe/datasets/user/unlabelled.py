@@ -1,4 +1,4 @@
-"""Rows that have no label: empty cells, and the placeholders that public data sets use."""
+"""Dropping or refusing rows without a label: empty cells, and placeholders such as -1."""
 
 import re
 
@@ -34,7 +34,7 @@ def drop_unlabelled(task: Task, records: Records) -> None:
 
 
 def _set_aside_unlabelled_test(task: Task, records: Records) -> None:
-    """A benchmark may publish its test texts with one placeholder in place of every label."""
+    """Drop the test rows if none has a real label, as when a benchmark hides them."""
     test_names = {name for name in set(records.columns["split"]) if split_named(name) == "test"}
     if not test_names:
         return
@@ -52,10 +52,12 @@ def _set_aside_unlabelled_test(task: Task, records: Records) -> None:
 
 
 def _drop_empty(records: Records, policy: str) -> None:
+    """Drop the rows that lack a text or a label, or raise if `policy` is 'stop'."""
     complete = list(map(all, zip(records.answers, *records.sides, strict=True)))
     if all(complete):
         return
-    first, count = complete.index(False), complete.count(False)
+    first = complete.index(False)
+    count = complete.count(False)
     answer = "label" if "label" in records.columns else "score"
     found = f"{records.place(first)} has no {'text' if records.answers[first] else answer}"
     if count > 1:
@@ -69,7 +71,7 @@ def _drop_empty(records: Records, policy: str) -> None:
 
 
 def _placeholders(records: Records) -> list[str]:
-    """The labels that probably stand for a missing one, as the table spells them."""
+    """Return the labels that probably stand for a missing one, as the table spells them."""
     names = {label: class_name(label).lower() for label in set(records.answers)}
     real = set(names.values()).difference(_PLACEHOLDERS)
     if len(real) < 2:
@@ -83,7 +85,7 @@ def _placeholders(records: Records) -> list[str]:
 
 
 def _scale_has_minus_one(others: set[str]) -> bool:
-    """Whether -1 fits among the other labels: in -1/0/1, or beside negatives or fractions."""
+    """Return whether -1 fits among the other labels: in -1/0/1, or with negatives or fractions."""
     if others in ({"0", "1"}, {"0", "+1"}):
         return True
     return any(re.match(r"-[0-9.,]|[0-9]*[.,][0-9]", name) for name in others)

@@ -1,4 +1,4 @@
-"""From a table's cells to text, classes and scores."""
+"""Converting a table's cells to text, class names and scores."""
 
 import math
 import re
@@ -12,7 +12,7 @@ import pandas as pd
 from layerprobe.core.errors import LayerprobeError, check_choice
 
 RowLocation = Callable[[int], str]
-"""From an example's index to its file and line."""
+"""A function from an example's index to its file and line, for messages."""
 
 _WHOLE = re.compile(r"([+-]?[0-9]+)[.,]0{1,2}")
 _NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?")
@@ -21,7 +21,7 @@ _GROUPED = r"[+-]?[1-9][0-9]{0,2}(%s[0-9]{3})+"
 
 
 def cell_text(cell: object) -> str:
-    """A cell as text; empty if it is missing. The strings NA, null and None are not missing."""
+    """Return a cell as text, or '' if it is missing. The strings NA, null and None are text."""
     if isinstance(cell, str):
         return cell
     if (
@@ -39,7 +39,7 @@ def cell_text(cell: object) -> str:
 
 
 def class_name(text: str) -> str:
-    """One name however it was saved: 1 or 1.0, and an accent joined to its letter or not."""
+    """Return a label's canonical spelling: 1 for 1.0, and accents joined to their letters."""
     whole = _WHOLE.fullmatch(text)
     if "e" in text.lower() and _EXPONENT.fullmatch(text) and float(text).is_integer():
         return str(int(float(text)))
@@ -47,7 +47,11 @@ def class_name(text: str) -> str:
 
 
 def look_like_scores(labels: Sequence[str], place: RowLocation) -> bool:
-    """Numbers, not all of them whole. A few other values among such numbers settle nothing."""
+    """Return whether the labels are all numbers, and not all whole ones.
+
+    If a few values among such numbers are not numbers, it raises, since either reading may be
+    wrong.
+    """
     distinct = set(map(class_name, set(labels)))
     others = {label for label in distinct if not _NUMBER.fullmatch(label)}
     fractions = any(not label.lstrip("+-").isdecimal() for label in distinct - others)
@@ -61,7 +65,10 @@ def look_like_scores(labels: Sequence[str], place: RowLocation) -> bool:
 
 
 def read_scores(cells: Sequence[str], decimal: str, place: RowLocation) -> list[float]:
-    """`decimal` is point, comma or auto. The other mark may group thousands."""
+    """Parse cells as finite numbers, or raise for the first that is not one.
+
+    `decimal` is 'point', 'comma' or 'auto'. The other mark may group thousands.
+    """
     check_choice("decimal value", decimal, ("auto", "point", "comma"))
     cells = [re.sub(r"[ \u00a0\u202f]", "", cell).replace("\u2212", "-") for cell in cells]
     if decimal == "auto":
@@ -82,12 +89,14 @@ def read_scores(cells: Sequence[str], decimal: str, place: RowLocation) -> list[
 
 
 def _decimal_mark(cells: Sequence[str], place: RowLocation) -> str:
-    """The first cell that can be read in one way only settles it."""
-    either, doubtful = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"), None
+    """Return 'point' or 'comma', from the first cell that can be read in only one way."""
+    ambiguous = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+    doubtful = None
     for index, cell in enumerate(cells):
         marks = re.findall("[.,]", cell)
-        if either.fullmatch(cell):
-            doubtful = index if doubtful is None and "," in cell else doubtful
+        if ambiguous.fullmatch(cell):
+            if doubtful is None and "," in cell:
+                doubtful = index
         elif marks:
             last_is_decimal = len(marks) == 1 or marks[0] != marks[-1]
             return "comma" if (marks[-1] == ",") == last_is_decimal else "point"

@@ -79,8 +79,8 @@ def test_many_whole_numbers_may_be_scores():
 
 
 @pytest.mark.parametrize(
-    "twin", ["very good\u200b", "very\xa0good", "\ufeffvery good", "very  good"]
+    "lookalike", ["very good\u200b", "very\xa0good", "\ufeffvery good", "very  good"]
 )
-def test_labels_that_differ_only_in_invisible_characters(twin):
-    (warning,) = read(["very good", twin, "bad"]).warnings
-    assert "invisible" in warning and ascii(twin) in warning
+def test_labels_that_differ_only_in_invisible_characters(lookalike):
+    (warning,) = read(["very good", lookalike, "bad"]).warnings
+    assert "invisible" in warning and ascii(lookalike) in warning

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from layerprobe import LayerprobeError
-from layerprobe.datasets.user.splitting import linked, stratified_split
+from layerprobe.datasets.user.splitting import connected_groups, stratified_split
 from layerprobe.evaluation.folds import make_folds
 from tests.support.user_data import load
 
@@ -24,7 +24,7 @@ def test_groups_stay_whole_and_every_split_gets_each_stratum(groups, seed):
 
 
 def test_groups_link_through_shared_texts():
-    assert linked(np.array([0, 0, 1, 2]), np.array([0, 1, 1, 2])).tolist() == [0, 0, 0, 1]
+    assert connected_groups(np.array([0, 0, 1, 2]), np.array([0, 1, 1, 2])).tolist() == [0, 0, 0, 1]
 
 
 def table(count):

@@ -1,9 +1,13 @@
-"""Penn Treebank tokenisation, to the byte as SentEval's `tokenizer.sed` leaves it.
+"""The two English tokenisers that SentEval's data went through: Penn Treebank's and Moses'.
 
-The order of the steps matters, as each sees the spaces that earlier ones put in.
+The output must match to the byte, or the files would fail their checksums.
 """
 
 import re
+from functools import cache, lru_cache
+from typing import Any
+
+_MOSES_FINAL_STOP = re.compile(r"(?<=[^ .])\.$")
 
 _OPENING_QUOTE = re.compile(rb'(?<![^ (\[{<])"')
 _MARK = re.compile(rb"\.\.\.|[,;:@#$%&]")
@@ -33,7 +37,10 @@ _FUSED = [
 
 
 def treebank(sentence: bytes) -> bytes:
-    """The sentence with a space after each token, the last one included."""
+    """Tokenise as SentEval's `tokenizer.sed` does, with a space after every token, even the last.
+
+    The order of the steps matters, as each sees the spaces that earlier ones put in.
+    """
     text = _OPENING_QUOTE.sub(b" `` ", sentence)
     # A quote that follows the line's opening one opens too.
     if sentence.startswith(b'""'):
@@ -55,3 +62,23 @@ def treebank(sentence: bytes) -> bytes:
 
 def _set_apart(match: re.Match[bytes]) -> bytes:
     return b" %s " % match[0]
+
+
+@cache
+def _moses_tokenizer() -> Any:
+    from sacremoses import MosesTokenizer
+
+    return MosesTokenizer("en")
+
+
+# The tokeniser is slow, and most sentences occur in several pairs.
+@lru_cache(maxsize=4096)
+def moses(sentence: bytes, lower: bool = False) -> bytes:
+    """Tokenise a UTF-8 sentence as Moses' `tokenizer.perl -no-escape` does."""
+    text: str = _moses_tokenizer().tokenize(
+        sentence.decode("utf-8", "replace"), escape=False, return_str=True
+    )
+    # Moses splits the stop off a sentence's last word even if that is an abbreviation ("U.S .").
+    # sacremoses does not.
+    text = _MOSES_FINAL_STOP.sub(" .", text)
+    return (text.lower() if lower else text).encode()
