@@ -78,7 +78,7 @@ class Variant:
         )
 
     def assemble(self, pooled: Mapping[PooledLayer, Tensor]) -> Tensor:
-        """Combine the (sentences, width) vectors of each ingredient into (sentences, raw_width).
+        """Combine each pooled layer's (sentences, width) vectors into (sentences, raw_width).
 
         These are the final vectors, unless the variant is `fitted`. Then they are only
         concatenated, and must go through `finish`.
@@ -108,7 +108,7 @@ class Variant:
             out[start : start + size] = transform(block) * block.any(1, keepdim=True)
 
     def _fit(self, blocks: Callable[[], Iterable[Tensor]]) -> Transform:
-        """Build the transform from concatenated ingredients to final vectors.
+        """Build the transform from the concatenated pooled layers to the final vectors.
 
         `blocks` yields the training rows afresh for each step that is fitted.
         """
