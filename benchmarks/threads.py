@@ -32,8 +32,8 @@ def measure(bench: harness.Bench, case: str) -> None:
             ]
 
     def ours(_: Path) -> list[float]:
-        lanes = [FitSpec(layer, train, dev, STRENGTHS) for layer in range(layers)]
-        probes = fit_sklearn(Features(vectors), Objective(y, classes), lanes, 0)
+        specs = [FitSpec(layer, train, dev, STRENGTHS) for layer in range(layers)]
+        probes = fit_sklearn(Features(vectors), Objective(y, classes), specs, 0)
         return [probe.dev_score for probe in probes]
 
     expected = bench.time(f"scikit-learn ({case})", plain, None)

@@ -7,6 +7,7 @@ import runpy
 import subprocess
 import sys
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from torch import nn
 from layerprobe import LayerprobeError, senteval
 from layerprobe.datasets.catalogue import catalogue
 from layerprobe.datasets.loading import load_examples
+from layerprobe.probes.registry import PROBES
 from tests.support.reference import COCO, HASHED
 
 FAST = {"nhid": 0, "optim": "rmsprop", "batch_size": 128, "tenacity": 3, "epoch_size": 2}
@@ -107,7 +109,7 @@ def test_what_prepare_and_the_batcher_see(run, reference):
 
 def test_another_optimiser_and_dropout_train_as_plain_torch_does(run, reference, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr("layerprobe.evaluation.protocols.Protocol.penalties", lambda *_: (1e-3,))
+    monkeypatch.setitem(PROBES, "torch", replace(PROBES["torch"], penalties=(1e-3,)))
     classifier = {"nhid": 8, "optim": "sgd,lr=0.5", "dropout": 0.2, "max_epoch": 0, "epoch_size": 3}
     examples = load_examples(catalogue()["Tense"], reference.data)
     x = torch.from_numpy(reference.hashed([sentence.split() for sentence in examples.sentences]))

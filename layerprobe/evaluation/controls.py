@@ -1,4 +1,4 @@
-"""Lists the controls: the baselines that say how much of a score the encoder can take credit for."""
+"""Lists the controls: the baselines that show how much of a score is due to the encoder."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -72,7 +72,7 @@ def _shuffled(examples: Examples, seed: int) -> Examples | None:
 
 
 def _control_task(examples: Examples, seed: int) -> Examples | None:
-    """Give each word type one tag, drawn as the training tags are spread (Hewitt and Liang 2019)."""
+    """Give each word type one tag, drawn from the training tags (Hewitt and Liang 2019)."""
     if examples.words is None or not examples.classes:
         return None
     types, of_word = np.unique(examples.words.forms, return_inverse=True)

@@ -60,7 +60,7 @@ class Outcome:
         return replace(self, values={**self.values, **values})
 
     def columns(self, examples: Examples) -> dict[str, NDArray[Any]]:
-        """Return the predictions as they are saved: by source row, with classes under their names."""
+        """Return the predictions as they are saved: by source row, with classes by name."""
         columns = self._columns(examples, self.values)
         order = np.argsort(columns["row"], kind="stable")
         return {name: column[order] for name, column in columns.items()}

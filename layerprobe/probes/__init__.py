@@ -1,1 +1,1 @@
-"""Trainers on plain arrays."""
+"""Trains probes on plain arrays: the registry of probes, and the engines and solvers behind it."""

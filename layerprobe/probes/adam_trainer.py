@@ -1,8 +1,7 @@
-"""Adam on one model, pass by pass, in a form that can be saved after any step."""
+"""Runs a resumable Adam training loop on one model, for the ranker and the structural probe."""
 
 import time
 from collections.abc import Callable
-from itertools import islice
 
 import numpy as np
 import torch
@@ -11,13 +10,15 @@ from torch import Tensor
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.checkpoints import Arrays, Checkpoints
 
-_ADAM = ("step", "exp_avg", "exp_avg_sq")
+_ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
+_ENTRY = "descent"  # its name in saved checkpoints
 
 
 class AdamTrainer:
-    """It starts where the variant's checkpoint left off, if there is one.
+    """Trains parameters with Adam, pass by pass, and saves a checkpoint now and then.
 
-    A stopping rule must keep all that it knows in `passes`, `failures`, `score` and `best`.
+    It starts where the variant's checkpoint left off, if there is one. A stopping rule must
+    therefore keep all that it knows in `passes`, `failures`, `score` and `best`.
     """
 
     def __init__(
@@ -33,19 +34,23 @@ class AdamTrainer:
         self._order: Ints = np.empty(0, np.int64)
         self.keep(-np.inf)
         self.restart(1e-3)
-        if (saved := checkpoints.get(variant, "descent")) is not None:
+        if (saved := checkpoints.get(variant, _ENTRY)) is not None:
             self._restore(saved)
 
     def keep(self, score: float) -> None:
-        """Take the model as it stands for the best so far."""
-        self.score, self.best = score, [each.detach().clone() for each in self._parameters]
+        """Record the present parameters as the best so far, with this score."""
+        self.score = score
+        self.best = [parameter.detach().clone() for parameter in self._parameters]
 
     def restart(self, rate: float) -> None:
-        """Go on with a new Adam."""
+        """Go on with a new optimiser, at this learning rate."""
         self.rate, self._optimizer = rate, torch.optim.Adam(self._parameters, rate)
 
     def train_pass(self, count: int, size: int, loss: Callable[[Ints, int], Tensor]) -> None:
-        """`loss` gets this pass's order of the `count` examples, and where its minibatch starts."""
+        """Make one pass over `count` examples, in minibatches of `size`.
+
+        `loss` gets this pass's order of the examples, and the position where its minibatch starts.
+        """
         if not self._start:
             self._order = self._rng.permutation(count)
         while self._start < count:
@@ -61,25 +66,29 @@ class AdamTrainer:
     def _save(self) -> None:
         paused = time.monotonic()
         numbers = self.passes, self.failures, self._start, self.score, self.rate
-        adam = [self._optimizer.state[each][name] for each in self._parameters for name in _ADAM]
-        tensors = [each.detach().to("cpu", copy=True) for each in (*self._parameters, *adam)]
-        draws = list(self._rng.get_state())[1:]
-        entry = [*numbers, self._order, *draws, *tensors, *self.best]
-        self._checkpoints.put(self._variant, "descent", entry)
+        state = self._optimizer.state
+        moments = [state[parameter][name] for parameter in self._parameters for name in _ADAM_STATE]
+        tensors = [tensor.detach().to("cpu", copy=True) for tensor in (*self._parameters, *moments)]
+        rng_state = list(self._rng.get_state())[1:]
+        entry = [*numbers, self._order, *rng_state, *tensors, *self.best]
+        self._checkpoints.put(self._variant, _ENTRY, entry)
         self._checkpoints.save(paused)
 
     @torch.no_grad()
     def _restore(self, saved: Arrays) -> None:
-        self.passes, self.failures, self._start = map(int, saved[:3])
-        self.score, self._order = float(saved[3]), saved[5]
-        self.restart(float(saved[4]))
-        self._rng.set_state(("MT19937", saved[6], int(saved[7]), int(saved[8]), float(saved[9])))
-        tensors = map(torch.tensor, saved[10:])
-        for each in self._parameters:
-            each.copy_(next(tensors))
+        passes, failures, start, score, rate, self._order, *rest = saved
+        self.passes, self.failures, self._start = int(passes), int(failures), int(start)
+        self.score = float(score)
+        self.restart(float(rate))
+        keys, position, has_gauss, gauss, *arrays = rest
+        self._rng.set_state(("MT19937", keys, int(position), int(has_gauss), float(gauss)))
+        tensors = map(torch.tensor, arrays)
+        for parameter in self._parameters:
+            parameter.copy_(next(tensors))
         state = {
-            i: dict(zip(_ADAM, islice(tensors, 3), strict=True)) for i in range(len(self.best))
+            index: {name: next(tensors) for name in _ADAM_STATE}
+            for index in range(len(self._parameters))
         }
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
-        for each in self.best:
-            each.copy_(next(tensors))
+        for parameter in self.best:
+            parameter.copy_(next(tensors))

@@ -1,4 +1,4 @@
-"""Trains one probe at a time with torch's autograd, under any loss, optimiser or dropout."""
+"""Trains one probe at a time with torch's autograd: the engine for any loss or optimiser."""
 
 import inspect
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Trains a grid of probes as a few batched matrix products. This engine serves GPUs, and mixes.
+"""Trains many probes at once as batched matrix products: the engine for GPUs and layer mixes.
 
 Shapes: L fit specs, K penalties, B examples of a minibatch, D features, H hidden units, C outputs.
 """

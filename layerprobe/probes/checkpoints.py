@@ -1,4 +1,4 @@
-"""The progress of unfinished cells, saved now and then so that another process can go on from it.
+"""Saves the training progress of unfinished cells to files, so that a later run resumes them.
 
 A cell has one file: a SHA-256 of its key and of what follows, and then named lists of arrays.
 """
@@ -31,9 +31,10 @@ Arrays = Sequence[NDArray[Any]]
 
 
 class Checkpoints:
-    """For a group of variants, whose cells have `keys`. Without keys, nothing is kept.
+    """The checkpoint files of a group of variants, whose cells have `keys`.
 
-    Files go to the first of `folders` that takes them. Any thread may call any method.
+    Without keys, nothing is kept. Files go to the first of `folders` that takes them. Any thread
+    may call any method.
     """
 
     def __init__(self, keys: Sequence[str] = (), folders: Sequence[StoragePath] = ()) -> None:
@@ -45,10 +46,10 @@ class Checkpoints:
         self._lock, self._thread = threading.RLock(), threading.local()
         self._deadline = time.monotonic() + SAVE_SECONDS
         self.trainers: list[Callable[[], None]] = []
-        """Each stops some threads, and waits until they have put what they have."""
+        """Functions that `close` calls. Each stops some threads, and waits for their state."""
 
     def get(self, variant: int, name: str) -> Arrays | None:
-        """What was last put under this name, here or in an earlier process."""
+        """Return what was last put under this name, here or in an earlier process."""
         entry = self._cells.get(variant, {}).get(name)
         return None if entry is None else list(map(_array, entry))
 
@@ -60,7 +61,7 @@ class Checkpoints:
                 self._changed.add(variant)
 
     def once(self, variant: int, name: str, compute: Callable[[], Arrays]) -> Arrays:
-        """The result of a fit that cannot be cut short, computed unless it was saved."""
+        """Return the result of a fit that cannot be cut short, computing it unless it was saved."""
         if (found := self.get(variant, name)) is None:
             self.put(variant, name, found := compute())
             if self.due():
@@ -68,7 +69,7 @@ class Checkpoints:
         return found
 
     def due(self) -> bool:
-        """Whether this thread should put its state and save. Each thread has a clock of its own."""
+        """Return whether this thread should put its state and save. Each has its own clock."""
         deadline: float = vars(self._thread).setdefault("deadline", self._deadline)
         return bool(self._keys) and time.monotonic() >= deadline
 
@@ -84,7 +85,7 @@ class Checkpoints:
             self._thread.deadline = self._deadline = now + pause
 
     def forget(self, variant: int) -> None:
-        """The variant's cell is saved, so its progress can go."""
+        """Delete a variant's progress, once its cell is saved."""
         with self._lock:
             self._cells.pop(variant, None)
             self._changed.discard(variant)
@@ -128,7 +129,7 @@ class Checkpoints:
         return {}
 
     def _write(self, key: str, entries: dict[str, Sequence[Any]]) -> None:
-        """Failing to save progress is no reason to stop making it."""
+        """Write one cell's file. A failure only warns, since training can go on without it."""
         buffer = io.BytesIO()
         arrays = {
             f"{name}/{i}": _array(value)
@@ -137,13 +138,13 @@ class Checkpoints:
         }
         np.savez(buffer, allow_pickle=False, **arrays)
         data, failure = _checksum(key, buffer.getbuffer()) + buffer.getbuffer(), None
-        for place, folder in enumerate(self._folders):
+        for index, folder in enumerate(self._folders):
             try:
                 write_bytes(folder / (key + _SUFFIX), data)
             except OSError as error:
                 failure = first_line(error)
                 continue
-            for fallback in self._folders[place + 1 :]:
+            for fallback in self._folders[index + 1 :]:
                 with suppress(OSError):
                     (fallback / (key + _SUFFIX)).unlink(missing_ok=True)
             note_saved()

@@ -1,4 +1,4 @@
-"""The engine for a CPU: each core trains one lane, whose probes then stay in that core's cache."""
+"""Trains probes with the Numba functions of `steps.py`: the engine for CPUs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from layerprobe.probes.training import FitSpec, Objective, Training
 
 
 class CompiledEngine:
-    """A stepper for one lane."""
+    """An `Engine` for one fit spec. Its probes stay in the cache of the one core that it uses."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class CompiledEngine:
         self._flat: Any = tuple(
             tuple(state.reshape(4, len(self._penalties), state[0, 0].size)) for state in self._state
         )
-        self.parameters = [torch.from_numpy(each[None]) for each in self._model[: self._layers]]
+        self.parameters = [torch.from_numpy(array[None]) for array in self._model[: self._layers]]
 
     def train_pass(self, order: Ints) -> None:
         training = self._training
@@ -73,8 +73,9 @@ class CompiledEngine:
         return found if self._grades else found.astype(np.int64)
 
     def state(self) -> list[Tensor]:
-        own = self._state[: self._layers]
-        return [torch.from_numpy(state[kind][None]) for kind in (0, 2, 3) for state in own]
+        used = self._state[: self._layers]
+        saved = 0, 2, 3  # the value, mean and square, but not the gradient
+        return [torch.from_numpy(state[index][None]) for index in saved for state in used]
 
     def count_from(self, steps: int) -> None:
         self._step = steps

@@ -1,4 +1,4 @@
-"""Fits the probes that a solver finds: scikit-learn's logistic regression, and ridge."""
+"""Fits probes with a solver, not by minibatches: scikit-learn's logistic regression, and ridge."""
 
 import warnings
 from collections.abc import Iterator, Sequence

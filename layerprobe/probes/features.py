@@ -1,4 +1,4 @@
-"""Examples' features, built from sentence vectors a minibatch at a time."""
+"""Builds a probe's input features from sentence vectors, one minibatch at a time."""
 
 from dataclasses import dataclass, field, replace
 
@@ -16,7 +16,7 @@ _GPU_SHARE = 0.5  # of its free memory
 
 
 def pair_features(sides: Tensor, pairs: str) -> Tensor:
-    """From an example's vectors, side by side in the last dimension, to its features."""
+    """Map (..., sides * width) vectors to (..., PIECES[pairs] * width) features."""
     if not pairs:
         return sides
     u, v = sides.chunk(2, -1)
@@ -27,7 +27,10 @@ def pair_features(sides: Tensor, pairs: str) -> Tensor:
 
 @dataclass(frozen=True)
 class Features:
-    """SNLI's pair features can take 42 GB, so only vectors are held, perhaps in a memory map."""
+    """The vectors of some variants on one task, from which probes take their features.
+
+    SNLI's pair features can take 42 GB, so only vectors are held, perhaps in a memory map.
+    """
 
     vectors: Tensor
     """(variants, sentences, width) in float32. Example i of a pair task is rows 2i and 2i + 1."""
@@ -42,7 +45,7 @@ class Features:
     """If not 0, how many variants the sweep has on this task, here or not, finished or not."""
 
     def on(self, device: torch.device) -> "Features":
-        """For training on `device`, with the vectors moved there if they fit."""
+        """Return the features for training on `device`. The vectors move there if they fit."""
         fits = self.vectors.nbytes <= _GPU_SHARE * free_memory(device)
         return replace(
             self, vectors=self.vectors.to(device) if fits else self.vectors, device=device
@@ -50,25 +53,26 @@ class Features:
 
     @property
     def sides(self) -> int:
+        """The number of sentences in an example."""
         return 2 if self.pairs else 1
 
     @property
     def width(self) -> int:
-        """Of what the probe sees."""
+        """The number of features that the probe sees for one example."""
         return self.vectors.shape[2] // (self.mixed or 1) * PIECES[self.pairs]
 
     def vectors_of(self, variants: Tensor, rows: Tensor) -> Tensor:
-        """(L,) variants and (L, B) examples -> (L, B, sides * vector width), on `device`."""
+        """Return (L, B, sides * width) on `device`, for (L,) variants and (L, B) examples."""
         table = self.vectors.view(-1, self.sides * self.vectors.shape[2])
         index = variants[:, None] * (self.vectors.shape[1] // self.sides) + rows
         taken = table.index_select(0, index.flatten().to(table.device)).to(self.device)
         return taken.view(*index.shape, table.shape[1])
 
     def take(self, variants: Tensor, rows: Tensor) -> Tensor:
-        """The features of those examples, (L, B, width), where there is no mix."""
+        """Return (L, B, width) features for (L,) variants and (L, B) examples, without a mix."""
         return pair_features(self.vectors_of(variants, rows), self.pairs)
 
     def of(self, variant: int, rows: Ints) -> Tensor:
-        """(examples, width) for one variant."""
+        """Return one variant's (examples, width) features."""
         index = torch.as_tensor(rows, device=self.device)[None]
         return self.take(torch.tensor([variant], device=self.device), index)[0]

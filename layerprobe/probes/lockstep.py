@@ -1,4 +1,4 @@
-"""Trains many probes in lockstep, by cutting them into tiles and giving each tile to an engine.
+"""Trains many SentEval probes together, by choosing an engine and dividing them among its runs.
 
 SentEval reseeds before each fit, so probes with as many examples start alike and draw the same
 minibatch positions, whatever their layer, fold or penalty. Training them together changes nothing.
@@ -31,7 +31,7 @@ from layerprobe.probes.training import (
     initial_parameters,
 )
 
-# On a CPU, a spec's probes gain from sharing a minibatch only while their state stays in the cache.
+# On a CPU, a spec's probes gain from sharing a minibatch only while their state fits the cache.
 CPU_TILE_PARAMETERS = 1 << 18
 _CPU_BATCHED_BYTES = 1 << 28
 _BYTES_PER_PARAMETER = 96  # value, two moments, gradient, copies of the best, and working space
@@ -39,7 +39,7 @@ _BYTES_PER_BATCH_VALUE = 48
 
 
 class _Tile(NamedTuple):
-    """The probes that one engine trains together: specs of one size, and some of their penalties."""
+    """The probes that one engine trains together: specs of one size, by some penalties."""
 
     specs: list[int]
     penalties: slice

@@ -1,6 +1,6 @@
-"""ELMo's scalar mix of layers, gamma * sum(softmax(w)[m] * layer[m]), and its gradient.
+"""Computes ELMo's learned mix of layers, gamma * sum(softmax(w)[m] * layer[m]), and its gradient.
 
-Shapes: L lanes, K penalties, M layers, B examples, D features.
+Shapes: L fit specs, K penalties, M layers, B examples, D features.
 """
 
 from collections.abc import Sequence
@@ -14,12 +14,12 @@ from layerprobe.probes.features import Features, pair_features
 
 
 def initial_mix(layers: int) -> list[Tensor]:
-    """w and gamma for the plain average. They follow the probe's own parameters."""
+    """Return w (M,) and gamma (1,) for the plain average. They follow a probe's own parameters."""
     return [torch.zeros(layers), torch.ones(1)]
 
 
 def learned_mix(parameters: Sequence[Tensor]) -> NDArray[np.float64]:
-    """One probe's M weights, which sum to 1, and then its gamma."""
+    """Return one probe's M weights, which sum to 1, and then its gamma."""
     return torch.cat([parameters[-2].softmax(0), parameters[-1]]).cpu().double().numpy()
 
 
@@ -29,11 +29,9 @@ class ScalarMix:
     def __init__(
         self, parameters: Sequence[Tensor], features: Features, variants: Tensor, rows: Tensor
     ) -> None:
-        self._shares, self._gamma, self._pairs = (
-            parameters[-2].softmax(2),
-            parameters[-1],
-            features.pairs,
-        )
+        self._shares = parameters[-2].softmax(2)
+        self._gamma = parameters[-1]
+        self._pairs = features.pairs
         taken = features.vectors_of(variants, rows).unflatten(
             2, (features.sides, features.mixed, -1)
         )
@@ -44,7 +42,7 @@ class ScalarMix:
         """(L, K, B, D)"""
 
     def gradients(self, slope: Tensor) -> list[Tensor]:
-        """For w and gamma, from the loss's gradient at `features`."""
+        """Return the gradients of w (L, K, M) and gamma (L, K, 1), from that at `features`."""
         if self._pairs:
             u, v = self._mixed.chunk(2, 3)
             if self._pairs == "symmetric":

@@ -1,4 +1,6 @@
-"""One lane's training steps, compiled. They run on one core and let go of the GIL.
+"""Holds the CPU engine's forward pass, gradients and optimiser steps, compiled by Numba.
+
+They train the probes of one fit spec on one core, and release the GIL.
 
 Shapes: K penalties, B examples of a minibatch, D features, H hidden units, C outputs. A model is
 the tuple of weight and bias for two layers, each with K leading; without a hidden layer the last
@@ -36,7 +38,7 @@ def _compiled(function: Function) -> Function:
 
 @_compiled
 def _gather(vectors: Array, pieces: int, rows: Array) -> Array:
-    """(B, D), as `Features.take` builds it."""
+    """Return the (B, D) features of these rows, as `Features.take` builds them."""
     width = vectors.shape[1]
     batch = np.empty((len(rows), pieces * width), f32)
     for b in range(len(rows)):
@@ -60,7 +62,7 @@ def _gather(vectors: Array, pieces: int, rows: Array) -> Array:
 
 @_compiled
 def _forward(model: ModelArrays, batch: Array) -> tuple[Array, Array]:
-    """The first layer's output (B, K, H or C), and the logits (B, K, C)."""
+    """Return the first layer's output (B, K, H or C), and the logits (B, K, C)."""
     weight, bias, top_weight, top_bias = model
     size, (probes, units) = len(batch), bias.shape
     flat, offsets = batch @ weight.reshape(probes * units, -1).T, bias.ravel()
@@ -99,7 +101,7 @@ def _softmax(values: Array) -> None:
 
 @_compiled
 def predict(model: ModelArrays, vectors: Array, pieces: int, rows: Array, grades: bool) -> Array:
-    """(K, rows) classes, or with `grades` the expected grade."""
+    """Return (K, rows) classes, or with `grades` the expected grade."""
     predictions = np.zeros((len(model[1]), len(rows)))
     for start in range(0, len(rows), 256):
         logits = _forward(model, _gather(vectors, pieces, rows[start : start + 256]))[1]
@@ -170,7 +172,7 @@ def _backward(
 def _update(
     value: Array, slope: Array, mean: Array, square: Array, penalty: Any, step: int
 ) -> None:
-    """torch's Adam at update number `step`, or for step 0 its RMSprop, with weight decay."""
+    """Apply torch's Adam at update number `step`, or for step 0 its RMSprop, with weight decay."""
     if not step:
         for j in range(len(value)):
             gradient = slope[j] + penalty * value[j]
@@ -198,7 +200,7 @@ def train_pass(
     adam: bool,
     step: int,
 ) -> int:
-    """A step per minibatch of `rows`. Returns the number of steps taken so far.
+    """Take a step for each minibatch of `rows`, and return the number of steps taken so far.
 
     `flat` has, for each parameter, (K, size) views of its value, gradient and two moments. `data`
     is the vectors, their pieces per example, the labels and the target distributions.

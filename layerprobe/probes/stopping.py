@@ -1,4 +1,4 @@
-"""SentEval's random draws and stopping rule, for a grid of probes on any engine."""
+"""Runs SentEval's training loop, with its minibatch order and early stopping, on any engine."""
 
 import copy
 import time
@@ -14,14 +14,14 @@ from layerprobe.probes.training import Engine, FitSpec, Objective, ResumableEngi
 
 HOLDOUT = 0.05
 STEPS_PER_CHECK = 256
-"""Steps between chances to stop or save. It is a whole number of the block engine's graphs."""
+"""Steps between chances to stop or save. It is a whole number of the batched engine's graphs."""
 
 Stopped = tuple[int, int, BestRound]
 """A row and a column of the grid, and that probe."""
 
 
 def with_holdout(specs: Sequence[FitSpec], rng: np.random.RandomState) -> list[FitSpec]:
-    """Give dev rows to lanes that have none. All are of one size, so one draw serves them."""
+    """Give dev rows to specs that have none. All are of one size, so one draw serves them."""
     if specs[0].dev is not None:
         return list(specs)
     order = rng.permutation(len(specs[0].train))
@@ -43,7 +43,7 @@ def train_until_stopped(
     states: ProbeStates,
     cancelled: Event,
 ) -> Iterator[Stopped]:
-    """Yield each probe as it stops, going on from where the ledger has it.
+    """Yield each probe as it stops, going on from its saved state.
 
     Probes that were saved from different grids may be at different steps. Those train in turn.
     """
@@ -55,12 +55,12 @@ def train_until_stopped(
         else:
             cohorts.setdefault(progress.steps, {})[row, column] = progress
     while cohorts and not cancelled.is_set():
-        done, progresses = cohorts.popitem()
-        grid = _Grid(new_engine(), specs, objective, states, progresses)
-        for order, steps, passes in _stretches(len(specs[0].train), training, rng, done):
+        done, saved_states = cohorts.popitem()
+        grid = _Grid(new_engine(), specs, objective, states, saved_states)
+        for order, steps, passes in _pieces_of_passes(len(specs[0].train), training, rng, done):
             grid.engine.train_pass(order)
             if passes and not passes % training.epoch_size:
-                yield from grid.judge(training.tenacity, passes > training.max_epoch)
+                yield from grid.end_round(training.tenacity, passes > training.max_epoch)
             leaving, due = cancelled.is_set() or not grid.active.any(), states.checkpoints.due()
             if leaving or due:
                 paused = time.monotonic()
@@ -71,12 +71,13 @@ def train_until_stopped(
                     break
 
 
-def _stretches(
+def _pieces_of_passes(
     count: int, training: Training, rng: np.random.RandomState, done: int
 ) -> Iterator[tuple[Ints, int, int]]:
-    """The examples of each stretch after step `done`, the steps at its end, and there the passes.
+    """Yield (examples, steps, passes) for each piece of training that follows step `done`.
 
-    Inside a pass, the last is 0. Earlier passes are drawn again, which is cheap.
+    `steps` is the total at the piece's end. So is `passes` if the piece ends a pass; otherwise it
+    is 0. The orders of earlier passes are drawn again, which is cheap.
     """
     rng, size, steps, passes = copy.deepcopy(rng), STEPS_PER_CHECK * training.batch_size, 0, 0
     while True:
@@ -85,11 +86,11 @@ def _stretches(
             piece = order[start : start + size]
             steps += -(-len(piece) // training.batch_size)
             if steps > done:
-                yield piece, steps, passes * (start + size >= count)
+                yield piece, steps, passes if start + size >= count else 0
 
 
 class _Grid:
-    """Probes at one step. Rows and columns leave the grid when all theirs have stopped."""
+    """Probes that train in step. A row or column leaves the grid when all its probes stop."""
 
     def __init__(
         self,
@@ -97,7 +98,7 @@ class _Grid:
         specs: Sequence[FitSpec],
         objective: Objective,
         states: ProbeStates,
-        progresses: dict[tuple[int, int], ProbeState],
+        saved_states: dict[tuple[int, int], ProbeState],
     ) -> None:
         self.engine, self._objective, self._states = engine, objective, states
         self._rows, self._columns = np.arange(len(specs)), np.arange(len(specs[0].penalties))
@@ -106,22 +107,23 @@ class _Grid:
         self._scores, self._failures = np.full(shape, -np.inf), np.zeros(shape, int)
         self.active = np.zeros(shape, bool)
         self._best: dict[tuple[int, int], BestRound] = {}
-        for place, (steps, failures, best, state) in progresses.items():
-            self.active[place], self._failures[place] = True, failures
+        for position, (steps, failures, best, state) in saved_states.items():
+            self.active[position], self._failures[position] = True, failures
             if best:
-                self._best[place], self._scores[place] = best, best.dev_score
+                self._best[position], self._scores[position] = best, best.dev_score
             if state:
                 assert isinstance(engine, ResumableEngine)
                 engine.count_from(steps)
                 for live, saved in zip(engine.state(), state, strict=True):
-                    live[place].copy_(saved)
+                    live[position].copy_(saved)
         self._narrow()
 
-    def _place(self, v: int, k: int) -> tuple[int, int]:
-        return int(self._rows[v]), int(self._columns[k])
+    def _position(self, row: int, column: int) -> tuple[int, int]:
+        """Return where a probe stood in the grid before any row or column left."""
+        return int(self._rows[row]), int(self._columns[column])
 
-    def judge(self, tenacity: int, last: bool) -> Iterator[Stopped]:
-        """End a round, and yield the probes that stop."""
+    def end_round(self, tenacity: int, last: bool) -> Iterator[Stopped]:
+        """Score the probes on dev, and yield those that stop."""
         predictions = self.engine.predict_dev()
         scores = self._objective.score(predictions, self._gold[self._rows])
         improved = self.active & (scores > self._scores)
@@ -130,25 +132,35 @@ class _Grid:
         where = np.nonzero(improved)
         # One copy of each parameter for the whole grid; the probes keep views of it.
         copies = [
-            each[where[0].tolist(), where[1].tolist()].unbind() for each in self.engine.parameters
+            tensor[where[0].tolist(), where[1].tolist()].unbind()
+            for tensor in self.engine.parameters
         ]
-        for v, k, *parameters in zip(*where, *copies, strict=True):
-            best = BestRound(float(scores[v, k]), predictions[v, k].copy(), tuple(parameters))
-            self._best[self._place(v, k)] = best
+        for row, column, *parameters in zip(*where, *copies, strict=True):
+            best = BestRound(
+                float(scores[row, column]), predictions[row, column].copy(), tuple(parameters)
+            )
+            self._best[self._position(row, column)] = best
         stopped = self.active & ((self._failures > tenacity) | last)
-        places = [self._place(v, k) for v, k in np.argwhere(stopped)]
-        yield from [(*each, self._states.finish(*each, self._best.pop(each))) for each in places]
+        positions = [self._position(row, column) for row, column in np.argwhere(stopped)]
+        # All are recorded before any is yielded, since the caller may stop at any of them.
+        finished = [(*at, self._states.finish(*at, self._best.pop(at))) for at in positions]
+        yield from finished
         self.active &= ~stopped
         self._narrow()
 
     def record(self, steps: int) -> None:
-        """Write the standing of each probe that is still training to the ledger."""
+        """Keep the state of each probe that is still training, for the next save."""
         if self.active.any() and isinstance(self.engine, ResumableEngine):
-            state = [each.to("cpu", copy=True) for each in self.engine.state()]
-            for v, k in np.argwhere(self.active).tolist():
-                place, own = self._place(v, k), [each[v, k] for each in state]
-                progress = ProbeState(steps, int(self._failures[v, k]), self._best.get(place), own)
-                self._states.write(*place, progress)
+            state = [tensor.to("cpu", copy=True) for tensor in self.engine.state()]
+            for row, column in np.argwhere(self.active).tolist():
+                position, own = (
+                    self._position(row, column),
+                    [tensor[row, column] for tensor in state],
+                )
+                progress = ProbeState(
+                    steps, int(self._failures[row, column]), self._best.get(position), own
+                )
+                self._states.write(*position, progress)
 
     def _narrow(self) -> None:
         active = self.active
@@ -156,6 +168,6 @@ class _Grid:
         if active.any() and (len(down), len(across)) != active.shape:
             self._rows, self._columns = self._rows[down], self._columns[across]
             self._scores, self._failures, self.active = (
-                each[down][:, across] for each in (self._scores, self._failures, active)
+                array[down][:, across] for array in (self._scores, self._failures, active)
             )
             self.engine.narrow(down, across)

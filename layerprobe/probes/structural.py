@@ -1,5 +1,4 @@
-"""The structural probes of Hewitt and Manning (2019): one linear map of the word vectors, after
-which squared distances match those in the tree, or squared norms match depths."""
+"""Trains Hewitt and Manning's (2019) structural probes of parse-tree distance and depth."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ RANK, BATCH_SENTENCES, MAX_PASSES, PATIENCE = 128, 20, 40, 4
 
 
 class Tree(NamedTuple):
-    """One sentence."""
+    """One sentence's words, with the distances or depths of its parse tree."""
 
     rows: Ints
     """Its words among the features."""
@@ -27,7 +26,11 @@ class Tree(NamedTuple):
 
 
 class StructuralProbe:
-    """For one variant."""
+    """Hewitt and Manning's structural probe, for one variant.
+
+    It learns B (width, rank) so that the squared norm of B(h_i - h_j) matches tree distance, or
+    that of B h_i matches depth.
+    """
 
     def __init__(self, features: Features, variant: int, seed: int) -> None:
         self._features, self._variant, self._rng = features, variant, np.random.RandomState(seed)
@@ -38,7 +41,7 @@ class StructuralProbe:
         self._map = start.to(features.device).requires_grad_()
 
     def _outputs(self, trees: Sequence[Tree]) -> Tensor:
-        """Padded, with a leading dimension for the sentences."""
+        """Return padded (sentences, words, words) distances, or (sentences, words) depths."""
         vectors = self._features.of(self._variant, np.concatenate([tree.rows for tree in trees]))
         mapped = pad_sequence(list((vectors @ self._map).split([len(t.rows) for t in trees])), True)
         if trees[0].gold.ndim == 1:
@@ -48,17 +51,17 @@ class StructuralProbe:
         return norms[:, :, None] + norms[:, None] - 2 * mapped @ mapped.mT
 
     def _loss(self, trees: Sequence[Tree]) -> Tensor:
-        """The sum of each sentence's mean absolute error."""
+        """Return the sum of each sentence's mean absolute error."""
         found = self._outputs(trees)
         gold, weights = np.zeros((2, *found.shape), np.float32)
         for i, tree in enumerate(trees):
             where = (i, *map(slice, tree.gold.shape))
             gold[where], weights[where] = tree.gold, 1 / tree.gold.size
-        target, weight = (torch.as_tensor(each, device=found.device) for each in (gold, weights))
+        target, weight = (torch.as_tensor(array, device=found.device) for array in (gold, weights))
         return ((found - target).abs() * weight).sum()
 
     def fit(self, train: Sequence[Tree], dev: Sequence[Tree]) -> None:
-        """Adam. A pass that does not lower the dev loss restarts it at a tenth of the rate."""
+        """Train with Adam. A pass that does not lower the dev loss divides the rate by ten."""
 
         def batch_loss(order: Ints, start: int) -> Tensor:
             batch = [train[i] for i in order[start : start + BATCH_SENTENCES]]
@@ -78,7 +81,7 @@ class StructuralProbe:
 
     @torch.no_grad()
     def predict(self, trees: Sequence[Tree]) -> list[NDArray[np.float32]]:
-        """Shaped as each tree's `gold`."""
+        """Return each tree's predicted distances or depths, in the shape of its `gold`."""
         return [
             found[tuple(map(slice, tree.gold.shape))]
             for batch in _batches(trees)

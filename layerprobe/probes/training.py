@@ -1,4 +1,4 @@
-"""Defines what all probes share: the settings, the rows to fit, the objective and the result."""
+"""Defines the types that all probes share: settings, rows to fit, objective and fitted result."""
 
 import hashlib
 import math

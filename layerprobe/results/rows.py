@@ -21,7 +21,7 @@ _VARIANT = ("encoder", "layers", "pooling")
 
 
 def result_rows(cells: Sequence[Saved], draws_of: DrawsOf) -> Iterator[ResultRow]:
-    """Yield the rows. A shared control, such as the majority class, serves all a task's variants."""
+    """Yield the rows. A shared control, such as the majority class, serves every variant."""
     helpers: defaultdict[tuple[str, ...], list[Saved]] = defaultdict(list)
     for cell in (cell for cell in cells if cell["role"]):
         helpers[cell["task"], *(cell[name] for name in _VARIANT)].append(cell)

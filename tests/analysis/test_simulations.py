@@ -3,11 +3,16 @@
 import numpy as np
 import pandas as pd
 import pytest
-from layerprobe.analysis.metrics import bootstrap
 
 from layerprobe.analysis.comparison import PairedTests
+from layerprobe.metrics.measure import Measure
+from layerprobe.metrics.predictions import from_frame
 
 TRIALS = 1000
+
+
+def draws(table, metric):
+    return Measure(metric).draws(from_frame(table)["test"])
 
 
 def hits(right, **more):
@@ -66,7 +71,7 @@ WORLDS = {
 @pytest.mark.parametrize("world", WORLDS)
 def test_intervals_cover_the_truth_93_to_97_percent_of_the_time(world):
     (make, metric, truth), rng = WORLDS[world], np.random.default_rng(0)
-    ends = [bootstrap(make(rng), [metric])[metric].interval() for _ in range(TRIALS)]
+    ends = [draws(make(rng), metric).interval() for _ in range(TRIALS)]
     covered = np.mean([low <= truth <= high for low, high in ends])
     print(f"{world}: {covered:.1%}")
     assert 0.93 <= covered <= 0.97
@@ -102,7 +107,7 @@ EQUALS = {
 
 
 def paired(tables, metric):
-    return PairedTests([bootstrap(table, [metric])[metric] for table in tables])
+    return PairedTests([draws(table, metric) for table in tables])
 
 
 @pytest.mark.parametrize("world", EQUALS)
@@ -120,7 +125,7 @@ def test_pairing_finds_a_gap_that_overlapping_intervals_hide():
     right = np.random.default_rng(0).random(2000) < 0.7
     better = right | (np.arange(2000) < 100)
     tables = [hits(better), hits(right)]
-    first, second = (bootstrap(table, ["acc"])["acc"].interval() for table in tables)
+    first, second = (draws(table, "acc").interval() for table in tables)
     gap = paired(tables, "acc").gap(0, 1)
     assert first[0] < second[1] and gap.clear and gap.p < 0.01
     assert gap.value == pytest.approx(100 * (better.mean() - right.mean()))

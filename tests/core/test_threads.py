@@ -10,7 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import ThreadpoolController
 
 import layerprobe
-from layerprobe.analysis import bootstrap, cka
+from layerprobe.analysis import cka
+from layerprobe.metrics.resampling import Resampling
 from layerprobe.pooling.steps import component_remover
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes import convex
@@ -117,7 +118,7 @@ def test_numpys_products_between_torchs_run_on_one_thread(spy):
     vectors = np.random.RandomState(0).randn(30, 8).astype(np.float32)
     component_remover([torch.from_numpy(vectors)])
     cka.gram_of(vectors.view(Watched))
-    resampling = bootstrap.Resampling(np.arange(30))
+    resampling = Resampling(np.arange(30))
     resampling._counts = resampling._counts.view(Watched)
     resampling.sums(np.ones(30))
     assert seen == [[], [], []]

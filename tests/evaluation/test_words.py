@@ -10,13 +10,13 @@ from layerprobe.datasets.loading import load_examples
 from layerprobe.datasets.user.selection import resolve_tasks
 from layerprobe.evaluation.protocols import PROTOCOLS
 from layerprobe.evaluation.schemes import evaluate
-from layerprobe.evaluation.tagging import entity_spans
 from layerprobe.evaluation.trees import (
-    mean_by_length,
     sentence_spearman,
     spanning_heads,
     tree_distances,
 )
+from layerprobe.metrics.classification import entity_spans
+from layerprobe.metrics.trees import mean_by_length
 from layerprobe.probes.features import Features
 from layerprobe.probes.structural import StructuralProbe, Tree
 from tests.support.user_data import save_treebank

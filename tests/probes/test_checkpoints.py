@@ -12,7 +12,7 @@ import torch
 from layerprobe.datasets.catalogue import catalogue
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.protocols import Protocol
-from layerprobe.evaluation.schemes import SCHEMES
+from layerprobe.evaluation.schemes import evaluate_features
 from layerprobe.evaluation.trees import tree_distances
 from layerprobe.probes import checkpoints, lockstep, ranker, stopping, structural
 from layerprobe.probes.checkpoints import Checkpoints
@@ -54,12 +54,12 @@ def in_slots(train, features, chances):
 
 
 @pytest.fixture(autouse=True)
-def _one_core_and_short_stretches(monkeypatch):
+def _one_core_and_frequent_checks(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    monkeypatch.setattr(stopping, "STRETCH", 4)
+    monkeypatch.setattr(stopping, "STEPS_PER_CHECK", 4)
 
 
-@pytest.fixture(params=["compiled", "block", CUDA])
+@pytest.fixture(params=["compiled", "batched", CUDA])
 def device(request, monkeypatch):
     if request.param == "cuda":
         return torch.device("cuda", 0)
@@ -71,8 +71,8 @@ def grid(device, training=SHORT, mixed=0):
     vectors, labels, split = noisy_classes(2, 200, 12, 3)
 
     def train(features):
-        lanes = [FitSpec(i, *split, (1e-5, 1e-2, 1.0)) for i in range(len(features.vectors))]
-        probes = lockstep.train_probes(features, Objective(labels.numpy(), 3), lanes, training, 5)
+        specs = [FitSpec(i, *split, (1e-5, 1e-2, 1.0)) for i in range(len(features.vectors))]
+        probes = lockstep.train_probes(features, Objective(labels.numpy(), 3), specs, training, 5)
         return {
             probe[:2]: [
                 probe.dev_score,
@@ -96,7 +96,7 @@ def test_a_grid_goes_on_from_any_step(training, device):
     np.testing.assert_equal(found, train(features))
 
 
-@pytest.mark.parametrize("device", ["block", CUDA], indirect=True)
+@pytest.mark.parametrize("device", ["batched", CUDA], indirect=True)
 def test_a_mix_goes_on(device):
     train, features = grid(device, mixed=3)
     np.testing.assert_equal(in_slots(train, features, 5)[0], train(features))
@@ -106,12 +106,14 @@ def test_progress_is_kept_for_another_engine_tiling_and_group(monkeypatch):
     train, features = grid(torch.device("cpu"))
     expected = train(features)
     with monkeypatch.context() as patch:
-        patch.setattr(lockstep, "CPU_LANE_PARAMETERS", 1)  # a probe at a time
+        patch.setattr(lockstep, "CPU_TILE_PARAMETERS", 1)  # a probe at a time
         with pytest.raises(Killed):
             train(replace(features, vectors=features.vectors[1:], checkpoints=Slot("b", 7)))
-    monkeypatch.setattr(lockstep, "engine_for", lambda *_: "block")
+    monkeypatch.setattr(lockstep, "engine_for", lambda *_: "batched")
     steps = []
-    monkeypatch.setattr(lockstep.Block, "count_from", spying(lockstep.Block.count_from, steps))
+    monkeypatch.setattr(
+        lockstep.BatchedEngine, "count_from", spying(lockstep.BatchedEngine.count_from, steps)
+    )
     found = train(replace(features, checkpoints=Checkpoints("ab", [FOLDER])))
     assert steps and found.keys() == expected.keys()
     for place, probe in expected.items():
@@ -138,7 +140,7 @@ def test_many_short_fits_in_one_cell_add_up(probe):
     protocol = Protocol("short", replace(SHORT, batch_size=64), kfold=2, probe=probe)
 
     def train(features):
-        outcomes = SCHEMES["nested"](features, examples, protocol, 1)
+        outcomes = evaluate_features(lambda rows: features, examples, protocol, 1)
         return [(each.metrics, each.predictions, each.extra) for each in outcomes]
 
     found, slots = in_slots(train, Features(vectors), 3 if probe == "ridge" else 11)
@@ -146,7 +148,7 @@ def test_many_short_fits_in_one_cell_add_up(probe):
     np.testing.assert_equal(found, train(Features(vectors)))
 
 
-@pytest.mark.parametrize("device", ["block", CUDA], indirect=True)
+@pytest.mark.parametrize("device", ["batched", CUDA], indirect=True)
 def test_the_ranker_goes_on_from_any_step(device, monkeypatch):
     monkeypatch.setattr(ranker, "_SPACE", 8)
     generator, owners = torch.Generator().manual_seed(0), np.arange(400) // 5
@@ -155,7 +157,9 @@ def test_the_ranker_goes_on_from_any_step(device, monkeypatch):
 
     def train(features):
         model = ranker.Ranker(features, 0, Features(images).on(device), owners, 1)
-        ranks = model.fit(np.arange(300), np.arange(300, 400))
+        ranks = model.fit(
+            np.arange(300), np.arange(300, 400), lambda found: -float(found.of_images.mean())
+        )
         return ranks, model._embed_captions(np.arange(400)).cpu().numpy()
 
     features = Features(captions).on(device)
@@ -164,7 +168,7 @@ def test_the_ranker_goes_on_from_any_step(device, monkeypatch):
     np.testing.assert_equal(found, train(features))
 
 
-@pytest.mark.parametrize("device", ["block", CUDA], indirect=True)
+@pytest.mark.parametrize("device", ["batched", CUDA], indirect=True)
 def test_the_structural_probe_goes_on_from_any_step(device):
     vectors = 10 * torch.randn(1, 300, 24, generator=torch.Generator().manual_seed(0))
     gold = tree_distances(np.arange(5))
@@ -184,12 +188,12 @@ def test_the_structural_probe_goes_on_from_any_step(device):
 def test_closing_stops_the_threads_and_saves_their_state(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     vectors, labels, split = noisy_classes(2, 200, 12, 3)
-    lanes = [FitSpec(0, split.train[:1], split.dev, (0.0,)), FitSpec(1, *split, (0.0,))]
+    specs = [FitSpec(0, split.train[:1], split.dev, (0.0,)), FitSpec(1, *split, (0.0,))]
     endless, threads = Training(batch_size=1, tenacity=3000, max_epoch=10**6), threading.enumerate()
     with closing(Checkpoints("ab", [FOLDER])) as saved:
         features, objective = Features(vectors, checkpoints=saved), Objective(labels.numpy(), 3)
-        probes = lockstep.train_probes(features, objective, lanes, endless, 1)
-        saved.forget(next(probes).lane)
+        probes = lockstep.train_probes(features, objective, specs, endless, 1)
+        saved.forget(next(probes).spec_index)
         assert not FOLDER.exists()
     assert threading.enumerate() == threads
     assert len(list(FOLDER.iterdir())) == 1

@@ -15,7 +15,7 @@ from layerprobe.probes.training import FitSpec, Objective, Training
 from tests.support.plain_probe import Split, fast_fits, noisy_classes, plain_fit
 
 PENALTIES = (1e-5, 1e-2, 1.0)
-FAST_ENGINES = ["compiled", "block", pytest.param("cuda", marks=pytest.mark.gpu)]
+FAST_ENGINES = ["compiled", "batched", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 @pytest.fixture(params=[*FAST_ENGINES, "autograd"])
@@ -37,18 +37,20 @@ def assert_matches_autograd(training, device="cpu", classes=3, width=12):
     probes = fast_fits(features.to(device), labels, classes, split, PENALTIES, training, 5)
     assert [probe[:2] for probe in probes] == [(v, k) for v in range(2) for k in range(3)]
     for probe in probes:
-        alone = features[probe.lane], labels, classes, split, PENALTIES[probe.penalty]
+        alone = features[probe.spec_index], labels, classes, split, PENALTIES[probe.penalty_index]
         assert_same(probe, *plain_fit(*alone, training, 5))
         np.testing.assert_array_equal(probe.predict(split.dev), probe.dev_predictions)
 
 
-@pytest.mark.parametrize("name", [name for name in PROTOCOLS if PROTOCOLS[name].probe == "torch"])
+@pytest.mark.parametrize(
+    "name", [name for name in PROTOCOLS if PROTOCOLS[name].probe_record.takes_steps]
+)
 def test_each_probe_is_the_one_that_autograd_trains_alone(name, device):
     assert_matches_autograd(PROTOCOLS[name].training, device)
 
 
 def test_little_memory_changes_nothing(device, monkeypatch):
-    monkeypatch.setattr(lockstep, "CPU_LANE_PARAMETERS", 80)
+    monkeypatch.setattr(lockstep, "CPU_TILE_PARAMETERS", 80)
     monkeypatch.setattr(lockstep, "free_memory", lambda device: 120_000)
     assert_matches_autograd(Training(), device)
 
@@ -62,7 +64,7 @@ def test_a_round_starts_while_passes_do_not_exceed_max_epoch(max_epoch):
     assert_matches_autograd(replace(Training(), max_epoch=max_epoch))
 
 
-def test_lanes_may_differ_in_rows_size_and_penalty(device):
+def test_specs_may_differ_in_rows_size_and_penalty(device):
     features, labels, _ = noisy_classes(2, 400, 12, 3)
     order = np.random.RandomState(1).permutation(400)
     splits = [
@@ -70,11 +72,11 @@ def test_lanes_may_differ_in_rows_size_and_penalty(device):
         Split(order[100:], order[:100]),
         Split(order[99:], order[:99]),
     ]
-    lanes = [FitSpec(i % 2, *split, (10.0**-i,)) for i, split in enumerate(splits)]
+    specs = [FitSpec(i % 2, *split, (10.0**-i,)) for i, split in enumerate(splits)]
     data = Features(features).on(device), Objective(labels.numpy(), 3)
-    for probe in lockstep.train_probes(*data, lanes, Training(), 2):
-        lane = lanes[probe.lane]
-        alone = features[lane.variant], labels, 3, splits[probe.lane], lane.penalties[0]
+    for probe in lockstep.train_probes(*data, specs, Training(), 2):
+        spec = specs[probe.spec_index]
+        alone = features[spec.variant], labels, 3, splits[probe.spec_index], spec.penalties[0]
         assert_same(probe, *plain_fit(*alone, Training(), 2))
 
 
@@ -89,13 +91,12 @@ def test_pair_features_are_built_per_minibatch(pairs, fits, device, monkeypatch)
     )
     features = Features(torch.stack([u, v], 1).view(1, 800, 6), pairs).on(device)
     assert features.vectors.is_cuda == (fits and device.type == "cuda")
-    lanes, objective = [FitSpec(0, *split, (1e-3,))], Objective(labels.numpy(), 3)
-    (probe,) = lockstep.train_probes(features, objective, lanes, Training(), 3)
+    specs, objective = [FitSpec(0, *split, (1e-3,))], Objective(labels.numpy(), 3)
+    (probe,) = lockstep.train_probes(features, objective, specs, Training(), 3)
     assert_same(probe, *plain_fit(whole, labels, 3, split, 1e-3, Training(), 3))
 
 
 @pytest.mark.parametrize("loss", ["mean", "sum"])
-@pytest.mark.parametrize("device", FAST_ENGINES, indirect=True)
 def test_the_regressor_matches_autograd(loss, device):
     (features,), _, split = noisy_classes(1, 200, 6, 2)
     scores = (2.5 + 4 * features[:, 0]).clamp(0, 5).double().numpy()
@@ -123,6 +124,26 @@ def test_the_regressor_matches_autograd(loss, device):
     assert probe.dev_score == pytest.approx(
         np.corrcoef(expected, scores[split.dev])[0, 1], abs=1e-4
     )
+
+
+def test_any_loss_trains_as_plain_torch_does():
+    def hinge(logits, labels):
+        return nn.functional.multi_margin_loss(logits, labels, reduction="none")
+
+    (features,), labels, split = noisy_classes(1, 200, 6, 3)
+    torch.manual_seed(4)
+    model, rng = nn.Linear(6, 3), np.random.RandomState(4)
+    optimizer = torch.optim.Adam(model.parameters(), weight_decay=0.01)
+    for _ in range(20):
+        for rows in torch.as_tensor(split.train[rng.permutation(len(split.train))]).split(64):
+            optimizer.zero_grad()
+            nn.MultiMarginLoss()(model(features[rows]), labels[rows]).backward()
+            optimizer.step()
+    objective, specs = Objective(labels.numpy(), 3, hinge), [FitSpec(0, *split, (0.01,))]
+    training = Training(epoch_size=20, max_epoch=0)
+    (probe,) = lockstep.train_probes(Features(features[None]), objective, specs, training, 4)
+    expected = model(features[split.dev]).detach()
+    np.testing.assert_allclose(probe.scores(split.dev), expected, atol=1e-5)
 
 
 def test_too_few_examples_for_a_holdout():

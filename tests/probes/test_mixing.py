@@ -43,20 +43,23 @@ def plain_mix(vectors, labels, pairs, hidden, penalty):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "loss", [None, nn.CrossEntropyLoss(reduction="none")], ids=["own", "given"]
+)
 @pytest.mark.parametrize(("pairs", "hidden"), [("", 0), ("symmetric", 4), ("directed", 0)])
-def test_the_mix_trains_as_autograd_would(pairs, hidden, device):
+def test_the_mix_trains_as_autograd_would(pairs, hidden, loss, device):
     generator, sides = torch.Generator().manual_seed(0), 2 if pairs else 1
     vectors = torch.randn(2, ROWS, sides, LAYERS, WIDTH, generator=generator)
     labels = vectors[0, :, 0, 1, :3].argmax(1)
     features = Features(vectors.view(2, ROWS * sides, -1), pairs, mixed=LAYERS)
-    lanes = [FitSpec(each, np.arange(100), np.arange(100, ROWS), PENALTIES) for each in (0, 1)]
+    specs = [FitSpec(each, np.arange(100), np.arange(100, ROWS), PENALTIES) for each in (0, 1)]
     training = Training(hidden=hidden, epoch_size=20, max_epoch=0)
-    objective = Objective(labels.numpy(), 3)
-    probes = list(train_probes(features.on(torch.device(device)), objective, lanes, training, 1))
+    objective = Objective(labels.numpy(), 3, loss)
+    probes = list(train_probes(features.on(torch.device(device)), objective, specs, training, 1))
     assert len(probes) == 4
     for probe in probes:
         mix, guesses = plain_mix(
-            vectors[probe.lane], labels, pairs, hidden, PENALTIES[probe.penalty]
+            vectors[probe.spec_index], labels, pairs, hidden, PENALTIES[probe.penalty_index]
         )
         np.testing.assert_allclose(probe.mix, mix, atol=1e-5)
         assert probe.predict(np.arange(100, ROWS)).tolist() == guesses.tolist()

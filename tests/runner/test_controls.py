@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from layerprobe.analysis.metrics import bootstrap
 from sklearn.dummy import DummyClassifier
 
 import layerprobe
@@ -15,6 +14,10 @@ from layerprobe.analysis.choice import choose
 from layerprobe.analysis.cka import cka_matrix
 from layerprobe.analysis.comparison import against_controls, compare
 from layerprobe.analysis.disagreement import disagreements
+from layerprobe.evaluation.online import surprisal
+from layerprobe.metrics.measure import Measure
+from layerprobe.metrics.predictions import from_frame
+from layerprobe.metrics.registry import METRICS
 from layerprobe.results.reading import Run
 from tests.support.user_data import reviews, save_treebank
 
@@ -105,23 +108,20 @@ def test_only_learnable_labels_compress(frame, sweep):
     assert value(sweep(noise, **options), "compression")[0] < 1.02
 
 
-def test_surprisal_is_the_cross_entropy_in_bits(monkeypatch):
-    from layerprobe.probes import batched
-    from layerprobe.probes.features import Features
-    from layerprobe.probes.training import Objective
+def test_surprisal_is_the_cross_entropy_in_bits():
+    logits, labels = torch.randn(9, 3), np.arange(9) % 3
+    chances = logits.softmax(1)[range(9), labels]
+    np.testing.assert_allclose(surprisal(logits.numpy(), labels), -chances.log2(), rtol=1e-4)
 
-    monkeypatch.setattr(batched, "_SCORING_VALUES", 20)
-    vectors, weight, bias, labels = (
-        torch.randn(2, 9, 5),
-        torch.randn(3, 5),
-        torch.randn(3),
-        np.arange(9) % 3,
-    )
-    found = batched.surprisal(
-        [weight, bias], Features(vectors), Objective(labels, 3), 1, np.arange(9)
-    )
-    chances = (vectors[1] @ weight.T + bias).softmax(1)[range(9), labels]
-    np.testing.assert_allclose(found, -chances.log2(), rtol=1e-4, atol=1e-6)
+
+def candidate_measures(predictions):
+    """Each test measure that a predictions table could have, by name."""
+    is_tree = "spearman" in predictions
+    measures = [Measure(name) for name in METRICS if is_tree or name != "tree_spearman"]
+    measures.append(Measure("acc", control="baseline"))
+    for subset in set(predictions["split"]):
+        measures += [Measure(name, subset=subset) for name in ("pearson", "spearman")]
+    return {measure.name: measure for measure in measures}
 
 
 def check_intervals(results):
@@ -134,7 +134,9 @@ def check_intervals(results):
     for cell in cells_of(results):
         own = [name for name, file in cell.files.items() if file == cell.files[cell.metric]]
         names = [name for name in own if name in set(tested["metric"])]
-        for name, draws in bootstrap(cell.predictions(), names).items():
+        predictions = from_frame(cell.predictions())["test"]
+        for name in names:
+            draws = candidate_measures(predictions)[name].draws(predictions)
             assert [draws.values[0], *draws.interval()] == pytest.approx(
                 cell.estimates[name], abs=0.02
             )

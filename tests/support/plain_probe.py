@@ -89,7 +89,7 @@ def fast_fits(
     seed: int,
 ) -> list[FittedProbe]:
     """The real engine on the same terms, variant by variant and penalty by penalty."""
-    lanes = [FitSpec(variant, *split, tuple(penalties)) for variant in range(len(features))]
+    specs = [FitSpec(variant, *split, tuple(penalties)) for variant in range(len(features))]
     objective = Objective(labels.cpu().numpy(), classes)
-    probes = train_probes(Features(features, "", features.device), objective, lanes, training, seed)
+    probes = train_probes(Features(features, "", features.device), objective, specs, training, seed)
     return sorted(probes, key=lambda probe: probe[:2])
