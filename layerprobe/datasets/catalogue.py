@@ -79,7 +79,7 @@ class Task:
     """Where the files come from; see `datasets.fetch`."""
     encoding: Literal["utf-8", "latin-1"] = "utf-8"
     layout: Mapping[str, Any] = field(default_factory=dict)
-    """For the `table` format; see `datasets.downstream.Layout`."""
+    """For the `table` format; see `datasets.downstream.ColumnLayout`."""
     classes: Sequence[str] = ()
     """In SentEval's numbering, where that is not the sorted order."""
     pairs: Literal["", "symmetric", "directed"] = ""

@@ -32,14 +32,17 @@ class Control:
     """An encoder that takes the place of the one under test, with its own default settings."""
     encoder_options: Mapping[str, str] = field(default_factory=dict)
     """Options that it sets on the encoder under test."""
-    is_shared: bool = False
-    """Whether one cell serves every encoder and variant of a task."""
     is_flat: bool = False
     """Whether it uses no vectors at all, and so is drawn as a level grey line."""
     own_metrics: tuple[str, ...] = ()
     """The metrics that it reports in place of the task's main one."""
     gap_metric: str = ""
     """The name of a further row that holds the main score less the control's."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether one cell serves every variant, since it ignores the encoder under test."""
+        return self.is_flat or bool(self.encoder)
 
     def measure(self, main: str) -> Measure:
         """Return its score in a task's main metric."""
@@ -95,8 +98,8 @@ def _online(examples: Examples, seed: int) -> Examples | None:
 
 
 CONTROLS: dict[str, Control] = {
-    "majority": Control("the majority class", "majority", _majority, is_shared=True, is_flat=True),
-    "random": Control("random word vectors", "random", encoder="random-vectors", is_shared=True),
+    "majority": Control("the majority class", "majority", _majority, is_flat=True),
+    "random": Control("random word vectors", "random", encoder="random-vectors"),
     "untrained": Control(
         "the untrained encoder", "untrained", encoder_options={"random_init": "true"}
     ),

@@ -50,7 +50,7 @@ class Results:
         `metric=` picks a control's.
         """
         rows = self.table
-        if "metric" not in cell:
+        if "metric" not in cell and "control" not in cell:
             rows = rows[rows["metric"] == rows["task"].map(self._run.main_metrics)]
         for column, value in cell.items():
             check_choice("keyword", column, self.table.columns)

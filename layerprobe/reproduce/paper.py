@@ -1,4 +1,4 @@
-"""A paper's study file, and the user's changes to it."""
+"""Reads a paper's study file, and applies the user's changes to it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -29,7 +29,7 @@ class System:
 
 @dataclass(frozen=True)
 class PaperRow:
-    """One variant."""
+    """One row of a paper's table: an encoder, with its layers and pooling."""
 
     title: str
     encoder: str
@@ -39,7 +39,7 @@ class PaperRow:
 
 @dataclass(frozen=True)
 class PaperTable:
-    """Some rows on some tasks."""
+    """One table of a paper: a named list of rows, scored on some tasks under one protocol."""
 
     name: str
     title: str
@@ -51,10 +51,11 @@ class PaperTable:
 
 @dataclass(frozen=True)
 class PaperSetting:
-    """Something that moves the scores, and whether the paper states it."""
+    """A setting that affects the scores, and whether the paper states it."""
 
     what: str
     pin: str = ""
+    """The key that sets it: one of the study file's, or `ENCODER:KEY`. Empty if it is fixed."""
     value: str = ""
     stated: bool = False
     why: str = ""
@@ -62,7 +63,7 @@ class PaperSetting:
 
 @dataclass(frozen=True)
 class Paper:
-    """The fields up to `choices` are the study file's keys."""
+    """A paper to reproduce. The fields up to `choices` are the keys of its study file."""
 
     title: str
     folds: int
@@ -75,20 +76,20 @@ class Paper:
     path: Path
     only: str = "all"
     changed: Sequence[str] = ()
-    """The pins that the command line changed."""
+    """The `ENCODER:KEY` options that the command line changed."""
 
     def tasks(self, table: PaperTable) -> list[Task]:
-        """Those of a table's tasks that are to run."""
+        """Return those of a table's tasks that are to run."""
         return [task for task in select_tasks(table.tasks) if task in select_tasks(self.only)]
 
     def protocol(self, name: str) -> Protocol:
-        """With the study's folds. Other folds than its own make it another protocol."""
+        """Return a protocol with the study's folds. Other folds than its own change its name."""
         known = get_protocol(name)
         label = known.name if known.kfold == self.folds else f"{known.name}-{self.folds}-folds"
         return replace(known, name=label, kfold=self.folds)
 
     def value(self, choice: PaperSetting) -> str:
-        """What a choice is set to."""
+        """Return what a setting is set to."""
         encoder, colon, key = choice.pin.rpartition(":")
         if not colon:
             return str(getattr(self, key)) if key else choice.value
@@ -97,16 +98,19 @@ class Paper:
         return self.option(choice.pin)
 
     def option(self, pin: str) -> str:
-        """The value of `ENCODER:KEY`."""
+        """Return the value of `ENCODER:KEY`."""
         encoder, _, key = pin.rpartition(":")
         return str(self.encoders[encoder].set[key])
 
     def adjusted(self, weights: Sequence[str], options: Sequence[str], tasks: str) -> "Paper":
-        """With `--weights`, `--set` and `--tasks`."""
+        """Return the paper with `--weights`, `--set` and `--tasks` applied."""
         systems, changed = dict(self.encoders), parse_options(options)
         for entry in sorted(weights, key=lambda entry: not local_path(entry).is_dir()):
             if local_path(entry).is_dir():
-                systems = {n: _within(n, each, local_path(entry)) for n, each in systems.items()}
+                systems = {
+                    name: _within(name, system, local_path(entry))
+                    for name, system in systems.items()
+                }
                 continue
             name, equals, path = entry.partition("=")
             if not equals:
@@ -125,7 +129,10 @@ class Paper:
 
 
 def _within(name: str, system: System, folder: Path) -> System:
-    """Only official names count in a shared folder, or one model could fill another's row."""
+    """Return the system with its weights taken from a folder that several systems share.
+
+    Only official file names count there, or one model could fill another's row.
+    """
     if (folder / name).exists():
         return replace(system, weights=str(folder / name), absent="")
     if any(any(folder.glob(pattern)) for pattern in system.files):
@@ -135,14 +142,14 @@ def _within(name: str, system: System, folder: Path) -> System:
 
 
 def read_paper(name: str) -> Paper:
-    """A study that ships with layerprobe, or the file at `name`."""
+    """Read a study that ships with layerprobe, or else the file at `name`."""
     shipped = {path.stem: path for path in Path(__file__).parent.glob("*.toml")}
     path = shipped.get(name.lower(), local_path(name))
     if not path.is_file():
         raise unknown_choice("study", name, shipped, "Or give the path of a study file.")
     content = read_toml(path)
     try:
-        content["encoders"] = {key: System(**each) for key, each in content["encoders"].items()}
+        content["encoders"] = {key: System(**given) for key, given in content["encoders"].items()}
         for key, system in content["encoders"].items():
             if system.weights:
                 weights = str(path.parent / local_path(system.weights))
@@ -150,8 +157,8 @@ def read_paper(name: str) -> Paper:
         content["rows"] = {
             key: [PaperRow(**r) for r in rows] for key, rows in content["rows"].items()
         }
-        content["tables"] = [PaperTable(**each) for each in content["tables"]]
-        content["choices"] = [PaperSetting(**each) for each in content["choices"]]
+        content["tables"] = [PaperTable(**given) for given in content["tables"]]
+        content["choices"] = [PaperSetting(**given) for given in content["choices"]]
         paper = Paper(**content, path=path)
         if not (isinstance(paper.folds, int) and paper.folds > 1):
             raise TypeError("folds must be a whole number above 1")

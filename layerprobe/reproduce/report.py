@@ -1,4 +1,4 @@
-"""A paper's tables, figures and list of choices."""
+"""Writes the report of a reproduced paper: its tables, figures and list of settings."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,7 +33,7 @@ def _metrics(paper: Paper, task: Task) -> list[str]:
 def _scores(
     paper: Paper, table: PaperTable, entries: Mapping[PaperRow, EncoderEntry], run: Run
 ) -> pd.DataFrame:
-    """Rows down and tasks across, under names that say what is not official."""
+    """Return a table's scores, rows by tasks, under names that say what is not official."""
     values = run.table.set_index(["encoder", "layers", "pooling", "task", "metric"])["value"]
     marks, columns = task_marks(run.table), {}
     for task in paper.tasks(table):
@@ -46,34 +46,32 @@ def _scores(
             variant = entry.label, entry.variants[0].choice.label, entry.variants[0].pooling.label
             own = [pin for pin in paper.changed if pin.startswith(f"{row.encoder}:")]
             remarks = [f"{pin.rpartition(':')[2]}={paper.option(pin)}" for pin in own]
-            remarks += ["unofficial weights"] * ("=unofficial-" in entry.label)
-            title = row.title + f" ({', '.join(remarks)})" * bool(remarks)
-            rows[title] = [values.get((*variant, *each), np.nan) for each in columns.values()]
+            if "=unofficial-" in entry.label:
+                remarks.append("unofficial weights")
+            title = f"{row.title} ({', '.join(remarks)})" if remarks else row.title
+            rows[title] = [values.get((*variant, *column), np.nan) for column in columns.values()]
         else:
             rows[f"{row.title} (missing)"] = [np.nan] * len(columns)
     return pd.DataFrame.from_dict(rows, orient="index", columns=list(columns))
 
 
 def _choices(paper: Paper) -> str:
-    rows = [
-        [each.what, paper.value(each), "changed by --set", ""]
-        if each.pin in paper.changed
-        else [
-            each.what,
-            paper.value(each),
-            "stated by the paper" if each.stated else "assumed",
-            each.why,
-        ]
-        for each in paper.choices
-    ]
-    pinned = [each.pin for each in paper.choices]
+    """Return a Markdown table of each setting, with its value and where that came from."""
+    rows = []
+    for setting in paper.choices:
+        if setting.pin in paper.changed:
+            source, why = "changed by --set", ""
+        else:
+            source, why = "stated by the paper" if setting.stated else "assumed", setting.why
+        rows.append([setting.what, paper.value(setting), source, why])
+    pinned = [setting.pin for setting in paper.choices]
     others = [pin for pin in paper.changed if pin not in pinned]
     rows += [[pin, paper.option(pin), "changed by --set", ""] for pin in others]
     return markdown_table(["Choice", "Value", "Source", "Why"], rows)
 
 
 def _table_files(table: PaperTable, out: Path) -> tuple[Path, Path]:
-    """Where a table's CSV file and figure go."""
+    """Return where a table's CSV file and figure go."""
     name = slug(table.name)
     return out / "tables" / f"{name}.csv", out / "figures" / f"{name}.png"
 
@@ -114,8 +112,8 @@ def write_report(
             draw_bars(scores, table.title, notes, figure)
             blocks.append(f"![{figure.stem}](figures/{figure.name})")
     notes = [note for run in runs.values() for note in footnotes(run.table, run.info)]
-    for warning in (each for run in runs.values() for each in saved_warnings(run.info)):
-        notes.append(f"Warning: {warning.text}")
+    for run in runs.values():
+        notes += [f"Warning: {warning.text}" for warning in saved_warnings(run.info)]
     if any("=unofficial-" in entry.label for entry in entries.values()):
         notes.append("unofficial weights: local files, which layerprobe check can test.")
     notes += [f"{name} is missing: {reason}" for name, reason in missing.items()]

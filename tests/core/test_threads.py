@@ -72,7 +72,9 @@ def test_small_sklearn_fits_run_on_one_thread(problem, spy):
     x = features.vectors[0].numpy()
     plain = LogisticRegression(C=2.0).fit(x[lane.train], objective.labels[lane.train])
     expected = plain.predict(x[lane.dev])
-    fits, predictions = (spy(LogisticRegression, name, parallel) for name in ("fit", "predict"))
+    fits, predictions = (
+        spy(LogisticRegression, name, parallel) for name in ("fit", "decision_function")
+    )
     _, probe = convex.fit_sklearn(*problem, 0)
     assert fits == predictions == [[], []]
     np.testing.assert_array_equal(probe.dev_predictions, expected)

@@ -116,8 +116,9 @@ def test_surprisal_is_the_cross_entropy_in_bits():
 
 def candidate_measures(predictions):
     """Each test measure that a predictions table could have, by name."""
-    is_tree = "spearman" in predictions
-    measures = [Measure(name) for name in METRICS if is_tree or name != "tree_spearman"]
+    measures = [Measure(name) for name, metric in METRICS.items() if not metric.saved_as]
+    if "spearman" in predictions:
+        measures.append(Measure("tree_spearman"))
     measures.append(Measure("acc", control="baseline"))
     for subset in set(predictions["split"]):
         measures += [Measure(name, subset=subset) for name in ("pearson", "spearman")]

@@ -38,7 +38,8 @@ SOURCE = """
 
     FIRST = Probe("the first feature", one_at_a_time(first_feature))
     COPY = replace(PROBES["sklearn"], fit=FIRST.fit)
-    HINGE = replace(PROBES["torch"], fit=by_gradient_steps(torch.nn.MultiMarginLoss(reduction="none")))
+    hinge = torch.nn.MultiMarginLoss(reduction="none")
+    HINGE = replace(PROBES["torch"], fit=by_gradient_steps(hinge))
     AREA = Metric(
         "area", area, (0, 100), applies_to=lambda data: len(data.classes) == 2, needs_scores=True
     )
@@ -177,5 +178,7 @@ def test_folds_and_controls_are_fields_also_in_a_table_without_those_columns(swe
     assert fields["fold"].dropna().to_dict() == {f"devacc:fold-{i}": i for i in range(3)}
     assert fields.loc["shuffled_acc", "control"] == "shuffled"
     assert fields.loc["acc:seed-1112", "seed"] == 1112
+    by_name = results.predictions(metric="shuffled_acc")
+    pd.testing.assert_frame_equal(results.predictions(control="shuffled"), by_name)
     forge_results(results.path, results.table[list(FIRST_COLUMNS)])
     pd.testing.assert_frame_equal(layerprobe.load_results(results.path).table, results.table)
