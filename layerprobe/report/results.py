@@ -103,7 +103,7 @@ class Results:
         }
         cell = {column: value for column, value in named.items() if value is not None} | cell
         rows = self.table
-        if "metric" not in cell:
+        if "metric" not in cell and "control" not in cell:
             rows = rows[rows["metric"] == rows["task"].map(self._run.main_metrics)]
         for column, value in cell.items():
             check_choice("keyword", column, self.table.columns)
