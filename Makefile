@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 RUN ?= $(BIN)/python
 BENCH = PYTHONPATH=$(CURDIR):$$PYTHONPATH $(RUN)
 
-.PHONY: install demo test lint test-gpu bench bench-gpu test-allennlp bench-allennlp
+.PHONY: install demo test test-fast lint test-gpu bench bench-gpu test-allennlp bench-allennlp
 
 install: $(INSTALLED)
 
@@ -19,6 +19,15 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(RUN) -m pytest -m 'not gpu and not allennlp' --numprocesses 2 --dist loadfile
+
+# These need no network, test data or other program. Extraction, the probes and the runner have slow
+# tests of their own, and are covered here end to end by tests/parity and tests/promises.
+FAST_TESTS := $(addprefix tests/, parity promises cli core datasets/user evaluation pooling results \
+	store test_dependencies.py)
+
+test-fast: $(INSTALLED)
+	OMP_NUM_THREADS=1 HF_HUB_OFFLINE=1 LAYERPROBE_TEST_DATA= $(RUN) -m pytest $(FAST_TESTS) \
+		-m 'not gpu and not allennlp' -k 'not s3' -rfE --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
