@@ -23,7 +23,7 @@ test: $(INSTALLED)
 # These need no network, test data or other program. Extraction, the probes and the runner have slow
 # tests of their own, and are covered here end to end by tests/parity and tests/promises.
 FAST_TESTS := $(addprefix tests/, parity promises cli core datasets/user evaluation pooling results \
-	store test_dependencies.py)
+	store test_dependencies.py test_import_cycles.py)
 
 test-fast: $(INSTALLED)
 	OMP_NUM_THREADS=1 HF_HUB_OFFLINE=1 LAYERPROBE_TEST_DATA= $(RUN) -m pytest $(FAST_TESTS) \
