@@ -22,8 +22,8 @@ test: $(INSTALLED)
 
 # These need no network, test data or other program. Extraction, the probes and the runner have slow
 # tests of their own, and are covered here end to end by tests/parity and tests/promises.
-FAST_TESTS := $(addprefix tests/, parity promises cli core datasets/user evaluation pooling results \
-	store test_dependencies.py test_import_cycles.py)
+FAST_TESTS := $(addprefix tests/, parity promises cli core datasets/user evaluation metrics pooling \
+	results store test_dependencies.py test_import_cycles.py test_names.py test_registries.py)
 
 test-fast: $(INSTALLED)
 	OMP_NUM_THREADS=1 HF_HUB_OFFLINE=1 LAYERPROBE_TEST_DATA= $(RUN) -m pytest $(FAST_TESTS) \

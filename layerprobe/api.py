@@ -31,12 +31,12 @@ from layerprobe.runner.running import run_extraction, run_sweep
 
 __all__ = ["Results", "Store", "extract", "load_results", "open_store", "sweep"]
 
-EncoderArgument = str | Path | nn.Module
+AnyEncoder = str | Path | nn.Module
 
 
 @public(text=SENTENCES, pretokenized=SWITCH, progress=SWITCH)
 def extract(
-    encoder: EncoderArgument,
+    encoder: AnyEncoder,
     text: str | Path | Iterable[str] | None = None,
     *,
     tasks: Tasks = None,
@@ -119,7 +119,7 @@ def extract(
 
 @public(progress=SWITCH)
 def sweep(
-    encoders: EncoderArgument | Iterable[EncoderArgument | Mapping[str, Any]],
+    encoders: AnyEncoder | Iterable[AnyEncoder | Mapping[str, Any]],
     *,
     tasks: Tasks = "starter",
     layers: CommaList = "all",

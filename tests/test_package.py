@@ -19,6 +19,7 @@ def test_the_wheel_runs_a_sweep_outside_the_checkout(tmp_path, tiny_elmo):
     subprocess.run(build, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert wheel.filename.endswith(f"{layerprobe.__version__}-py3-none-any.whl")
+        assert "layerprobe/py.typed" in wheel.namelist()
         wheel.extractall(tmp_path / "site")
     sweep = f"sweep('elmo', weights={str(tiny_elmo)!r}, limit=20)"
     script = f"import layerprobe; print(layerprobe.__file__, layerprobe.{sweep})"

@@ -31,11 +31,6 @@ jobs:
           python-version: "3.11" # constraints.txt holds the versions for this one
           cache: pip
           cache-dependency-path: constraints.txt
-      - name: Install torch without CUDA, which would take several gigabytes
-        run: |
-          python -m venv .venv
-          .venv/bin/pip install --no-deps --constraint constraints.txt \
-            --index-url https://download.pytorch.org/whl/cpu torch
       - run: make install
       - name: Keep the Hugging Face models that the tests download
         if: matrix.target == 'test'

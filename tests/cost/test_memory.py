@@ -83,7 +83,7 @@ def test_a_container_sees_its_own_version_1_cgroup_at_the_top(tmp_path):
 @pytest.mark.parametrize("can_reserve", [True, False])
 def test_a_map_has_its_blocks_before_it_is_written(can_reserve, tmp_path, monkeypatch):
     if not can_reserve:
-        monkeypatch.setattr(scratch, "reserve", lambda *_: errno.EOPNOTSUPP)
+        monkeypatch.setattr(scratch, "try_preallocate", lambda *_: errno.EOPNOTSUPP)
     monkeypatch.setattr("tempfile.TemporaryFile", lambda dir: (dir / "file").open("w+b"))
     with memory_cap("1MB"):
         vectors = scratch.allocate_vectors((1500, 1000), tmp_path)
@@ -92,7 +92,7 @@ def test_a_map_has_its_blocks_before_it_is_written(can_reserve, tmp_path, monkey
 
 
 def test_a_full_disk_is_an_error(tmp_path, monkeypatch):
-    monkeypatch.setattr(scratch, "reserve", lambda *_: errno.ENOSPC)
+    monkeypatch.setattr(scratch, "try_preallocate", lambda *_: errno.ENOSPC)
     with memory_cap("1MB"), pytest.raises(LayerprobeError, match=r"4\.0 MB of vectors.*No space"):
         scratch.allocate_vectors((1000, 1000), tmp_path)
 
@@ -117,8 +117,13 @@ def test_a_protocol_that_cannot_stream_is_refused(tiny_elmo):
 
 @pytest.mark.filterwarnings("ignore:constrained_layout")  # its label is very long
 def test_vectors_that_a_cap_leaves_no_room_for_stream_with_the_same_scores(vectors, monkeypatch):
-    mapped, set_aside = [], scratch._set_aside
-    monkeypatch.setattr(scratch, "_set_aside", lambda f, n: (mapped.append(n), set_aside(f, n)))
+    mapped, preallocate = [], scratch.try_preallocate
+
+    def record(file, size):
+        mapped.append(size)
+        return preallocate(file, size)
+
+    monkeypatch.setattr(scratch, "try_preallocate", record)
     options = {"weights": vectors, "tasks": "starter-tense", "protocol": "senteval-fast"}
     options["layers"] = "concat:" + "+".join("0" * 80)
     free = layerprobe.sweep("glove", **options, out="free")
