@@ -77,7 +77,7 @@ def test_sts_results(run, reference):
 
 
 def test_retrieval_results(run, reference, monkeypatch, caplog):
-    caplog.set_level(logging.DEBUG)
+    caplog.set_level(logging.DEBUG, "layerprobe")
     monkeypatch.setattr("layerprobe.probes.ranker._MAX_PASSES", 1)
     result = run(COCO, task_path=reference.retrieval_data)
     assert (result["ndev"], result["ntest"]) == (25000, 25000)
@@ -230,7 +230,7 @@ def test_a_script_that_reads_simcses_keys(shared, monkeypatch, capsys):
 
 
 def test_scores_are_logged_under_sentevals_labels(run, caplog):
-    caplog.set_level(logging.DEBUG)
+    caplog.set_level(logging.DEBUG, "layerprobe")
     results = run(["Tense", "MRPC", "STS16"], kfold=2)
     tense, mrpc, sts = results.values()
     headlines = [sts["headlines"][kind][0] for kind in ("pearson", "spearman")]
@@ -245,7 +245,7 @@ def test_scores_are_logged_under_sentevals_labels(run, caplog):
 
 
 def test_the_regressors_scores_are_logged_after_the_cosines(pairs, caplog):
-    caplog.set_level(logging.DEBUG)
+    caplog.set_level(logging.DEBUG, "layerprobe")
     result = senteval.SE({"task_path": "data"}, drawn).eval("STSBenchmark")
     assert caplog.messages[-2:] == [
         f"Dev : Pearson {result['devpearson']}",

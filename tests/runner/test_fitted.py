@@ -31,7 +31,7 @@ def fitted_on(monkeypatch):
         finish(self, raw, training, out)
 
     monkeypatch.setattr(Variant, "finish", spy)
-    monkeypatch.setattr(scoring, "likeness", lambda *_: {})  # CKA is no score
+    monkeypatch.setattr(scoring, "cka_arrays", lambda *_: {})  # CKA is no score
     return fits
 
 
