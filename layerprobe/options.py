@@ -199,7 +199,7 @@ class SweepOptions:
     controls: CommaList | None = _option(
         None,
         types.NAMES_OR_FALSE,
-        "Comma list, or all: majority, random, untrained, shuffled, selectivity, mdl.",
+        "Comma list of baselines, such as majority, untrained, shuffled or selectivity; or all.",
         key=None,  # it adds cells, and changes none
         per_encoder=True,
     )

@@ -15,7 +15,7 @@ from layerprobe.probes.structural import StructuralProbe, Tree
 
 _SCORED_LENGTHS = range(5, 51)
 
-TreeTarget = Callable[[Ints], NDArray[Any]]
+TargetOfHeads = Callable[[Ints], NDArray[Any]]
 """Maps a sentence's (words,) labels to its (words, words) distances, or its (words,) depths."""
 
 
@@ -59,7 +59,7 @@ def sentence_spearman(tree: Tree, values: NDArray[Any]) -> float:
     return 100 * float(np.mean((x * y).sum(-1) / np.maximum(spread, 1e-9)))
 
 
-def _trees(examples: Examples, split: str, target: TreeTarget) -> list[Tree]:
+def _trees(examples: Examples, split: str, target: TargetOfHeads) -> list[Tree]:
     assert examples.words is not None
     rows = examples.rows(split)
     sentences = np.split(rows, np.flatnonzero(np.diff(examples.words.sentence[rows])) + 1)
@@ -87,7 +87,7 @@ def _decode(
     return heads, correct
 
 
-def evaluate_trees(target: TreeTarget, request: EvaluationRequest) -> Iterator[Outcome]:
+def evaluate_trees(target: TargetOfHeads, request: EvaluationRequest) -> Iterator[Outcome]:
     """Train a structural probe on each variant, under any protocol, and score its trees."""
     examples, features = request.examples, request.features
     trees = {split: _trees(examples, split, target) for split in ("train", "dev", "test")}

@@ -18,7 +18,7 @@ from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.poolings import POOLINGS
 from layerprobe.pooling.steps import STEPS
 from layerprobe.results.run import COLUMNS
-from layerprobe.runner.entries import CONTROLS
+from layerprobe.evaluation.controls import CONTROLS
 
 SNAPSHOT = Path(__file__).with_name("surface.json")
 
