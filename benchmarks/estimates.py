@@ -13,8 +13,8 @@ _MINI_LM = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 
 # Runs in the command's process. It prints the seconds that each stage took.
 _PRELUDE = """
 import atexit, time
-from layerprobe.extraction.extractor import Extractor
-from layerprobe.runner.executors import Here
+from layerprobe.extraction import job
+from layerprobe.runner import running
 time.perf_counter = time.{clock}
 spent = dict(extracting=0, probing=0)
 def timed(stage, function):
@@ -24,7 +24,8 @@ def timed(stage, function):
         spent[stage] += time.perf_counter() - began
         return result
     return run
-Extractor.fill, Here.probe = timed("extracting", Extractor.fill), timed("probing", Here.probe)
+job.fill_store = timed("extracting", job.fill_store)
+running.probe_tasks = timed("probing", running.probe_tasks)
 atexit.register(lambda: print(*(f"spent {{k}} {{v:.2f}} s" for k, v in spent.items())))
 """
 

@@ -11,6 +11,7 @@ from hypothesis import settings
 
 from layerprobe.cli import main
 from layerprobe.core.messages import printing_messages
+from layerprobe.extraction.compute import batch_hook
 from tests.support.models import (
     TINY,
     generated_sentences,
@@ -90,18 +91,11 @@ def small_shards(monkeypatch):
 
 
 @pytest.fixture
-def computed(monkeypatch):
+def computed():
     """The sentences that have gone through any encoder, in order."""
-    from layerprobe.extraction.compute import BatchRunner
-
-    seen, original = [], BatchRunner._compute
-
-    def spy(self, start, stop, wanted):
-        seen.extend(self._plan.text[start:stop])
-        return original(self, start, stop, wanted)
-
-    monkeypatch.setattr(BatchRunner, "_compute", spy)
-    return seen
+    seen = []
+    with batch_hook(seen.extend):
+        yield seen
 
 
 @pytest.fixture

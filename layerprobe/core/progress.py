@@ -1,9 +1,8 @@
-"""Progress bars, drawn on standard error."""
+"""Draws progress bars on standard error."""
 
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Protocol
 
 from rich.console import Console
 from rich.progress import (
@@ -17,44 +16,11 @@ from rich.progress import (
 )
 from rich.text import Text
 
-from layerprobe.core.messages import logger, printing_messages
+from layerprobe.core.messages import logger
 
 _LOG_EVERY_SECONDS = 30
 
-
-class Listener(Protocol):
-    """Takes the messages of a process that has no user of its own, such as a cluster's worker."""
-
-    def notice(self, message: str) -> None:
-        """Pass a notice on."""
-
-    def saved(self) -> None:
-        """Pass on that some work is safe from an interruption."""
-
-    def advance(self, amount: float, unit: str) -> None:
-        """Pass progress on. It may raise, to end work that is no longer wanted."""
-
-
-_listeners: list[Listener] = []
 _hidden = False
-
-
-@contextmanager
-def relayed(listener: Listener) -> Iterator[None]:
-    """Send the log and progress of all threads to `listener` instead."""
-
-    def relay(record: logging.LogRecord) -> bool:
-        _listeners[-1].notice(record.getMessage())
-        return False
-
-    _listeners.append(listener)
-    logger.addFilter(relay)
-    try:
-        with printing_messages():
-            yield
-    finally:
-        logger.removeFilter(relay)
-        _listeners.remove(listener)
 
 
 @contextmanager
@@ -82,12 +48,6 @@ def showing_progress(show: bool) -> Iterator[None]:
             enable_progress_bars()
 
 
-def note_saved() -> None:
-    """Tell a listener, so that a worker that is pre-empted is not taken for one that fails."""
-    if _listeners:
-        _listeners[-1].saved()
-
-
 class _Rate(ProgressColumn):
     def render(self, task: Task) -> Text:
         rate = task.completed / task.elapsed if task.elapsed else 0
@@ -95,17 +55,15 @@ class _Rate(ProgressColumn):
 
 
 @contextmanager
-def progress(description: str, total: float | None, unit: str) -> Iterator[Callable[[float], None]]:
-    """Show rate and time left; yields a function that advances the bar.
+def progress(
+    description: str, total: float | None, unit: str, *, show: bool = True
+) -> Iterator[Callable[[float], None]]:
+    """Show a bar with the rate and the time left, and yield a function that advances it.
 
     A log file cannot redraw a bar, so it gets a line every half minute instead. Nothing is shown
-    under `showing_progress(False)`, or if the package's logger is set to WARNING or above.
+    without `show`, under `showing_progress(False)`, or if the logger is set to WARNING or above.
     """
-    if _listeners:
-        listener = _listeners[-1]
-        yield lambda amount: listener.advance(amount, unit)
-        return
-    if _hidden or logger.level > logging.INFO:
+    if not show or _hidden or logger.level > logging.INFO:
         yield lambda amount: None
         return
     console = Console(stderr=True)

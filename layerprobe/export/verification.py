@@ -13,7 +13,9 @@ from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.template import prompt_length
 from layerprobe.export.spec import ExportSpec
 from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.executor import LocalExecutor
 from layerprobe.extraction.extractor import Extractor
+from layerprobe.extraction.filling import fill_store
 from layerprobe.extraction.job import ExtractionJob
 from layerprobe.extraction.settings import Settings
 from layerprobe.extraction.vectors import pool_parts
@@ -75,7 +77,8 @@ class ReferenceVectors:
         texts = [row for row, length in zip(rows, lengths, strict=True) if length > 0]
         corpus, variant = Corpus("the check's texts", "text", texts, False), design.variant
         extractor = Extractor(encoder, Settings(dtype="float32"), scratch)
-        extractor.fill(ExtractionJob(extractor, [(corpus, [variant])], "pooled").missing())
+        work = ExtractionJob(extractor, [(corpus, [variant])], "pooled").missing()
+        fill_store(LocalExecutor(extractor), work)
         vectors = np.empty((len(texts), variant.width), np.float32)
         pool_parts([extractor.part(corpus)], variant, vectors)
         return cls(texts, vectors, len(rows) - len(texts))

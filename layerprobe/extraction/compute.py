@@ -1,6 +1,7 @@
-"""The device's share of a batch: run it, drop the padding, round, and pool if asked."""
+"""Runs one batch through a network on its device, then unpads, rounds and pools the layers."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
@@ -26,9 +27,24 @@ RANGES = ArrayName("")
 NORMS = "token norms"
 """In place of a pooling, names the norms of a layer's tokens among the first batch's outputs."""
 
+_batch_hooks: list[Callable[[Sequence[str]], object]] = []
+
+
+@contextmanager
+def batch_hook(hook: Callable[[Sequence[str]], object]) -> Iterator[None]:
+    """Inside this block, call `hook` with the sentences of each batch that is about to be run.
+
+    Tests use it to see what is computed.
+    """
+    _batch_hooks.append(hook)
+    try:
+        yield
+    finally:
+        _batch_hooks.remove(hook)
+
 
 class OutputSpec(NamedTuple):
-    """How an array's values come from its layer's."""
+    """Says how an array's values come from its layer's: by rounding, and perhaps pooling."""
 
     dtype: str
     """What they are rounded to first."""
@@ -47,31 +63,27 @@ class BatchOutputs:
 
 
 class BatchRunner:
-    """One network at work on one plan. Nothing here waits for the device."""
+    """Runs batches of one text through one network. Nothing here waits for the device."""
 
     def __init__(
         self, network: Network, plan: CorpusPlan, layer_spec: LayerSpec, stateful: bool
     ) -> None:
-        self._network, self._plan, self._layer_spec, self._stateful = (
-            network,
-            plan,
-            layer_spec,
-            stateful,
-        )
+        self._network, self._plan = network, plan
+        self._layer_spec, self._stateful = layer_spec, stateful
         self._forward = network.start(plan.text, plan.tokenized)
         self._pooler = cache(lambda pooler, axis: TextPooler(pooler, plan.axes[axis]))
-        self._too_many: float = np.inf
+        self._tokens_that_failed: float = np.inf
 
     def run(
         self, start: int, stop: int, wanted: Mapping[ArrayName, OutputSpec]
     ) -> Iterator[BatchOutputs]:
-        """Compute each array in `wanted`.
+        """Yield the rows of each array in `wanted` for sentences `start` to `stop`.
 
         A batch that runs out of memory is halved, as are later ones of that size.
         """
         tokens = int(self._plan.offsets[stop] - self._plan.offsets[start])
         divisible = stop - start > 1 and not self._stateful
-        if tokens < self._too_many or not divisible:
+        if tokens < self._tokens_that_failed or not divisible:
             try:
                 computed = self._compute(start, stop, wanted)
             except torch.OutOfMemoryError:
@@ -80,7 +92,7 @@ class BatchRunner:
                         f"{self._network.device} ran out of memory on {tokens} tokens. Free some, "
                         "or use --precision bf16, --set max_length=N or --device cpu."
                     ) from None
-                self._too_many = tokens
+                self._tokens_that_failed = tokens
             else:
                 yield computed
                 return
@@ -92,6 +104,8 @@ class BatchRunner:
     def _compute(
         self, start: int, stop: int, wanted: Mapping[ArrayName, OutputSpec]
     ) -> BatchOutputs:
+        for hook in _batch_hooks:
+            hook(self._plan.text[start:stop])
         device, text, layer_spec = self._network.device, self._plan.tokenized, self._layer_spec
         span = slice(self._plan.offsets[start], self._plan.offsets[stop])
         ids, lengths = text.tokens.ids[span], text.tokens.lengths[start:stop]
@@ -100,8 +114,8 @@ class BatchRunner:
         ranges: dict[str, tuple[Tensor, Tensor]] = {}
 
         @cache
-        def chosen(axis: str) -> Tensor | None:
-            """Which of the rows that the network gives are the axis's; None if all are."""
+        def rows_on(axis: str) -> Tensor | None:
+            """Return which of the network's rows belong to `axis`, or None if all do."""
             places = np.arange(len(ids))
             if self._network.padding != "packed":
                 places = np.flatnonzero(np.arange(runs.max()) < runs[:, None])
@@ -115,11 +129,12 @@ class BatchRunner:
             return self._pooler(pooler, axis).at(start, stop, device)
 
         def take(layer: str, values: Tensor) -> None:
+            """Add to `outputs` what is wanted of a layer, whose shape is as `Tap` describes."""
             axis, rows = layer_spec.axis(layer), values.to(device).flatten(0, -2)
             if axis == SENTENCE:
                 if not lengths.all():
                     rows = rows.masked_fill(to_device(lengths[:, None] == 0, device), 0)
-            elif (index := chosen(axis)) is not None:
+            elif (index := rows_on(axis)) is not None:
                 rows = rows.index_select(0, index)
             count = self._plan.edges[axis][stop] - self._plan.edges[axis][start]
             if rows.shape != (count, layer_spec.widths[layer]):
@@ -132,12 +147,12 @@ class BatchRunner:
                 ranges[layer] = torch.aminmax(rows)
             if not start and axis == TOKENS:
                 outputs[ArrayName(layer, NORMS)] = rows.norm(dim=1, dtype=torch.float32)
-            recipes = {name: recipe for name, recipe in wanted.items() if name.layer == layer}
+            specs = {name: spec for name, spec in wanted.items() if name.layer == layer}
             rounded = {
                 dtype: rows.to(getattr(torch, dtype), copy=True)
-                for dtype in {recipe.dtype for recipe in recipes.values()}
+                for dtype in {spec.dtype for spec in specs.values()}
             }
-            for name, (dtype, pooler) in recipes.items():
+            for name, (dtype, pooler) in specs.items():
                 outputs[name] = pooling(pooler, axis)(rounded[dtype]) if pooler else rounded[dtype]
 
         taps = {name.layer: self._network.taps[name.layer] for name in wanted}
@@ -188,6 +203,6 @@ class BatchRunner:
 
         for rows in passes:
             tokens = gather_index(starts[rows], lengths[rows])
-            own = batch._replace(ids=batch.ids[tokens], lengths=lengths[rows])
-            self._one_pass(own, taps, partial(keep, rows, tokens))
+            group = batch._replace(ids=batch.ids[tokens], lengths=lengths[rows])
+            self._one_pass(group, taps, partial(keep, rows, tokens))
         return joined

@@ -149,7 +149,7 @@ def make_plan(corpus: Corpus, encoder: Encoder) -> CorpusPlan:
     return CorpusPlan(text, rows, tokenized.reordered(order))
 
 
-def stored_plan(part: Part, encoder: Encoder, pretokenized: bool) -> CorpusPlan:
+def read_plan(part: Part, encoder: Encoder, pretokenized: bool) -> CorpusPlan:
     """The plan whose index a part holds. Reading it is far quicker than tokenising again."""
     text, rows = part.index("text").tolist(), part.index("rows")
     if part.summary().get("axes", [TOKENS]) == [TOKENS]:

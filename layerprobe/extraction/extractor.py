@@ -1,7 +1,6 @@
-"""An encoder together with its store."""
+"""Pairs an encoder with its store: finds or creates the store, and reports on what it holds."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,12 +15,11 @@ from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.memory import memory_cap
 from layerprobe.core.messages import logger
 from layerprobe.encoders.base import Encoder
-from layerprobe.extraction.corpus import Corpus, CorpusPlan, make_plan
-from layerprobe.extraction.pipeline import OutputArrays, fill_part, shape_of
+from layerprobe.extraction.corpus import Corpus, CorpusPlan, read_plan
+from layerprobe.extraction.pipeline import OutputArrays, shape_of
 from layerprobe.extraction.settings import Settings
 from layerprobe.store.cache import store_path
-from layerprobe.store.index import write_index
-from layerprobe.store.part import ArrayName, Part
+from layerprobe.store.part import Part
 from layerprobe.store.root import (
     Header,
     create_store,
@@ -37,10 +35,6 @@ Work = Sequence[tuple[Corpus, OutputArrays]]
 """The arrays to make whole for each text."""
 
 
-class CannotLoad(LayerprobeError):
-    """The weights did not load, so no text can be extracted."""
-
-
 class Extractor:
     """An encoder together with its store.
 
@@ -48,8 +42,16 @@ class Extractor:
     is a store whose weights were never checked, for which they load once.
     """
 
-    def __init__(self, encoder: Encoder, settings: Settings, out: str | Path | None = None) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        settings: Settings,
+        out: str | Path | None = None,
+        scratch: Path | None = None,
+    ) -> None:
         self.encoder, self.settings = encoder, settings
+        self.scratch = scratch
+        """The folder for temporary files, on a worker that may not see the run folder."""
         self.identity = {
             **encoder.identity,
             "precision": settings.precision,
@@ -57,8 +59,7 @@ class Extractor:
         }
         self.key = digest(self.identity)
         self.path = store_path(settings.cache, out, encoder.label, self.key)
-        self.filler: Callable[[Work], None] | None = None
-        """Does the work of `fill` elsewhere, if set."""
+        self._stored_plan: tuple[str, CorpusPlan] | None = None
         self._header = find_header(self.path, self.key)
         if self._header is not None and self._header.key != self.key:
             theirs = self._header.identity
@@ -88,10 +89,16 @@ class Extractor:
 
     @property
     def has_header(self) -> bool:
+        """Whether the store exists."""
         return self._header is not None
 
+    @property
+    def store_created(self) -> str | None:
+        """When the store was created, if it has been. This tells it from another at its path."""
+        return None if self._header is None else self._header.created
+
     def part(self, corpus: Corpus) -> Part:
-        """Where this text lies, or will."""
+        """Return the part of the store that holds this text, or will."""
         return part_at(self.path, corpus.key(self.encoder))
 
     def size(self, corpus: Corpus, names: OutputArrays) -> int:
@@ -114,11 +121,9 @@ class Extractor:
         return size
 
     def load(self) -> Header:
-        """Load the weights, and give the header that a store made here and now would have."""
-        try:
+        """Load the weights, and return the header that a store made here and now would have."""
+        with memory_cap(None):  # or a cap could choose other kernels, which round otherwise
             device = self.encoder.networks[0].device
-        except LayerprobeError as error:
-            raise CannotLoad(str(error)) from error
         return Header(
             key=self.key,
             identity=self.identity,
@@ -130,48 +135,26 @@ class Extractor:
             warnings=self.encoder.load_warnings(),
         )
 
-    def create(self, header: Header) -> None:
-        """Make the store, unless it is there."""
+    def unload(self) -> None:
+        """Free the weights, and any plan that is kept. They load again if needed."""
+        self._stored_plan = None
+        self.encoder.unload()
+
+    def create_store(self, header: Header) -> None:
+        """Create the store, unless it is there."""
         create_store(self.path, header)
         self._header = read_header(self.path)
         self._load_warnings_shown = True  # by the load that gave the header
 
-    def fill(self, work: Work) -> None:
-        """Make these arrays whole. The next text is tokenised while this one is computed."""
-        if not work:
-            return
-        if self.filler is not None:
-            self.filler(work)
-            return
-        with memory_cap(None):  # or a cap could choose other kernels, which round otherwise
-            self.create(self.load())
-        with ThreadPoolExecutor(2) as background:
-            upcoming = background.submit(make_plan, work[0][0], self.encoder)
-            for done, (corpus, names) in enumerate(work, 1):
-                plan, part = upcoming.result(), self.part(corpus)
-                if done < len(work):
-                    upcoming = background.submit(make_plan, work[done][0], self.encoder)
-                self.declare(part, plan, corpus)
-                writing = None
-                if part.index_damage():
-                    writing = background.submit(
-                        write_index, part.path, plan.text, plan.rows, plan.axes
-                    )
-                fill_part(part, plan, self.encoder, names, self.settings.dtype, corpus.title)
-                if writing is not None:
-                    writing.result()
+    def stored_plan(self, key: str, pretokenized: bool) -> CorpusPlan:
+        """Return the plan in the index of the part `key`. It is kept for the next piece."""
+        if self._stored_plan is None or self._stored_plan[0] != key:
+            self._stored_plan = None  # so that two are never in memory together
+            self._stored_plan = key, read_plan(part_at(self.path, key), self.encoder, pretokenized)
+        return self._stored_plan[1]
 
-    def repair(self, corpus: Corpus, names: OutputArrays) -> None:
-        """Recompute what is damaged in those of these arrays that have been begun, and are read."""
-        begun = set(self.part(corpus).array_names())
-        pooled = [name for name in names if name.pooling and not corpus.by_word]
-        spared = {name.layer for name in pooled} - {n.layer for n in pooled if n not in begun}
-        read = begun - set(map(ArrayName, spared))
-        self.fill([(corpus, {name: names[name] for name in names if name in read})])
-        self.encoder.unload()
-
-    def declare(self, part: Part, plan: CorpusPlan, corpus: Corpus) -> None:
-        """Make the part's group, or check that the one there has these tokens."""
+    def declare_part(self, part: Part, plan: CorpusPlan, corpus: Corpus) -> None:
+        """Create the part's group, or check that the one there has these tokens."""
         summary = plan.summary()
         if part.summary().get("tokens_digest") not in (None, summary["tokens_digest"]):
             raise LayerprobeError(
@@ -182,14 +165,14 @@ class Extractor:
         part.add_name(corpus.name, corpus.origin, corpus.training)
 
     def model_warnings(self) -> list[str]:
-        """The warnings from opening and loading the encoder, as whole sentences.
+        """Return the warnings from opening and loading the encoder, as whole sentences.
 
         This does not load it: they come from the store, and are complete once that exists.
         """
         return [*self.encoder.opening_warnings, *self._load_warnings()]
 
     def text_warnings(self, corpus: Corpus) -> list[str]:
-        """The oddities of an extracted text that can affect a score, as whole sentences."""
+        """Return the oddities of an extracted text that can affect a score, as whole sentences."""
         oddities = self.part(corpus).oddities(any_coverage=False)
         return [f"{corpus.title}: {oddity}." for oddity in oddities]
 
@@ -197,7 +180,7 @@ class Extractor:
         return [] if self._header is None else self._header.warnings or []
 
     def report(self, corpus: Corpus) -> None:
-        """Print this text's oddities, and once the load warnings if no load has printed them."""
+        """Log this text's oddities, and once the load warnings if no load has logged them."""
         if not self._load_warnings_shown:
             self._load_warnings_shown = True
             for warning in self._load_warnings():

@@ -1,7 +1,7 @@
 """Deciding what to extract: tokens or pooled vectors, and only what the store lacks."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,7 +22,10 @@ from layerprobe.extraction.estimate import (
     closing_lines,
     estimate_extraction,
 )
+from layerprobe.extraction.executor import Executor, LocalExecutor
 from layerprobe.extraction.extractor import Extractor, Work
+from layerprobe.extraction.failures import TextsFailed
+from layerprobe.extraction.filling import fill_store
 from layerprobe.extraction.pipeline import OutputArrays
 from layerprobe.extraction.room import Demand, Rehearsed, ample_size, model_over_cap, refuse
 from layerprobe.extraction.settings import Settings
@@ -110,16 +113,30 @@ class ExtractionJob:
             disk = Demand(extractor.path, [rehearsed]).refusal()
             refuse([disk, model_over_cap(rehearsed.estimate)])
 
-    def run(self, *, deep: bool) -> None:
-        """Extract what is missing."""
+    def run(self, executor: Executor | None = None, *, deep: bool) -> None:
+        """Extract what is missing, by default in this process. `deep` is as for `missing`.
+
+        If some texts fail, the others are finished before `TextsFailed` is raised.
+        """
         work = self.missing(deep=deep)
         if not work:
             logger.info(f"Nothing to extract: {self.extractor.path} has it all.")
-        self.extractor.fill(work)
+        try:
+            fill_store(executor or LocalExecutor(self.extractor), work)
+        except TextsFailed as error:
+            self._finish(failed=error.reasons)
+            raise
+        self._finish(failed=())
+
+    def _finish(self, failed: Collection[str]) -> None:
+        """Report on each text whose part has not `failed`, and record its name in the store."""
         for corpus, _ in self.needs:
+            part = self.extractor.part(corpus)
+            if part.key in failed:
+                continue
             self.extractor.report(corpus)
             with suppress(OSError):  # a finished store may be read-only
-                self.extractor.part(corpus).add_name(corpus.name, corpus.origin, corpus.training)
+                part.add_name(corpus.name, corpus.origin, corpus.training)
 
 
 def choose_keep(keep: str, studies: Sequence[tuple[Extractor, Needs]]) -> str:

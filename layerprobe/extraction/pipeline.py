@@ -1,4 +1,4 @@
-"""Filling one part's missing shards, with computing, copying and writing overlapped."""
+"""Runs the batches that some shards need and writes those shards, overlapping the two."""
 
 import os
 from collections import deque
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.layer_spec import SENTENCE, LayerSpec
-from layerprobe.core.messages import logger
 from layerprobe.core.progress import progress
 from layerprobe.core.ragged import Ints
 from layerprobe.encoders.base import Encoder
@@ -36,20 +35,16 @@ Shards = Mapping[ArrayName, Collection[int]]
 """Some shards of each array."""
 
 
-class Overflow(Exception):
-    """Values for these arrays do not fit float16."""
+class Float16Overflow(Exception):
+    """The values of the arrays `names` do not fit float16."""
 
     def __init__(self, names: list[ArrayName]) -> None:
         super().__init__(names)
         self.names = names
 
-    def announce(self, title: str) -> None:
-        layers = ", ".join(dict.fromkeys(name.layer for name in self.names))
-        logger.warning(f"{title}: layer {layers} overflows float16; writing it again as float32.")
-
 
 def shape_of(layer_spec: LayerSpec, layer: str, pooler: Pooler | None) -> tuple[str, int]:
-    """The axis and width of a layer's array, or of its pooled vectors."""
+    """Return the axis and width of a layer's array, or of its pooled vectors."""
     width = layer_spec.widths[layer]
     return (SENTENCE, pooler.width(width)) if pooler else (layer_spec.axis(layer), width)
 
@@ -57,58 +52,40 @@ def shape_of(layer_spec: LayerSpec, layer: str, pooler: Pooler | None) -> tuple[
 def layout_for(
     plan: CorpusPlan, layer_spec: LayerSpec, layer: str, pooler: Pooler | None, token_dtype: str
 ) -> ArrayLayout:
-    """The layout of a new array."""
+    """Return the layout of a new array of a layer, or of its pooled vectors."""
     axis, width = shape_of(layer_spec, layer, pooler)
     if axis == SENTENCE and not pooler:
         token_dtype = "float32"
     return ArrayLayout.plan(axis, int(plan.edges[axis][-1]), width, token_dtype)
 
 
-def begun(part: Part, name: ArrayName) -> ShardedArray:
-    """An array that has just been declared."""
+def declared_array(part: Part, name: ArrayName) -> ShardedArray:
+    """Return an array that has just been declared, or raise if it has gone."""
     array = part.array(name)
     if array is None:
         raise DamagedStore(part.path / name.path, "vanished while it was being written")
     return array
 
 
-def fill_part(
-    part: Part, plan: CorpusPlan, encoder: Encoder, names: OutputArrays, dtype: str, title: str
-) -> None:
-    """Make the arrays `names` whole, computing only the batches that their missing shards need."""
-    new = [name for name in names if part.array(name) is None]
-    while True:
-        for name in new:
-            layout = layout_for(plan, encoder.layer_spec, name.layer, names[name], dtype)
-            part.create_array(name, layout)
-        arrays, new = {name: begun(part, name) for name in names}, []
-        missing = {name: array.damage(deep=True) for name, array in arrays.items()}
-        try:
-            fill_shards(part, plan, encoder, names, missing, title)
-        except Overflow as overflow:
-            overflow.announce(title)
-            new, dtype = overflow.names, "float32"
-        # Another run may have declared an array again meanwhile, and ours then do not count.
-        if not new and all(begun(part, name).layout == arrays[name].layout for name in names):
-            return
-
-
 def fill_shards(
     part: Part, plan: CorpusPlan, encoder: Encoder, names: OutputArrays, shards: Shards, title: str
 ) -> None:
-    """Write just these shards of the arrays `names`, with the values that a whole run gives."""
+    """Write just these shards of the arrays `names`, with the values that a whole run gives.
+
+    `title` names the text in the progress bar. Raises `Float16Overflow` if values do not fit.
+    """
     with ExitStack() as stack:
         writers = {
-            name: stack.enter_context(closing(ShardWriter(begun(part, name), own)))
-            for name, own in shards.items()
-            if own
+            name: stack.enter_context(closing(ShardWriter(declared_array(part, name), numbers)))
+            for name, numbers in shards.items()
+            if numbers
         }
         if writers:
-            _run(part, plan, encoder, names, writers, title)
+            _compute_and_write(part, plan, encoder, names, writers, title)
 
 
 def batches_of(plan: CorpusPlan, encoder: Encoder, names: OutputArrays) -> Ints:
-    """(batches + 1,) the first sentence of each batch, whichever shards are to be written."""
+    """Return (batches + 1,): the first sentence of each batch, whichever shards are missing."""
     layer_spec = encoder.layer_spec
     layers = [*layer_spec.main_layers, *(name.layer for name in names)]
     widths = {layer: layer_spec.widths[layer] for layer in layers}
@@ -118,7 +95,7 @@ def batches_of(plan: CorpusPlan, encoder: Encoder, names: OutputArrays) -> Ints:
 
 
 def _batches_for(writer: ShardWriter, edges: Ints) -> NDArray[np.bool_]:
-    """Which batches hold rows of the writer's shards; batch i has rows edges[i] to edges[i + 1]."""
+    """Return (batches,): which hold rows of the writer's shards. Batch i begins at edges[i]."""
     needed = np.zeros(len(edges) - 1, bool)
     for shard in writer.shards:
         first, last = writer.array.layout.span(shard)
@@ -127,7 +104,7 @@ def _batches_for(writer: ShardWriter, edges: Ints) -> NDArray[np.bool_]:
 
 
 @torch.inference_mode()
-def _run(
+def _compute_and_write(
     part: Part,
     plan: CorpusPlan,
     encoder: Encoder,
@@ -135,6 +112,7 @@ def _run(
     writers: Mapping[ArrayName, ShardWriter],
     title: str,
 ) -> None:
+    """Compute batches in this thread, while other threads check and write the earlier ones."""
     networks, layer_spec = encoder.networks, encoder.layer_spec
     bounds = batches_of(plan, encoder, names)
     needs = {
@@ -162,7 +140,7 @@ def _run(
                 advance(int(plan.offsets[batch.stop] - plan.offsets[batch.start]))
                 failed = False
 
-        workers = [BatchRunner(network, plan, layer_spec, encoder.stateful) for network in networks]
+        runners = [BatchRunner(network, plan, layer_spec, encoder.stateful) for network in networks]
         saving: deque[Future[None]] = deque()
         for turn, batch in enumerate(batches):
             wanted = {
@@ -170,10 +148,10 @@ def _run(
                 for name, writer in writers.items()
                 if needs[name][batch] or encoder.stateful
             }
-            worker = workers[turn % len(workers)]
-            for computed in worker.run(int(bounds[batch]), int(bounds[batch + 1]), wanted):
+            runner = runners[turn % len(runners)]
+            for computed in runner.run(int(bounds[batch]), int(bounds[batch + 1]), wanted):
                 saving.append(in_order.submit(save, computed))
-                while saving and (len(saving) > 2 * len(workers) or saving[0].done()):
+                while saving and (len(saving) > 2 * len(runners) or saving[0].done()):
                     saving.popleft().result()
         for future in saving:
             future.result()
@@ -186,6 +164,7 @@ def _save(
     writers: Mapping[ArrayName, ShardWriter],
     files: ThreadPoolExecutor,
 ) -> None:
+    """Wait for a batch to reach the host, check the range of its values, and write them."""
     outputs = {name: values.numpy() for name, values in batch.outputs.wait().items()}
     ranges = outputs.pop(RANGES, np.empty(0)).reshape(-1, 2)
     peaks = dict(zip(batch.layers, np.abs(ranges).max(1), strict=True))
@@ -203,7 +182,7 @@ def _save(
         and writer.array.layout.token_dtype == "float16"
     ]
     if too_large:
-        raise Overflow(too_large)
+        raise Float16Overflow(too_large)
 
     lengths = plan.tokenized.tokens.lengths[batch.start : batch.stop]
     for name in [name for name in outputs if name.pooling == NORMS]:

@@ -42,6 +42,8 @@ class Settings:
         for name in ("seed", "limit", "workers"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, operator.index(getattr(self, name)))
+        if hasattr(self.scheduler, "scheduler"):  # Dask's Client, or a cluster object
+            object.__setattr__(self, "scheduler", self.scheduler.scheduler.address)  # type: ignore[union-attr]
         if self.memory is not None:
             object.__setattr__(self, "memory", parse_memory(self.memory))
         object.__setattr__(self, "device", str(self.device))

@@ -19,7 +19,6 @@ from torch import Tensor
 from layerprobe.core.errors import first_line
 from layerprobe.core.files import StoragePath, files_in, write_bytes
 from layerprobe.core.messages import logger
-from layerprobe.core.progress import note_saved
 from layerprobe.core.urls import StorageError
 
 SAVE_SECONDS = 30.0
@@ -146,7 +145,6 @@ class Checkpoints:
             for fallback in self._folders[place + 1 :]:
                 with suppress(OSError):
                     (fallback / (key + _SUFFIX)).unlink(missing_ok=True)
-            note_saved()
             return
         if not self._warned:
             self._warned = True

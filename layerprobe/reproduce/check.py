@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from layerprobe.encoders.request import EncoderRequest
 from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.executor import LocalExecutor
 from layerprobe.extraction.extractor import Extractor
+from layerprobe.extraction.filling import fill_store
 from layerprobe.extraction.job import sources
 from layerprobe.extraction.settings import Settings
 from layerprobe.extraction.vectors import pool_parts
@@ -37,7 +39,7 @@ def _vectors(
     """Each layer's, through the path that every extraction takes."""
     corpus, options = Corpus.of_text(text, False), extractor.settings.pooling_options
     variants = parse_variants(layers, "mean+max", extractor.layer_spec, options)
-    extractor.fill([(corpus, sources(variants))])
+    fill_store(LocalExecutor(extractor), [(corpus, sources(variants))])
     part = extractor.part(corpus)
     return [pool_parts([part], v, np.empty((len(text), v.width), np.float32)) for v in variants]
 

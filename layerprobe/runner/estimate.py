@@ -17,6 +17,7 @@ from layerprobe.evaluation.folds import training_sets
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.variants import kind_of
 from layerprobe.extraction.estimate import START_SECONDS, closing_lines, speed_up
+from layerprobe.extraction.failures import TASK_ERRORS, reason_for
 from layerprobe.extraction.room import (
     Demand,
     Rehearsed,
@@ -30,7 +31,6 @@ from layerprobe.extraction.sizes import Blocks
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.features import PIECES
 from layerprobe.runner import rehearsal
-from layerprobe.runner.failures import TASK_ERRORS, reason_for
 from layerprobe.runner.grid import EncoderPlan, SweepPlan, TaskPlan
 
 _REPORT_BYTES, _REPORT_BYTES_PER_CELL, _BYTES_PER_METRIC = 90_000, 1500, 200

@@ -16,7 +16,6 @@ from layerprobe.evaluation.controls import evaluate_majority
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.variants import evaluate_variants, kind_of
 from layerprobe.extraction.extractor import Extractor
-from layerprobe.extraction.job import sources
 from layerprobe.extraction.vectors import read_vectors
 from layerprobe.extraction.word_vectors import read_word_vectors
 from layerprobe.pooling.dominance import advice
@@ -26,7 +25,6 @@ from layerprobe.results.cell import CellResult
 from layerprobe.runner.diagnostics import dominance_in, pooling_notes
 from layerprobe.runner.grid import TaskPlan
 from layerprobe.runner.intervals import add_intervals, cka_arrays
-from layerprobe.store.records import DamagedStore
 
 
 def groups(unit: TaskPlan, device: torch.device) -> Iterator[list[Variant]]:
@@ -55,12 +53,7 @@ def _vectors(
         bare = read_word_vectors(part, group, unit.examples, list(vectors))
         return [f"{bare} word(s) have no token, and so a vector of zeros"] * bool(bare)
 
-    try:
-        return vectors, read()
-    except DamagedStore as error:
-        logger.warning(f"{error.summary}; extracting it again.")
-        extractor.repair(unit.corpus, sources(unit.pending))
-        return vectors, read()
+    return vectors, read()
 
 
 def score_group(

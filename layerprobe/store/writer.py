@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from layerprobe.core.files import path_in_errors, read_json
 from layerprobe.core.hashing import digest
-from layerprobe.core.progress import note_saved
 from layerprobe.store.array import ShardedArray
 from layerprobe.store.records import DamagedStore, checksum, retries
 from layerprobe.store.temporary_shards import TemporaryShard
@@ -62,7 +61,6 @@ class ShardWriter:
             if self._row == last:
                 self._publish(self._draft, shard)
                 self.close()
-                note_saved()
         except OSError:
             self.close()
             if self.array.shard_damage(shard, deep=True):

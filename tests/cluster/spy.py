@@ -3,14 +3,21 @@
 import json
 import os
 import signal
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 BATCH_TOKENS = 256
-NETWORKS = (
-    "layerprobe.encoders.elmo.network:ElmoNetwork",
-    "layerprobe.encoders.vectors.pmean:_Tables",
-)
+_hooks = ExitStack()
+
+
+def environment(folder):
+    """The environment of a worker that keeps its log, and its downloads, in `folder`."""
+    (folder / "log").write_text("")
+    return {
+        "DASK_DISTRIBUTED__WORKER__PRELOAD": "['tests.cluster.spy']",
+        "SPY_FOLDER": str(folder),
+        "XDG_CACHE_HOME": str(folder),
+    }
 
 
 def read_log(folder, event):
@@ -19,43 +26,49 @@ def read_log(folder, event):
     return [(pid, detail) for pid, kind, detail in lines if kind == event]
 
 
+def compute_alike(set_attribute):
+    """Use small batches, and plain kernels: a close timing could choose others in each process."""
+    import torch
+
+    from layerprobe.extraction import pipeline
+
+    limits = pipeline.batch_limits
+    set_attribute(pipeline, "batch_limits", lambda *given: (BATCH_TOKENS, limits(*given)[1]))
+    set_attribute(torch.backends.mkldnn, "enabled", False)
+
+
 def dask_setup(worker):
     """A file `die-after-EVENT` holds the number of the event, of all workers', that is fatal."""
-    from pkgutil import resolve_name
-
-    from layerprobe.core import kernels
-    from layerprobe.extraction import compute
-    from layerprobe.runner.cluster.door import Post
+    from layerprobe.encoders.elmo.network import ElmoNetwork
+    from layerprobe.extraction import filling
+    from layerprobe.extraction.compute import batch_hook
+    from layerprobe.runner import scoring
     from layerprobe.store.array import ShardedArray
 
     folder = Path(os.environ["SPY_FOLDER"])
-    kernels._onednn_is_faster = lambda dtype: False  # as in the tests: a close call could differ
 
-    def watch(owner, method, event, describe):
-        original = getattr(owner, method)
+    def log(event, detail):
+        with (folder / "log").open("a") as file:
+            file.write(json.dumps([os.getpid(), event, detail]) + "\n")
+        with suppress(FileNotFoundError):
+            order = folder / f"die-after-{event}"
+            if len(read_log(folder, event)) >= int(order.read_text()):
+                order.unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    def watch(owner, name, event, describe):
+        original = getattr(owner, name)
 
         def watched(*arguments, **keywords):
             result = original(*arguments, **keywords)
-            if (detail := describe(*arguments)) is not None:
-                with (folder / "log").open("a") as log:
-                    log.write(json.dumps([os.getpid(), event, detail]) + "\n")
-                with suppress(FileNotFoundError):
-                    order = folder / f"die-after-{event}"
-                    if len(read_log(folder, event)) >= int(order.read_text()):
-                        order.unlink()
-                        os.kill(os.getpid(), signal.SIGKILL)
+            log(event, describe(*arguments))
             return result
 
-        setattr(owner, method, watched)
+        setattr(owner, name, watched)
 
-    for network in map(resolve_name, NETWORKS):
-        network.cpu_batch_tokens = BATCH_TOKENS
-        watch(network, "__init__", "load", lambda self, *_: type(self).__name__)
-    watch(
-        resolve_name("layerprobe.encoders.elmo.encoder:Elmo"), "tokenize", "tokenize", lambda *_: 1
-    )
+    compute_alike(setattr)
+    _hooks.enter_context(batch_hook(lambda sentences: log("batch", len(sentences))))
+    watch(ElmoNetwork, "__init__", "load", lambda *_: None)
+    watch(filling, "make_plan", "tokenize", lambda corpus, _: corpus.name)
     watch(ShardedArray, "commit", "shard", lambda self, shard, *_: f"{self.path}/{shard}")
-    watch(compute.BatchRunner, "_compute", "batch", lambda self, start, stop, _: stop - start)
-    watch(
-        Post, "send", "cell", lambda self, kind, value: value.cell.key if kind == "cell" else None
-    )
+    watch(scoring, "add_intervals", "cell", lambda cell, *_: cell.key)

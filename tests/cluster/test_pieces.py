@@ -1,4 +1,4 @@
-"""How work is cut up and dealt out, without a cluster."""
+"""How work is cut up and shared out, without a cluster."""
 
 from collections import Counter
 
@@ -14,9 +14,9 @@ from layerprobe.core.layer_spec import SENTENCE, TOKENS
 from layerprobe.core.ragged import Strings, Tokenized
 from layerprobe.extraction.batching import batch_bounds
 from layerprobe.extraction.corpus import CorpusPlan
-from layerprobe.extraction.pieces import _FINER, cut, refined
+from layerprobe.extraction.pieces import SHARDS_PER_PIECE, cut_into_pieces, with_enough_shards
 from layerprobe.runner import executors
-from layerprobe.runner.cluster.bench import device_for
+from layerprobe.runner.cluster.worker import device_for
 from layerprobe.store.layout import ArrayLayout
 from layerprobe.store.part import ArrayName
 
@@ -28,9 +28,9 @@ def cutting(sentences, batch, arrays, shards, count, lose=lambda shards: shards)
     bounds, layouts = batch_bounds(lengths, batch, None), {}
     for number, (axis, width) in enumerate(arrays):
         layout = ArrayLayout.plan(axis, int(plan.edges[axis][-1]), width, "float16")
-        layouts[ArrayName(str(number))] = refined(layout, shards)
+        layouts[ArrayName(str(number))] = with_enough_shards(layout, shards)
     missing = {name: lose(range(layout.shards)) for name, layout in layouts.items()}
-    pieces = cut(plan, bounds, layouts, missing, count)
+    pieces = cut_into_pieces(plan, bounds, layouts, missing, count)
 
     def work(shards):
         batches = set()
@@ -64,7 +64,7 @@ def test_each_shard_has_one_writer_and_little_is_computed_twice(arrays, shards, 
     [
         ([(TOKENS, 4096), (TOKENS, 300)], 1),
         ([(SENTENCE, 4096), (SENTENCE, 8)], 1),
-        ([(TOKENS, 1024), (SENTENCE, 512)], _FINER),
+        ([(TOKENS, 1024), (SENTENCE, 512)], SHARDS_PER_PIECE),
     ],
 )
 def test_a_large_text_keeps_64_workers_busy(arrays, finer):

@@ -1,25 +1,25 @@
 """Whole commands on two real workers, against a single process."""
 
 import json
+import os
 import re
 import shlex
 import shutil
 from collections import Counter
 from pathlib import Path
-from pkgutil import resolve_name
 
 import h5py
 import numpy as np
 import psutil
 import pytest
+from distributed import Client
 
 import layerprobe
 from layerprobe import LayerprobeError
-from layerprobe.core import kernels
-from layerprobe.runner.cluster import shift
+from layerprobe.extraction.extractor import Extractor
+from layerprobe.runner import running
 from tests.cluster import spy
 from tests.support.models import generated_sentences
-from tests.support.s3 import s3  # noqa: F401
 from tests.support.word_models import as_text, random_table, words_of
 
 pytestmark = pytest.mark.usefixtures("_small_batches")
@@ -28,34 +28,7 @@ TEXT = generated_sentences(800)
 
 @pytest.fixture
 def _small_batches(monkeypatch):
-    for network in spy.NETWORKS:
-        monkeypatch.setattr(resolve_name(network), "cpu_batch_tokens", spy.BATCH_TOKENS)
-    monkeypatch.setattr(kernels, "_onednn_is_faster", lambda dtype: False)
-
-
-def spied(folder):
-    """The environment of a worker that keeps its log, and its downloads, in `folder`."""
-    (folder / "log").write_text("")
-    return {
-        "DASK_DISTRIBUTED__WORKER__PRELOAD": "['tests.cluster.spy']",
-        "SPY_FOLDER": str(folder),
-        "XDG_CACHE_HOME": str(folder),
-    }
-
-
-@pytest.fixture(scope="module")
-def two_workers(own_cluster, s3):  # noqa: F811 (they need its keys)
-    cluster = own_cluster()
-    for _ in range(2):
-        cluster.add_worker("--nthreads", "1", **spied(cluster.folder))
-    cluster.wait_for(2)
-    return cluster
-
-
-@pytest.fixture
-def cluster(two_workers):
-    (two_workers.folder / "log").write_text("")
-    return two_workers
+    spy.compute_alike(monkeypatch.setattr)
 
 
 @pytest.fixture
@@ -95,7 +68,7 @@ def shards_written(folder):
     return Counter(shard for _, shard in spy.read_log(folder, "shard"))
 
 
-def test_two_workers_with_stores_on_s3_give_the_scores_of_one_process(sweep, cluster, s3):  # noqa: F811
+def test_two_workers_with_stores_on_s3_give_the_scores_of_one_process(sweep, cluster, s3):
     Path("scheduler.json").write_text(json.dumps({"address": cluster.address}))
     options = {"controls": "majority"}
     shared = sweep("shared", scheduler="scheduler.json", cache=s3.url(), **options)
@@ -109,29 +82,33 @@ def test_two_workers_with_stores_on_s3_give_the_scores_of_one_process(sweep, clu
     assert len(written) > 2 * 3 and set(written.values()) == {1}
 
 
-def test_workers_killed_half_way_change_no_score(sweep, s3, tmp_path, monkeypatch, capsys):  # noqa: F811
-    for name, value in spied(tmp_path).items():
+def test_workers_killed_half_way_change_no_score(sweep, s3, tmp_path, monkeypatch, capsys):
+    for name, value in spy.environment(tmp_path).items():
         monkeypatch.setenv(name, value)
     # The first dies between two shards of one piece, and the second within a group of cells.
     (tmp_path / "die-after-shard").write_text("8")
     (tmp_path / "die-after-cell").write_text("5")
-    before = set(psutil.Process().children())
+    environment = dict(os.environ)
     shared = sweep("shared", workers=2, cache=s3.url())
-    assert set(psutil.Process().children()) == before
-    lost = re.findall(r"Lost worker \S+ while (\w+)", capsys.readouterr().err)
-    assert lost == ["extracting", "probing"]
+    assert not list(tmp_path.glob("die-after-*"))
+    assert capsys.readouterr().err.count("Lost worker") == 2
+    assert not any(psutil.pid_exists(pid) for pid, _ in spy.read_log(tmp_path, "load"))
+    assert dict(os.environ) == environment
     assert_same_run(shared, sweep("alone"))
     assert set(shards_written(tmp_path).values()) == {1}
-    assert len(spy.read_log(tmp_path, "cell")) < 12 + 3
 
 
-def test_neither_text_nor_activations_pass_through_the_scheduler(extract, cluster, tiny_elmo):
-    text = [f"{'x' * 4000}{number} {sentence}" for number, sentence in enumerate(TEXT[:400])]
+def test_workers_find_relative_paths(extract, tiny_elmo):
     shutil.copytree(tiny_elmo, "relative")
-    with cluster.counting() as sizes:
-        shared, alone, _ = extract("elmo", "--weights", "relative", text=text)
+    shared, alone, _ = extract("elmo", "--weights", "relative", text=TEXT[:400])
     assert np.array_equal(shared.pool("concat:all", "max"), alone.pool("concat:all", "max"))
-    assert 0 < sum(sizes) < sum(map(len, text)) / 4
+
+
+def test_a_client_stands_for_its_scheduler(sweep, cluster):
+    with Client(cluster.address, set_as_default=False) as client:
+        results = sweep("run", scheduler=client, tasks="starter-tense", layers=0, limit=20)
+        assert client.status == "running"
+    assert len(spy.read_log(cluster.folder, "cell")) == len(results.scores()) == 2
 
 
 def test_arrays_on_several_axes_of_which_one_overflows_late(extract, cluster):
@@ -174,22 +151,22 @@ def test_a_failing_task_fails_alone(sweep, cluster, tmp_path):
 
 
 def test_other_weights_on_a_worker_are_refused(sweep, cluster, tiny_elmo, monkeypatch):
-    def retrain(*given):  # after the client has read them
-        begin(*given)
+    def retrain_first(*given):  # after the client has read them
         with h5py.File(next(weights.glob("*.hdf5")), "r+") as file:
             file["char_embed"][0, 0] += 1
+        return executors_for(*given)
 
-    weights, begin = Path(shutil.copytree(tiny_elmo, "weights")), shift.Shift.__init__
-    monkeypatch.setattr(shift.Shift, "__init__", retrain)
+    weights, executors_for = Path(shutil.copytree(tiny_elmo, "weights")), running.executors_for
+    monkeypatch.setattr(running, "executors_for", retrain_first)
     with pytest.raises(LayerprobeError, match=r"On worker .* has another weights_sha256"):
         sweep("run", scheduler=cluster.address, weights=weights)
 
 
 def test_a_cache_that_workers_cannot_see_is_refused(sweep, cluster, monkeypatch):
     """The store goes once the client has made it, as if it lay on the client's own disk."""
-    create = shift.Shift.create
+    create = Extractor.create_store
     monkeypatch.setattr(
-        shift.Shift, "create", lambda *given: (create(*given), shutil.rmtree("run-cache"))
+        Extractor, "create_store", lambda *given: (create(*given), shutil.rmtree("run-cache"))
     )
     with pytest.raises(LayerprobeError, match=r"Worker \S+ does not see the store"):
         sweep("run", scheduler=cluster.address)

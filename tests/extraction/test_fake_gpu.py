@@ -28,7 +28,7 @@ GPU = torch.device("meta")
 
 def test_a_batch_stays_on_its_device_and_is_never_read_there(tiny_elmo, sentences, monkeypatch):
     monkeypatch.setattr(
-        "layerprobe.extraction.compute.Download",
+        "layerprobe.extraction.compute.HostCopy",
         lambda tensors, _: SimpleNamespace(on_gpu=tensors),
     )
     monkeypatch.setitem(characters._WORDS_PER_BLOCK, GPU.type, 16)

@@ -16,21 +16,23 @@ import threading
 import time
 import traceback
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
 from layerprobe.cli import main
-from layerprobe.extraction.compute import BatchRunner
+from layerprobe.extraction.compute import batch_hook
 from layerprobe.probes import checkpoints
 from layerprobe.probes.compiled import CompiledEngine
-from layerprobe.runner.executors import LocalExecutor
+from layerprobe.runner import running
 from layerprobe.store import layout
 
 _WRITES = ("os.rename", "os.link", "os.remove")
 _NEW_MOUNTS, _PRIVATE_TREE, _CAPABILITIES_V3 = 0x20000, 0x44000, 0x20080522
 
 
-def watch(moment, strike):
+@contextmanager
+def watching(moment, strike):
     """Tell of each event on standard error, and strike at the one that `moment` names."""
     counts, phase, lock = Counter(), ["extraction"], threading.RLock()
 
@@ -50,15 +52,18 @@ def watch(moment, strike):
         if name in _WRITES or (name == "open" and given[2] & (os.O_WRONLY | os.O_RDWR)):
             event("file")
 
-    def probe(*given, original=LocalExecutor.probe):
+    def probe_tasks(*given, original=running.probe_tasks):
         phase[0] = "probing"
-        yield from original(*given)
+        failed = original(*given)
         phase[0] = "summary"
+        return failed
 
-    LocalExecutor.probe, BatchRunner._compute = probe, counted(BatchRunner._compute, "batch")
+    running.probe_tasks = probe_tasks
     CompiledEngine.train_pass = counted(CompiledEngine.train_pass, "step")
     checkpoints.time = SimpleNamespace(monotonic=lambda: counts["step"])
     sys.addaudithook(audit)
+    with batch_hook(lambda sentences: event("batch")):
+        yield
 
 
 def small_disk(folder):
@@ -105,8 +110,8 @@ def child(request):
 
     if request.get("unprivileged"):
         obey_permissions()
-    watch(request.get("at"), strike)
-    status = command(request["arguments"])
+    with watching(request.get("at"), strike):
+        status = command(request["arguments"])
     threads = [each.name for each in threading.enumerate() if not each.daemon]
     assert threads == ["MainThread"], threads
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

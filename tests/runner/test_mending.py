@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import layerprobe
-from layerprobe.extraction import pipeline
+from layerprobe.extraction import filling
 from layerprobe.results.run import RunFolder
 from layerprobe.store.cache import cache_path
 from layerprobe.store.prune import PruneSelection, prune
@@ -53,7 +53,7 @@ def test_mending_pooled_vectors_leaves_abandoned_tokens_alone():
 
 
 def test_a_run_whose_layout_loses_writes_the_winners(monkeypatch):
-    fill_shards, cut = pipeline.fill_shards, []
+    fill_shards, cut = filling.fill_shards, []
 
     def overtaken(part, plan, encoder, names, shards, title):
         fill_shards(part, plan, encoder, names, shards, title)
@@ -62,7 +62,7 @@ def test_a_run_whose_layout_loses_writes_the_winners(monkeypatch):
             cut.append(replace(array.layout, chunk_rows=100, shard_rows=200))
             layerprobe.core.files.write_json(array.path / "zarr.json", cut[0].zarr_metadata())
 
-    monkeypatch.setattr(pipeline, "fill_shards", overtaken)
+    monkeypatch.setattr(filling, "fill_shards", overtaken)
     store = layerprobe.extract("random-vectors", **OPTIONS)
     assert store.verify() == []
     assert group_attributes(next(store.path.glob("parts/*/layers/0")))["shard_rows"] == 200

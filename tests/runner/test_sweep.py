@@ -9,7 +9,7 @@ from matplotlib.image import imread
 import layerprobe
 from layerprobe import LayerprobeError
 from layerprobe.datasets.starter import GENERATORS
-from layerprobe.extraction.pipeline import fill_part
+from layerprobe.extraction.pipeline import fill_shards
 from layerprobe.results.run import RunFolder
 from layerprobe.runner import scoring
 
@@ -190,12 +190,12 @@ def test_a_task_that_cannot_be_read_does_not_lose_the_others(cli, tiny_bert, tmp
 
 
 def test_a_task_that_fails_in_extraction_does_not_lose_the_others(sweep, monkeypatch):
-    def fill(part, plan, encoder, names, dtype, title):
+    def fill(part, plan, encoder, names, shards, title):
         if "length" in title:
             raise LayerprobeError("Layer 3 gave NaN.")
-        fill_part(part, plan, encoder, names, dtype, title)
+        fill_shards(part, plan, encoder, names, shards, title)
 
-    monkeypatch.setattr("layerprobe.extraction.extractor.fill_part", fill)
+    monkeypatch.setattr("layerprobe.extraction.filling.fill_shards", fill)
     with pytest.raises(LayerprobeError, match=r"(?s)1 task.*starter-length on .*gave NaN"):
         sweep(tasks="starter-length,starter-tense")
     assert list(layerprobe.load_results("run").scores()) == ["starter-tense"]

@@ -1,1 +1,1 @@
-"""Sharing extraction and probing among Dask workers. Dask is imported only when one is used."""
+"""Runs extraction and probing on Dask workers. It is imported only when workers are asked for."""
