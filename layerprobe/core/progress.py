@@ -49,6 +49,8 @@ def showing_progress(show: bool) -> Iterator[None]:
 
 
 class _Rate(ProgressColumn):
+    """A bar's column that shows the units done per second."""
+
     def render(self, task: Task) -> Text:
         rate = task.completed / task.elapsed if task.elapsed else 0
         return Text(f"{rate:,.{0 if rate >= 100 else 1}f} {task.fields['unit']}/s")

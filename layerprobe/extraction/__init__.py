@@ -1,1 +1,1 @@
-"""From text to a store and back to sentence vectors: hooks, batches and the pipeline."""
+"""Runs an encoder over text into a store, and reads sentence and word vectors back from it."""

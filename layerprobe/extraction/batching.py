@@ -1,4 +1,4 @@
-"""Cutting sorted sentences into batches that are sized in tokens."""
+"""Cuts sorted sentences into batches, whose size in tokens suits the device."""
 
 from collections.abc import Mapping, Sequence
 
@@ -19,11 +19,14 @@ _WORKING_COPIES, _BATCHES_IN_FLIGHT = 32, 3
 def batch_limits(
     networks: Sequence[Network], widths: Mapping[str, int], pooled: bool
 ) -> tuple[int, int | None]:
-    """Tokens per batch, and how many of them may be padding (None if nothing is padded)."""
+    """Return the tokens per batch, and how many may be padding (None if nothing is padded).
+
+    `widths` has the width of each layer. `pooled` says that only sentence vectors are kept.
+    """
     network = networks[0]
     if network.device.type == "cuda":
         values = _WORKING_COPIES * max(widths.values()) + _BATCHES_IN_FLIGHT * sum(widths.values())
-        fitting = min(free_memory(each.device) for each in networks) // (4 * values)
+        fitting = min(free_memory(copy.device) for copy in networks) // (4 * values)
         if not pooled:
             fitting = min(fitting, _MAX_OUTPUT_BYTES // (2 * sum(widths.values())))
         # A power of two, so that small changes in free memory leave the batches as they were.
@@ -35,9 +38,10 @@ def batch_limits(
 
 
 def batch_bounds(lengths: Ints, tokens: int, padding: int | None) -> Ints:
-    """(batches + 1,) the first sentence of each batch. A sentence over the limit goes alone.
+    """Return (batches + 1,): the first sentence of each batch, and then the number of sentences.
 
-    Unless `padding` is None, `lengths` must descend; sentences without tokens then keep apart.
+    `lengths` is (sentences,), in tokens. A sentence over the limit gets a batch of its own. Unless
+    `padding` is None, `lengths` must descend, and empty sentences share a batch with no others.
     """
     offsets = offsets_of(lengths)
     bounds = [0]

@@ -1,4 +1,4 @@
-"""A body of text to extract, and the plan that fixes every offset before anything is computed."""
+"""Holds a text to extract, and deduplicates, tokenises and sorts it into a plan."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -22,10 +22,11 @@ from layerprobe.store.part import Part
 
 @dataclass(frozen=True)
 class Corpus:
-    """Rows of text, in the input's order."""
+    """A text to extract: the rows of a task or a file, in the input's order."""
 
     name: str
     origin: str
+    """Where the rows come from, such as 'official' or 'synthetic'."""
     rows: Sequence[str]
     pretokenized: bool
     training: NDArray[np.bool_] | None = None
@@ -35,7 +36,7 @@ class Corpus:
 
     @classmethod
     def of_task(cls, examples: Examples) -> "Corpus":
-        """Sentences are already split into words, except in a user's table."""
+        """Return a task's sentences. They are split into words, except in a user's table."""
         name = examples.task.name + (f"@limit={examples.limit}" if examples.limit else "")
         training = examples.training_sentences
         return cls(
@@ -49,7 +50,7 @@ class Corpus:
 
     @classmethod
     def of_text(cls, text: str | Path | Iterable[str], pretokenized: bool) -> "Corpus":
-        """A file's lines, or the strings themselves."""
+        """Return the lines of the file `text`, or else the strings that it holds."""
         if isinstance(text, str | Path):
             path = Path(text).expanduser()
             return cls(path.name, "text", read_sentences(path), pretokenized)
@@ -74,18 +75,21 @@ class Corpus:
         return digest(list(self.rows))
 
     def key(self, encoder: Encoder) -> str:
-        """Names its part: the text, and how it is split into words."""
+        """Return the key of its part in a store: a digest of the text and how it is split."""
         splitter = "spaces" if self.pretokenized else encoder.splitter
         return digest([self._text_digest, splitter, encoder.text_key(self.rows, self._text_digest)])
 
 
 @dataclass(frozen=True)
 class CorpusPlan:
-    """The distinct sentences in the order in which they are computed and stored."""
+    """A text's distinct sentences with their tokens, in the order of computing and storing.
+
+    It fixes every offset in the store before anything is computed.
+    """
 
     text: list[str]
     rows: Ints
-    """For each input row, its sentence."""
+    """(rows,) for each input row, its index in `text`."""
     tokenized: Tokenized
 
     @cached_property
@@ -106,7 +110,7 @@ class CorpusPlan:
         return {**tokens, SENTENCE: np.arange(len(self.text) + 1)}
 
     def summary(self) -> dict[str, object]:
-        """The part's attributes. Oddities and coverage are counted by input row."""
+        """Return the attributes of its part. Oddities and coverage are counted by input row."""
         text = self.tokenized
         bare = np.ones(len(text.words.ids), bool)
         bare[text.word_places()[text.token_word >= 0]] = False
@@ -135,8 +139,11 @@ class CorpusPlan:
 
 
 def make_plan(corpus: Corpus, encoder: Encoder) -> CorpusPlan:
-    """Longest first, so that a lack of memory shows at once; then by text, so that the file's order
-    changes nothing and sentences that begin alike are neighbours."""
+    """Deduplicate, tokenise and sort a text. For a stateful encoder, only tokenise it.
+
+    The longest sentences come first, so that a lack of memory shows at once. Ties are sorted by
+    text, so that the file's order changes nothing and sentences that begin alike are neighbours.
+    """
     if encoder.stateful:
         text = list(corpus.rows)
         return CorpusPlan(text, np.arange(len(text)), encoder.tokenize(text, corpus.pretokenized))
@@ -150,7 +157,7 @@ def make_plan(corpus: Corpus, encoder: Encoder) -> CorpusPlan:
 
 
 def read_plan(part: Part, encoder: Encoder, pretokenized: bool) -> CorpusPlan:
-    """The plan whose index a part holds. Reading it is far quicker than tokenising again."""
+    """Return the plan that a part's index holds. That is far quicker than tokenising again."""
     text, rows = part.index("text").tolist(), part.index("rows")
     if part.summary().get("axes", [TOKENS]) == [TOKENS]:
         return CorpusPlan(text, rows, part.tokenized(TOKENS))

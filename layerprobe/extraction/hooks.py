@@ -1,4 +1,4 @@
-"""Taking layers' values out of a forward pass, and ending the pass once all are taken."""
+"""Captures layers' values with torch hooks, and ends the forward pass once it has them all."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping

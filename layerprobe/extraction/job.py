@@ -1,6 +1,7 @@
-"""Deciding what to extract: tokens or pooled vectors, and only what the store lacks."""
+"""Decides what to extract: tokens or pooled vectors, and only what the store lacks."""
 
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -34,10 +35,11 @@ from layerprobe.pooling.variants import Variant, parse_variants
 from layerprobe.store.part import ArrayName, Part
 
 Needs = Sequence[tuple[Corpus, Sequence[Variant]]]
+"""The variants that are wanted for each text."""
 
 
 def sources(variants: Iterable[Variant]) -> OutputArrays:
-    """Every array that these variants could be read from: the layers' own, then the pooled."""
+    """Return every array that these variants could be read from: tokens first, then pooled."""
     wanted = [ingredient for variant in variants for ingredient in variant.ingredients]
     pooled = {ArrayName(each.layer, each.pooling): each.pooler for each in wanted}
     return {**{ArrayName(each.layer): None for each in wanted}, **pooled}
@@ -52,12 +54,12 @@ class ExtractionJob:
     keep: str
     """'tokens' or 'pooled'."""
     tasks: Mapping[str, Examples] = field(default_factory=dict)
-    """Those behind the texts, by the texts' names."""
+    """The examples of the texts that come from tasks, by the texts' names."""
 
     def missing(
         self, *, deep: bool = False, afresh: bool = False
     ) -> list[tuple[Corpus, OutputArrays]]:
-        """The arrays to extract for each text that needs work.
+        """Return the arrays to extract for each text that needs work.
 
         `deep` reads every stored byte. `afresh` answers as if nothing were stored.
         """
@@ -66,20 +68,25 @@ class ExtractionJob:
             return afresh or not part.has(name, deep=deep)
 
         work: list[tuple[Corpus, OutputArrays]] = []
-        by_part: dict[str, tuple[Corpus, list[Variant], list[Variant]]] = {}
-        for corpus, variants in self.needs:  # tasks with the same text share a part
-            shared = by_part.setdefault(self.extractor.part(corpus).key, (corpus, [], []))
-            (shared[2] if corpus.by_word else shared[1]).extend(variants)
-        for corpus, variants, by_word in by_part.values():
-            part, arrays = self.extractor.part(corpus), sources(variants)
-            names = [n for n in arrays if not n.pooling and lacks(part, n)]
-            if self.keep == "pooled":  # stored tokens spare any pooled array not yet begun
+        corpora: dict[str, Corpus] = {}  # by part, as tasks with the same text share one
+        for_sentences: defaultdict[str, list[Variant]] = defaultdict(list)
+        for_words: defaultdict[str, list[Variant]] = defaultdict(list)
+        for corpus, variants in self.needs:
+            key = self.extractor.part(corpus).key
+            corpora.setdefault(key, corpus)
+            (for_words if corpus.by_word else for_sentences)[key].extend(variants)
+        for key, corpus in corpora.items():
+            part, arrays = self.extractor.part(corpus), sources(for_sentences[key])
+            names = [name for name in arrays if not name.pooling and lacks(part, name)]
+            if self.keep == "pooled":
                 pooled = [name for name in arrays if name.pooling]
-                own = [n for n in names if all(n.layer != other.layer for other in pooled)]
+                pooled_layers = {name.layer for name in pooled}
+                unpooled = [name for name in names if name.layer not in pooled_layers]
+                # Skip a new pooled array if its tokens are stored: it can be computed on read.
                 pooled = [n for n in pooled if ArrayName(n.layer) in names or part.array(n)]
-                names = own + [name for name in pooled if lacks(part, name)]
-            layers = [n for n in sources(by_word) if not n.pooling]
-            names += [name for name in layers if lacks(part, name)]
+                names = unpooled + [name for name in pooled if lacks(part, name)]
+            word_layers = [name for name in sources(for_words[key]) if not name.pooling]
+            names += [name for name in word_layers if lacks(part, name)]
             if names or not self.extractor.has_header or part.index_damage():
                 work.append((corpus, {name: arrays.get(name) for name in names}))
         return work
@@ -167,7 +174,7 @@ def keep_for(extractor: Extractor, chosen: str) -> str:
 
 
 def load_task(task: Task, settings: Settings) -> Examples:
-    """A task's examples, after `--limit`."""
+    """Load a task's examples, and subsample them if `--limit` is given."""
     examples = load_examples(task, settings.data, settings.seed)
     return examples.subsample(settings.limit, settings.seed) if settings.limit else examples
 

@@ -1,4 +1,4 @@
-"""Sentence vectors from a store, a block of sentences at a time."""
+"""Reads sentence vectors from a store, pooling stored tokens a block of sentences at a time."""
 
 import os
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ _URL_READERS = 4  # they mostly wait
 
 
 def _source(part: Part, ingredient: PooledLayer) -> ShardedArray:
-    """The pooled array if it is whole, else the layer's own. A broken one raises when read."""
+    """Return the pooled array if it is whole, else the layer's own. Damage shows on reading."""
     layer, pooling = ingredient.layer, ingredient.pooling
     arrays = map(part.array, (ArrayName(layer, pooling), ArrayName(layer)))
     begun = [array for array in arrays if array is not None]
@@ -49,14 +49,14 @@ def read_vectors(
     part: Part, variants: Sequence[Variant], outputs: Sequence[NDArray[np.float32]]
 ) -> None:
     """Fill each variant's (rows, raw_width) output, in the input's order, reading a layer once."""
-    wanted = dict.fromkeys(each for variant in variants for each in variant.ingredients)
-    ordered = sorted(wanted, key=lambda each: each.layer)
+    wanted = dict.fromkeys(ingredient for variant in variants for ingredient in variant.ingredients)
+    ordered = sorted(wanted, key=lambda ingredient: ingredient.layer)
     sources = dict(
         zip(ordered, map_concurrently(part.path, partial(_source, part), ordered), strict=True)
     )
     if any(pooler and pooler.drop_special and pooler.name == "first" for _, pooler, _ in wanted):
         logger.warning("With special tokens dropped, 'first' is the first word piece, not [CLS].")
-    pairs = {(each.pooler, array.layout.axis) for each, array in sources.items()}
+    pairs = {(ingredient.pooler, array.layout.axis) for ingredient, array in sources.items()}
     poolers = {
         (pooler, axis): TextPooler(pooler, part.tokenized(axis))
         for pooler, axis in pairs
@@ -70,23 +70,24 @@ def read_vectors(
         start, stop = bounds
         pooled: dict[PooledLayer, Tensor] = {}
         tokens: dict[str, Tensor] = {}
-        for each, array in sources.items():
+        for ingredient, array in sources.items():
             axis = array.layout.axis
-            if axis == SENTENCE or each.pooler is None:
-                pooled[each] = torch.from_numpy(array.read(start, stop))
+            if axis == SENTENCE or ingredient.pooler is None:
+                pooled[ingredient] = torch.from_numpy(array.read(start, stop))
                 continue
-            if each.layer not in tokens:
+            if ingredient.layer not in tokens:
                 span = part.index(f"{axis}/offsets")[[start, stop]].tolist()
-                tokens = {each.layer: torch.from_numpy(array.read(span[0], span[1], buffer))}
-            pooled[each] = poolers[each.pooler, axis].at(start, stop, CPU)(tokens[each.layer])
+                tokens = {ingredient.layer: torch.from_numpy(array.read(span[0], span[1], buffer))}
+            pool = poolers[ingredient.pooler, axis].at(start, stop, CPU)
+            pooled[ingredient] = pool(tokens[ingredient.layer])
         targets = by_sentence[slice(*np.searchsorted(sentences, bounds))]
         for variant, output in zip(variants, outputs, strict=True):
             output[targets] = variant.assemble(pooled).numpy()[rows[targets] - start]
 
     # The bytes that a sentence adds to a block: one layer's tokens, and its rows' pooled vectors.
     layouts = [array.layout for array in sources.values()]
-    widest = max((each.row_bytes for each in layouts if each.axis != SENTENCE), default=0)
-    widths = [each.width for each in wanted]
+    widest = max((layout.row_bytes for layout in layouts if layout.axis != SENTENCE), default=0)
+    widths = [ingredient.width for ingredient in wanted]
     per_row = 4 * max(*widths, sum(widths) // _BLOCKS_IN_ALL)
     size = offsets * widest + np.searchsorted(sentences, np.arange(len(offsets))) * per_row
     edges = np.searchsorted(size, np.arange(0, size[-1], BLOCK_BYTES))
@@ -100,7 +101,10 @@ def read_vectors(
 def pool_parts(
     parts: Sequence[Part], variant: Variant, out: NDArray[np.float32]
 ) -> NDArray[np.float32]:
-    """Fill `out` with one variant's vectors, part after part. Each part is fitted on its own."""
+    """Fill `out` (rows, width) with one variant's vectors, part after part, and return it.
+
+    A pooling that must be fitted, such as SIF, is fitted on each part separately.
+    """
     sizes = [len(part.index("rows")) for part in parts]
     for part, rows in zip(parts, np.split(out, np.cumsum(sizes)[:-1]), strict=True):
         if not variant.fitted:

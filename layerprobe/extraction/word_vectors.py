@@ -1,4 +1,4 @@
-"""Word vectors from a store's tokens: each word's sub-words are pooled as a sentence's would be."""
+"""Reads a vector for each word from a store, by pooling the word's sub-word tokens."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -19,14 +19,18 @@ BLOCK_WORDS = 8192
 
 
 def suits_words(variant: Variant) -> bool:
-    """Sentence layers, SIF and /skip-first mean nothing for a single word."""
+    """Return whether a variant gives word vectors. Sentence layers, SIF and /skip-first do not."""
     return all(
-        each.pooler and not (each.pooler.skip_first or each.is_sif) for each in variant.ingredients
+        ingredient.pooler and not (ingredient.pooler.skip_first or ingredient.is_sif)
+        for ingredient in variant.ingredients
     )
 
 
 def _tokens_of(part: Part, axis: str, examples: Examples) -> tuple[Ints, Ints, Ints]:
-    """The tokens that belong to any word; and for each example, its start and count among them."""
+    """Return the indexes of the tokens that belong to a word, and two (examples,) arrays.
+
+    Those have each example's first token among them, and its number of tokens.
+    """
     text, words, rows = part.tokenized(axis), examples.words, part.index("rows")
     assert words is not None
     tied = np.flatnonzero(text.token_word >= 0)
@@ -37,7 +41,7 @@ def _tokens_of(part: Part, axis: str, examples: Examples) -> tuple[Ints, Ints, I
             "whose tokeniser gives offsets and leaves the words as they are."
         )
     before, places = offsets_of(text.words.lengths)[rows[words.sentence]], text.word_places()[tied]
-    first, stop = (np.searchsorted(places, before + each) for each in (words.first, words.stop))
+    first, stop = (np.searchsorted(places, before + end) for end in (words.first, words.stop))
     return tied, first, stop - first
 
 
@@ -48,8 +52,8 @@ def read_word_vectors(
     outputs: Sequence[NDArray[np.float32]],
 ) -> int:
     """Fill each variant's (words, raw_width) output. Returns how many words have no token."""
-    wanted = dict.fromkeys(each for variant in variants for each in variant.ingredients)
-    layers = {each.layer for each in wanted}
+    wanted = dict.fromkeys(ingredient for variant in variants for ingredient in variant.ingredients)
+    layers = {ingredient.layer for ingredient in wanted}
     arrays = {layer: array for layer in layers if (array := part.array(ArrayName(layer)))}
     axes = {array.layout.axis for array in arrays.values()}
     spans = {axis: _tokens_of(part, axis, examples) for axis in axes}
@@ -65,14 +69,15 @@ def read_word_vectors(
             index = tied[gather_index(first[block][by_count], lengths)]
             low, high = (int(index.min()), int(index.max()) + 1) if len(index) else (0, 0)
             tokens = torch.from_numpy(array.read(low, high, buffer)[index - low])
-            for each in wanted:
-                if each.layer == layer:
-                    pooled[each] = _joined(each, tokens, lengths)[np.argsort(by_count)]
+            for ingredient in wanted:
+                if ingredient.layer == layer:
+                    vectors = _pool_tokens(ingredient, tokens, lengths)
+                    pooled[ingredient] = vectors[np.argsort(by_count)]
         for variant, output in zip(variants, outputs, strict=True):
             output[block] = variant.assemble(pooled).numpy()
     return max(int((counts == 0).sum()) for _, _, counts in spans.values())
 
 
-def _joined(ingredient: PooledLayer, tokens: torch.Tensor, lengths: Ints) -> torch.Tensor:
+def _pool_tokens(ingredient: PooledLayer, tokens: torch.Tensor, lengths: Ints) -> torch.Tensor:
     assert ingredient.pooler is not None
     return pool(ingredient.pooler.reduction, tokens, lengths, ingredient.width)

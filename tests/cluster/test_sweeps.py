@@ -8,6 +8,7 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import dask
 import h5py
 import numpy as np
 import psutil
@@ -89,7 +90,8 @@ def test_workers_killed_half_way_change_no_score(sweep, s3, tmp_path, monkeypatc
     (tmp_path / "die-after-shard").write_text("8")
     (tmp_path / "die-after-cell").write_text("5")
     environment = dict(os.environ)
-    shared = sweep("shared", workers=2, cache=s3.url())
+    with dask.config.set({"distributed.worker.preload": [spy.__name__]}):
+        shared = sweep("shared", workers=2, cache=s3.url())
     assert not list(tmp_path.glob("die-after-*"))
     assert capsys.readouterr().err.count("Lost worker") == 2
     assert not any(psutil.pid_exists(pid) for pid, _ in spy.read_log(tmp_path, "load"))

@@ -189,14 +189,18 @@ def test_an_interrupted_run_resumes(error, tiny_bert, sentences, computed, monke
 
 def test_a_batch_that_runs_out_of_memory_is_halved(tiny_bert, sentences, monkeypatch):
     expected = layerprobe.extract(tiny_bert, sentences, dtype="float32", out="roomy").pool(3)
-    run = HuggingFaceNetwork._run
+    start = HuggingFaceNetwork.start
 
-    def cramped(self, batch):
-        if len(batch.ids) > 100:
-            raise torch.OutOfMemoryError
-        return run(self, batch)
+    def start_with_little_memory(*given):
+        def forward_or_fail(batch):
+            if len(batch.ids) > 100:
+                raise torch.OutOfMemoryError
+            return forward(batch)
 
-    monkeypatch.setattr(HuggingFaceNetwork, "_run", cramped)
+        forward = start(*given)
+        return forward_or_fail
+
+    monkeypatch.setattr(HuggingFaceNetwork, "start", start_with_little_memory)
     found = layerprobe.extract(tiny_bert, sentences, dtype="float32", out="tight").pool(3)
     assert relative_error(found, expected) < 1e-5
     with pytest.raises(LayerprobeError, match="out of memory on 112 tokens"):

@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
@@ -121,8 +121,9 @@ def _showing_messages(client: Client) -> Iterator[None]:
             logger.warning(f"Lost worker {event['worker']}; others will do what it had left.")
 
     client.subscribe_topic("all", report_loss)
-    client.forward_logging(logger.name)
-    client.forward_logging("distributed.worker.memory")  # says why a worker is paused
+    for name in (logger.name, "distributed.worker.memory"):  # the second says why a worker pauses
+        with suppress(OSError):  # a worker has just died
+            client.forward_logging(name)
     if not client.nthreads():
         logger.warning("The cluster has no workers; waiting for some to join.")
     logger.addFilter(is_new)

@@ -84,7 +84,7 @@ class DaskExecutor(Executor):
     def close(self) -> None:
         """Have the workers free the encoder. The cluster runs on."""
         if self._plugin is not None and self._get_client().status == "running":
-            with suppress(OSError):
+            with suppress(OSError, KeyError):  # a worker has died, or never had the plugin
                 self._get_client().unregister_worker_plugin(self._plugin.name)
 
     def _client(self) -> Client:
@@ -97,7 +97,7 @@ class DaskExecutor(Executor):
             try:
                 with suppress(OSError):  # a worker has just died, and needs no plugin
                     client.register_plugin(self._plugin)
-            except (ImportError, AttributeError) as error:
+            except Exception as error:  # Dask gives a failed import no narrower type
                 raise ClusterError(
                     f"A worker cannot run layerprobe {__version__}: {first_line(error)}. "
                     "Install that version in the environment of every worker."

@@ -198,7 +198,7 @@ def test_a_call_that_keeps_killing_workers_fails_alone():
 
 SCRIPT = """
 import os, signal, time, torch
-from tests.cluster.test_executor import calls_of, executor_on
+from tests.cluster.test_dask_executor import calls_of, executor_on
 
 def work(*_):
     print(os.getpid(), torch.get_num_threads(), flush=True)
