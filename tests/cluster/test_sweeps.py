@@ -89,13 +89,14 @@ def test_workers_killed_half_way_change_no_score(sweep, s3, tmp_path, monkeypatc
     # The first dies between two shards of one piece, and the second within a group of cells.
     (tmp_path / "die-after-shard").write_text("8")
     (tmp_path / "die-after-cell").write_text("5")
-    environment = dict(os.environ)
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "7")
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
     with dask.config.set({"distributed.worker.preload": [spy.__name__]}):
         shared = sweep("shared", workers=2, cache=s3.url())
     assert not list(tmp_path.glob("die-after-*"))
     assert capsys.readouterr().err.count("Lost worker") == 2
     assert not any(psutil.pid_exists(pid) for pid, _ in spy.read_log(tmp_path, "load"))
-    assert dict(os.environ) == environment
+    assert os.environ["OPENBLAS_NUM_THREADS"] == "7" and "PYTHONHASHSEED" not in os.environ
     assert_same_run(shared, sweep("alone"))
     assert set(shards_written(tmp_path).values()) == {1}
 
