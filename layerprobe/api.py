@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from numpy.typing import DTypeLike
@@ -28,6 +28,9 @@ from layerprobe.runner.extraction_plan import plan_extraction
 from layerprobe.runner.grid import SweepPlan
 from layerprobe.runner.plan import plan_sweep
 from layerprobe.runner.running import run_extraction, run_sweep
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 __all__ = ["Results", "Store", "extract", "load_results", "open_store", "sweep"]
 
@@ -59,7 +62,7 @@ def extract(
     limit: int | None = None,
     memory: str | int | None = None,
     workers: int | None = None,
-    scheduler: str | Path | None = None,
+    scheduler: "str | Path | Client | None" = None,
     progress: bool = True,
 ) -> Store:
     """Store an encoder's activations for some text, computing only what the store lacks.
@@ -90,7 +93,7 @@ def extract(
         limit: Use at most this many rows of each split of a task, stratified by class.
         memory: A cap on memory, such as "8GB". With workers, it is for each.
         workers: Share the work among this many local Dask workers.
-        scheduler: The address of a Dask cluster to run on.
+        scheduler: The Dask cluster to run on: its address, scheduler file or client.
         progress: Whether to draw progress bars.
 
     Returns:
@@ -143,7 +146,7 @@ def sweep(
     limit: int | None = None,
     memory: str | int | None = None,
     workers: int | None = None,
-    scheduler: str | Path | None = None,
+    scheduler: "str | Path | Client | None" = None,
     progress: bool = True,
 ) -> Results:
     """Score every encoder, layer and pooling on every task, computing only what is missing.
@@ -176,7 +179,7 @@ def sweep(
         limit: Use at most this many rows of each split of a task, stratified by class.
         memory: A cap on memory, such as "8GB". With workers, it is for each.
         workers: Share the work among this many local Dask workers.
-        scheduler: The address of a Dask cluster to run on.
+        scheduler: The Dask cluster to run on: its address, scheduler file or client.
         progress: Whether to draw progress bars.
 
     Returns:

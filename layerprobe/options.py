@@ -158,7 +158,7 @@ class SharedOptions:
         minimum=1,
     )
     scheduler: str | None = _option(
-        None, types.PATH_OR_ADDRESS, "The address of a Dask cluster to run on.", key=None
+        None, types.SCHEDULER, "The address of a Dask cluster to run on.", key=None
     )
 
 

@@ -70,7 +70,11 @@ def _dtype_name(value: object) -> str:
 
 TEXT = ValueType("text in quotes", lambda value: isinstance(value, str))
 PATH = ValueType("a path, as text or a pathlib.Path", is_path)
-PATH_OR_ADDRESS = ValueType("an address in quotes, or the path of a file", is_path, str)
+SCHEDULER = ValueType(
+    "an address in quotes, the path of a scheduler file, or a Dask client or cluster",
+    lambda value: is_path(value) or hasattr(value, "scheduler"),
+    lambda value: str(value) if is_path(value) else value.scheduler.address,
+)
 WHOLE_NUMBER = ValueType("a whole number", _is_whole_number, int, flag_type=int)
 SWITCH = ValueType(
     "True or False",

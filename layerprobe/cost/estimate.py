@@ -7,7 +7,7 @@ from functools import cached_property
 from layerprobe.core.cuda import gpu_count
 from layerprobe.core.devices import choose_devices
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.failures import TASK_ERRORS, reason_for
+from layerprobe.extraction.failures import TASK_ERRORS, reason_for
 from layerprobe.core.files import free_disk
 from layerprobe.core.memory import used_memory
 from layerprobe.core.units import human_bytes, human_time

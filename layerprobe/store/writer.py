@@ -24,7 +24,6 @@ from layerprobe.core.files import (
 )
 from layerprobe.core.hashing import digest
 from layerprobe.core.process_ids import is_running, new_process_id
-from layerprobe.core.progress import note_saved
 from layerprobe.core.urls import Url
 from layerprobe.store.array import ShardedArray
 from layerprobe.store.managed_files import TEMPORARY_SHARD
@@ -163,7 +162,6 @@ class ShardWriter:
             if self._next_row == last:
                 self._publish(self._temporary, shard)
                 self.close()
-                note_saved()
         except OSError:
             self.close()
             if self.array.shard_damage(shard, deep=True):
