@@ -38,6 +38,7 @@ def test_modules_classes_and_public_functions_have_docstrings():
             missing.append(path)
         for node in module.body:
             is_public_function = isinstance(node, ast.FunctionDef) and node.name[0] != "_"
-            if (isinstance(node, ast.ClassDef) or is_public_function) and not ast.get_docstring(node):
+            is_class = isinstance(node, ast.ClassDef)
+            if (is_class or is_public_function) and not ast.get_docstring(node):
                 missing.append(f"{path}: {node.name}")
     assert missing == []

@@ -7,7 +7,6 @@ from functools import cached_property
 from layerprobe.core.cuda import gpu_count
 from layerprobe.core.devices import choose_devices
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.extraction.failures import TASK_ERRORS, reason_for
 from layerprobe.core.files import free_disk
 from layerprobe.core.memory import used_memory
 from layerprobe.core.units import human_bytes, human_time
@@ -15,6 +14,7 @@ from layerprobe.cost.alternatives import DiskUse
 from layerprobe.cost.disk import same_disk
 from layerprobe.cost.extraction import ExtractionCost, most_store_bytes
 from layerprobe.cost.probing import ProbingCost
+from layerprobe.extraction.failures import TASK_ERRORS, reason_for
 from layerprobe.extraction.job import ExtractionJob
 from layerprobe.extraction.settings import Settings
 

@@ -11,7 +11,7 @@ from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.loading import load_examples
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.executor import Executor, LocalExecutor
-from layerprobe.extraction.extractor import Extractor, Work
+from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.failures import TextsFailed
 from layerprobe.extraction.filling import fill_store
 from layerprobe.extraction.pipeline import OutputArrays

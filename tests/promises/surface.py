@@ -12,13 +12,13 @@ from layerprobe import senteval
 from layerprobe.cli import app
 from layerprobe.datasets.catalogue import catalogue
 from layerprobe.encoders.registry import ENCODERS
+from layerprobe.evaluation.controls import CONTROLS
 from layerprobe.evaluation.protocols import PROTOCOLS
 from layerprobe.extraction.activations import Sentence
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.poolings import POOLINGS
 from layerprobe.pooling.steps import STEPS
 from layerprobe.results.run import COLUMNS
-from layerprobe.evaluation.controls import CONTROLS
 
 SNAPSHOT = Path(__file__).with_name("surface.json")
 
