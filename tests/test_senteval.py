@@ -161,6 +161,13 @@ def test_bad_names_and_settings():
             senteval.SE({"classifier": {"nhid": 0, "optim": optim}}, print)
 
 
+def test_a_missing_task_file_points_to_task_path(tmp_path):
+    engine = senteval.SE({"task_path": tmp_path}, drawn)
+    with pytest.raises(LayerprobeError, match=r"Point params\['task_path'\] at") as caught:
+        engine.eval("CR")
+    assert f"`layerprobe download CR --data {tmp_path}`" in str(caught.value)
+
+
 def drawn(_, batch):
     """A batcher that gives float64 means of seeded random word vectors."""
 

@@ -1,1 +1,1 @@
-"""From predictions to conclusions: intervals, paired tests, and the choice of a layer."""
+"""Draws conclusions from predictions: intervals, paired tests, and the choice of a layer."""

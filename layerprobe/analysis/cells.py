@@ -1,8 +1,8 @@
-"""A run's scores, one variant and task at a time."""
+"""Groups the rows of results.csv into cells, with access to their predictions and draws."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,9 +25,18 @@ class Score(NamedTuple):
     high: float
 
 
+class MixWeights(NamedTuple):
+    """The trained parameters of a scalar mix: each layer's weight, and the overall scale."""
+
+    weights: dict[str, float]
+    gamma: float
+    centre: float | None
+    """The mean layer under the weights (Tenney, Das and Pavlick 2019), if all are numbered."""
+
+
 @dataclass(frozen=True, eq=False)
 class ScoredCell:
-    """One variant on one task."""
+    """The scores of one variant on one task, with those of its controls and further seeds."""
 
     run: Run
     encoder: str
@@ -36,42 +45,44 @@ class ScoredCell:
     task: str
     protocol: str
     metric: str
-    """The task's main one."""
-    estimates: Mapping[str, Score]
+    """The task's main metric."""
+    scores: Mapping[str, Score]
     """All its rows of results.csv, by metric."""
     note: str
     files: Mapping[str, tuple[Run, str]]
-    """Each metric's predictions."""
+    """For each metric, the run and the name of the file that holds its predictions."""
 
     @property
     def test(self) -> Score:
-        return self.estimates[self.metric]
+        """The test score in the main metric."""
+        return self.scores[self.metric]
 
     @property
     def dev_metric(self) -> str | None:
-        dev = dev_measure(self.metric, self.estimates)
+        """The name of the metric that is measured on dev, or None if there is no dev data."""
+        dev = dev_measure(self.metric, self.scores)
         return dev.name if dev else None
 
     @property
     def dev(self) -> float | None:
-        """None if there is no dev data, or the score on it is undefined."""
-        value = self.estimates[self.dev_metric].value if self.dev_metric else np.nan
+        """The dev score, or None if there is no dev data or the score is undefined."""
+        value = self.scores[self.dev_metric].value if self.dev_metric else np.nan
         return None if np.isnan(value) else value
 
     @property
     def folds(self) -> list[str]:
-        """If every example is both dev and test data, the dev metric of each outer fold."""
-        return [measure.name for measure in fold_measures(self.metric, self.estimates)]
+        """The names of the outer folds' dev metrics. It is empty without cross-validation."""
+        return [measure.name for measure in fold_measures(self.metric, self.scores)]
 
     def chance(self, split: str = "test") -> float:
-        """The score of the best constant guess, or of a uniform one if none was saved."""
+        """Return the score of the best constant guess, or of a uniform one if none was saved."""
         about = self.run.info["tasks"][self.task]
         if "chance" in about:
             return float(about["chance"][split])
         return 100 / about["classes"] if about["classes"] else 0.0
 
     def beats_chance(self, split: str = "test") -> bool:
-        """Whether its score on 'test' or 'dev' is above chance by more than rounding."""
+        """Return whether the score on 'test' or 'dev' is above chance by more than rounding."""
         score = self.dev if split == "dev" else self.test.value
         return score is not None and score > self.chance(split) + _ROUNDING
 
@@ -82,9 +93,26 @@ class ScoredCell:
 
     @property
     def controls(self) -> dict[str, Score]:
-        """The scores of those that are in the main metric, by the control's name."""
-        names = {name: self._measure(name).name for name, c in all_controls().items() if c.prefix}
-        return {key: self.estimates[name] for key, name in names.items() if name in self.estimates}
+        """The scores of those controls that are measured in the main metric, by name."""
+        found = {}
+        for name, control in all_controls().items():
+            if control.prefix and (metric := self._measure(name).name) in self.scores:
+                found[name] = self.scores[metric]
+        return found
+
+    def mix_weights(self) -> MixWeights | None:
+        """Return the scalar mix that the cell trained, or None if it trained none."""
+        weights = {
+            name.removeprefix("mix_weight:"): score.value
+            for name, score in self.scores.items()
+            if name.startswith("mix_weight:")
+        }
+        if not weights:
+            return None
+        centre = None
+        if all(layer.isdecimal() for layer in weights):
+            centre = sum(int(layer) * weight for layer, weight in weights.items())
+        return MixWeights(weights, self.scores["mix_gamma"].value, centre)
 
     def _measure(self, control: str) -> Measure:
         return all_controls()[control].measure(self.metric) if control else Measure(self.metric)
@@ -93,43 +121,47 @@ class ScoredCell:
         return self.files[self._measure(control).name]
 
     def predictions(self, control: str = "") -> pd.DataFrame:
-        """Its own, or a control's."""
+        """Read the cell's predictions, or those of one of its controls."""
         run, name = self._file(control)
         return run.read_predictions(name, self.task)
 
     def array(self, name: str, control: str = "") -> NDArray[np.generic] | None:
-        """One of those that were saved with the cell, if it is still there."""
+        """Read an array that was saved with the cell or a control. Return None if it is gone."""
         run, file = self._file(control)
         return run.folder.arrays(file, [name]).get(name)
 
     def draws(self, split: str = "test", control: str = "") -> Draws:
-        """The main metric's on test, or the dev metric's on dev."""
-        measure = dev_measure(self.metric, self.estimates) if split == "dev" else self._measure("")
+        """Return the bootstrap draws of the main metric on test, or of the dev metric on dev.
+
+        They are computed again from the predictions if they were not saved.
+        """
+        measure = dev_measure(self.metric, self.scores) if split == "dev" else self._measure("")
         assert measure is not None, f"{self.task} has no dev data"
         if control and control not in CONTROLS:  # it is a column of the cell's own predictions
             measure = self._measure(control)
         elif (saved := self.array(split, control)) is not None:
-            return Draws(saved[1:].astype(float), float(saved[0]))
+            return Draws(values=saved[1:].astype(float), step=float(saved[0]))
         return measure.draws(from_frame(self.predictions(control))[split])
 
-    def joined(self, other: "ScoredCell") -> "ScoredCell":
-        """With the controls and seeds that another run has for the same cell."""
-        estimates, files = {**other.estimates, **self.estimates}, {**other.files, **self.files}
-        return replace(self, estimates=estimates, files=files)
+    def merged_with(self, other: "ScoredCell") -> "ScoredCell":
+        """Return the cell with the controls and seeds that another run has for it too."""
+        scores, files = {**other.scores, **self.scores}, {**other.files, **self.files}
+        return replace(self, scores=scores, files=files)
 
 
 def scored_cells(run: Run) -> list[ScoredCell]:
-    """In the order of results.csv."""
-    names = ["encoder", "layers", "pooling", "task", "protocol"]
-    columns = [*names, "metric", "value", "ci_low", "ci_high", "note", "predictions"]
-    cells: dict[tuple[str, ...], dict[str, tuple[Score, str, str]]] = {}
-    for *cell, metric, value, low, high, note, file in run.table[columns].to_numpy().tolist():
-        cells.setdefault(tuple(cell), {})[metric] = Score(value, low, high), note, file
-    found = []
-    for (encoder, layers, pooling, task, protocol), rows in cells.items():
+    """Return a run's cells, in the order of results.csv."""
+    rows_by_cell: dict[tuple[str, ...], list[Any]] = {}
+    for row in run.table.to_dict("records"):
+        labels = row["encoder"], row["layers"], row["pooling"], row["task"], row["protocol"]
+        rows_by_cell.setdefault(labels, []).append(row)
+    cells = []
+    for (encoder, layers, pooling, task, protocol), rows in rows_by_cell.items():
         main = run.info["tasks"][task]["metric"]
-        estimates = {metric: row[0] for metric, row in rows.items()}
-        files = {metric: (run, row[2]) for metric, row in rows.items()}
-        labels = encoder, layers, pooling, task, protocol
-        found.append(ScoredCell(run, *labels, main, estimates, rows[main][1], files))
-    return found
+        scores = {row["metric"]: Score(row["value"], row["ci_low"], row["ci_high"]) for row in rows}
+        files = {row["metric"]: (run, row["predictions"]) for row in rows}
+        note = {row["metric"]: row["note"] for row in rows}[main]
+        cells.append(
+            ScoredCell(run, encoder, layers, pooling, task, protocol, main, scores, note, files)
+        )
+    return cells

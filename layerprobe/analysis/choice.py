@@ -1,4 +1,4 @@
-"""Choosing a variant on dev, and finding those that test cannot tell from it."""
+"""Chooses the best variant on dev, and tests the others against it on test."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,11 +13,14 @@ from layerprobe.metrics.predictions import from_frame
 
 
 @dataclass(frozen=True)
-class Choice:
-    """Among variants on one task. The three lists set the others against `best`, on test."""
+class VariantChoice:
+    """The variant that is chosen for one task, and how the others compare with it on test.
+
+    `worse` and `better` differ significantly from `best`, and `tied` do not.
+    """
 
     best: ScoredCell
-    """The highest on dev, the first of them in a tie; or unless `on_dev`, the highest on test."""
+    """The first with the highest dev score, or with the highest test score unless `on_dev`."""
     on_dev: bool
     """False if the task has no dev data, so that nothing is chosen."""
     tied: list[ScoredCell]
@@ -25,28 +28,28 @@ class Choice:
     better: list[ScoredCell]
     comparison: Comparison
     held_out: float | None
-    """Under cross-validation, where one fold's dev examples are another's test examples: the test
-    score when the variant is chosen anew within each fold."""
+    """The test score when the variant is chosen anew within each fold. Only cross-validation has
+    one, since there one fold's dev examples are another's test examples."""
 
     @property
     def stands_out(self) -> bool:
-        """Whether the evidence supports naming a best variant."""
+        """Whether `best` significantly beats another, is above chance and is not under-trained."""
         return bool(self.worse) and self.above_chance and not self.best.under_trained
 
     @property
     def above_chance(self) -> bool:
-        """Whether the best variant's test score is."""
+        """Whether the best variant's test score is above chance."""
         return self.best.beats_chance()
 
     @property
     def testable(self) -> bool:
-        """False if no gap has an interval, as when all the test rows are one group."""
+        """Whether any gap has an interval. None has if all the test rows are one group."""
         gaps = [self.comparison.gap(self.best, cell) for cell in self.tied]
         return bool(self.worse or self.better) or not all(np.isnan(gap.low) for gap in gaps)
 
 
-def choose(cells: Sequence[ScoredCell]) -> Choice | None:
-    """None if no score is defined."""
+def choose_variant(cells: Sequence[ScoredCell]) -> VariantChoice | None:
+    """Choose among the variants of one encoder on one task. Return None if no score is defined."""
     cells = [cell for cell in cells if not np.isnan(cell.test.value)]
     if not cells:
         return None
@@ -54,17 +57,18 @@ def choose(cells: Sequence[ScoredCell]) -> Choice | None:
     scores = np.array([cell.dev if on_dev else cell.test.value for cell in cells], float)
     best, comparison = cells[np.nan_to_num(scores, nan=-np.inf).argmax()], compare(cells)
     gaps = {cell: comparison.gap(best, cell) for cell in cells if cell is not best}
-    tied = [cell for cell, gap in gaps.items() if not gap.clear]
+    tied = [cell for cell, gap in gaps.items() if not gap.significant]
     worse = [cell for cell, gap in gaps.items() if gap.low > 0]
     better = [cell for cell, gap in gaps.items() if gap.high < 0]
-    return Choice(best, on_dev, tied, worse, better, comparison, _held_out(cells))
+    return VariantChoice(best, on_dev, tied, worse, better, comparison, _held_out_score(cells))
 
 
-def _held_out(cells: Sequence[ScoredCell]) -> float | None:
+def _held_out_score(cells: Sequence[ScoredCell]) -> float | None:
+    """Return the test score of choosing a variant within each fold, if there are folds."""
     folds = cells[0].folds
     if not folds or len(cells) == 1:
         return None
-    scores = [[cell.estimates[name].value for cell in cells] for name in folds]
+    scores = [[cell.scores[name].value for cell in cells] for name in folds]
     winners = [cells[i] for i in np.nan_to_num(scores, nan=-np.inf).argmax(1)]
     tables = {cell: cell.predictions().query("split == 'test'") for cell in set(winners)}
     if len({tuple(table["fold"]) for table in tables.values()}) > 1:  # runs with other seeds

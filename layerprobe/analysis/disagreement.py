@@ -1,4 +1,4 @@
-"""Test examples that one variant gets right and another wrong."""
+"""Finds the test examples that one variant gets right and another gets wrong."""
 
 from typing import NamedTuple
 
@@ -8,32 +8,42 @@ from layerprobe.analysis.cells import ScoredCell
 
 
 class DisputedExample(NamedTuple):
-    """`word` is empty unless examples are words. A pair's two sides are on two lines."""
+    """A test example, with its label and the right and the wrong prediction."""
 
     text: str
+    """The two sides of a pair are on two lines."""
     word: str
+    """It is empty unless the task's examples are words."""
     label: str
     right: str
     wrong: str
 
 
-Sample = tuple[int, list[DisputedExample]]
-"""How many there are, and a seeded few."""
+class Disagreement(NamedTuple):
+    """The number of examples that only one of two variants gets right, and a sample of them."""
+
+    total: int
+    examples: list[DisputedExample]
 
 
-def disagreements(a: ScoredCell, b: ScoredCell, count: int) -> tuple[Sample, Sample]:
-    """Those that `a` gets right and `b` wrong, and the reverse. For classes only."""
+def disagreements(a: ScoredCell, b: ScoredCell, count: int) -> tuple[Disagreement, Disagreement]:
+    """Return what only `a` gets right and what only `b` does, with up to `count` examples of each.
+
+    Both are empty for a task without classes.
+    """
     if not a.run.info["tasks"][a.task]["classes"]:
-        return (0, []), (0, [])
-    ours, theirs = (cell.predictions().query("split == 'test'").set_index("row") for cell in (a, b))
+        return Disagreement(0, []), Disagreement(0, [])
+    of_a, of_b = (cell.predictions().query("split == 'test'").set_index("row") for cell in (a, b))
     texts = a.run.texts(a.task)
-    return _won(ours, theirs, texts, count), _won(theirs, ours, texts, count)
+    return _only_first_right(of_a, of_b, texts, count), _only_first_right(of_b, of_a, texts, count)
 
 
-def _won(ours: pd.DataFrame, theirs: pd.DataFrame, texts: dict[int, str], count: int) -> Sample:
-    both = ours.assign(wrong=theirs["prediction"]).reset_index()
+def _only_first_right(
+    first: pd.DataFrame, second: pd.DataFrame, texts: dict[int, str], count: int
+) -> Disagreement:
+    both = first.assign(wrong=second["prediction"]).reset_index()
     both = both[(both["prediction"] == both["label"]) & (both["wrong"] != both["label"])]
-    return len(both), [
+    examples = [
         DisputedExample(
             texts.get(row.get("sentence", row["row"]), ""),
             row.get("word", ""),
@@ -43,3 +53,4 @@ def _won(ours: pd.DataFrame, theirs: pd.DataFrame, texts: dict[int, str], count:
         )
         for row in both.sample(min(count, len(both)), random_state=0).to_dict("records")
     ]
+    return Disagreement(len(both), examples)

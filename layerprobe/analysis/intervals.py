@@ -47,7 +47,7 @@ def add_intervals(
 
 
 def _as_saved(draws: Draws) -> NDArray[np.float32]:
-    """Return one example's worth, the score, and then its value on each resample."""
+    """Return (2 + resamples,) values: one example's worth, the score, and its bootstrap draws."""
     return np.asarray(np.r_[draws.step, draws.values], np.float32)
 
 

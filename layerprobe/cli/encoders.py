@@ -31,7 +31,7 @@ def check(encoder: EncoderArgument, **options: Any) -> None:
     from layerprobe.reproduce.check import run_checks
 
     findings = list(run_checks(encoder, Settings(**options)))
-    for verdict, text in findings:
-        print(f"{verdict:<8}{text}")
-    if any(verdict == "FAILED" for verdict, _ in findings):
+    for status, text in findings:
+        print(f"{status:<8}{text}")
+    if any(status == "FAILED" for status, _ in findings):
         raise Exit(1)

@@ -24,7 +24,7 @@ from layerprobe.pooling.variants import Variant
 from layerprobe.probes.features import PIECES
 from layerprobe.probes.probe import ProblemSize
 from layerprobe.results.cell import Cell
-from layerprobe.results.run import RunFolder
+from layerprobe.results.folder import RunFolder
 
 _REPORT_BYTES = 90_000
 _MOST_BYTES_PER_CELL, _MOST_BYTES_PER_PREDICTION = 150_000, 200

@@ -19,7 +19,7 @@ from layerprobe.evaluation.protocols import PROTOCOLS, Protocol
 from layerprobe.evaluation.schemes import evaluate
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.cell import Cell
-from layerprobe.results.run import RunFolder
+from layerprobe.results.folder import RunFolder
 
 _REPORT_BYTES_PER_CELL, _BYTES_PER_METRIC = 1500, 200
 _CKA_ROWS = 256

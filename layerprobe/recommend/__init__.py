@@ -1,1 +1,1 @@
-"""The `recommend` command: which variant of a run is best, and which is the cheapest as good."""
+"""Recommends the best variant of a run, and the cheapest one that is as good."""

@@ -1,4 +1,4 @@
-"""What `layerprobe recommend` prints."""
+"""Builds the text that `layerprobe recommend` prints."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,6 @@ from layerprobe.analysis.cells import ScoredCell, scored_cells
 from layerprobe.core.devices import choose_devices, describe_device, exact_arithmetic
 from layerprobe.core.errors import LayerprobeError, closest_match, unknown_choice
 from layerprobe.core.lists import parse_list
-from layerprobe.recommend.candidates import Candidate, VariantName, measure_candidates
 from layerprobe.recommend.ranking import (
     AS_GOOD,
     BEST,
@@ -24,65 +23,71 @@ from layerprobe.recommend.ranking import (
     rank_variants,
 )
 from layerprobe.recommend.timing import sample_texts
+from layerprobe.recommend.variant_costs import VariantCost, VariantName, measure_costs
+from layerprobe.results.footnotes import footnotes, task_marks
 from layerprobe.results.reading import Run
-from layerprobe.results.summary import footnotes, task_marks
 from layerprobe.results.warnings import saved_warnings
 
-Candidates = Mapping[VariantName, Candidate]
+VariantCosts = Mapping[VariantName, VariantCost]
 
 
 def recommendation_text(path: str | Path, tolerance: float, tasks: str | None, device: str) -> str:
-    """Each task's standings, then what suits them all, and last the command that exports it."""
+    """Return each task's ranking, the variant that suits all tasks, and its export command."""
     if not 0 <= tolerance < math.inf:
         raise LayerprobeError(f"--tolerance is {tolerance}. Give 0 or more points, such as 1.")
     run, timed_on = Run(path), choose_devices(device)[0]
     by_task = _cells_by_task(run, tasks)
-    judged = {task: rank_variants(cells, tolerance) for task, cells in by_task.items()}
-    standings = {task: standing for task, standing in judged.items() if standing}
-    names = list(dict.fromkeys(name for each in standings.values() for name in each.cells))
-    lines = [side for t in standings for text in run.texts(t).values() for side in text.split("\n")]
-    texts = sample_texts(lines, timed_on)
-    candidates: dict[VariantName, Candidate] = {}
+    rankings = {}
+    for task, cells in by_task.items():
+        if ranking := rank_variants(cells, tolerance):
+            rankings[task] = ranking
+    names = list(dict.fromkeys(name for ranking in rankings.values() for name in ranking.cells))
+    examples = [text for task in rankings for text in run.texts(task).values()]
+    texts = sample_texts([side for text in examples for side in text.split("\n")], timed_on)
+    costs: dict[VariantName, VariantCost] = {}
     with exact_arithmetic():
         for label in dict.fromkeys(name.encoder for name in names):
-            own = [name for name in names if name.encoder == label]
-            candidates |= measure_candidates(run.info["encoders"][label], own, texts, timed_on)
+            of_encoder = [name for name in names if name.encoder == label]
+            costs |= measure_costs(run.info["encoders"][label], of_encoder, texts, timed_on)
 
     table = run.table[run.table["task"].isin(list(by_task))]
     marks, blocks = task_marks(table), []
     for task, cells in by_task.items():
-        body = _unjudged(cells)
-        if task in standings:
-            body = _task(standings[task], cells, candidates)
+        body = _why_no_choice(cells)
+        if task in rankings:
+            body = _task_lines(rankings[task], cells, costs)
             if cells[0].folds:
                 body.append("It is cross-validated, so dev holds the test rows too.")
-        body += _warnings(run, task)
+        body += _warning_lines(run, task)
         blocks.append("\n".join([f"{task} {marks[task]}".strip(), *body]))
-    notes = _warnings(run, "") + footnotes(table, run.info)
+    notes = _warning_lines(run, "") + footnotes(table, run.info)
     if run.info["finished_cells"] < run.info["cells"]:
         notes.append("A better or cheaper variant may be among the unfinished cells.")
-    if standings:
+    if rankings:
         notes.append(
             f"as good: the paired 95% interval on dev rules out a loss of more than {tolerance:g}. "
             "Test scores play no part in the choice."
         )
-    if any(each.seconds is not None for each in candidates.values()):
+    if any(cost.seconds is not None for cost in costs.values()):
         notes.append(
             f"ms/text: from raw text to the deepest layer, on {len(texts)} of the run's texts, on "
             f"{describe_device(timed_on)}."
         )
-    untimed = dict.fromkeys(each.obstacle for each in candidates.values() if each.seconds is None)
+    untimed = dict.fromkeys(cost.problem for cost in costs.values() if cost.seconds is None)
     notes += [f"{reason} Its variants are ordered by depth." for reason in untimed]
-    blocks += ["\n".join(notes), "\n".join(_conclusion(standings, candidates))]
+    blocks += ["\n".join(notes), "\n".join(_conclusion(rankings, costs))]
     return "\n\n".join(filter(None, blocks))
 
 
-def _warnings(run: Run, task: str) -> list[str]:
-    """The lines for a task's warnings, or with no task, for the general ones."""
-    return [f"Warning: {each.text}" for each in saved_warnings(run.info) if each.task == task]
+def _warning_lines(run: Run, task: str) -> list[str]:
+    """Return a line for each of a task's warnings, or for an empty task, the general ones."""
+    return [
+        f"Warning: {warning.text}" for warning in saved_warnings(run.info) if warning.task == task
+    ]
 
 
 def _cells_by_task(run: Run, tasks: str | None) -> dict[str, list[ScoredCell]]:
+    """Return the cells of each task that `--tasks` names, by default of all the run's tasks."""
     known, cells = list(run.info["tasks"]), scored_cells(run)
     if not cells:
         raise LayerprobeError(f"No cell of {run.path} is finished. Run the sweep again.")
@@ -94,7 +99,8 @@ def _cells_by_task(run: Run, tasks: str | None) -> dict[str, list[ScoredCell]]:
     return {task: [cell for cell in cells if cell.task == task] for task in chosen}
 
 
-def _unjudged(cells: Sequence[ScoredCell]) -> list[str]:
+def _why_no_choice(cells: Sequence[ScoredCell]) -> list[str]:
+    """Return the line that says why no variant is chosen among a task's cells."""
     if not cells:
         return ["No cell is finished, so nothing is chosen."]
     if all(cell.dev_metric is None for cell in cells):
@@ -107,88 +113,113 @@ def _unjudged(cells: Sequence[ScoredCell]) -> list[str]:
     return ["No dev score is defined, so nothing is chosen."]
 
 
-def _title(name: VariantName, candidates: Candidates) -> str:
-    several = len({each.encoder for each in candidates}) > 1
-    return f"{f'{name.encoder}, ' * several}layer {name.layers}, {name.pooling}"
+def _has_several_encoders(costs: VariantCosts) -> bool:
+    return len({name.encoder for name in costs}) > 1
+
+
+def _title(name: VariantName, costs: VariantCosts) -> str:
+    """Return a variant's name in a sentence, with its encoder if there are several."""
+    title = f"layer {name.layers}, {name.pooling}"
+    return f"{name.encoder}, {title}" if _has_several_encoders(costs) else title
 
 
 def _number(value: float | None, form: str = ".2f") -> str:
     return "-" if value is None or np.isnan(value) else format(value, form)
 
 
-def _table(standing: TaskRanking, candidates: Candidates) -> str:
+def _ranking_table(ranking: TaskRanking, costs: VariantCosts) -> str:
+    """Return a table of a task's variants, cheapest first."""
     rows = []
-    for name in by_cost(standing.cells, candidates):
-        cell, gap, seconds = standing.cells[name], standing.gaps.get(name), candidates[name].seconds
-        ends = [_number(end, "+.2f") for end in gap[:3]] if gap else []
+    for name in by_cost(ranking.cells, costs):
+        cell, seconds = ranking.cells[name], costs[name].seconds
+        milliseconds = None if seconds is None else 1000 * seconds
+        against_best = ""
+        if gap := ranking.gaps.get(name):
+            value, low, high = (_number(x, "+.2f") for x in (gap.value, gap.low, gap.high))
+            against_best = f"{value} [{low}, {high}]"
         rows.append(
             name._asdict()
             | {
-                "ms/text": _number(seconds and 1000 * seconds, "#.3g").rstrip("."),
+                "ms/text": _number(milliseconds, "#.3g").rstrip("."),
                 "dev": _number(cell.dev),
-                "against best": "{} [{}, {}]".format(*ends) if gap else "",
+                "against best": against_best,
                 "test": _number(cell.test.value),
-                "verdict": standing.verdicts[name],
+                "verdict": ranking.ratings[name],
             }
         )
     table = pd.DataFrame(rows)
-    several = len({name.encoder for name in candidates}) > 1
-    return str(table.iloc[:, 0 if several else 1 :].to_string(index=False))
+    if not _has_several_encoders(costs):
+        table = table.drop(columns="encoder")
+    return str(table.to_string(index=False))
 
 
-def _good(standings: Sequence[TaskRanking]) -> list[VariantName]:
-    """Those that are as good on every task, highest on dev first."""
-    first, *others = [each.judged(BEST, AS_GOOD) for each in standings]
-    good = [name for name in first if all(name in each for each in others)]
-    return sorted(good, key=lambda name: -sum(each.cells[name].dev or 0 for each in standings))
+def _as_good_on_all(rankings: Sequence[TaskRanking]) -> list[VariantName]:
+    """Return the variants that are as good as the best on every task, highest on dev first."""
+    first, *others = [ranking.rated(BEST, AS_GOOD) for ranking in rankings]
+    good = [name for name in first if all(name in names for names in others)]
+    return sorted(good, key=lambda name: -sum(ranking.cells[name].dev or 0 for ranking in rankings))
 
 
-def _task(standing: TaskRanking, cells: Sequence[ScoredCell], candidates: Candidates) -> list[str]:
-    best, picks = standing.best, cheapest(_good([standing]), candidates)
-    lines = [_table(standing, candidates), f"Best on dev: {_title(best, candidates)}."]
-    if standing.gaps and not any(gap.clear for gap in standing.gaps.values()):
+def _task_lines(
+    ranking: TaskRanking, cells: Sequence[ScoredCell], costs: VariantCosts
+) -> list[str]:
+    """Return a task's table, and lines that name its best and cheapest variants."""
+    best, picks = ranking.best, cheapest(_as_good_on_all([ranking]), costs)
+    lines = [_ranking_table(ranking, costs), f"Best on dev: {_title(best, costs)}."]
+    if ranking.gaps and not any(gap.significant for gap in ranking.gaps.values()):
         lines[-1] += " No variant is clearly below it, so its lead may be chance."
     for pick in picks:
-        ours, theirs = candidates[pick].seconds, candidates[best].seconds
-        saving = f", at {ours / theirs:.0%} of its time" if ours and theirs and pick != best else ""
-        kind = "Shallowest" if ours is None else "Cheapest"
-        lines.append(f"{kind} that is as good: {_title(pick, candidates)}{saving}.")
-    doubtful = cheapest([*picks, *standing.judged(UNSURE, LOWER)], candidates)
-    if cheaper := [_title(name, candidates) for name in doubtful if name not in picks]:
+        seconds, best_seconds = costs[pick].seconds, costs[best].seconds
+        saving = (
+            f", at {seconds / best_seconds:.0%} of its time"
+            if seconds and best_seconds and pick != best
+            else ""
+        )
+        kind = "Shallowest" if seconds is None else "Cheapest"
+        lines.append(f"{kind} that is as good: {_title(pick, costs)}{saving}.")
+    doubtful = cheapest([*picks, *ranking.rated(UNSURE, LOWER)], costs)
+    if cheaper := [_title(name, costs) for name in doubtful if name not in picks]:
         lines.append(
             f"The data cannot tell whether {' or '.join(cheaper)} is as good. "
             "More dev examples or a wider --tolerance would settle it."
         )
-    if left := [_title(name_of(c), candidates) for c in cells if name_of(c) not in standing.cells]:
+    if left := [
+        _title(name_of(cell), costs) for cell in cells if name_of(cell) not in ranking.cells
+    ]:
         lines.append(f"Left out, with no dev score: {'; '.join(left)}.")
-    if "word" in standing.cells[best].predictions():
+    if "word" in ranking.cells[best].predictions():
         lines.append("This task scores words. An exported model pools whole texts.")
     return lines
 
 
-def _conclusion(standings: Mapping[str, TaskRanking], candidates: Candidates) -> list[str]:
-    if not standings:
+def _conclusion(rankings: Mapping[str, TaskRanking], costs: VariantCosts) -> list[str]:
+    """Return the closing lines: the variant that suits all tasks, and how to export it."""
+    if not rankings:
         return []
-    good, lines = _good(list(standings.values())), []
+    good, lines = _as_good_on_all(list(rankings.values())), []
     if not good:
         lines.append("No variant is shown to be as good on all tasks. Each task's own choice:")
-        for task, standing in standings.items():
-            lines += _export(_good([standing]), candidates, f" for {task}")
+        for task, ranking in rankings.items():
+            lines += _export_lines(_as_good_on_all([ranking]), costs, f" for {task}")
         return lines
-    if len(standings) > 1:
-        picks = " or ".join(_title(name, candidates) for name in cheapest(good, candidates))
-        lines.append(f"Cheapest that is as good on all of {', '.join(standings)}: {picks}.")
-    return [*lines, *_export(good, candidates, "")]
+    if len(rankings) > 1:
+        picks = " or ".join(_title(name, costs) for name in cheapest(good, costs))
+        lines.append(f"Cheapest that is as good on all of {', '.join(rankings)}: {picks}.")
+    return [*lines, *_export_lines(good, costs, "")]
 
 
-def _export(good: Sequence[VariantName], candidates: Candidates, purpose: str) -> list[str]:
-    """The command for the cheapest of `good` that has one."""
-    pick, lines = cheapest(good, candidates)[0], []
-    if candidates[pick].seconds is None:
+def _export_lines(good: Sequence[VariantName], costs: VariantCosts, purpose: str) -> list[str]:
+    """Return the command for the cheapest of `good` that can be exported, or why there is none."""
+    pick, lines = cheapest(good, costs)[0], []
+    if costs[pick].seconds is None:
         return [f"There is no export command{purpose}, as the encoder could not be run again."]
-    if not candidates[pick].command:
-        lines.append(candidates[pick].obstacle)
-    for name in cheapest([each for each in good if candidates[each].command], candidates):
-        title = _title(name, candidates) + ", which is as good too" * (name != pick)
-        lines += [f"To export {title}{purpose and ','}{purpose}:", str(candidates[name].command)]
+    if not costs[pick].command:
+        lines.append(costs[pick].problem)
+    for name in cheapest([name for name in good if costs[name].command], costs):
+        heading = f"To export {_title(name, costs)}"
+        if name != pick:
+            heading += ", which is as good too"
+        if purpose:
+            heading += f",{purpose}"
+        lines += [f"{heading}:", str(costs[name].command)]
     return lines

@@ -1,4 +1,4 @@
-"""What each layer costs: the time from raw text until the forward pass gives it."""
+"""Times each layer of an encoder, from raw text until the forward pass reaches the layer."""
 
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -22,7 +22,7 @@ _FEWEST_TEXTS = 8
 
 
 def sample_texts(texts: Collection[str], device: torch.device) -> list[str]:
-    """A seeded sample that takes a few seconds."""
+    """Return a seeded sample of the texts that takes a few seconds to encode on the device."""
     distinct = sorted(set(texts))
     shuffled = [distinct[i] for i in np.random.RandomState(0).permutation(len(distinct))]
     budget = _CHARACTERS.get(device.type, _CHARACTERS["cpu"])
@@ -33,25 +33,28 @@ def sample_texts(texts: Collection[str], device: torch.device) -> list[str]:
 def seconds_per_text(
     encoder: Encoder, layers: Sequence[str], texts: Sequence[str]
 ) -> dict[str, float]:
-    """For a pass that stops at each layer, tokenising included. Each batch's fastest time counts.
+    """Return the seconds per text of a pass that stops at each layer, tokenising included.
 
-    All layers are read off one clock within the same pass, so no noise can make a later layer seem
-    cheaper than an earlier one.
+    Each batch's fastest time counts. All layers are read off one clock within the same pass, so no
+    noise can make a later layer seem cheaper than an earlier one.
     """
     passes = [_one_pass(encoder, layers, texts) for _ in range(_PASSES)]
-    if len({each.shape for each in passes}) > 1:  # a GPU's free memory moved the batches
-        passes = [each.sum(0, keepdims=True) for each in passes]
+    if len({times.shape for times in passes}) > 1:  # a GPU's free memory moved the batches
+        passes = [times.sum(0, keepdims=True) for times in passes]
     return dict(zip(layers, (np.min(passes, 0).sum(0) / len(texts)).tolist(), strict=True))
 
 
 @torch.inference_mode()
 def _one_pass(encoder: Encoder, layers: Sequence[str], texts: Sequence[str]) -> NDArray[np.float64]:
-    """(1 + batches, layers) seconds. The first row is the preparation that all layers share."""
+    """Time one pass, and return (1 + batches, layers) seconds.
+
+    The first row is the preparation that all layers share.
+    """
     network = encoder.networks[0]
     taps = {layer: network.taps[layer] for layer in layers}
     reached: dict[str, float] = {}
 
-    def note(layer: str, values: Tensor) -> None:
+    def record_time(layer: str, values: Tensor) -> None:
         values.flatten()[:1].cpu()  # waits for a GPU
         reached[layer] = perf_counter() - start
 
@@ -65,6 +68,8 @@ def _one_pass(encoder: Encoder, layers: Sequence[str], texts: Sequence[str]) -> 
         if len(ids):
             lengths = window_lengths(tokens.lengths[first:last], network.window)
             start = perf_counter()
-            run_tapped(partial(forward, Batch(ids, lengths, slice(first, last), taps)), taps, note)
+            run_tapped(
+                partial(forward, Batch(ids, lengths, slice(first, last), taps)), taps, record_time
+            )
             rows.append([reached[layer] for layer in layers])
     return np.array(rows)

@@ -1,1 +1,1 @@
-"""What a run shows its reader: findings, tables, figures and the HTML page."""
+"""Shows a run to its reader: findings, tables, figures and the HTML page."""

@@ -1,4 +1,4 @@
-"""Cells that may stand side by side, and what the analysis concludes from them."""
+"""Groups the runs whose scores can be compared, and analyses each group's cells together."""
 
 import math
 import re
@@ -9,11 +9,11 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from layerprobe.analysis.cells import ScoredCell, scored_cells
-from layerprobe.analysis.choice import Choice, choose
-from layerprobe.analysis.comparison import Gap, against_controls, compare
-from layerprobe.report.phrases import listed, spans
+from layerprobe.analysis.choice import VariantChoice, choose_variant
+from layerprobe.analysis.comparison import Gap, compare, compare_with_controls
+from layerprobe.report.phrases import layer_ranges, listed
+from layerprobe.results.footnotes import footnotes, task_marks
 from layerprobe.results.reading import Run
-from layerprobe.results.summary import footnotes, task_marks
 from layerprobe.results.warnings import SavedWarning, saved_warnings
 
 GAP_COLUMNS = (
@@ -21,73 +21,81 @@ GAP_COLUMNS = (
     *("metric", "gap", "ci_low", "ci_high", "p", "clear"),
 )
 _LONG_NAME = 24
+_SCORE_LABELS = ["encoder", "layers", "pooling", "task", "metric"]
 
 
 class EncoderComparison(NamedTuple):
-    """The encoders on one task, each with its chosen variant."""
+    """The comparison of several encoders on one task, each at its chosen variant."""
 
     leader: ScoredCell
-    """The best on test."""
+    """The variant with the highest test score."""
     gaps: dict[ScoredCell, Gap]
     """Its lead over each of the others."""
     on_dev: bool
+    """Whether every encoder's variant was chosen on dev."""
 
     @property
-    def won(self) -> bool:
-        """Whether the leader may be called the winner."""
+    def has_winner(self) -> bool:
+        """Whether the leader beats all others significantly, beats chance and is well trained."""
         is_sound = self.leader.beats_chance() and not self.leader.under_trained
-        return is_sound and all(gap.clear for gap in self.gaps.values())
+        return is_sound and all(gap.significant for gap in self.gaps.values())
 
 
 class ComparableRuns:
-    """One run, or several that share their protocol and data. See `merging.py`."""
+    """One run, or several with the same protocol and data, analysed as one set of cells.
+
+    A cell that several of the runs hold counts once. `group_comparable` forms such groups.
+    """
 
     def __init__(self, runs: Sequence[Run]) -> None:
-        self.runs, self.protocol = runs, runs[0].info["protocol"]
+        self.members = runs
+        self.protocol = runs[0].info["protocol"]
         unique: dict[tuple[str, ...], ScoredCell] = {}
         for cell in (cell for run in runs for cell in scored_cells(run)):
             key = cell.encoder, cell.layers, cell.pooling, cell.task
-            unique[key] = unique[key].joined(cell) if key in unique else cell
+            unique[key] = unique[key].merged_with(cell) if key in unique else cell
         self.cells = list(unique.values())
         self.tasks: dict[str, dict[str, Any]] = {
             cell.task: cell.run.info["tasks"][cell.task] for cell in self.cells
         }
         self.marks = {task: mark for run in runs for task, mark in task_marks(run.table).items()}
-        self.encoders = _short_names(list(dict.fromkeys(cell.encoder for cell in self.cells)))
-        """Each label, and how it is shown."""
-        self.groups: dict[tuple[str, str], list[ScoredCell]] = {}
-        """By task and encoder: the variants among which one is chosen."""
+        self.encoder_names = _short_names(list(dict.fromkeys(cell.encoder for cell in self.cells)))
+        """The name to show for each encoder's label."""
+        self.variants: dict[tuple[str, str], list[ScoredCell]] = {}
+        """For each task and encoder, the cells among which one is chosen."""
         self._poolings: dict[str, set[str]] = defaultdict(set)
         order = list(self.tasks)
         for cell in sorted(self.cells, key=lambda cell: order.index(cell.task)):
-            self.groups.setdefault((cell.task, cell.encoder), []).append(cell)
+            self.variants.setdefault((cell.task, cell.encoder), []).append(cell)
             self._poolings[cell.encoder] |= {cell.pooling} - {"none"}
 
     @cached_property
-    def choices(self) -> dict[tuple[str, str], Choice]:
-        """For those groups that have a defined score."""
-        return {key: found for key, cells in self.groups.items() if (found := choose(cells))}
+    def choices(self) -> dict[tuple[str, str], VariantChoice]:
+        """The chosen variant for each task and encoder that has a defined score."""
+        return {
+            key: found for key, cells in self.variants.items() if (found := choose_variant(cells))
+        }
 
     @cached_property
     def control_gaps(self) -> dict[tuple[str, str], dict[str, Gap]]:
-        """Each chosen variant minus its controls."""
-        return {key: against_controls(choice.best) for key, choice in self.choices.items()}
+        """For each task and encoder, the chosen variant's test score minus each control's."""
+        return {key: compare_with_controls(choice.best) for key, choice in self.choices.items()}
 
     @cached_property
-    def contests(self) -> dict[str, EncoderComparison]:
-        """For each task that has scores of two encoders or more."""
-        found = {}
+    def encoder_comparisons(self) -> dict[str, EncoderComparison]:
+        """The comparison of the encoders on each task that has scores of at least two."""
+        comparisons = {}
         for task in self.tasks:
             choices = [choice for key, choice in self.choices.items() if key[0] == task]
             if len(choices) > 1:
-                found[task] = _contest(choices)
-        return found
+                comparisons[task] = _compare_encoders(choices)
+        return comparisons
 
     @cached_property
-    def verdicts(self) -> dict[ScoredCell, str]:
-        """'chosen', 'tied', 'worse' or 'better', wherever a variant chosen on dev stands out."""
+    def statuses(self) -> dict[ScoredCell, str]:
+        """Each cell's status, 'chosen', 'tied', 'worse' or 'better', where the best is clear."""
         found = {}
-        for choice in filter(is_named, self.choices.values()):
+        for choice in filter(has_clear_best, self.choices.values()):
             found[choice.best] = "chosen"
             found |= dict.fromkeys(choice.tied, "tied") | dict.fromkeys(choice.worse, "worse")
             found |= dict.fromkeys(choice.better, "better")
@@ -95,95 +103,168 @@ class ComparableRuns:
 
     @cached_property
     def notes(self) -> list[str]:
-        """What must go wherever these scores are shown."""
-        notes = [
-            f"{run.path}: {note}" if self.runs[1:] and note.startswith(("Unf", "Failed")) else note
-            for run in self.runs
-            for note in footnotes(run.table, run.info)
-        ]
-        if any("=unofficial-" in label for label in self.encoders):
+        """The footnotes that must go wherever these scores are shown."""
+        notes = []
+        for run in self.members:
+            for note in footnotes(run.table, run.info):
+                if len(self.members) > 1 and note.startswith(("Unfinished", "Failed")):
+                    note = f"{run.path}: {note}"
+                notes.append(note)
+        if any("=unofficial-" in label for label in self.encoder_names):
             notes.append("unofficial weights: local files, not the authors' release.")
         return list(dict.fromkeys(notes))
 
     @cached_property
     def warnings(self) -> list[SavedWarning]:
-        """Those that were saved with the runs, each once."""
-        return list(dict.fromkeys(each for run in self.runs for each in saved_warnings(run.info)))
+        """The warnings that were saved with the runs, without repeats."""
+        return list(
+            dict.fromkeys(warning for run in self.members for warning in saved_warnings(run.info))
+        )
 
     def warnings_of(self, task: str, encoder: str) -> list[str]:
-        """The texts of the warnings that were saved under just this task and encoder."""
-        return [each.text for each in self.warnings if (each.task, each.encoder) == (task, encoder)]
+        """Return the texts of the warnings that were saved under exactly this task and encoder."""
+        return [
+            warning.text
+            for warning in self.warnings
+            if (warning.task, warning.encoder) == (task, encoder)
+        ]
 
     def paired_gaps(self, task: str) -> Iterator[tuple[object, ...]]:
-        """Rows of `GAP_COLUMNS`: every pair of a task's variants, of all encoders, on test."""
+        """Yield a row of `GAP_COLUMNS` for every pair of a task's variants, of all encoders."""
         cells = [cell for cell in self.cells if cell.task == task and is_defined(cell)]
-        if cells[1:]:
-            comparison = compare(cells)
-            for a, b in combinations(cells, 2):
-                gap, names = (
-                    comparison.gap(a, b),
-                    (x for c in (a, b) for x in (c.encoder, c.layers, c.pooling)),
-                )
-                clear = bool(gap.clear) and not a.under_trained
-                yield *names, a.metric, gap.value, gap.low, gap.high, gap.p, clear
+        if len(cells) < 2:
+            return
+        comparison = compare(cells)
+        for a, b in combinations(cells, 2):
+            gap = comparison.gap(a, b)
+            labels = a.encoder, a.layers, a.pooling, b.encoder, b.layers, b.pooling
+            clear = bool(gap.significant) and not a.under_trained
+            yield *labels, a.metric, gap.value, gap.low, gap.high, gap.p, clear
 
     def task_name(self, task: str) -> str:
+        """Return a task's name with its mark, such as 'Tense (subsample)'."""
         return f"{task} {self.marks[task]}".rstrip()
 
-    def name(self, *cells: ScoredCell) -> str:
-        """'layer 6', or 'layers 1-4 and 7 (max pooling)', for variants of one encoder."""
-        pieces = []
+    def variant_names(self, *cells: ScoredCell) -> str:
+        """Name some variants of one encoder: 'layer 6', or 'layers 1-4 and 7 (max pooling)'."""
+        phrases = []
         for pooling in dict.fromkeys(cell.pooling for cell in cells):
-            layers = [cell.layers for cell in cells if cell.pooling == pooling]
-            single = [each for each in layers if is_layer(each)]
-            names = spans(single) + [each for each in layers if not is_layer(each)]
-            noun = ("", "layer ", "layers ")[min(len(single), 2)]
-            told = len(self._poolings[cells[0].encoder]) > 1 and pooling != "none"
-            pieces.append(noun + listed(names) + f" ({pooling} pooling)" * told)
-        return listed(pieces)
+            labels = [cell.layers for cell in cells if cell.pooling == pooling]
+            layers = [label for label in labels if is_layer(label)]
+            phrase = listed(layer_ranges(layers) + [x for x in labels if not is_layer(x)])
+            if layers:
+                phrase = f"layer {phrase}" if len(layers) == 1 else f"layers {phrase}"
+            if len(self._poolings[cells[0].encoder]) > 1 and pooling != "none":
+                phrase += f" ({pooling} pooling)"
+            phrases.append(phrase)
+        return listed(phrases)
+
+
+def group_comparable(runs: Sequence[Run]) -> tuple[list[ComparableRuns], list[str]]:
+    """Return the groups of comparable runs, and the reasons why any runs are kept apart.
+
+    Each run joins the first group with all of whose runs it agrees.
+    """
+    groups: list[list[Run]] = []
+    reasons = []
+    for run in {run.path.resolve(): run for run in runs}.values():
+        for group in groups:
+            clashes = [(other, why) for other in group if (why := _differences(other, run))]
+            if not clashes:
+                group.append(run)
+                break
+            other, why = clashes[0]
+            reasons.append(f"{other.path} and {run.path} are shown apart: {'; '.join(why)}.")
+        else:
+            groups.append([run])
+    return [ComparableRuns(group) for group in groups], reasons
+
+
+def _differences(first: Run, second: Run) -> list[str]:
+    """Return a clause for each difference that keeps two runs from being compared."""
+    a, b = first.info, second.info
+    found = []
+    if a["protocol"] != b["protocol"]:
+        found.append(
+            f"their protocols differ ({a['protocol']['name']} and {b['protocol']['name']})"
+        )
+    tasks = [
+        task
+        for task, about in a["tasks"].items()
+        if task in b["tasks"]
+        and any(b["tasks"][task][key] != about[key] for key in ("hash", "limit", "metric"))
+    ]
+    if tasks:
+        limits = {(a["tasks"][task]["limit"], b["tasks"][task]["limit"]) for task in tasks}
+        remarks = [f" (--limit {x or 'none'} and {y or 'none'})" for x, y in limits if x != y]
+        found.append(f"their data differ for {', '.join(tasks)}{min(remarks, default='')}")
+    for label, in_a in a["encoders"].items():
+        in_b = b["encoders"].get(label, in_a)
+        seed_a, seed_b = in_a["options"]["seed"], in_b["options"]["seed"]
+        if in_a["key"] != in_b["key"]:
+            found.append(f"{label} has other weights, options or precision in each")
+        elif seed_a != seed_b:
+            found.append(f"{label} ran with different seeds ({seed_a} and {seed_b})")
+    return found or _score_differences(first, second)
+
+
+def _score_differences(first: Run, second: Run) -> list[str]:
+    """Return a clause about a score on which two runs disagree, if there is one.
+
+    Another version or device can move a score, and then neither run may stand for both.
+    """
+    both = first.table.merge(second.table, on=_SCORE_LABELS).dropna(subset=["value_x", "value_y"])
+    moved = both[(both["value_x"] - both["value_y"]).abs() > 1e-6]
+    if moved.empty:
+        return []
+    encoder, layers, _, task, metric = moved[_SCORE_LABELS].iloc[0]
+    return [f"they give different scores, such as {metric} for {encoder} at {layers} on {task}"]
 
 
 def is_layer(label: str) -> bool:
-    """Not a combination, nor the model's own sentence vector."""
+    """Return whether a label is one layer's, and not a combination or the model's `output`."""
     return ":" not in label and label != "output"
 
 
-def is_named(choice: Choice) -> bool:
-    """Whether the report may call the chosen variant the best."""
+def has_clear_best(choice: VariantChoice) -> bool:
+    """Return whether the report may call the chosen variant the best."""
     return choice.on_dev and choice.stands_out
 
 
 def is_defined(cell: ScoredCell) -> bool:
+    """Return whether a cell's test score is a number."""
     return not math.isnan(cell.test.value)
 
 
 def in_depth_order(labels: Sequence[str]) -> list[str]:
-    """Numbered layers, each after its parts; then named ones; then the rest, as they came."""
+    """Sort layer labels: numbered layers, each after its sublayers; named ones; then the rest."""
 
-    def place(label: str) -> tuple[int, int, bool]:
-        number = re.fullmatch(r"([0-9]+)(\..+)?", label)
-        return (0, int(number[1]), not number[2]) if number else (2 - is_layer(label), 0, False)
+    def sort_key(label: str) -> tuple[int, int, bool]:
+        if numbered := re.fullmatch(r"(?P<depth>[0-9]+)(?P<sublayer>\..+)?", label):
+            return 0, int(numbered["depth"]), not numbered["sublayer"]
+        return 1 if is_layer(label) else 2, 0, False
 
-    return sorted(dict.fromkeys(labels), key=place)
+    return sorted(dict.fromkeys(labels), key=sort_key)
 
 
-def _contest(choices: Sequence[Choice]) -> EncoderComparison:
-    entrants = [choice.best for choice in choices]
-    # A choice that saw the test rows is paid for by correcting over all that it was made among.
-    blind = all(choice.on_dev and choice.held_out is None for choice in choices)
-    field = entrants if blind else [cell for each in choices for cell in each.comparison.cells]
-    comparison, leader = compare(field), max(entrants, key=lambda cell: cell.test.value)
-    gaps = {cell: comparison.gap(leader, cell) for cell in entrants if cell is not leader}
+def _compare_encoders(choices: Sequence[VariantChoice]) -> EncoderComparison:
+    chosen = [choice.best for choice in choices]
+    tested = chosen
+    if any(not choice.on_dev or choice.held_out is not None for choice in choices):
+        # A choice saw the test rows, so the correction covers all that it was made among.
+        tested = [cell for choice in choices for cell in choice.comparison.cells]
+    comparison, leader = compare(tested), max(chosen, key=lambda cell: cell.test.value)
+    gaps = {cell: comparison.gap(leader, cell) for cell in chosen if cell is not leader}
     return EncoderComparison(leader, gaps, all(choice.on_dev for choice in choices))
 
 
 def _short_names(labels: Sequence[str]) -> dict[str, str]:
-    """Long paths lose their folders, unless two encoders would then look alike."""
+    """Return each label without the folders of a long path, unless two would then look alike."""
     short = {}
     for label in labels:
         name, at, options = label.partition("@")
         last = re.split(r"[/\\]", name.rstrip("/\\"))[-1]
         short[label] = last + at + options if len(name) > _LONG_NAME else label
-    return (
-        short if len(set(short.values())) == len(short) else dict(zip(labels, labels, strict=True))
-    )
+    if len(set(short.values())) < len(short):
+        return {label: label for label in labels}
+    return short

@@ -1,4 +1,4 @@
-"""The files that a sweep, or `layerprobe report`, leaves for its reader."""
+"""Writes a run's report files, at the end of a sweep or for `layerprobe report`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,12 +6,12 @@ from tempfile import TemporaryFile
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path
-from layerprobe.core.messages import logger
+from layerprobe.core.messages import logger, warn
+from layerprobe.report.comparable_runs import group_comparable
 from layerprobe.report.findings import as_paragraphs
-from layerprobe.report.heatmap import draw_heatmap
-from layerprobe.report.merging import group_comparable
+from layerprobe.report.layers_png import draw_layers_png
 from layerprobe.report.page import write_page
-from layerprobe.report.paper_files import export
+from layerprobe.report.paper_files import write_paper_files
 from layerprobe.report.results import Results
 from layerprobe.results.ownership import PAGE_MARK, check_replaceable
 from layerprobe.results.reading import Run
@@ -26,14 +26,17 @@ def clear_report(folder: Path) -> None:
 def write_report(results: Results) -> None:
     """Write report.html and layers.png in the run's folder."""
     if not results.table.empty:
-        draw_heatmap(results._run, results.path / "layers.png")
-    write_page([results._study], [], results.path / "report.html")
+        draw_layers_png(results._run, results.path / "layers.png")
+    write_page([results._analysis], [], results.path / "report.html")
 
 
 def report_runs(paths: Sequence[str], out: str | None, exports: str | None) -> str:
-    """Write the page for one run or several, and any exports. Returns the findings as text."""
-    runs = [Run(path) for path in paths]
-    default = Path("comparison.html") if runs[1:] else runs[0].path / "report.html"
+    """Write the page for one run or several, and return the findings as text.
+
+    `out` names the page. If `exports` names a folder, it gets the tables and figures for a paper.
+    """
+    all_runs = [Run(path) for path in paths]
+    default = Path("comparison.html") if len(all_runs) > 1 else all_runs[0].path / "report.html"
     page, folder = local_path(out or default), local_path(exports) if exports else None
     if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
         raise LayerprobeError(f"--out is {page}. Give a file name that ends in .html.")
@@ -41,24 +44,26 @@ def report_runs(paths: Sequence[str], out: str | None, exports: str | None) -> s
     _check_writable(page.parent, "--out FILE.html")
     if folder:
         _check_writable(folder, "--export DIR")
-    studies, apart = group_comparable(runs)
-    for reason in apart:
-        logger.warning(f"Warning: {reason}")
-    write_page(studies, apart, page)
+    groups, reasons_apart = group_comparable(all_runs)
+    for reason in reasons_apart:
+        warn(reason)
+    write_page(groups, reasons_apart, page)
     logger.info(f"Saved {page}")
     if folder:
-        export(studies, folder)
+        write_paper_files(groups, folder)
         logger.info(f"Saved tables, figures and comparisons.csv in {folder}")
     parts = []
-    for number, study in enumerate(studies, 1):
-        heading = f"Part {number}: {', '.join(str(run.path) for run in study.runs)}"
-        lines = as_paragraphs(study) or ["No cell is finished."]
-        parts.append("\n".join([*[heading] * bool(apart), *lines, *study.notes]))
+    for number, runs in enumerate(groups, 1):
+        lines = []
+        if reasons_apart:
+            lines.append(f"Part {number}: {', '.join(str(run.path) for run in runs.members)}")
+        lines += as_paragraphs(runs) or ["No cell is finished."]
+        parts.append("\n".join([*lines, *runs.notes]))
     return "\n\n".join(parts)
 
 
 def _check_writable(folder: Path, option: str) -> None:
-    """Before the analysis, which can take a while."""
+    """Raise if a folder cannot be written to, so as to fail before the slow analysis."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=folder).close()

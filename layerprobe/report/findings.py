@@ -1,99 +1,107 @@
-"""The conclusions, in sentences that claim no more than the tests support."""
+"""Words the conclusions of the analysis, claiming no more than the tests support."""
 
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from layerprobe.analysis.choice import Choice
-from layerprobe.report.comparable_runs import ComparableRuns, EncoderComparison, is_named
+from layerprobe.analysis.choice import VariantChoice
+from layerprobe.report.comparable_runs import ComparableRuns, EncoderComparison, has_clear_best
 from layerprobe.report.phrases import control_name, counted, listed, metric_name, with_interval
+
+_UNDEFINED = "A correlation with constant scores has no value."
 
 
 class Finding(NamedTuple):
-    """About one encoder on one task, or with no encoder, about them all."""
+    """A conclusion about one encoder on one task, or about all encoders if `encoder` is empty."""
 
     task: str
     encoder: str
     headline: str
     details: str = ""
-    cautions: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
     positive: bool = False
-    """It names a best variant or a winner."""
+    """Whether it names a best variant or a winning encoder."""
     warnings: tuple[str, ...] = ()
-    """Saved with the run. Those about a task's data go with its last finding."""
+    """The run's saved warnings. Those about a task's data go with its last finding."""
 
 
-def findings(study: ComparableRuns) -> list[Finding]:
-    """Task by task."""
+def findings(runs: ComparableRuns) -> list[Finding]:
+    """Return the findings task by task: first between the encoders, then for each of them."""
     found = []
-    for task in study.tasks:
-        if contest := study.contests.get(task):
-            found.append(_of_contest(study, task, contest))
-        for key in (key for key in study.groups if key[0] == task):
-            encoder = study.encoders[key[1]] if len(study.encoders) > 1 else ""
-            if choice := study.choices.get(key):
-                headline, details = _of_choice(study, choice)
-                cautions = tuple(_cautions(study, choice))
-                finding = Finding(task, encoder, headline, details, cautions, is_named(choice))
+    for task in runs.tasks:
+        if comparison := runs.encoder_comparisons.get(task):
+            found.append(_describe_encoders(runs, task, comparison))
+        for label in [label for of_task, label in runs.variants if of_task == task]:
+            encoder = runs.encoder_names[label] if len(runs.encoder_names) > 1 else ""
+            if choice := runs.choices.get((task, label)):
+                headline, details = _describe_choice(runs, choice)
+                caveats = tuple(_caveats(runs, choice))
+                finding = Finding(task, encoder, headline, details, caveats, has_clear_best(choice))
             else:
                 finding = Finding(task, encoder, "No score is defined.", _UNDEFINED)
-            found.append(finding._replace(warnings=tuple(study.warnings_of(*key))))
-        found[-1] = found[-1]._replace(warnings=(*found[-1].warnings, *study.warnings_of(task, "")))
+            found.append(finding._replace(warnings=tuple(runs.warnings_of(task, label))))
+        found[-1] = found[-1]._replace(warnings=(*found[-1].warnings, *runs.warnings_of(task, "")))
     return found
 
 
-_UNDEFINED = "A correlation with constant scores has no value."
-
-
-def overview(study: ComparableRuns) -> list[str]:
-    """The findings in a line or two, where there are too many to take in at a glance."""
-    if len(study.tasks) < 3:
+def overview(runs: ComparableRuns) -> list[str]:
+    """Return a line or two that sum up the findings, if there are three tasks or more."""
+    if len(runs.tasks) < 3:
         return []
     lines = []
-    for label, name in study.encoders.items():
-        choices = [each for key, each in study.choices.items() if key[1] == label]
-        if judged := [each for each in choices if each.on_dev and each.comparison.cells[1:]]:
+    for label, name in runs.encoder_names.items():
+        choices = [
+            choice
+            for (_, encoder), choice in runs.choices.items()
+            if encoder == label and choice.on_dev and len(choice.comparison.cells) > 1
+        ]
+        if choices:
+            clear = sum(map(has_clear_best, choices))
             lines.append(
                 f"For {name}, dev's choice is clearly better than at least one other variant on "
-                f"{sum(map(is_named, judged))} of {counted(len(judged), 'task')} with dev data."
+                f"{clear} of {counted(len(choices), 'task')} with dev data."
             )
-    if study.contests:
-        wins = Counter(each.leader.encoder for each in study.contests.values() if each.won)
-        told = [f"{study.encoders[label]} wins {count}" for label, count in wins.most_common()]
-        if undecided := len(study.contests) - wins.total():
-            told.append(f"{undecided} {'has' if undecided == 1 else 'have'} no clear winner")
-        lines.append(f"Of {counted(len(study.contests), 'shared task')}, {listed(told)}.")
+    if comparisons := runs.encoder_comparisons.values():
+        wins = Counter(
+            comparison.leader.encoder for comparison in comparisons if comparison.has_winner
+        )
+        clauses = [f"{runs.encoder_names[label]} wins {n}" for label, n in wins.most_common()]
+        if undecided := len(comparisons) - wins.total():
+            clauses.append(f"{undecided} {'has' if undecided == 1 else 'have'} no clear winner")
+        lines.append(f"Of {counted(len(comparisons), 'shared task')}, {listed(clauses)}.")
     return lines
 
 
-def general_warnings(study: ComparableRuns) -> list[str]:
-    """The warnings that belong to no one task, such as those about an encoder's weights."""
-    return [each.text for each in study.warnings if not each.task]
+def general_warnings(runs: ComparableRuns) -> list[str]:
+    """Return the warnings that belong to no one task, such as those about an encoder's weights."""
+    return [warning.text for warning in runs.warnings if not warning.task]
 
 
-def as_paragraphs(study: ComparableRuns) -> list[str]:
-    """Plain text for each finding, with a line for each of its warnings; then the general ones."""
+def as_paragraphs(runs: ComparableRuns) -> list[str]:
+    """Return each finding as plain text with its warnings, and then the general warnings."""
     paragraphs = []
-    for finding in findings(study):
-        where = ", ".join(filter(None, [study.task_name(finding.task), finding.encoder]))
-        text = " ".join([f"{where}:", finding.headline, finding.details, *finding.cautions])
+    for finding in findings(runs):
+        where = ", ".join(filter(None, [runs.task_name(finding.task), finding.encoder]))
+        text = " ".join([f"{where}:", finding.headline, finding.details, *finding.caveats])
         paragraphs.append("\n  Warning: ".join([text.rstrip(), *finding.warnings]))
-    return paragraphs + [f"Warning: {text}" for text in general_warnings(study)]
+    return paragraphs + [f"Warning: {text}" for text in general_warnings(runs)]
 
 
-def _sentence(text: str) -> str:
-    """A variant's own name, such as avg:1+12, keeps its case."""
+def _capitalised(text: str) -> str:
+    """Capitalise a leading 'layer'. A variant's own name, such as avg:1+12, keeps its case."""
     return text[0].upper() + text[1:] if text.startswith(("layer ", "layers ")) else text
 
 
-def _of_choice(study: ComparableRuns, choice: Choice) -> tuple[str, str]:
+def _describe_choice(runs: ComparableRuns, choice: VariantChoice) -> tuple[str, str]:
+    """Return the headline and the details of the finding for one encoder on one task."""
     best, cells = choice.best, choice.comparison.cells
-    name, score = study.name(best), f"{metric_name(best.metric)} {with_interval(best.test)}"
+    name, score = runs.variant_names(best), f"{metric_name(best.metric)} {with_interval(best.test)}"
     if len(cells) == 1:
         return f"Only {name} has a score.", f"Test {score}."
-    noun = "layer" if all(each.layers.isdecimal() for each in cells) else "variant"
-    noun = noun if len({each.pooling for each in cells}) == 1 else "variant"
-    values = [each.test.value for each in cells]
+    all_numbered = all(cell.layers.isdecimal() for cell in cells)
+    one_pooling = len({cell.pooling for cell in cells}) == 1
+    noun = "layer" if all_numbered and one_pooling else "variant"
+    values = [cell.test.value for cell in cells]
     spread = f"Test {metric_name(best.metric)} runs from {min(values):z.1f} to {max(values):z.1f}"
     if not choice.testable:
         return (
@@ -107,53 +115,61 @@ def _of_choice(study: ComparableRuns, choice: Choice) -> tuple[str, str]:
             f"{spread}. Dev prefers {name}: test {score}."
         )
     if not choice.on_dev:
-        headline = f"{_no_dev(choice)}, so no {noun} is chosen."
+        headline = f"{_why_no_dev(choice)}, so no {noun} is chosen."
         if not choice.stands_out:
             return headline, f"{spread}, and none of the {len(cells)} stands out."
-        told = f"The top score is that of {name}: {score}. Picking on test flatters it."
-        return headline, f"{told} {_company(study, choice, noun)}"
+        details = f"The top score is that of {name}: {score}. Picking on test flatters it."
+        return headline, f"{details} {_describe_others(runs, choice, noun)}"
     if not choice.stands_out:
         headline = "Dev finds no best {}." if choice.better else "No {} stands out."
         return headline.format(noun), (
             f"{spread}, and the {noun} that dev prefers is not clearly better than any other."
         )
-    told = f"Test {score}. {_company(study, choice, noun)}"
-    if level := [each for each in cells if each is not best and each.dev == best.dev]:
-        told += f" It shares its dev score with {study.name(*level)}, and is only the first."
+    details = f"Test {score}. {_describe_others(runs, choice, noun)}"
+    if equal_on_dev := [cell for cell in cells if cell is not best and cell.dev == best.dev]:
+        others = runs.variant_names(*equal_on_dev)
+        details += f" It shares its dev score with {others}, and is only the first."
     if choice.held_out is not None:
-        told += (
+        details += (
             " This task is cross-validated, so the choice saw the test rows; choosing anew inside "
             f"each fold gives {choice.held_out:z.1f}."
         )
-    return f"{_sentence(name)} is best on dev.", told
+    return f"{_capitalised(name)} is best on dev.", details
 
 
-def _no_dev(choice: Choice) -> str:
+def _why_no_dev(choice: VariantChoice) -> str:
     return "No dev score is defined" if choice.best.dev_metric else "There is no dev data"
 
 
-def _company(study: ComparableRuns, choice: Choice, noun: str) -> str:
+def _describe_others(runs: ComparableRuns, choice: VariantChoice, noun: str) -> str:
+    """Return a sentence on how the other variants compare with the chosen one."""
+    several_worse = len(choice.worse) > 1
     if not choice.tied and not choice.better:
-        return f"It is clearly better than {'every' if choice.worse[1:] else 'the'} other {noun}."
-    worse = (
-        f"{counted(len(choice.worse), noun)} {'are' if choice.worse[1:] else 'is'} clearly worse."
-    )
+        return f"It is clearly better than {'every' if several_worse else 'the'} other {noun}."
+    worse = f"{counted(len(choice.worse), noun)} {'are' if several_worse else 'is'} clearly worse."
     if not choice.tied:
         return worse
-    return f"{_sentence(study.name(*choice.tied))} cannot be told from it; {worse}"
+    return f"{_capitalised(runs.variant_names(*choice.tied))} cannot be told from it; {worse}"
 
 
-def _cautions(study: ComparableRuns, choice: Choice) -> Iterator[str]:
-    best, alone = choice.best, is_named(choice) or len(choice.comparison.cells) == 1
-    who = "It" if alone else "Dev's pick" if choice.on_dev else "The top one"
+def _caveats(runs: ComparableRuns, choice: VariantChoice) -> Iterator[str]:
+    """Yield a sentence for each reason to doubt the chosen variant's score."""
+    best = choice.best
+    named_in_headline = has_clear_best(choice) or len(choice.comparison.cells) == 1
+    if named_in_headline:
+        who = "It"
+    elif choice.on_dev:
+        who = "Dev's pick"
+    else:
+        who = "The top one"
     if not choice.above_chance:
         yield f"{who} scores {best.test.value:z.1f}, no better than chance ({best.chance():.1f})."
-    if alone and best.note:
+    if named_in_headline and best.note:
         yield f"Note: {best.note}."
     if choice.better and not best.under_trained:
-        named = study.name(*choice.better) if choice.stands_out else "another variant"
+        named = runs.variant_names(*choice.better) if choice.stands_out else "another variant"
         yield f"Dev and test disagree: on test, {named} clearly beat the one that dev prefers."
-    gaps = study.control_gaps[choice.best.task, choice.best.encoder]
+    gaps = runs.control_gaps[choice.best.task, choice.best.encoder]
     unbeaten = [
         f"{control_name(name)} ({choice.best.controls[name].value:z.1f})"
         for name, gap in gaps.items()
@@ -163,25 +179,26 @@ def _cautions(study: ComparableRuns, choice: Choice) -> Iterator[str]:
         yield f"{who} does not do clearly better than {listed(unbeaten, 'or')}."
 
 
-def _of_contest(study: ComparableRuns, task: str, contest: EncoderComparison) -> Finding:
-    leader = study.encoders[contest.leader.encoder]
-    how = "at its variant chosen on dev" if contest.on_dev else "at its top test score"
-    if contest.won:
-        second, gap = min(contest.gaps.items(), key=lambda pair: pair[1].value)
-        told = (
-            f"With each encoder {how}, it leads {study.encoders[second.encoder]} by "
-            f"{with_interval(gap)}{', and the rest by more' * (len(contest.gaps) > 1)}."
+def _describe_encoders(runs: ComparableRuns, task: str, comparison: EncoderComparison) -> Finding:
+    """Return the finding on which encoder is best at a task."""
+    leader = runs.encoder_names[comparison.leader.encoder]
+    how = "at its variant chosen on dev" if comparison.on_dev else "at its top test score"
+    if comparison.has_winner:
+        second = min(comparison.gaps, key=lambda cell: comparison.gaps[cell].value)
+        rest = ", and the rest by more" if len(comparison.gaps) > 1 else ""
+        details = (
+            f"With each encoder {how}, it leads {runs.encoder_names[second.encoder]} by "
+            f"{with_interval(comparison.gaps[second])}{rest}."
         )
-        return Finding(task, "", f"{leader} wins.", told, positive=True)
-    if contest.leader.under_trained:
+        return Finding(task, "", f"{leader} wins.", details, positive=True)
+    if comparison.leader.under_trained:
         return Finding(task, "", "No encoder is named the winner.", "Probes may be under-trained.")
-    if not contest.leader.beats_chance():
+    if not comparison.leader.beats_chance():
         return Finding(task, "", "No encoder wins.", "None scores better than chance.")
-    names = {
-        clear: [study.encoders[c.encoder] for c, gap in contest.gaps.items() if gap.clear == clear]
-        for clear in (False, True)
-    }
-    told = f"With each {how}, {leader} cannot be told from {listed(names[False], 'or')}."
-    if names[True]:
-        told += f" It is clearly ahead of {listed(names[True])}."
-    return Finding(task, "", "No encoder wins clearly.", told)
+    gaps = {runs.encoder_names[cell.encoder]: gap for cell, gap in comparison.gaps.items()}
+    tied = [name for name, gap in gaps.items() if not gap.significant]
+    behind = [name for name, gap in gaps.items() if gap.significant]
+    details = f"With each {how}, {leader} cannot be told from {listed(tied, 'or')}."
+    if behind:
+        details += f" It is clearly ahead of {listed(behind)}."
+    return Finding(task, "", "No encoder wins clearly.", details)

@@ -1,4 +1,4 @@
-"""LaTeX tables in which text stays text. They need booktabs, graphicx and T1 fonts."""
+"""Formats tables as LaTeX, with all text escaped. They need booktabs, graphicx and T1 fonts."""
 
 import re
 import unicodedata
@@ -25,7 +25,11 @@ _FOREIGN = re.compile(r"[^ -~\xa1-\u017e\u2013\u2014\u2018\u2019\u201c\u201d…]
 
 
 def escape(text: str) -> str:
-    """A character that pdfLaTeX lacks is kept for XeLaTeX and LuaLaTeX, and is else its code."""
+    """Return text that LaTeX prints as it is.
+
+    A character that pdfLaTeX lacks is kept for XeLaTeX and LuaLaTeX, and is otherwise printed as
+    its code point.
+    """
     text = unicodedata.normalize("NFC", printable(text))
     text = "".join(_SPECIAL.get(char, char) for char in text)
     text = re.sub(r"([-,'])(?=\1)", r"\1{}", text)  # or --limit would get a dash
@@ -42,29 +46,30 @@ def _entry(entry: TableValue) -> str:
     return (value + interval).replace("-", r"\textminus{}")
 
 
-def _heading(text: str, side: str) -> str:
+def _heading(text: str, alignment: str) -> str:
     lines = r"\\".join(map(escape, text.split("\n")))
     return (
-        rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}{lines}\end{{tabular}}"
+        rf"\begin{{tabular}}[b]{{@{{}}{alignment}@{{}}}}{lines}\end{{tabular}}"
         if "\n" in text
         else lines
     )
 
 
 def latex_table(table: ReportTable, notes: Sequence[str]) -> str:
-    """A float for each pageful of rows, scaled down if it is wider than the text."""
-    sides = ["r" if numeric else "l" for numeric in table.numeric]
-    header = " & ".join(map(_heading, table.header, sides))
+    """Return a table as one float for each page of rows, scaled down if it is too wide."""
+    alignments = ["r" if numeric else "l" for numeric in table.numeric]
+    header = " & ".join(map(_heading, table.header, alignments))
     lines = []
     for start in range(0, len(table.rows), _ROWS_PER_PAGE):
-        caption = " ".join([f"{table.title}{', continued' * bool(start)}.", table.about, *notes])
+        title = f"{table.title}, continued." if start else f"{table.title}."
+        caption = " ".join([title, table.about, *notes])
         rows = table.rows[start : start + _ROWS_PER_PAGE]
         lines += [
             r"\begin{table}[htbp]",
             r"\centering\small",
             rf"\caption{{{escape(caption)}}}\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{''.join(sides)}}}",
+            rf"\begin{{tabular}}{{{''.join(alignments)}}}",
             r"\toprule",
             rf"{header} \\",
             r"\midrule",
@@ -77,7 +82,7 @@ def latex_table(table: ReportTable, notes: Sequence[str]) -> str:
 
 
 def latex_document(names: Sequence[str]) -> str:
-    """One that inputs these files, to look at them."""
+    """Return a document that inputs the named table files, to preview them."""
     lines = [
         r"\documentclass{article}",
         r"\usepackage[T1]{fontenc}",

@@ -1,4 +1,4 @@
-"""From names as they were given to `sweep` to the labels that results.csv has for them."""
+"""Finds the labels in results.csv that match names as they were given to `sweep`."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,7 +14,7 @@ from layerprobe.results.reading import Run
 
 
 def labels_for(run: Run, column: str, value: object) -> list[str]:
-    """The labels in a column of the run's table that `value` may stand for. There may be none."""
+    """Return the labels in a column of the run's table that `value` may stand for, if any."""
     text, known = str(value), list(run.table[column].astype(str).unique())
     if text in known:
         return [text]
@@ -24,23 +24,26 @@ def labels_for(run: Run, column: str, value: object) -> list[str]:
 
 
 def _tasks(run: Run, text: str) -> list[str]:
-    """An alias stands for its task, and a path for its file's name with the options in order."""
-    place, options = name_and_options(text)
+    """Return a task's spellings: an alias's task, or a path's file name with sorted options."""
+    path, options = name_and_options(text)
     names = [option.removeprefix("name=") for option in options if option.startswith("name=")]
-    return names or [*task_names(text), "@".join([Path(place).name, *sorted(options)])]
+    return names or [*task_names(text), "@".join([Path(path).name, *sorted(options)])]
 
 
 def _layers(run: Run, text: str) -> list[str]:
-    """Negative numbers count from each encoder's last layer."""
+    """Return the labels of some layers. Negative numbers count from each encoder's last one."""
     labels = []
     for about in run.info["encoders"].values():
         with suppress(LayerprobeError):
             if "anatomy" in about:
-                labels += [each.label for each in parse_layers(text, LayerSpec(**about["anatomy"]))]
+                labels += [
+                    choice.label for choice in parse_layers(text, LayerSpec(**about["anatomy"]))
+                ]
     return labels
 
 
 def _encoders(run: Run, text: str) -> list[str]:
+    """Return the labels of the encoders that were opened under this name."""
     encoders = run.info["encoders"].items()
     return [label for label, about in encoders if about["options"]["name"] == text]
 

@@ -1,18 +1,18 @@
-"""Markdown in which text stays text."""
+"""Formats tables as Markdown, with all text escaped."""
 
 import re
 from collections.abc import Collection, Sequence
 
 
 def plain(text: str) -> str:
-    """On one line, with nothing that Markdown or HTML would act on."""
+    """Return text on one line, with everything escaped that Markdown or HTML would act on."""
     return re.sub(r"[\\`*|<\[&$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
 
 def markdown_table(
     header: Sequence[str], rows: Sequence[Sequence[str]], bold: Collection[tuple[int, int]] = ()
 ) -> str:
-    """With its columns lined up, so that it reads well unrendered too."""
+    """Return a table with aligned columns. `bold` holds the (row, column) of entries to stress."""
     lines = [list(map(plain, line)) for line in (header, *rows)]
     for row, column in bold:
         lines[row + 1][column] = f"**{lines[row + 1][column]}**"

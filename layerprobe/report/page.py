@@ -1,33 +1,66 @@
-"""The report as one HTML file that needs no network, and its short form for notebooks."""
+"""Renders the report as one HTML file that needs no network, or in short for notebooks."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.ticker import MaxNLocator
 
-from layerprobe.analysis.disagreement import DisputedExample, disagreements
+from layerprobe.analysis.disagreement import Disagreement, disagreements
 from layerprobe.core.files import write_text
-from layerprobe.report import curves, grids
-from layerprobe.report.comparable_runs import ComparableRuns, is_named
+from layerprobe.report import curves, heatmaps
+from layerprobe.report.comparable_runs import ComparableRuns, has_clear_best
+from layerprobe.report.curves import Chart, CurvePoint
 from layerprobe.report.findings import findings, general_warnings, overview
 from layerprobe.report.phrases import counted, listed, with_interval
-from layerprobe.report.plotting import ChartArea
-from layerprobe.report.provenance import citations, protocol_of, records
+from layerprobe.report.provenance import citations, describe_protocol, provenance_tables
 from layerprobe.report.tables import tables
 
 _EXAMPLES = 4
 
 
-class Contrast(NamedTuple):
-    """Test examples that one variant gets right and another wrong."""
+class ChartArea:
+    """Converts a chart's values to coordinates in its SVG, whose y axis runs down.
 
-    right: str
-    wrong: str
-    total: int
-    examples: Sequence[DisputedExample]
+    The template draws the charts itself, since Matplotlib would take a hundred times as long.
+    """
+
+    width, left, right, top, bottom = 300, 32, 292, 8, 158
+    _INSET = 10
+
+    def __init__(self, chart: Chart) -> None:
+        self._low, self._high = chart.limits
+        levels = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(self._low, self._high)
+        self.levels = [float(level) for level in levels if self._low <= level <= self._high]
+        """The scores at which grid lines are drawn."""
+
+    def x(self, share: float) -> float:
+        """Return the x coordinate of a position from 0 to 1."""
+        usable = self.right - self.left - 2 * self._INSET
+        return round(self.left + self._INSET + share * usable, 1)
+
+    def y(self, value: float) -> float:
+        """Return the y coordinate of a score."""
+        share = (value - self._low) / (self._high - self._low)
+        return round(self.bottom - share * (self.bottom - self.top), 1)
+
+    def curve(self, points: Sequence[CurvePoint]) -> str:
+        """Return the `points` attribute of the polyline through the scores."""
+        return self._coordinates((point.x, point.score.value) for point in points)
+
+    def band(self, points: Sequence[CurvePoint]) -> str:
+        """Return the `points` attribute of the polygon that covers the scores' intervals."""
+        known = [point for point in points if not math.isnan(point.score.low)]
+        upper = [(point.x, point.score.high) for point in known]
+        lower = [(point.x, point.score.low) for point in reversed(known)]
+        return self._coordinates(upper + lower)
+
+    def _coordinates(self, pairs: Iterable[tuple[float, float]]) -> str:
+        return " ".join(f"{self.x(share)},{self.y(value)}" for share, value in pairs)
 
 
 @cache
@@ -39,57 +72,71 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"Frame": ChartArea, "ABOUT": {**grids.ABOUT, "curves": curves.ABOUT}}
+    templates.globals |= {
+        "ChartArea": ChartArea,
+        "ABOUT": {**heatmaps.ABOUT, "curves": curves.ABOUT},
+    }
     templates.filters |= {"counted": counted, "with_interval": with_interval}
     return templates
 
 
-def write_page(studies: Sequence[ComparableRuns], apart: Sequence[str], path: Path) -> None:
-    """Each study has a part of its own. `apart` says why there are several."""
-    names = list(dict.fromkeys(name for study in studies for name in study.encoders.values()))
-    title = counted(len(names), "encoder") if names[3:] else listed(names or ["No scores yet"])
-    parts = [_part(study) for study in studies]
+def write_page(groups: Sequence[ComparableRuns], apart: Sequence[str], path: Path) -> None:
+    """Write the page, with a part for each group of runs. `apart` says why there are several."""
+    names = list(dict.fromkeys(name for runs in groups for name in runs.encoder_names.values()))
+    title = counted(len(names), "encoder") if len(names) > 3 else listed(names or ["No scores yet"])
+    parts = [_part_context(runs) for runs in groups]
     page = _templates().get_template("page.html").render(title=title, parts=parts, apart=apart)
     write_text(path, page)
 
 
-def notebook_html(study: ComparableRuns) -> str:
-    """The findings and the heat maps, with no script, and no style that reaches outside."""
+def notebook_html(runs: ComparableRuns) -> str:
+    """Return the findings and score heat maps as HTML, with no script and only scoped styles."""
     template = _templates().get_template("notebook.html")
-    return template.render(part=_opening(study), maps=list(grids.score_grids(study)))
+    return template.render(part=_findings_context(runs), maps=list(heatmaps.score_heatmaps(runs)))
 
 
-def _opening(study: ComparableRuns) -> dict[str, Any]:
-    by_task = groupby(findings(study), lambda finding: finding.task)
+def _findings_context(runs: ComparableRuns) -> dict[str, Any]:
+    """Return the values from which the templates render the findings."""
+    by_task = groupby(findings(runs), lambda finding: finding.task)
     return {
-        "study": study,
-        "overview": overview(study),
-        "findings": {task: list(own) for task, own in by_task},
-        "warnings": general_warnings(study),
-        "failures": [each for run in study.runs for each in run.info["failures"].items()],
+        "runs": runs,
+        "overview": overview(runs),
+        "findings": {task: list(of_task) for task, of_task in by_task},
+        "warnings": general_warnings(runs),
+        "failures": [failure for run in runs.members for failure in run.info["failures"].items()],
     }
 
 
-def _part(study: ComparableRuns) -> dict[str, Any]:
-    figures = grids.grids(study)
-    return _opening(study) | {
-        "grids": figures,
-        "sheets": curves.sheets(study),
-        "tables": tables(study),
-        "contrasts": dict(_contrasts(study)),
-        "protocol": protocol_of(study),
-        "records": records(study),
-        "citations": citations(study, figures),
+def _part_context(runs: ComparableRuns) -> dict[str, Any]:
+    """Return the values from which the template renders one part of the page."""
+    figures = heatmaps.all_heatmaps(runs)
+    return _findings_context(runs) | {
+        "heatmaps": figures,
+        "chart_groups": curves.chart_groups(runs),
+        "tables": tables(runs),
+        "disagreements": _disagreements(runs),
+        "protocol": describe_protocol(runs),
+        "records": provenance_tables(runs),
+        "citations": citations(runs, figures),
     }
 
 
-def _contrasts(study: ComparableRuns) -> Iterator[tuple[str, list[Contrast]]]:
-    """The chosen variant against the worst on test, both ways round."""
-    for (task, label), choice in study.choices.items():
-        if is_named(choice):
-            a, b = choice.best, min(choice.worse, key=lambda cell: cell.test.value)
-            names, (won, lost) = (study.name(a), study.name(b)), disagreements(a, b, _EXAMPLES)
-            both = [Contrast(*names, *won), Contrast(names[1], names[0], *lost)]
-            if both[0].total:
-                encoder = f", {study.encoders[label]}" * (len(study.encoders) > 1)
-                yield study.task_name(task) + encoder, both
+def _disagreements(runs: ComparableRuns) -> dict[str, list[tuple[str, str, Disagreement]]]:
+    """Return where each clear best variant and the worst one disagree, both ways round.
+
+    Under each heading are the variant that is right, the one that is wrong, and the examples.
+    """
+    found = {}
+    for (task, label), choice in runs.choices.items():
+        if not has_clear_best(choice):
+            continue
+        worst = min(choice.worse, key=lambda cell: cell.test.value)
+        only_best, only_worst = disagreements(choice.best, worst, _EXAMPLES)
+        if not only_best.total:
+            continue
+        heading = runs.task_name(task)
+        if len(runs.encoder_names) > 1:
+            heading += f", {runs.encoder_names[label]}"
+        best_name, worst_name = runs.variant_names(choice.best), runs.variant_names(worst)
+        found[heading] = [(best_name, worst_name, only_best), (worst_name, best_name, only_worst)]
+    return found

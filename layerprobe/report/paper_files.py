@@ -1,16 +1,16 @@
-"""Tables and figures as files of their own, for a paper."""
+"""Writes the report's tables and figures as separate files for a paper (`report --export`)."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from layerprobe.core.files import write_text
 from layerprobe.core.messages import logger
-from layerprobe.report import curves, grids
+from layerprobe.report import curves, heatmaps
 from layerprobe.report.comparable_runs import GAP_COLUMNS, ComparableRuns
-from layerprobe.report.figures import save_figure
 from layerprobe.report.findings import as_paragraphs
 from layerprobe.report.latex import latex_document, latex_table
 from layerprobe.report.markdown import markdown_table, plain
+from layerprobe.report.paper_figures import save_figure
 from layerprobe.report.tables import ReportTable, TableValue, paper_tables, tables
 from layerprobe.results.csvfile import write_csv
 from layerprobe.results.ownership import adding_files
@@ -19,30 +19,34 @@ from layerprobe.results.warnings import pointer_to_warnings
 _MARKS = "A box marks the choice on dev, where it stands out; a line, those not told from it."
 
 
-def export(studies: Sequence[ComparableRuns], folder: Path) -> None:
-    """Write every table and figure. Studies that cannot be compared each get a folder inside."""
+def write_paper_files(groups: Sequence[ComparableRuns], folder: Path) -> None:
+    """Write every table and figure. Several groups of runs each get a folder inside `folder`."""
     earlier = [*folder.glob("comparisons.csv"), *folder.glob("part-*/comparisons.csv")]
     is_export = any(path.read_bytes().startswith(b"task,encoder_a,layers_a,") for path in earlier)
-    with adding_files(folder, "Choose another --export", all_ours=is_export) as new:
-        for number, study in enumerate(studies, 1):
-            place = new / f"part-{number}" if len(studies) > 1 else new
-            notes = [f"Protocol {study.protocol['name']}."] if study.protocol["comparable"] else []
-            notes += [*study.notes, *pointer_to_warnings(study.warnings, "findings.md")]
-            figures = grids.grids(study)
-            _write_tables(study, figures, notes, place)
-            _write_figures(study, figures, notes, place)
+    with adding_files(folder, "Choose another --export", assume_ours=is_export) as new:
+        for number, runs in enumerate(groups, 1):
+            target = new / f"part-{number}" if len(groups) > 1 else new
+            notes = [f"Protocol {runs.protocol['name']}."] if runs.protocol["comparable"] else []
+            notes += [*runs.notes, *pointer_to_warnings(runs.warnings, "findings.md")]
+            figures = heatmaps.all_heatmaps(runs)
+            _write_tables(runs, figures, notes, target)
+            _write_figures(runs, figures, notes, target)
             columns = ("task", *GAP_COLUMNS, "protocol", "data", "limit")
-            write_csv(place / "comparisons.csv", columns, _comparisons(study))
+            write_csv(target / "comparisons.csv", columns, _comparisons(runs))
 
 
 def _write_tables(
-    study: ComparableRuns, figures: dict[str, list[grids.Grid]], notes: Sequence[str], folder: Path
+    runs: ComparableRuns,
+    figures: dict[str, list[heatmaps.Heatmap]],
+    notes: Sequence[str],
+    folder: Path,
 ) -> None:
-    made = [table for key, table in tables(study).items() if key != "scores"]
-    made += paper_tables(study)
+    made = [table for key, table in tables(runs).items() if key != "scores"]
+    made += paper_tables(runs)
     for key in ("correlations", "mix"):
         made += (
-            each.table(f"{key}-{n}", grids.ABOUT[key]) for n, each in enumerate(figures[key], 1)
+            heatmap.table(f"{key}-{n}", heatmaps.ABOUT[key])
+            for n, heatmap in enumerate(figures[key], 1)
         )
     for table in made:
         write_text(folder / f"{table.key}.tex", latex_table(table, notes))
@@ -51,7 +55,7 @@ def _write_tables(
     # "On" comes first, or a task named "# 1" would begin a heading.
     points = "\n".join(
         f"- {'' if text.startswith('Warning: ') else 'On '}{plain(text)}"
-        for text in as_paragraphs(study)
+        for text in as_paragraphs(runs)
     )
     write_text(folder / "findings.md", f"## Findings\n\n{points}\n\n{plain(' '.join(notes))}\n")
 
@@ -71,27 +75,31 @@ def _markdown(table: ReportTable, notes: Sequence[str]) -> str:
 
 
 def _write_figures(
-    study: ComparableRuns, figures: dict[str, list[grids.Grid]], notes: Sequence[str], folder: Path
+    runs: ComparableRuns,
+    figures: dict[str, list[heatmaps.Heatmap]],
+    notes: Sequence[str],
+    folder: Path,
 ) -> None:
-    about = {**grids.ABOUT, "curves": curves.ABOUT}
+    about = {**heatmaps.ABOUT, "curves": curves.ABOUT}
     about["heatmap"] += f" Layers run across. {_MARKS}"
-    drawn: dict[str, Sequence[grids.Grid | curves.ChartGroup]] = {
+    drawn: dict[str, Sequence[heatmaps.Heatmap | curves.ChartGroup]] = {
         **figures,
-        "curves": curves.sheets(study),
+        "curves": curves.chart_groups(runs),
     }
-    whole = [
+    has_all_glyphs = [
         save_figure(content, " ".join([about[key], *notes]), folder / f"{key}-{number}")
         for key, contents in drawn.items()
         for number, content in enumerate(contents, 1)
     ]
-    if not all(whole):
+    if not all(has_all_glyphs):
         logger.warning(
             "The PDF figures' font lacks some characters of your names. The SVG files have them."
         )
 
 
-def _comparisons(study: ComparableRuns) -> Iterator[tuple[object, ...]]:
-    for task, about in study.tasks.items():
-        for row in study.paired_gaps(task):
+def _comparisons(runs: ComparableRuns) -> Iterator[tuple[object, ...]]:
+    """Yield the rows of comparisons.csv."""
+    for task, about in runs.tasks.items():
+        for row in runs.paired_gaps(task):
             rounded = (float(f"{x:.6g}") if isinstance(x, float) else x for x in row)
-            yield task, *rounded, study.protocol["name"], about["data"], about["limit"]
+            yield task, *rounded, runs.protocol["name"], about["data"], about["limit"]

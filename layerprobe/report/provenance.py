@@ -1,4 +1,4 @@
-"""How the scores came about: protocol, data, encoders, versions, and whom to cite."""
+"""Describes how the scores came about: protocol, data, encoders, versions, and whom to cite."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from layerprobe.metrics.registry import METRICS, plugin_metrics
 from layerprobe.probes.registry import get_probe, probe_names
 from layerprobe.report.comparable_runs import ComparableRuns
-from layerprobe.report.tables import Number, ReportTable, TableValue
+from layerprobe.report.tables import ReportTable, TableNumber, TableValue
 
 _FIGURES = {
     "cka": "Linear CKA: Kornblith, Norouzi, Lee and Hinton 2019",
@@ -18,9 +18,9 @@ def _pairs(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} {value}" for name, value in values.items())
 
 
-def protocol_of(study: ComparableRuns) -> str:
-    """In a sentence."""
-    protocol = study.protocol
+def describe_protocol(runs: ComparableRuns) -> str:
+    """Return a few sentences on the protocol and its probe."""
+    protocol = runs.protocol
     probe = f"the probe {protocol['probe']}, from a plugin that is not installed"
     if protocol["probe"] in probe_names():
         record = get_probe(protocol["probe"])
@@ -33,17 +33,17 @@ def protocol_of(study: ComparableRuns) -> str:
     )
 
 
-def records(study: ComparableRuns) -> list[ReportTable]:
-    """The data, the encoders and the runs."""
+def provenance_tables(runs: ComparableRuns) -> list[ReportTable]:
+    """Return the tables that list the data, the encoders and the runs."""
     data: list[list[TableValue]] = [
         [
             task,
             about["data"] + (f", subsample (--limit {about['limit']})" if about["limit"] else ""),
-            Number(about["examples"], digits=0),
+            TableNumber(about["examples"], digits=0),
             about["metric"],
             about["hash"][:12],
         ]
-        for task, about in study.tasks.items()
+        for task, about in runs.tasks.items()
     ]
     encoders = {
         label: [
@@ -51,36 +51,37 @@ def records(study: ComparableRuns) -> list[ReportTable]:
             *(str(about["options"][name]) for name in ("precision", "dtype", "seed")),
             about["key"][:12],
         ]
-        for run in study.runs
+        for run in runs.members
         for label, about in run.info["encoders"].items()
     }
-    runs = [
+    run_rows = [
         [
             run.path.resolve().name,
             run.info["written"],
             ", ".join(map(str, run.info["hardware"])),
             _pairs(run.info["versions"]),
         ]
-        for run in study.runs
+        for run in runs.members
     ]
     header = ["Encoder", "Precision", "Storage", "Seed", "Store key"]
     made = [
         ReportTable("data", "Data", "", ["Task", "Data", "Examples", "Main metric", "Hash"], data),
         ReportTable("stores", "Encoders", "", header, list(encoders.values())),
-        ReportTable("runs", "Runs", "", ["Run", "Written", "Hardware", "Versions"], runs),
+        ReportTable("runs", "Runs", "", ["Run", "Written", "Hardware", "Versions"], run_rows),
     ]
     return [table for table in made if table.rows]
 
 
-def citations(study: ComparableRuns, figures: Mapping[str, object]) -> list[str]:
-    """Of the tasks and methods that this study used."""
+def citations(runs: ComparableRuns, figures: Mapping[str, object]) -> list[str]:
+    """Return the citations of the tasks, metrics and figures that the report uses."""
     tasks: dict[str, list[str]] = {}
-    for task, about in study.tasks.items():
+    for task, about in runs.tasks.items():
         if about["citation"]:
             tasks.setdefault(about["citation"], []).append(task)
-    metrics = {metric for cell in study.cells for metric in cell.estimates}
+    metrics = {metric for cell in runs.cells for metric in cell.scores}
     found = [f"{', '.join(names)}: {citation}" for citation, names in tasks.items()]
-    found += ["SentEval: Conneau and Kiela 2018"] * study.protocol["comparable"]
+    if runs.protocol["comparable"]:
+        found.append("SentEval: Conneau and Kiela 2018")
     used = [metric for name, metric in (METRICS | plugin_metrics()).items() if name in metrics]
     found += dict.fromkeys(metric.citation for metric in used if metric.citation)
     return found + [text for key, text in _FIGURES.items() if figures[key]]

@@ -1,4 +1,4 @@
-"""The public `Results` class, through which users read a run's scores and findings."""
+"""Defines the public `Results` class, through which users read a run's scores and findings."""
 
 from functools import cached_property
 from html import escape
@@ -13,10 +13,11 @@ from layerprobe.report.comparable_runs import GAP_COLUMNS, ComparableRuns
 from layerprobe.report.findings import as_paragraphs
 from layerprobe.report.lookup import labels_for
 from layerprobe.report.page import notebook_html
+from layerprobe.results.footnotes import footnotes, task_marks
 from layerprobe.results.reading import Run
-from layerprobe.results.summary import summary
 from layerprobe.results.warnings import saved_warnings
 
+_TASKS_PER_TABLE = 6
 _BEST_COLUMNS = (
     *("encoder", "task", "metric", "layers", "pooling", "dev", "test", "ci_low", "ci_high"),
     *("held_out", "stands_out", "tied", "warnings"),
@@ -45,7 +46,7 @@ class Results:
         self.warnings = list(dict.fromkeys(warning.text for warning in saved_warnings(run.info)))
 
     @cached_property
-    def _study(self) -> ComparableRuns:
+    def _analysis(self) -> ComparableRuns:
         return ComparableRuns([self._run])
 
     @public(metric=TEXT)
@@ -130,20 +131,26 @@ class Results:
             >>> results.best()[["task", "layers", "test"]]
         """
         rows = []
-        for (task, encoder), cells in self._study.groups.items():
-            choice = self._study.choices.get((task, encoder))
+        for (task, encoder), cells in self._analysis.variants.items():
+            choice = self._analysis.choices.get((task, encoder))
             row = {"encoder": encoder, "task": task, "metric": cells[0].metric}
             found: dict[str, object] = {"stands_out": False, "tied": []}
             if choice and choice.on_dev:
                 best = choice.best
-                tied = [(cell.layers, cell.pooling) for cell in choice.tied]
-                values = best.layers, best.pooling, best.dev, *best.test, choice.held_out
-                found = dict(
-                    zip(_BEST_COLUMNS[3:-1], (*values, choice.stands_out, tied), strict=True)
-                )
+                found = {
+                    "layers": best.layers,
+                    "pooling": best.pooling,
+                    "dev": best.dev,
+                    "test": best.test.value,
+                    "ci_low": best.test.low,
+                    "ci_high": best.test.high,
+                    "held_out": choice.held_out,
+                    "stands_out": choice.stands_out,
+                    "tied": [(cell.layers, cell.pooling) for cell in choice.tied],
+                }
             warnings = [
                 warning.text
-                for warning in self._study.warnings
+                for warning in self._analysis.warnings
                 if warning.task in ("", task) and warning.encoder in ("", encoder)
             ]
             rows.append(row | found | {"warnings": warnings})
@@ -165,26 +172,24 @@ class Results:
         """
         labels = labels_for(self._run, "task", task)
         if len(labels) != 1:
-            raise unknown_choice("task", task, self._study.tasks)
-        return pd.DataFrame(self._study.paired_gaps(labels[0]), columns=list(GAP_COLUMNS))
+            raise unknown_choice("task", task, self._analysis.tasks)
+        return pd.DataFrame(self._analysis.paired_gaps(labels[0]), columns=list(GAP_COLUMNS))
 
     def __str__(self) -> str:
         if self.table.empty:
             return "No cell is finished."
         try:
-            lines = as_paragraphs(self._study)
+            lines = as_paragraphs(self._analysis)
         except LayerprobeError as error:  # the scores are worth showing without the predictions
             lines = [f"No findings. {error}"]
-        return "\n\n".join(
-            [summary(self.scores(), self.table, self.info), "\n".join(lines)]
-        ).rstrip()
+        return "\n\n".join([_format_scores(self._run), "\n".join(lines)]).rstrip()
 
     def __repr__(self) -> str:
         return f"Results({str(self.path)!r})"
 
     def _repr_html_(self) -> str:
         try:
-            return notebook_html(self._study)
+            return notebook_html(self._analysis)
         except LayerprobeError:
             return f"<pre>{escape(str(self))}</pre>"
 
@@ -194,3 +199,19 @@ def results_of(run: Run) -> Results:
     results = Results.__new__(Results)
     results._read(run)
     return results
+
+
+def _format_scores(run: Run) -> str:
+    """Return each encoder's main scores as text, a few tasks at a time to keep the lines short."""
+    scores, marks = run.scores(), task_marks(run.table)
+    headers: list[tuple[str, ...]] = [(task, run.main_metrics[task]) for task in scores.columns]
+    if any(marks.values()):
+        headers = [(task, metric, marks[task]) for task, metric in headers]
+    scores = scores.set_axis(pd.MultiIndex.from_tuples(headers), axis=1)
+    blocks = []
+    for encoder, of_encoder in scores.groupby(level=0, sort=False):
+        blocks.append(f"{encoder}: test scores (x100), protocol {run.info['protocol']['name']}")
+        for start in range(0, len(headers), _TASKS_PER_TABLE):
+            table = of_encoder.droplevel(0).iloc[:, start : start + _TASKS_PER_TABLE].reset_index()
+            blocks.append(table.to_string(index=False, float_format="%.2f", na_rep="-"))
+    return "\n\n".join([*blocks, "\n".join(footnotes(run.table, run.info))]).rstrip()

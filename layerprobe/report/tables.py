@@ -1,24 +1,25 @@
-"""The report's tables, in a form that HTML, LaTeX and Markdown can all set."""
+"""Builds the report's tables, in a form that can be set as HTML, LaTeX or Markdown."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from layerprobe.analysis.cells import ScoredCell
-from layerprobe.analysis.choice import Choice
+from layerprobe.analysis.choice import VariantChoice
 from layerprobe.analysis.comparison import Gap
 from layerprobe.metrics.measure import Measure
 from layerprobe.metrics.registry import known_metric
 from layerprobe.report.comparable_runs import (
     ComparableRuns,
     EncoderComparison,
+    has_clear_best,
     in_depth_order,
-    is_named,
 )
 from layerprobe.report.phrases import DASH, control_name, metric_name
 
 _TASKS_ACROSS = 4
-_VERDICTS = {
+_STATUS_TEXTS = {
     "chosen": "chosen on dev",
     "tied": "cannot be told from it",
     "worse": "clearly worse",
@@ -26,7 +27,9 @@ _VERDICTS = {
 }
 
 
-class Number(NamedTuple):
+class TableNumber(NamedTuple):
+    """A number in a table, with its interval if it has one. A `strong` one is set in bold."""
+
     value: float
     low: float = math.nan
     high: float = math.nan
@@ -35,52 +38,71 @@ class Number(NamedTuple):
 
     @property
     def text(self) -> str:
+        """The rounded value, or a dash if it is undefined."""
         return DASH if math.isnan(self.value) else f"{self.value:z.{self.digits}f}"
 
     @property
     def interval(self) -> str:
+        """The interval as '[low, high]', or nothing."""
         ends = ", ".join(f"{end:z.{self.digits}f}" for end in (self.low, self.high))
         return "" if math.isnan(self.low) else f"[{ends}]"
 
 
-TableValue = str | Number
+TableValue = str | TableNumber
 
 
 class ReportTable(NamedTuple):
+    """One table of the report, with its title and a caption, `about`."""
+
     key: str
-    """Names its section and its files."""
+    """The name of its section in the page, and of its files."""
     title: str
     about: str
     header: Sequence[str]
-    """A line break in one of these sets the rest beneath."""
+    """The columns' headings, which may have line breaks."""
     rows: Sequence[Sequence[TableValue]]
 
     @property
     def numeric(self) -> list[bool]:
+        """Whether each column holds any number."""
         columns = zip(*self.rows, strict=True)
-        return [any(isinstance(entry, Number) for entry in column) for column in columns]
+        return [any(isinstance(entry, TableNumber) for entry in column) for column in columns]
 
 
-def tables(study: ComparableRuns) -> dict[str, ReportTable]:
-    """Those that this study has something to put in, by key."""
-    made = (make(study) for make in (_best, _encoders, _controls, _probes, _seeds, _scores))
+def tables(runs: ComparableRuns) -> dict[str, ReportTable]:
+    """Return the page's tables by key, leaving out those that would be empty."""
+    made = (
+        make(runs)
+        for make in (
+            _best_table,
+            _encoders_table,
+            _controls_table,
+            _probes_table,
+            _seeds_table,
+            _scores_table,
+        )
+    )
     return {table.key: table for table in made if table.rows}
 
 
-def paper_tables(study: ComparableRuns) -> Iterator[ReportTable]:
-    """Variants down and a few tasks across, to fit a page."""
+def paper_tables(runs: ComparableRuns) -> Iterator[ReportTable]:
+    """Yield tables of test scores that fit a page: variants down, and a few tasks across."""
     count = 0
-    for label, name in study.encoders.items():
-        cells = {(c.layers, c.pooling, c.task): c for c in study.cells if c.encoder == label}
-        layers, poolings, tasks = (list(dict.fromkeys(each)) for each in zip(*cells, strict=True))
+    for label, name in runs.encoder_names.items():
+        of_encoder = [cell for cell in runs.cells if cell.encoder == label]
+        cells = {(cell.layers, cell.pooling, cell.task): cell for cell in of_encoder}
+        layers = in_depth_order([cell.layers for cell in of_encoder])
+        poolings = list(dict.fromkeys(cell.pooling for cell in of_encoder))
+        tasks = list(dict.fromkeys(cell.task for cell in of_encoder))
         for start in range(0, len(tasks), _TASKS_ACROSS):
             shown, rows = tasks[start : start + _TASKS_ACROSS], []
-            for pooling, layer in ((p, each) for p in poolings for each in in_depth_order(layers)):
+            for pooling, layer in product(poolings, layers):
                 found = [cells.get((layer, pooling, task)) for task in shown]
                 if any(found):
-                    rows.append([layer, pooling, *(_test(study, c) if c else "" for c in found)])
+                    scores = [_test(runs, cell) if cell else "" for cell in found]
+                    rows.append([layer, pooling, *scores])
             header = [
-                f"{task}\n{metric_name(study.tasks[task]['metric'])} {study.marks[task]}".strip()
+                f"{task}\n{metric_name(runs.tasks[task]['metric'])} {runs.marks[task]}".strip()
                 for task in shown
             ]
             count += 1
@@ -92,54 +114,60 @@ def paper_tables(study: ComparableRuns) -> Iterator[ReportTable]:
 def _table(
     key: str, title: str, about: str, rows: Sequence[Mapping[str, TableValue]]
 ) -> ReportTable:
-    """Columns with nothing in them are left out."""
-    header = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
+    """Build a table from rows that map headings to values, leaving out empty columns."""
+    header = []
+    if rows:
+        header = [name for name in rows[0] if any(row[name] for row in rows)]
     return ReportTable(key, title, about, header, [[row[name] for name in header] for row in rows])
 
 
-def _where(study: ComparableRuns, cell: ScoredCell) -> dict[str, TableValue]:
-    encoder = study.encoders[cell.encoder] if len(study.encoders) > 1 else ""
-    return {"Task": study.task_name(cell.task), "Encoder": encoder}
+def _task_columns(runs: ComparableRuns, cell: ScoredCell) -> dict[str, TableValue]:
+    encoder = runs.encoder_names[cell.encoder] if len(runs.encoder_names) > 1 else ""
+    return {"Task": runs.task_name(cell.task), "Encoder": encoder}
 
 
-def _variant(study: ComparableRuns, cell: ScoredCell) -> dict[str, TableValue]:
-    return {**_where(study, cell), "Layers": cell.layers, "Pooling": cell.pooling}
+def _variant_columns(runs: ComparableRuns, cell: ScoredCell) -> dict[str, TableValue]:
+    return {**_task_columns(runs, cell), "Layers": cell.layers, "Pooling": cell.pooling}
 
 
-def _test(study: ComparableRuns, cell: ScoredCell) -> Number:
-    return Number(*cell.test, strong=study.verdicts.get(cell) == "chosen")
+def _test(runs: ComparableRuns, cell: ScoredCell) -> TableNumber:
+    return TableNumber(*cell.test, strong=runs.statuses.get(cell) == "chosen")
 
 
 def _metric(cell: ScoredCell, metric: str, digits: int = 1) -> TableValue:
-    return Number(*cell.estimates[metric], digits) if metric in cell.estimates else ""
+    return TableNumber(*cell.scores[metric], digits) if metric in cell.scores else ""
 
 
-def _gap(gap: Gap) -> Number:
-    return Number(gap.value, gap.low, gap.high)
+def _gap(gap: Gap) -> TableNumber:
+    return TableNumber(gap.value, gap.low, gap.high)
 
 
-def _chosen(study: ComparableRuns, choice: Choice) -> str:
-    if is_named(choice) or not choice.comparison.cells[1:]:
-        return study.name(choice.best)
+def _chosen_text(runs: ComparableRuns, choice: VariantChoice) -> str:
+    """Return the chosen variant's name, or the reason why none is named."""
+    if has_clear_best(choice) or len(choice.comparison.cells) == 1:
+        return runs.variant_names(choice.best)
     if choice.best.under_trained:
         return "none: may be under-trained"
     return "none stands out" if choice.on_dev else "no dev data"
 
 
-def _best(study: ComparableRuns) -> ReportTable:
-    rows = [
-        {
-            **_where(study, each.best),
-            "Metric": metric_name(each.best.metric),
-            "Chosen on dev": _chosen(study, each),
-            "Test": Number(*each.best.test) if each.on_dev or not each.comparison.cells[1:] else "",
-            "Chosen in each fold": "" if each.held_out is None else Number(each.held_out),
-            "Cannot be told from it": study.name(*each.tied)
-            if is_named(each) and each.tied
-            else "",
-        }
-        for each in study.choices.values()
-    ]
+def _best_table(runs: ComparableRuns) -> ReportTable:
+    rows = []
+    for choice in runs.choices.values():
+        has_test_score = choice.on_dev or len(choice.comparison.cells) == 1
+        has_ties = has_clear_best(choice) and choice.tied
+        rows.append(
+            {
+                **_task_columns(runs, choice.best),
+                "Metric": metric_name(choice.best.metric),
+                "Chosen on dev": _chosen_text(runs, choice),
+                "Test": TableNumber(*choice.best.test) if has_test_score else "",
+                "Chosen in each fold": ""
+                if choice.held_out is None
+                else TableNumber(choice.held_out),
+                "Cannot be told from it": runs.variant_names(*choice.tied) if has_ties else "",
+            }
+        )
     about = (
         "Chosen on dev and scored on test, with 95% intervals. Where none stands out, the score "
         "is still that of the variant that dev prefers."
@@ -147,25 +175,26 @@ def _best(study: ComparableRuns) -> ReportTable:
     return _table("best", "Best variants", about, rows)
 
 
-def _contest_verdict(contest: EncoderComparison, gap: Gap | None) -> str:
+def _encoder_outcome(comparison: EncoderComparison, gap: Gap | None) -> str:
+    """Return the words for an encoder that trails by `gap`, which is None for the leader."""
     if gap is None:
-        return "wins" if contest.won else "top"
-    if contest.leader.under_trained:
+        return "wins" if comparison.has_winner else "top"
+    if comparison.leader.under_trained:
         return "may be under-trained"
-    return "clearly behind" if gap.clear else "not clearly behind"
+    return "clearly behind" if gap.significant else "not clearly behind"
 
 
-def _encoders(study: ComparableRuns) -> ReportTable:
+def _encoders_table(runs: ComparableRuns) -> ReportTable:
     rows = [
         {
-            **_where(study, cell),
-            "Variant": _chosen(study, study.choices[task, cell.encoder]),
-            "Test": Number(*cell.test, strong=gap is None and contest.won),
+            **_task_columns(runs, cell),
+            "Variant": _chosen_text(runs, runs.choices[task, cell.encoder]),
+            "Test": TableNumber(*cell.test, strong=gap is None and comparison.has_winner),
             "Behind by": _gap(gap) if gap else "",
-            "Verdict": _contest_verdict(contest, gap),
+            "Verdict": _encoder_outcome(comparison, gap),
         }
-        for task, contest in study.contests.items()
-        for cell, gap in [(contest.leader, None), *contest.gaps.items()]
+        for task, comparison in runs.encoder_comparisons.items()
+        for cell, gap in [(comparison.leader, None), *comparison.gaps.items()]
     ]
     about = (
         "Each encoder at the variant that dev prefers, or without dev data, at its top test "
@@ -174,21 +203,21 @@ def _encoders(study: ComparableRuns) -> ReportTable:
     return _table("encoders", "Encoders", about, rows)
 
 
-def _controls(study: ComparableRuns) -> ReportTable:
+def _controls_table(runs: ComparableRuns) -> ReportTable:
     rows = []
-    for key, gaps in study.control_gaps.items():
-        choice = study.choices[key]
+    for key, gaps in runs.control_gaps.items():
+        choice = runs.choices[key]
         for name, gap in gaps.items():
-            verdict = "clearly better" if gap.low > 0 else "clearly worse"
+            outcome = "clearly better" if gap.low > 0 else "clearly worse"
             rows.append(
                 {
-                    **_where(study, choice.best),
-                    "Variant": _chosen(study, choice),
-                    "Test": Number(choice.best.test.value),
+                    **_task_columns(runs, choice.best),
+                    "Variant": _chosen_text(runs, choice),
+                    "Test": TableNumber(choice.best.test.value),
                     "Control": control_name(name).removeprefix("the "),
-                    "Its score": Number(choice.best.controls[name].value),
+                    "Its score": TableNumber(choice.best.controls[name].value),
                     "Gap": _gap(gap),
-                    "Verdict": verdict if gap.clear else "cannot be told from it",
+                    "Verdict": outcome if gap.significant else "cannot be told from it",
                 }
             )
     about = (
@@ -198,18 +227,18 @@ def _controls(study: ComparableRuns) -> ReportTable:
     return _table("controls", "Controls", about, rows)
 
 
-def _probes(study: ComparableRuns) -> ReportTable:
+def _probes_table(runs: ComparableRuns) -> ReportTable:
     rows = [
         {
-            **_variant(study, cell),
-            "Test": _test(study, cell),
+            **_variant_columns(runs, cell),
+            "Test": _test(runs, cell),
             "Control task": _metric(cell, "control_acc"),
             "Selectivity": _metric(cell, "selectivity"),
             "Code length (kbit)": _metric(cell, "codelength", 2),
             "Compression": _metric(cell, "compression", 2),
         }
-        for cell in study.cells
-        if {"selectivity", "codelength"} & cell.estimates.keys()
+        for cell in runs.cells
+        if {"selectivity", "codelength"} & cell.scores.keys()
     ]
     about = (
         "Selectivity is accuracy minus that on random labels for each word type: a low one means "
@@ -219,34 +248,34 @@ def _probes(study: ComparableRuns) -> ReportTable:
     return _table("probes", "Selectivity and description length", about, rows)
 
 
-def _seeds(study: ComparableRuns) -> ReportTable:
+def _seeds_table(runs: ComparableRuns) -> ReportTable:
     rows = [
         {
-            **_variant(study, cell),
-            "Test": _test(study, cell),
+            **_variant_columns(runs, cell),
+            "Test": _test(runs, cell),
             "Mean over seeds": _metric(cell, Measure(cell.metric, over_seeds="mean").name),
             "Standard deviation": _metric(cell, Measure(cell.metric, over_seeds="sd").name, 2),
         }
-        for cell in study.cells
-        if Measure(cell.metric, over_seeds="mean").name in cell.estimates
+        for cell in runs.cells
+        if Measure(cell.metric, over_seeds="mean").name in cell.scores
     ]
     about = "The interval covers the choice of test examples; the deviation, the probe's seed."
     return _table("seeds", "Seeds", about, rows)
 
 
-def _scores(study: ComparableRuns) -> ReportTable:
+def _scores_table(runs: ComparableRuns) -> ReportTable:
     rows = [
         {
-            **_variant(study, cell),
-            "Dev": "" if cell.dev is None else Number(cell.dev),
-            "Test": _test(study, cell),
-            "Against the chosen variant": _VERDICTS.get(study.verdicts.get(cell, ""), ""),
+            **_variant_columns(runs, cell),
+            "Dev": "" if cell.dev is None else TableNumber(cell.dev),
+            "Test": _test(runs, cell),
+            "Against the chosen variant": _STATUS_TEXTS.get(runs.statuses.get(cell, ""), ""),
             "Note": cell.note,
         }
-        for cells in study.groups.values()
+        for cells in runs.variants.values()
         for cell in cells
     ]
     about = "Each task's main metric, with its 95% interval. results.csv has the other metrics."
-    notes = (known_metric(task["metric"]).dev_note for task in study.tasks.values())
+    notes = (known_metric(task["metric"]).dev_note for task in runs.tasks.values())
     about = " ".join([about, *dict.fromkeys(filter(None, notes))])
     return _table("scores", "All scores", about, rows)

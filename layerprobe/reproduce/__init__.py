@@ -1,1 +1,1 @@
-"""Published results: whole papers, and the known values of official weights."""
+"""Reproduces published results: whole papers, and the known values of official weights."""

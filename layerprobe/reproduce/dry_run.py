@@ -1,4 +1,4 @@
-"""The output of `reproduce --dry-run`: what a paper will download and put on disk."""
+"""Estimates what a paper will download and put on disk, for `reproduce --dry-run`."""
 
 from pathlib import Path
 
@@ -24,13 +24,13 @@ def describe_cost(paper: Paper, settings: Settings, out: Path) -> str:
     ]
     lines = [paper.title, f"  {'encoder':<16}{'download':>10}{'vectors':>10}"]
     download, prepared, stores = 0.0, 0.0, [0]
-    for name, system in paper.encoders.items():
-        if system.absent:
-            lines.append(f"  {name:<16}missing: {system.absent}")
+    for name, encoder in paper.encoders.items():
+        if encoder.absent:
+            lines.append(f"  {name:<16}missing: {encoder.absent}")
             continue
-        size = 0 if system.weights else system.download_gb * 1e9
-        download, prepared = download + size, prepared + system.prepared_gb * 1e9
-        layouts = (ArrayLayout.plan(SENTENCE, count, system.width, "float32") for count in rows)
+        size = 0 if encoder.weights else encoder.download_gb * 1e9
+        download, prepared = download + size, prepared + encoder.prepared_gb * 1e9
+        layouts = (ArrayLayout.plan(SENTENCE, count, encoder.width, "float32") for count in rows)
         stores.append(sum(array_bytes(layout, Blocks.at(out)) for layout in layouts))
         shown = human_bytes(size) if size else "local"
         lines.append(f"  {name:<16}{shown:>10}{human_bytes(stores[-1]):>10}")

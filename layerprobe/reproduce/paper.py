@@ -14,8 +14,8 @@ from layerprobe.metrics.regression import AGGREGATIONS
 
 
 @dataclass(frozen=True)
-class System:
-    """An encoder, as the paper uses it."""
+class PaperEncoder:
+    """An encoder as a paper uses it: its options, its weights and their sizes."""
 
     width: int = 0
     download_gb: float = 0
@@ -69,7 +69,7 @@ class Paper:
     folds: int
     sts_aggregation: str
     data_download_gb: float
-    encoders: Mapping[str, System]
+    encoders: Mapping[str, PaperEncoder]
     rows: Mapping[str, Sequence[PaperRow]]
     tables: Sequence[PaperTable]
     choices: Sequence[PaperSetting]
@@ -83,7 +83,7 @@ class Paper:
         return [task for task in select_tasks(table.tasks) if task in select_tasks(self.only)]
 
     def protocol(self, name: str) -> Protocol:
-        """Return a protocol with the study's folds. Other folds than its own change its name."""
+        """Return a protocol with the paper's folds. Other folds than its own change its name."""
         known = get_protocol(name)
         label = known.name if known.kfold == self.folds else f"{known.name}-{self.folds}-folds"
         return replace(known, name=label, kfold=self.folds)
@@ -94,7 +94,8 @@ class Paper:
         if not colon:
             return str(getattr(self, key)) if key else choice.value
         if key == "layers":
-            return next(r.layers for rs in self.rows.values() for r in rs if r.encoder == encoder)
+            all_rows = (row for rows in self.rows.values() for row in rows)
+            return next(row.layers for row in all_rows if row.encoder == encoder)
         return self.option(choice.pin)
 
     def option(self, pin: str) -> str:
@@ -104,31 +105,31 @@ class Paper:
 
     def adjusted(self, weights: Sequence[str], options: Sequence[str], tasks: str) -> "Paper":
         """Return the paper with `--weights`, `--set` and `--tasks` applied."""
-        systems, changed = dict(self.encoders), parse_options(options)
+        encoders, changed = dict(self.encoders), parse_options(options)
         for entry in sorted(weights, key=lambda entry: not local_path(entry).is_dir()):
             if local_path(entry).is_dir():
-                systems = {
-                    name: _within(name, system, local_path(entry))
-                    for name, system in systems.items()
+                encoders = {
+                    name: _with_weights_from(name, system, local_path(entry))
+                    for name, system in encoders.items()
                 }
                 continue
             name, equals, path = entry.partition("=")
             if not equals:
                 raise LayerprobeError(f"--weights {entry} is no folder. Give one, or ENCODER=PATH.")
-            check_choice("encoder", name, systems)
-            systems[name] = replace(systems[name], weights=path, absent="")
+            check_choice("encoder", name, encoders)
+            encoders[name] = replace(encoders[name], weights=path, absent="")
         for pin, value in changed.items():
             name, _, key = pin.rpartition(":")
-            if name not in systems:
-                raise unknown_choice("encoder", name, systems, "Write --set ENCODER:KEY=VALUE.")
-            systems[name] = replace(systems[name], set={**systems[name].set, key: value})
-        paper = replace(self, encoders=systems, only=tasks, changed=list(changed))
+            if name not in encoders:
+                raise unknown_choice("encoder", name, encoders, "Write --set ENCODER:KEY=VALUE.")
+            encoders[name] = replace(encoders[name], set={**encoders[name].set, key: value})
+        paper = replace(self, encoders=encoders, only=tasks, changed=list(changed))
         if not any(map(paper.tasks, paper.tables)):
             raise LayerprobeError(f"The study has none of --tasks {tasks}. Leave the option out.")
         return paper
 
 
-def _within(name: str, system: System, folder: Path) -> System:
+def _with_weights_from(name: str, system: PaperEncoder, folder: Path) -> PaperEncoder:
     """Return the system with its weights taken from a folder that several systems share.
 
     Only official file names count there, or one model could fill another's row.
@@ -142,14 +143,16 @@ def _within(name: str, system: System, folder: Path) -> System:
 
 
 def read_paper(name: str) -> Paper:
-    """Read a study that ships with layerprobe, or else the file at `name`."""
+    """Read the study file of a paper that ships with layerprobe, or else the file at `name`."""
     shipped = {path.stem: path for path in Path(__file__).parent.glob("*.toml")}
     path = shipped.get(name.lower(), local_path(name))
     if not path.is_file():
         raise unknown_choice("study", name, shipped, "Or give the path of a study file.")
     content = read_toml(path)
     try:
-        content["encoders"] = {key: System(**given) for key, given in content["encoders"].items()}
+        content["encoders"] = {
+            key: PaperEncoder(**given) for key, given in content["encoders"].items()
+        }
         for key, system in content["encoders"].items():
             if system.weights:
                 weights = str(path.parent / local_path(system.weights))
@@ -167,7 +170,8 @@ def read_paper(name: str) -> Paper:
             paper.protocol(table.protocol)
             for row in paper.rows[table.rows]:
                 check_choice("encoder", row.encoder, paper.encoders)
-        list(map(paper.value, paper.choices))
+        for choice in paper.choices:
+            paper.value(choice)  # raises if its pin names nothing
     except (KeyError, TypeError, AttributeError, StopIteration, LayerprobeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
         raise LayerprobeError(

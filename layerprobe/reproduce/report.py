@@ -10,13 +10,13 @@ from layerprobe.core.files import atomic_write, slug
 from layerprobe.datasets.catalogue import Task
 from layerprobe.metrics.ranking import RANKING_METRICS
 from layerprobe.metrics.regression import STS_METRICS
-from layerprobe.report.bars import draw_bars
+from layerprobe.report.bar_chart import draw_bars
 from layerprobe.report.markdown import markdown_table, plain
 from layerprobe.reproduce.paper import Paper, PaperRow, PaperTable
 from layerprobe.results.csvfile import write_csv
-from layerprobe.results.ownership import not_ours
+from layerprobe.results.footnotes import footnotes, task_marks
+from layerprobe.results.ownership import overwrite_error
 from layerprobe.results.reading import Run
-from layerprobe.results.summary import footnotes, task_marks
 from layerprobe.results.warnings import saved_warnings
 from layerprobe.runner.entries import EncoderEntry
 
@@ -44,8 +44,8 @@ def _scores(
     for row in paper.rows[table.rows]:
         if entry := entries.get(row):
             variant = entry.label, entry.variants[0].choice.label, entry.variants[0].pooling.label
-            own = [pin for pin in paper.changed if pin.startswith(f"{row.encoder}:")]
-            remarks = [f"{pin.rpartition(':')[2]}={paper.option(pin)}" for pin in own]
+            changed = [pin for pin in paper.changed if pin.startswith(f"{row.encoder}:")]
+            remarks = [f"{pin.rpartition(':')[2]}={paper.option(pin)}" for pin in changed]
             if "=unofficial-" in entry.label:
                 remarks.append("unofficial weights")
             title = f"{row.title} ({', '.join(remarks)})" if remarks else row.title
@@ -84,10 +84,10 @@ def check_output_folder(paper: Paper, out: Path) -> None:
     tables = [path for table in paper.tables for path in _table_files(table, out)]
     for path in [out / "report.md", out / "study.toml", *tables]:
         if path.exists() and not path.samefile(paper.path):
-            raise not_ours(path)
+            raise overwrite_error(path)
 
 
-def write_report(
+def write_paper_report(
     paper: Paper,
     entries: Mapping[PaperRow, EncoderEntry],
     missing: Mapping[str, str],
@@ -104,9 +104,12 @@ def write_report(
             continue
         run = runs[table.protocol]
         scores, notes = _scores(paper, table, entries, run), footnotes(run.table, run.info)
-        cells = scores.astype(object).where(scores.notna(), None).reset_index().to_numpy().tolist()
-        write_csv(csv, ["system", *scores.columns], cells)
-        shown = [[row[0], *("-" if x is None else f"{x:.2f}" for x in row[1:])] for row in cells]
+        rows = scores.astype(object).where(scores.notna(), None).reset_index().to_numpy().tolist()
+        write_csv(csv, ["system", *scores.columns], rows)
+        shown = [
+            [title, *("-" if value is None else f"{value:.2f}" for value in values)]
+            for title, *values in rows
+        ]
         blocks += [f"## {plain(table.title)}", markdown_table(["System", *scores.columns], shown)]
         if table.figure:
             draw_bars(scores, table.title, notes, figure)

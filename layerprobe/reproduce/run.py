@@ -1,4 +1,4 @@
-"""Running a paper: one sweep for each protocol, one encoder at a time."""
+"""Runs a paper's encoders, one at a time, with one sweep for each protocol."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from layerprobe.core.files import atomic_write, local_path
 from layerprobe.core.messages import logger
 from layerprobe.extraction.settings import Settings
 from layerprobe.reproduce.paper import Paper, PaperRow
-from layerprobe.reproduce.report import check_output_folder, write_report
+from layerprobe.reproduce.report import check_output_folder, write_paper_report
 from layerprobe.results.reading import Run
 from layerprobe.runner.entries import EncoderEntry
 from layerprobe.runner.grid import SweepPlan
@@ -19,15 +19,17 @@ from layerprobe.store.root import parts_of
 
 
 def output_folder(paper: Paper, settings: Settings, out: str | None) -> Path:
-    """`--out`, or one in ./runs."""
+    """Return the folder that `--out` names, or by default one in ./runs."""
     limit = f"_limit-{settings.limit}" if settings.limit else ""
     return local_path(out or Path("runs", paper.path.stem + limit))
 
 
 def run_paper(paper: Paper, settings: Settings, out: Path) -> tuple[str, list[SweepPlan]]:
-    """Returns the report's text, and the sweeps with their failures."""
+    """Run a paper and write its report. Return that text, and the sweeps with their failures."""
     check_output_folder(paper, out)
-    entries, missing = _open(paper, replace(settings, cache=settings.cache or out / "stores"))
+    entries, missing = _open_encoders(
+        paper, replace(settings, cache=settings.cache or out / "stores")
+    )
     sweeps = {}
     for name in dict.fromkeys(table.protocol for table in paper.tables):
         wanted = [
@@ -44,34 +46,41 @@ def run_paper(paper: Paper, settings: Settings, out: Path) -> tuple[str, list[Sw
     results: dict[str, Run] = {}
     for store in dict.fromkeys(entry.extractor.path for entry in entries.values()):
         for name, sweep in sweeps.items():
-            studies = [each for each in sweep.studies if each.extractor.path == store]
-            results[name] = run_studies(sweep, studies)
+            plans = [plan for plan in sweep.studies if plan.extractor.path == store]
+            results[name] = run_studies(sweep, plans)
         if settings.cache is None:  # all the stores together would outgrow an ordinary disk
             for part in parts_of(store):
                 part.drop_arrays()
     with atomic_write(out / "study.toml") as copy:
         copy.write_bytes(paper.path.read_bytes())
-    return write_report(paper, entries, missing, results, out), list(sweeps.values())
+    return write_paper_report(paper, entries, missing, results, out), list(sweeps.values())
 
 
 def check_sweeps_fit(sweeps: Sequence[SweepPlan], *, emptied: bool) -> None:
-    """Refuse a paper at its start. If each store is `emptied` once scored, each must fit alone."""
+    """Raise if the sweeps would not fit on disk.
+
+    If each store is `emptied` once it is scored, it only has to fit alone.
+    """
     for sweep in sweeps:
-        together = [[study] for study in sweep.studies] if emptied else [sweep.studies]
-        for studies in together:
-            sweep.estimate(studies).check()
+        if emptied:
+            for plan in sweep.studies:
+                sweep.estimate([plan]).check()
+        else:
+            sweep.estimate(sweep.studies).check()
 
 
-def _open(paper: Paper, settings: Settings) -> tuple[dict[PaperRow, EncoderEntry], dict[str, str]]:
-    """The rows that can run, and why each other encoder cannot."""
+def _open_encoders(
+    paper: Paper, settings: Settings
+) -> tuple[dict[PaperRow, EncoderEntry], dict[str, str]]:
+    """Return the entry of each row that can run, and the reason why each other encoder cannot."""
     entries: dict[PaperRow, EncoderEntry] = {}
     missing = {name: system.absent for name, system in paper.encoders.items() if system.absent}
     for row in (row for rows in paper.rows.values() for row in rows):
         if row.encoder in missing:
             continue
         system = paper.encoders[row.encoder]
-        own = replace(settings, weights=system.weights, options=system.set)
-        entry = EncoderEntry(row.encoder, own, layers=row.layers, pooling=row.pooling)
+        row_settings = replace(settings, weights=system.weights, options=system.set)
+        entry = EncoderEntry(row.encoder, row_settings, layers=row.layers, pooling=row.pooling)
         try:
             if len(entry.variants) != 1:
                 raise LayerprobeError(f"Row '{row.title}' must name one variant. Mend the study.")

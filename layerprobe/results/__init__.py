@@ -1,1 +1,1 @@
-"""The run folder: cells, predictions, results.csv and run.json."""
+"""Writes and reads the run folder: cells, predictions, results.csv and run.json."""

@@ -1,4 +1,4 @@
-"""A cell is one variant of one encoder on one task."""
+"""Defines a cell, which is one variant of one encoder on one task, and its result."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,29 +13,29 @@ SEED_ROLE = "seed"
 
 @dataclass(frozen=True)
 class Cell:
-    """A cell's key, and the labels that it has in this run."""
+    """The identity of a cell: its key, and the labels that it has in this run."""
 
     key: str
-    """Covers the store, the data, the variant, the protocol and the seed."""
+    """A hash of the store, the data, the variant, the protocol and the seed."""
     encoder: str
     layers: str
     pooling: str
     task: str
     protocol: str
     metric: str
-    """The task's main one."""
+    """The task's main metric."""
     data: str
     """'official', 'unofficial', 'synthetic' or 'own'."""
     limit: int | None
     seed: int
     comparable: bool
-    """With published scores: the official data, whole, under a published protocol."""
+    """Whether it compares with published scores: all the official data, a published protocol."""
     role: str
-    """Empty for a result. Else `SEED_ROLE` or a control, with the labels of the result it tests."""
+    """Empty for a main cell. Else `SEED_ROLE` or a control's name, with the main cell's labels."""
 
 
 class CellResult(NamedTuple):
-    """All that is saved of a cell. It is small, and can be pickled."""
+    """Everything that is saved of a scored cell. It is small, and can be pickled."""
 
     cell: Cell
     metrics: Mapping[str, float]

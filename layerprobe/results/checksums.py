@@ -1,4 +1,7 @@
-"""Checksums for a cell's files. After a power cut, a file's name may be there without its data."""
+"""Computes and verifies the checksums of a cell's files.
+
+After a power cut, a file's name may be there without its data.
+"""
 
 import zlib
 from collections.abc import Mapping
@@ -9,19 +12,22 @@ from layerprobe.core.hashing import digest
 
 
 class Checksums:
-    """Each file is read once, unless it changes."""
+    """The checksums of the files in one folder. Each file is read once, unless it changes."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._known: dict[tuple[object, ...], int] = {}
 
-    def sealed(self, record: Mapping[str, object], names: list[str]) -> dict[str, object]:
-        """The record, with a checksum of each named file and one of itself."""
+    def add_to(self, record: Mapping[str, object], names: list[str]) -> dict[str, object]:
+        """Return the record with a checksum of each named file, and one of the record itself."""
         record = {**record, "files": {name: self._checksum(name) for name in names}}
         return {**record, "checksum": digest(record)}
 
-    def are_whole(self, record: Mapping[str, Any], only: str | None = None) -> bool:
-        """Whether a record and its files, or `only` one, are as they were written."""
+    def verify(self, record: Mapping[str, Any], only: str | None = None) -> bool:
+        """Return whether a record and its files are as they were written.
+
+        If `only` is given, just the file of that name is checked. An empty name checks no file.
+        """
         if not record.keys() & {"files", "checksum"}:  # the format does not require them
             return "predictions" in record and (self._folder / record["predictions"]).is_file()
         rest = {key: value for key, value in record.items() if key != "checksum"}
@@ -32,6 +38,7 @@ class Checksums:
         )
 
     def _checksum(self, name: str) -> int | None:
+        """Return a file's CRC-32, or None if it does not exist."""
         try:
             status = (self._folder / name).stat()
         except FileNotFoundError:

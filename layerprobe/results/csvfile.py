@@ -1,4 +1,4 @@
-"""CSV files in which text stays text: for a spreadsheet, and when they are read back."""
+"""Writes and reads CSV files, escaping any text that a spreadsheet would run as a formula."""
 
 import csv
 import io
@@ -12,8 +12,8 @@ from layerprobe.core.files import atomic_write
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 
 
-def _protect(value: object) -> object:
-    """An apostrophe keeps a spreadsheet from running a cell as a formula."""
+def _escape_formula(value: object) -> object:
+    """Put an apostrophe before a text that a spreadsheet would run as a formula."""
     return f"'{value}" if isinstance(value, str) and _is_formula(value) else value
 
 
@@ -25,29 +25,29 @@ def _is_formula(text: str) -> bool:
 def _write(file: TextIO, columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     writer = csv.writer(file)
     writer.writerow(columns)
-    writer.writerows(map(_protect, row) for row in rows)
+    writer.writerows(map(_escape_formula, row) for row in rows)
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    """Write UTF-8, whole or not at all. None is an empty field."""
+    """Write a UTF-8 CSV file atomically. None becomes an empty field."""
     with atomic_write(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
         _write(file, columns, rows)
 
 
 def csv_bytes(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
-    """What `write_csv` would write."""
+    """Return the bytes that `write_csv` would write."""
     text = io.StringIO(newline="")
     _write(text, columns, rows)
     return text.getvalue().encode()
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:
-    """The rows that `write_csv` was given, as text."""
+    """Read a file that `write_csv` wrote. Every value comes back as text, unescaped."""
     return parse_csv(path.read_bytes())
 
 
 def parse_csv(data: bytes) -> list[dict[str, str]]:
-    """The rows that `csv_bytes` was given, as text."""
+    """Parse the result of `csv_bytes`. Every value comes back as text, unescaped."""
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     return [
         {name: text.removeprefix("'") if _is_formula(text) else text for name, text in row.items()}

@@ -1,4 +1,4 @@
-"""Reading a run folder."""
+"""Reads a run folder's scores and predictions, and rebuilds results.csv if it is damaged."""
 
 import re
 from contextlib import suppress
@@ -12,9 +12,15 @@ from layerprobe.core.messages import logger
 from layerprobe.metrics.predictions import SCORE_PREFIX
 from layerprobe.results.cell import Cell
 from layerprobe.results.csvfile import parse_csv, read_csv
-from layerprobe.results.header import read_info
+from layerprobe.results.folder import (
+    COLUMNS,
+    FIRST_COLUMNS,
+    RunFolder,
+    RunSummary,
+    read_info,
+    table_checksum,
+)
 from layerprobe.results.rows import control_and_fold
-from layerprobe.results.run import COLUMNS, FIRST_COLUMNS, RunFolder, RunSummary, table_checksum
 
 _NUMERIC = ("value", "ci_low", "ci_high", "limit", "seed", "penalty", "fold")
 _LAST_ROW_END = re.compile(rb"\.csv(,[^,\r\n]*,[0-9]*)?\r\n\Z")  # predictions, control, fold
@@ -22,9 +28,10 @@ _VARIANT = ["encoder", "layers", "pooling"]
 
 
 class Run:
-    """One command's scores. `table` is results.csv and `info` is run.json.
+    """The scores that one command left in a run folder.
 
-    A sweep passes its own `summary`, since another sweep may have written to the folder since.
+    `table` is results.csv and `info` is run.json. A sweep passes its own `summary`, since another
+    sweep may have written to the folder in the meantime.
     """
 
     def __init__(self, path: str | Path, summary: RunSummary | None = None) -> None:
@@ -40,42 +47,47 @@ class Run:
         self.table["comparable"] = self.table["comparable"].astype(str) == "True"
 
     def is_latest(self) -> bool:
-        """Whether the folder's run.json is still this command's."""
+        """Return whether the folder's run.json is still the one that this command wrote."""
         return read_json(self.path / "run.json") == self.info
 
     def scores(self, metric: str | None = None) -> pd.DataFrame:
-        """A metric, by default each task's main one: variants down, and tasks across."""
+        """Return a (variants, tasks) table of one metric, by default each task's main one."""
         main = self.main_metrics
         rows = self.table[self.table["metric"] == (metric or self.table["task"].map(main))]
         if rows.empty:
             known = ", ".join(self.table["metric"].unique()) or "none yet"
             raise LayerprobeError(f"{self.path} has no '{metric}' scores. Its metrics: {known}.")
         order = pd.MultiIndex.from_frame(rows[_VARIANT].drop_duplicates())
-        grid = rows.pivot(index=_VARIANT, columns="task", values="value")
-        return grid.reindex(index=order, columns=rows["task"].unique())
+        scores = rows.pivot(index=_VARIANT, columns="task", values="value")
+        return scores.reindex(index=order, columns=rows["task"].unique())
 
     def read_predictions(self, name: str, task: str) -> pd.DataFrame:
-        """The file that results.csv calls `name`, with numbers as numbers."""
-        if not self.folder.is_whole(name):
+        """Read the predictions file that results.csv calls `name`, and parse its numbers."""
+        if not self.folder.has_intact_predictions(name):
             raise LayerprobeError(
                 f"{self.path / name} is missing or damaged. Run the sweep again to mend it."
             )
         table = pd.DataFrame(read_csv(self.path / name))
         numbers = ["correct", "spearman", "bits"]
         numbers += [column for column in table.columns if column.startswith(SCORE_PREFIX)]
-        numbers += [] if self.info["tasks"][task]["classes"] else ["label", "prediction"]
+        if not self.info["tasks"][task]["classes"]:
+            numbers += ["label", "prediction"]
         for column in table.columns.intersection(numbers):
             table[column] = table[column].replace("", "nan").astype(float)
-        whole = table.columns.intersection(["row", "sentence", "group", "fold"])
-        return table.astype(dict.fromkeys(whole, int))
+        integers = table.columns.intersection(["row", "sentence", "group", "fold"])
+        return table.astype(dict.fromkeys(integers, int))
 
     def texts(self, task: str) -> dict[int, str]:
-        """The scored texts by `row`, or for words by `sentence`. A pair's sides are two lines."""
+        """Return a task's scored texts by `row`, or by `sentence` if its examples are words.
+
+        The two sides of a pair are two lines of one text.
+        """
         path = self.folder.texts_path(self.info["tasks"][task]["hash"])
         return {int(row["row"]): row["text"] for row in read_csv(path)} if path.is_file() else {}
 
     @property
     def main_metrics(self) -> dict[str, str]:
+        """The name of each task's main metric."""
         return {task: about["metric"] for task, about in self.info["tasks"].items()}
 
 
@@ -90,7 +102,7 @@ def _add_control_and_fold(rows: list[dict[str, str]], main_metrics: dict[str, st
 
 
 def _read_summary(folder: RunFolder) -> RunSummary:
-    """run.json, with results.csv if that is whole and unchanged, or else with the cells' scores."""
+    """Read run.json and results.csv. If that table is not intact, rebuild it from the cells."""
     info, path = read_info(folder.path), folder.path / "results.csv"
     if info is None:
         raise LayerprobeError(f"There is no run at {folder.path}. `layerprobe sweep` makes one.")
@@ -119,7 +131,7 @@ def _read_summary(folder: RunFolder) -> RunSummary:
 
 
 def _lists_every_cell(table: bytes, cells: list[Cell]) -> bool:
-    """Whether a results.csv that has no checksum looks whole, and has the planned cells' labels."""
+    """Return whether a results.csv without a checksum looks complete, given the planned cells."""
     has_header = table.startswith(",".join(FIRST_COLUMNS).encode())
     if not has_header or not _LAST_ROW_END.search(table):
         return False

@@ -13,28 +13,33 @@ from layerprobe.metrics.measure import Measure, fold_measures
 from layerprobe.results.cell import SEED_ROLE
 
 ResultRow = dict[str, Any]
-Saved = Mapping[str, Any]
-"""A cell's record, under the labels that it has in this run."""
-DrawsOf = Callable[[Saved], NDArray[Any] | None]
+CellRecord = Mapping[str, Any]
+"""The content of a cell's JSON file, under the labels that the cell has in this run."""
+DrawsReader = Callable[[CellRecord], NDArray[Any] | None]
+"""Returns a cell's (resamples,) bootstrap test scores, or None if they are gone."""
 
 _VARIANT = ("encoder", "layers", "pooling")
 
 
-def result_rows(cells: Sequence[Saved], draws_of: DrawsOf) -> Iterator[ResultRow]:
+def result_rows(cells: Sequence[CellRecord], read_draws: DrawsReader) -> Iterator[ResultRow]:
     """Yield the rows. A shared control, such as the majority class, serves every variant."""
-    helpers: defaultdict[tuple[str, ...], list[Saved]] = defaultdict(list)
-    for cell in (cell for cell in cells if cell["role"]):
-        helpers[cell["task"], *(cell[name] for name in _VARIANT)].append(cell)
-    for cell in (cell for cell in cells if not cell["role"]):
+    extra_cells: defaultdict[tuple[str, ...], list[CellRecord]] = defaultdict(list)
+    main_cells = []
+    for cell in cells:
+        if cell["role"]:
+            extra_cells[cell["task"], *(cell[name] for name in _VARIANT)].append(cell)
+        else:
+            main_cells.append(cell)
+    for cell in main_cells:
         labels = {name: cell[name] for name in _VARIANT}
-        others = helpers[cell["task"], "", "", ""] + helpers[cell["task"], *labels.values()]
+        others = extra_cells[cell["task"], "", "", ""] + extra_cells[cell["task"], *labels.values()]
         fields = control_and_fold(cell["metric"], cell["metrics"])
         rows = [_row(cell, name, name) | fields.get(name, {}) for name in cell["metrics"]]
         rows += _seed_rows(cell, [other for other in others if other["role"] == SEED_ROLE])
         for other in others:
             if other["role"] in CONTROLS:
                 control = {"control": other["role"]}
-                rows += [row | control for row in _control_rows(cell, other, draws_of)]
+                rows += [row | control for row in _control_rows(cell, other, read_draws)]
         yield from (row | labels for row in rows)
 
 
@@ -49,7 +54,8 @@ def control_and_fold(main: str, names: Collection[str]) -> dict[str, ResultRow]:
     return fields
 
 
-def _row(cell: Saved, metric: str, name: str) -> ResultRow:
+def _row(cell: CellRecord, metric: str, name: str) -> ResultRow:
+    """Return the row for one of a cell's metrics, listed under `name`."""
     low, high = cell["intervals"].get(metric, (None, None))
     return {
         **cell,
@@ -60,36 +66,44 @@ def _row(cell: Saved, metric: str, name: str) -> ResultRow:
     }
 
 
-def _derived(cell: Saved, name: str, value: float | None, ends: Sequence[float] = ()) -> ResultRow:
-    interval = dict(zip(("ci_low", "ci_high"), ends, strict=False))
+def _derived_row(
+    cell: CellRecord, name: str, value: float | None, interval_ends: Sequence[float] = ()
+) -> ResultRow:
+    """Return the row for a value that is computed from several cells, such as a mean."""
+    interval = dict(zip(("ci_low", "ci_high"), interval_ends, strict=False))
     return {**cell, "metric": name, "value": value, **interval, "penalty": None}
 
 
-def _seed_rows(cell: Saved, seeds: Sequence[Saved]) -> list[ResultRow]:
+def _seed_rows(cell: CellRecord, seeds: Sequence[CellRecord]) -> list[ResultRow]:
+    """Return a row for each seed of a cell, and rows for their mean and standard deviation."""
     if not seeds:
         return []
     main = cell["metric"]
-    rows = [_row(one, main, Measure(main, seed=one["seed"]).name) for one in [cell, *seeds]]
+    rows = [
+        _row(repeat, main, Measure(main, seed=repeat["seed"]).name) for repeat in [cell, *seeds]
+    ]
     scores = [row["value"] for row in rows]
     mean = deviation = None
     if None not in scores:
         mean, deviation = round(statistics.fmean(scores), 4), round(statistics.stdev(scores), 4)
-    rows.append(_derived(cell, Measure(main, over_seeds="mean").name, mean))
-    rows.append(_derived(cell, Measure(main, over_seeds="sd").name, deviation))
+    rows.append(_derived_row(cell, Measure(main, over_seeds="mean").name, mean))
+    rows.append(_derived_row(cell, Measure(main, over_seeds="sd").name, deviation))
     return rows
 
 
-def _control_rows(cell: Saved, other: Saved, draws_of: DrawsOf) -> list[ResultRow]:
+def _control_rows(cell: CellRecord, other: CellRecord, read_draws: DrawsReader) -> list[ResultRow]:
     """Return the rows that the cell `other`, which is a control, adds to those of `cell`."""
     main, control = cell["metric"], CONTROLS[other["role"]]
     if control.own_metrics:
         return [_row(other, name, name) for name in control.own_metrics]
     rows = [_row(other, main, control.measure(main).name)]
     if control.gap_metric:
-        ours, theirs, ends = draws_of(cell), draws_of(other), []
+        ours, theirs, interval_ends = read_draws(cell), read_draws(other), []
         if ours is not None and theirs is not None and not np.isnan(ours - theirs).any():
-            ends = np.percentile((ours - theirs).astype(float), [2.5, 97.5]).round(2).tolist()
+            interval_ends = (
+                np.percentile((ours - theirs).astype(float), [2.5, 97.5]).round(2).tolist()
+            )
         scores = cell["metrics"][main], other["metrics"][main]
         gap = None if None in scores else round(scores[0] - scores[1], 2)
-        rows.append(_derived(cell, control.gap_metric, gap, ends))
+        rows.append(_derived_row(cell, control.gap_metric, gap, interval_ends))
     return rows

@@ -1,11 +1,11 @@
-"""The warnings that a run keeps in run.json, to be shown wherever its scores are."""
+"""Reads the warnings that are saved in run.json, to be shown wherever the scores are."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 
 class SavedWarning(NamedTuple):
-    """A sentence or two about some scores. An empty task or encoder means all of them."""
+    """A warning about some of a run's scores. An empty task or encoder means all of them."""
 
     task: str
     encoder: str
@@ -13,12 +13,12 @@ class SavedWarning(NamedTuple):
 
 
 def saved_warnings(info: Mapping[str, Any]) -> list[SavedWarning]:
-    """Those in a run.json. The format does not require any."""
-    return [SavedWarning(**each) for each in info.get("warnings", [])]
+    """Return the warnings in the content of a run.json, which need not have any."""
+    return [SavedWarning(**fields) for fields in info.get("warnings", [])]
 
 
 def pointer_to_warnings(warnings: Sequence[SavedWarning], file: str) -> list[str]:
-    """A footnote for a table or figure that has no room for the warnings, if there are any."""
+    """Return a footnote that refers to the warnings in `file`, or nothing if there are none."""
     if not warnings:
         return []
     return [f"{len(warnings)} warning(s) apply to these scores; see {file}."]

@@ -11,7 +11,7 @@ from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.pooling.dominance import advice, dominance
 from layerprobe.pooling.variants import Variant
-from layerprobe.results.run import RunFolder
+from layerprobe.results.folder import RunFolder
 from layerprobe.results.warnings import SavedWarning
 from layerprobe.runner.grid import EncoderPlan, SweepPlan, TaskPlan
 from layerprobe.store.part import Part

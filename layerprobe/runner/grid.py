@@ -16,7 +16,7 @@ from layerprobe.extraction.job import ExtractionJob, Needs, keep_for
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.cell import Cell
-from layerprobe.results.run import RunFolder
+from layerprobe.results.folder import RunFolder
 from layerprobe.runner.entries import EncoderEntry
 
 

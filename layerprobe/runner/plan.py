@@ -27,7 +27,7 @@ from layerprobe.pooling.language import parse_poolings
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.registry import PROBES
 from layerprobe.results.cell import Cell
-from layerprobe.results.run import RunFolder
+from layerprobe.results.folder import RunFolder
 from layerprobe.runner.controls import Scoring, control_entries, scorings
 from layerprobe.runner.diagnostics import under_training
 from layerprobe.runner.entries import EncoderEntry

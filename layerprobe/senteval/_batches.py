@@ -1,4 +1,4 @@
-"""Calling a script's batcher with the batches that SentEval would give it."""
+"""Calls a script's batcher with the batches that SentEval would give it."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,7 +16,7 @@ from layerprobe.senteval._results import has_similarities
 
 
 def _batches(examples: Examples, size: int) -> Iterator[Ints]:
-    """Sentence numbers: each split in sorted order, and the two sides of a pair apart."""
+    """Yield each batch's sentence numbers, in SentEval's order and with a pair's sides apart."""
     for split in dict.fromkeys(examples.splits.tolist()):
         rows = examples.rows(split)
         if examples.images is not None:
@@ -27,6 +27,7 @@ def _batches(examples: Examples, size: int) -> Iterator[Ints]:
 
 
 def _as_array(output: Any) -> NDArray[Any]:
+    """Convert a batcher's result, which may be a tensor or a list of them, to an array."""
     if isinstance(output, list | tuple):
         return np.array(
             [_as_array(row) if isinstance(row, torch.Tensor) else row for row in output]
@@ -44,8 +45,8 @@ def encode(
     The result is float32. Where cosines are taken, float64 stays as it is.
     """
     vectors = None
-    for places in _batches(examples, size):
-        output = batcher([examples.sentences[place].split() for place in places])
+    for numbers in _batches(examples, size):
+        output = batcher([examples.sentences[number].split() for number in numbers])
         try:
             found = _as_array(output)
         except (ValueError, TypeError) as error:
@@ -53,17 +54,18 @@ def encode(
                 f"{examples.task.name}: the batcher's result is not an array of numbers "
                 f"({first_line(error)}). Return one row of one width for each sentence."
             ) from error
-        expected = (len(places), *(found.shape[-1:] if vectors is None else vectors.shape[1:]))
+        expected = (len(numbers), *(found.shape[-1:] if vectors is None else vectors.shape[1:]))
         if found.ndim != 2 or found.shape != expected or not found.size:
             raise LayerprobeError(
-                f"{examples.task.name}: the batcher returned shape {found.shape} for {len(places)} "
-                "sentences. Return one row of one width for each sentence, empty ones included."
+                f"{examples.task.name}: the batcher returned shape {found.shape} for "
+                f"{len(numbers)} sentences. Return one row of one width for each sentence, empty "
+                "ones included."
             )
         if vectors is None:
             precise = has_similarities(examples.task) and found.dtype == np.float64
             shape = (len(examples.sentences), found.shape[1])
             vectors = allocate_vectors(shape, None, np.float64 if precise else np.float32)
-        vectors[places] = found
+        vectors[numbers] = found
     assert vectors is not None
     check_finite(vectors, examples)
     return vectors

@@ -1,4 +1,4 @@
-"""Logging a task's scores, with SentEval's labels and levels.
+"""Logs a task's scores, with SentEval's labels and levels.
 
 Many scripts print nothing themselves: they turn logging to DEBUG and read the scores there.
 """

@@ -1,4 +1,4 @@
-"""Results under SentEval's keys and on its scales."""
+"""Builds SentEval's result dictionaries, with its keys and on its scales."""
 
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ def has_similarities(task: Task) -> bool:
     return bool(task.pairs) and not task.rules.has_classes
 
 
-class _Undefined(NamedTuple):
+class _UndefinedCorrelation(NamedTuple):
     """The correlation with a constant, under the attribute names of SciPy's results."""
 
     statistic: float = np.nan
@@ -26,11 +26,12 @@ class _Undefined(NamedTuple):
 
     @property
     def correlation(self) -> float:
+        """The statistic, under its older name in SciPy."""
         return self.statistic
 
 
 def as_dictionary(outcome: Outcome, examples: Examples) -> dict[str, Any]:
-    """Any task but STS12 to STS16."""
+    """Return SentEval's result dictionary for a trained probe: any task but STS12 to STS16."""
     metrics, kind = outcome.metrics, task_kind(examples.task)
     counts = {
         "ndev": int((examples.splits == kind.dev_split).sum()),
@@ -55,7 +56,8 @@ def sts_dictionary(
 ) -> dict[str, Any]:
     """Correlate similarities with the gold scores, for each subset or split and over them all.
 
-    The layout is that of an STS year in SimCSE's fork, which adds the aggregation 'all'.
+    `vectors` is (sentences, width). The layout is that of an STS year in SimCSE's fork, which adds
+    the aggregation 'all'.
     """
     subsets = {}
     for name in dict.fromkeys(examples.splits.tolist()):
@@ -65,7 +67,7 @@ def sts_dictionary(
     for name, (found, gold) in subsets.items():
         for key, correlation in CORRELATIONS.items():
             tested = correlation.test(found, gold)
-            results[name][key] = _Undefined() if np.isnan(tested[0]) else tested
+            results[name][key] = _UndefinedCorrelation() if np.isnan(tested[0]) else tested
         results[name]["nsamples"] = len(gold)
     aggregates = {
         key: {how: correlation.aggregate(list(subsets.values()), how) for how in AGGREGATIONS}

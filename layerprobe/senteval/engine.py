@@ -1,5 +1,6 @@
-"""SentEval's `SE`: parameters in, result dictionaries out."""
+"""Provides SentEval's `SE` class, which evaluates a script's embeddings on named tasks."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -35,14 +36,23 @@ _CLASSIFIER_KEYS = {
 }
 
 
-class _Refused(LayerprobeError, AssertionError):
-    """SentEval asserts these conditions, and scripts may catch that."""
+class _FailedAssertion(LayerprobeError, AssertionError):
+    """An error for a condition that SentEval asserts, so scripts may catch an AssertionError."""
+
+
+def _with_task_path(message: str) -> str:
+    """Return a message with this API's name for the flag --data. Commands in backticks stay."""
+    return re.sub(r"(`[^`]*`)|--data\b", lambda found: found[1] or "params['task_path']", message)
 
 
 class SE:
-    """Evaluates the embeddings that `batcher(params, batch)` gives for lists of tokens.
+    """SentEval's evaluation engine, which scores the embeddings of a script's batcher.
 
-    `prepare(params, samples)` is called once per task, with all its sentences.
+    Args:
+        params: SentEval's parameters, such as `task_path`, `kfold` and `classifier`.
+        batcher: `batcher(params, batch)` returns (sentences, width) embeddings for a batch in
+            which each sentence is a list of tokens.
+        prepare: `prepare(params, samples)` is called once for each task, with all its sentences.
     """
 
     def __init__(
@@ -57,22 +67,26 @@ class SE:
         self.prepare = prepare or (lambda params, samples: None)
         self.list_tasks = [name for name, task in catalogue().items() if task.format != "starter"]
         self.results: dict[str, Any] = {}
-        self._protocol()
+        self._protocol()  # so that bad parameters fail here, before anything is encoded
 
     def eval(self, name: str | list[str]) -> dict[str, Any]:
-        """One task's results, or for a list of names, a dictionary of them."""
-        for each in [name] if isinstance(name, str) else name:
-            if len(task_names(each)) != 1:
-                raise _Refused(str(unknown_choice("task", each, self.list_tasks)))
-        self.results = (
-            self._eval(name) if isinstance(name, str) else {n: self._eval(n) for n in name}
-        )
+        """Evaluate one task and return its results, or for a list of names, the results by name."""
+        names = [name] if isinstance(name, str) else name
+        for task in names:
+            if len(task_names(task)) != 1:
+                raise _FailedAssertion(str(unknown_choice("task", task, self.list_tasks)))
+        results = {task: self._eval_task(task) for task in names}
+        self.results = results[name] if isinstance(name, str) else results
         return self.results
 
-    def _eval(self, name: str) -> dict[str, Any]:
+    def _eval_task(self, name: str) -> dict[str, Any]:
         task, params = catalogue()[task_names(name)[0]], self.params
         log_start(task)
-        examples = load_examples(task, params.task_path)
+        try:
+            examples = load_examples(task, params.task_path)
+        except LayerprobeError as error:
+            error.reword(_with_task_path(str(error)))
+            raise
         if examples.origin != "official":
             logger.warning(
                 f"{task.name}: the data is {examples.origin}, so the scores are not comparable."
@@ -107,9 +121,12 @@ class SE:
         return as_dictionary(outcome, examples)
 
     def _protocol(self) -> Protocol:
+        """Return the protocol that the parameters describe, or raise if they are invalid."""
         classifier = self.params.classifier
         if "nhid" not in classifier:
-            raise _Refused("params['classifier'] needs 'nhid': 0, or the number of hidden units.")
+            raise _FailedAssertion(
+                "params['classifier'] needs 'nhid': 0, or the number of hidden units."
+            )
         settings = {
             field: kind(classifier[key])
             for key, (field, kind) in _CLASSIFIER_KEYS.items()

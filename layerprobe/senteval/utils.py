@@ -1,4 +1,4 @@
-"""The helpers that scripts take from `senteval.utils`."""
+"""Provides the helpers that scripts take from `senteval.utils`."""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -116,7 +116,7 @@ def test_equal_variants_are_called_different_at_most_5_percent_of_the_time(world
     for _ in range(trials):
         tables, metric = EQUALS[world](rng)
         tests = paired(tables, metric)
-        alarms += any(tests.gap(a, b).clear for a in range(len(tables)) for b in range(a))
+        alarms += any(tests.gap(a, b).significant for a in range(len(tables)) for b in range(a))
     print(f"{world}: {alarms / trials:.1%}")
     assert alarms / trials <= 0.05 + 2 * np.sqrt(0.05 * 0.95 / trials)
 
@@ -127,7 +127,7 @@ def test_pairing_finds_a_gap_that_overlapping_intervals_hide():
     tables = [hits(better), hits(right)]
     first, second = (draws(table, "acc").interval() for table in tables)
     gap = paired(tables, "acc").gap(0, 1)
-    assert first[0] < second[1] and gap.clear and gap.p < 0.01
+    assert first[0] < second[1] and gap.significant and gap.p < 0.01
     assert gap.value == pytest.approx(100 * (better.mean() - right.mean()))
 
 

@@ -14,7 +14,7 @@ import torch
 from transformers import AutoModel
 
 import layerprobe
-from layerprobe.results import header as run_header
+from layerprobe.results import folder as run_folder
 from layerprobe.store import root
 from tests.support.models import TINY, generated_sentences, save_transformer, word_piece_tokenizer
 from tests.support.user_data import reviews, treebank
@@ -48,7 +48,7 @@ def freeze():
 
 
 if __name__ == "__main__":
-    name = f"store-{root.FORMAT_VERSION}-run-{run_header.FORMAT_VERSION}.zip"
+    name = f"store-{root.FORMAT_VERSION}-run-{run_folder.FORMAT_VERSION}.zip"
     target = Path(__file__).absolute().with_name(name)
     if target.exists():
         raise SystemExit(f"{name} is there already.")

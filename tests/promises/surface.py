@@ -18,7 +18,7 @@ from layerprobe.extraction.activations import Sentence
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.poolings import POOLINGS
 from layerprobe.pooling.steps import STEPS
-from layerprobe.results.run import COLUMNS
+from layerprobe.results.folder import COLUMNS
 
 SNAPSHOT = Path(__file__).with_name("surface.json")
 

@@ -10,11 +10,11 @@ import pytest
 import zarr
 
 import layerprobe
-from layerprobe.results import header as run_header
+from layerprobe.results import folder as run_folder
 from layerprobe.store import root
 
 HERE = Path(__file__).parent
-TODAY = HERE / f"store-{root.FORMAT_VERSION}-run-{run_header.FORMAT_VERSION}.zip"
+TODAY = HERE / f"store-{root.FORMAT_VERSION}-run-{run_folder.FORMAT_VERSION}.zip"
 
 
 @pytest.fixture(params=sorted({TODAY, *HERE.glob("*.zip")}), ids=lambda path: path.stem)

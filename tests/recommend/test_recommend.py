@@ -15,7 +15,7 @@ import layerprobe
 from layerprobe.analysis.comparison import Gap
 from layerprobe.extraction.settings import Settings
 from layerprobe.recommend import timing
-from layerprobe.recommend.ranking import verdict
+from layerprobe.recommend.ranking import rate_gap
 from tests.support.models import TINY, save_transformer
 from tests.support.runs import forge_results
 from tests.support.user_data import reviews
@@ -58,7 +58,7 @@ def rows(output):
 
 
 def task(run, name):
-    return next(each for each in run.info["tasks"] if each.endswith(f"{name}.csv"))
+    return next(label for label in run.info["tasks"] if label.endswith(f"{name}.csv"))
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def task(run, name):
     ],
 )
 def test_as_good_means_that_a_loss_is_ruled_out(low, high, expected):
-    assert verdict(Gap((low + high) / 2, low, high, 0.5), 1.0) == expected
+    assert rate_gap(Gap((low + high) / 2, low, high, 0.5), 1.0) == expected
 
 
 def test_the_cheapest_good_layer_is_named_and_its_command_works(run, cli, tiny_bert):
@@ -107,8 +107,8 @@ def test_test_scores_do_not_move_the_choice(run, cli):
     on_test = results["metric"] == "acc"
     results.loc[on_test, "value"] = np.where(results["layers"][on_test] == "0", "100", "1")
     forge_results(Path("run"), results)
-    before, after = (cli("recommend", each, "--tolerance", 5)[1] for each in (run.path, "run"))
-    choices = [re.findall(r"(?:dev|good): (layer \d)", each) for each in (before, after)]
+    before, after = (cli("recommend", item, "--tolerance", 5)[1] for item in (run.path, "run"))
+    choices = [re.findall(r"(?:dev|good): (layer \d)", item) for item in (before, after)]
     assert choices[0] == choices[1] and len(choices[0]) == 4 and " 1.00 " in after
 
 
@@ -181,10 +181,11 @@ def test_the_commands_of_the_how_to_run(cli, tiny_bert):
     Path("sentences.txt").write_text("\n".join(frame["text"][:5]))
     for command in "".join(re.findall(r"```sh\n(.*?)```", page, re.S)).splitlines():
         words = [
-            tiny_bert if each == "bert-base-uncased" else each for each in shlex.split(command)
+            tiny_bert if word == "bert-base-uncased" else word for word in shlex.split(command)
         ]
         if words[0] == "layerprobe":
-            status, output, errors = cli(*words[1:], *["--protocol", "quick"] * ("sweep" in words))
+            protocol = ["--protocol", "quick"] if "sweep" in words else []
+            status, output, errors = cli(*words[1:], *protocol)
             assert status == 0 and output, errors
     scope = {}
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.S)), scope)

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import layerprobe
+from layerprobe.report.files import report_runs
 from tests.report import planted
 from tests.support.runs import forge_results
 
@@ -36,8 +37,8 @@ def test_runs_are_compared_and_the_better_encoder_wins(cli, signal, tmp_path):
     assert status == 0 and "apart" not in err
     assert f"{signal.best()['encoder'][0]} wins." in out and f" by {lead:.1f} (95%" in out
     assert "All encoders" in Path("comparison.html").read_text(encoding="utf-8")
-    twin = planted.sweep(tmp_path / "twin", [4], "Twin", weights_seed=1)
-    assert "No encoder wins clearly." in cli("report", twin.path, signal.path, weak.path)[1]
+    equal = planted.sweep(tmp_path / "equal", [4], "Twin", weights_seed=1)
+    assert "No encoder wins clearly." in cli("report", equal.path, signal.path, weak.path)[1]
 
 
 def test_a_cell_that_two_runs_share_counts_once(cli, signal, copy):
@@ -61,6 +62,14 @@ def test_runs_that_differ_are_shown_apart(cli, signal, tmp_path, options, reason
     page = Path("comparison.html").read_text(encoding="utf-8")
     assert status == 0 and reason in err and reason in page
     assert "Part 2" in out and page.count("<article") == 2
+
+
+def test_the_reason_for_showing_runs_apart_is_one_warning(cli, signal, copy):
+    edit_info(copy, lambda info: info["protocol"].update(name="other"))
+    with pytest.warns(layerprobe.LayerprobeWarning, match="shown apart: their protocols differ"):
+        report_runs([str(signal.path), str(copy)], None, None)
+    _, _, err = cli("report", signal.path, copy)
+    assert err.count("Warning: ") == 1 and f"Warning: {signal.path} and {copy} are" in err
 
 
 def test_runs_that_disagree_on_a_score_are_shown_apart(cli, signal, copy):

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 from layerprobe.report.files import report_runs
 from layerprobe.report.latex import escape, latex_document, latex_table
-from layerprobe.report.tables import Number, ReportTable
+from layerprobe.report.tables import ReportTable, TableNumber
 from tests.report.planted import HOSTILE
 
 
@@ -41,7 +41,7 @@ def test_the_csv_has_every_pair_and_no_formula(paper, hostile):
 def test_figures_hold_text_and_their_marks(paper):
     for name in ("heatmap-1", "curves-1", "cka-1"):
         root = ElementTree.parse(paper / f"{name}.svg").getroot()
-        text = " ".join(each.text or "" for each in root.findall(".//{*}text"))
+        text = " ".join(element.text or "" for element in root.findall(".//{*}text"))
         assert "=SUM(<i>$x^$&" in text and "quick is not comparable" in text
         assert not root.findall(".//{*}script")
         assert (paper / f"{name}.pdf").read_bytes().startswith(b"%PDF")
@@ -54,7 +54,7 @@ def test_latex_escapes():
 @pytest.mark.skipif(not shutil.which("pdflatex") or not shutil.which("pdftotext"), reason="no TeX")
 def test_the_latex_compiles_and_prints_the_text(paper):
     every = [chr(code) for code in (*range(0x250), *range(0x2010, 0x2030), 0x1F989)]
-    rows = [[char, Number(-1.5, -2, 0)] for char in every]
+    rows = [[char, TableNumber(-1.5, -2, 0)] for char in every]
     table = latex_table(ReportTable("all", "Characters", "", ["[a\n[b", "*"], rows), [])
     (paper / "all.tex").write_text(
         table.replace("\\end{table}", "\\end{table}\\clearpage"), "utf-8"

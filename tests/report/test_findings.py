@@ -6,7 +6,7 @@ import pytest
 
 import layerprobe
 from layerprobe import LayerprobeError
-from layerprobe.report.phrases import spans
+from layerprobe.report.phrases import layer_ranges
 from tests.report import planted
 from tests.support.user_data import save_treebank
 
@@ -91,7 +91,7 @@ def test_a_notebook_gets_no_script_and_no_style_that_leaks(signal):
     assert "Layer 2 is best on dev." in shown and "<script" not in shown
     style = re.sub(r"/\*.*?\*/", "", re.search("<style>(.*)</style>", shown, re.S)[1])
     selectors = ",".join(re.findall(r"([^{}]+)\{", style)).split(",")
-    assert all(each.split()[0] in (".lp", "div.lp") for each in selectors)
+    assert all(selector.split()[0] in (".lp", "div.lp") for selector in selectors)
 
 
 def test_one_variant_and_undefined_scores(tmp_path):
@@ -127,8 +127,8 @@ def test_words_trees_sublayers_and_mixes_in_one_report(tiny_bert, tmp_path):
     assert "table" in section(results, "correlations")
 
 
-def test_spans():
-    assert spans(["10", "1", "2", "3", "5", "6", "2.mlp"]) == [
+def test_consecutive_layers_become_a_range():
+    assert layer_ranges(["10", "1", "2", "3", "5", "6", "2.mlp"]) == [
         "1\N{EN DASH}3",
         "5",
         "6",

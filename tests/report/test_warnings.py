@@ -56,7 +56,7 @@ def test_a_warning_stands_beside_its_own_task_and_stays_text(tmp_path):
     skewed.loc[np.arange(1500) % 40 > 0, "label"] = "<b>rest</b>"
     clean = pd.DataFrame(planted.table(1500))
     results = planted.sweep(tmp_path / "run", [0, 4], tasks=[skewed, clean])
-    assert [len(each) for each in results.best()["warnings"]] == [1, 0]
+    assert [len(warnings) for warnings in results.best()["warnings"]] == [1, 0]
     finding, warning, other = str(results).splitlines()[-3:]
     assert finding.startswith("table:") and "imbalanced" in warning and other.startswith("table-2:")
     assert "<b>rest" not in (results.path / "report.html").read_text(encoding="utf-8")
@@ -119,8 +119,8 @@ def test_a_score_at_chance_is_never_the_best_layer(cli, tmp_path, monkeypatch):
     assert not results.best()["stands_out"][0]
     assert "is best" not in str(results) and "no better than chance (50.0)" in str(results)
     assert 'class="lp-chosen"' not in (results.path / "report.html").read_text(encoding="utf-8")
-    advice = cli("recommend", results.path)[1]
-    assert "no better than chance" in advice and "Best on dev" not in advice
+    recommendation = cli("recommend", results.path)[1]
+    assert "no better than chance" in recommendation and "Best on dev" not in recommendation
 
 
 def test_recommend_judges_dev_scores_by_devs_own_classes(cli, tmp_path):

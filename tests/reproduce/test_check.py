@@ -4,29 +4,29 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from layerprobe.encoders.elmo.network import ElmoNetwork
-from layerprobe.reproduce.known import KNOWN, WIDTHS
+from layerprobe.encoders.elmo.encoder import Elmo
+from layerprobe.reproduce.known_values import KNOWN, WIDTHS
 from tests.support.use_models import save_use
 
 
-def verdicts(output):
+def statuses(output):
     return [line.split()[0] for line in output.splitlines()]
 
 
 @pytest.mark.parametrize(
-    ("start", "verdict"), [("0.27204 -0.06203 -0.1884", "ok"), ("1 2 3", "unsure")]
+    ("start", "last_status"), [("0.27204 -0.06203 -0.1884", "ok"), ("1 2 3", "unsure")]
 )
-def test_glove(start, verdict, cli, tmp_path):
+def test_glove(start, last_status, cli, tmp_path):
     (tmp_path / "glove.txt").write_text(f"the {start}{' 0.5' * 297}\ncat{' 1' * 300}\n")
     status, output, _ = cli("check", "glove", "--weights", "glove.txt")
-    assert (status, verdicts(output)) == (0, ["ok", "ok", verdict])
+    assert (status, statuses(output)) == (0, ["ok", "ok", last_status])
 
 
 @pytest.mark.parametrize("name", ["skipthought", "infersent", "use-dan"])
 def test_weights_that_are_not_the_official_ones_fail(name, cli, shared, tmp_path):
     weights = save_use(tmp_path / "dan") if name == "use-dan" else shared / "fixtures" / name
     status, output, _ = cli("check", name, "--weights", weights)
-    assert (status, verdicts(output)) == (1, ["ok", "FAILED", "FAILED"])
+    assert (status, statuses(output)) == (1, ["ok", "FAILED", "FAILED"])
 
 
 def test_weights_that_give_the_recorded_values_pass(cli, shared, monkeypatch):
@@ -41,16 +41,19 @@ def test_weights_that_give_the_recorded_values_pass(cli, shared, monkeypatch):
     monkeypatch.setitem(KNOWN, "skipthought", known)
     monkeypatch.setitem(WIDTHS, "skipthought", 16)
     status, output, _ = cli("check", "skipthought@eos=true", "--weights", folder)
-    assert (status, verdicts(output)) == (0, ["ok", "ok", "ok"])
+    assert (status, statuses(output)) == (0, ["ok", "ok", "ok"])
 
 
 def test_a_hugging_face_model_has_only_its_batches_checked(cli, tiny_bert):
     status, output, _ = cli("check", tiny_bert)
-    assert (status, verdicts(output)) == (0, ["ok", "skipped"])
+    assert (status, statuses(output)) == (0, ["ok", "skipped"])
 
 
 def test_state_that_leaks_between_sentences_is_caught(cli, tiny_elmo, monkeypatch):
-    run = ElmoNetwork._run
-    monkeypatch.setattr(ElmoNetwork, "_run", lambda *arguments, **_: run(*arguments[:5], True))
-    status, output, _ = cli("check", "elmo", "--weights", tiny_elmo)
+    def open_without_declaring_state(self, *arguments, open_elmo=Elmo.__init__, **keywords):
+        open_elmo(self, *arguments, **keywords)
+        self.stateful = False
+
+    monkeypatch.setattr(Elmo, "__init__", open_without_declaring_state)
+    status, output, _ = cli("check", "elmo@state=carry", "--weights", tiny_elmo)
     assert status == 1 and output.startswith("FAILED  batch independence")

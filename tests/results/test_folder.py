@@ -8,7 +8,7 @@ import pytest
 
 import layerprobe
 from layerprobe import LayerprobeError
-from layerprobe.results.run import RunFolder
+from layerprobe.results.folder import RunFolder
 from tests.report import planted
 
 FROZEN = Path(__file__).parents[1] / "promises/store-1-run-1.zip"

@@ -8,11 +8,11 @@ from sklearn.dummy import DummyClassifier
 
 import layerprobe
 from layerprobe import LayerprobeError
-from layerprobe.analysis.across import mix_of, task_correlations
 from layerprobe.analysis.cells import scored_cells
-from layerprobe.analysis.choice import choose
+from layerprobe.analysis.choice import choose_variant
 from layerprobe.analysis.cka import cka_matrix
-from layerprobe.analysis.comparison import against_controls, compare
+from layerprobe.analysis.comparison import compare, compare_with_controls
+from layerprobe.analysis.correlations import task_correlations
 from layerprobe.analysis.disagreement import disagreements
 from layerprobe.evaluation.online import surprisal
 from layerprobe.metrics.measure import Measure
@@ -56,8 +56,8 @@ def test_each_control_is_the_sweep_that_it_stands_for(sweep, tiny_bert, computed
     assert value(results, "majority_acc") == pytest.approx([majority] * 2, abs=0.01)
     shuffled = results.predictions(layers=0, metric="shuffled_acc").query("split == 'test'")
     assert sorted(shuffled["label"]) == sorted(test["label"]) != shuffled["label"].tolist()
-    gaps = against_controls(cells_of(results)[0])
-    assert gaps["majority"].low > 0 and gaps["shuffled"].low > 0 and not gaps["random"].clear
+    gaps = compare_with_controls(cells_of(results)[0])
+    assert gaps["majority"].low > 0 and gaps["shuffled"].low > 0 and not gaps["random"].significant
 
     computed.clear()
     plain = sweep(frame, controls="selectivity")
@@ -139,7 +139,7 @@ def check_intervals(results):
         for name in names:
             draws = candidate_measures(predictions)[name].draws(predictions)
             assert [draws.values[0], *draws.interval()] == pytest.approx(
-                cell.estimates[name], abs=0.02
+                cell.scores[name], abs=0.02
             )
         if cell.dev is not None and cell.metric != "i2t_r1":
             assert cell.draws("dev").values[0] == pytest.approx(cell.dev, abs=1)
@@ -152,7 +152,7 @@ def test_every_scheme_has_intervals_and_a_choice(sweep, shared):
     cells = cells_of(results)
     for task in results.info["tasks"]:
         own = [cell for cell in cells if cell.task == task]
-        choice = choose(own)
+        choice = choose_variant(own)
         assert choice.on_dev == (task != "STS16") and (choice.held_out is None) == (task != "CR")
         assert not choice.on_dev or choice.best.dev == max(cell.dev for cell in own)
     scores = results.scores()
@@ -178,7 +178,7 @@ def test_under_cross_validation_the_choice_is_also_made_within_each_fold(sweep):
         layer = results.scores(f"devacc:fold-{fold}").idxmax().iloc[0][1]
         rows = results.predictions(layers=layer).query(f"split == 'test' and fold == {fold}")
         folds.append(100 * (rows["label"] == rows["prediction"]).mean())
-    assert choose(cells_of(results)).held_out == pytest.approx(np.mean(folds))
+    assert choose_variant(cells_of(results)).held_out == pytest.approx(np.mean(folds))
 
 
 def test_what_is_kept_for_comparisons(sweep):
@@ -190,8 +190,8 @@ def test_what_is_kept_for_comparisons(sweep):
     assert likeness.shape == (3, 3) and likeness[0, 1] < likeness[1, 2] == pytest.approx(
         1, abs=1e-3
     )
-    mix = mix_of(mixed)
-    assert mix_of(doubled) is None and mix.centre == mix.weights["1"] + 2 * mix.weights["2"]
+    mix = mixed.mix_weights()
+    assert doubled.mix_weights() is None and mix.centre == mix.weights["1"] + 2 * mix.weights["2"]
     (count, examples), _ = disagreements(first, mixed, 2)
     assert len(examples) == min(count, 2) > 0
     assert all(each.text and each.label == each.right != each.wrong for each in examples)

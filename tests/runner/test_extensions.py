@@ -13,7 +13,7 @@ import layerprobe
 from layerprobe import LayerprobeError
 from layerprobe.evaluation.controls import CONTROLS, Control
 from layerprobe.evaluation.protocols import get_protocol
-from layerprobe.results.run import FIRST_COLUMNS
+from layerprobe.results.folder import FIRST_COLUMNS
 from tests.report import planted
 from tests.support.runs import forge_results
 from tests.support.user_data import save_treebank

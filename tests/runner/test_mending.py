@@ -7,7 +7,7 @@ import pytest
 
 import layerprobe
 from layerprobe.extraction import filling
-from layerprobe.results.run import RunFolder
+from layerprobe.results.folder import RunFolder
 from layerprobe.store.cache import cache_path
 from layerprobe.store.prune import PruneSelection, prune
 from layerprobe.store.zarr_groups import group_attributes

@@ -10,7 +10,7 @@ import layerprobe
 from layerprobe import LayerprobeError
 from layerprobe.datasets.starter import GENERATORS
 from layerprobe.extraction.pipeline import fill_shards
-from layerprobe.results.run import RunFolder
+from layerprobe.results.folder import RunFolder
 from layerprobe.runner import scoring
 
 

@@ -1,4 +1,4 @@
-"""The run folder: saving cells, finding them again, and listing them."""
+"""Writes the run folder: saves cells, finds them again, and lists them in results.csv."""
 
 import json
 import math
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.errors import LayerprobeError, check_format_version
 from layerprobe.core.files import (
     atomic_write,
     files_in,
@@ -29,10 +29,10 @@ from layerprobe.core.messages import logger
 from layerprobe.results.cell import Cell, CellResult
 from layerprobe.results.checksums import Checksums
 from layerprobe.results.csvfile import csv_bytes, write_csv
-from layerprobe.results.header import FORMAT, FORMAT_VERSION, is_cut_short, read_info
 from layerprobe.results.ownership import FIGURE_MARK, PAGE_MARK, check_replaceable
-from layerprobe.results.rows import Saved, result_rows
+from layerprobe.results.rows import CellRecord, result_rows
 
+FORMAT, FORMAT_VERSION = "layerprobe-run", 1
 FIRST_COLUMNS = (
     *("encoder", "layers", "pooling", "task", "protocol", "metric", "value", "ci_low", "ci_high"),
     *("data", "limit", "comparable", "seed", "penalty", "note", "predictions"),
@@ -40,36 +40,70 @@ FIRST_COLUMNS = (
 """The columns that every release has written to results.csv. They keep their positions."""
 COLUMNS = (*FIRST_COLUMNS, "control", "fold")
 _LONGEST_TEXT = 20_000  # characters, which is enough to quote a text and to time it
-_LITTER = re.compile(
+_TEMPORARY_FILE = re.compile(
     r"(cells/|texts/|predictions/[^/]+/)?\.[0-9a-f]{8}-[^/]+\.(csv|json|npz|html|png)"
 )
 
 
-def _settle(path: Path) -> None:
-    """Have a file reach the disk before what vouches for it. Not every file system can."""
+def read_info(path: Path) -> dict[str, Any] | None:
+    """Return the content of a folder's run.json, or None if there is no such file.
+
+    Raises if the file is damaged, is another program's, or has another format version.
+    """
+    if not (path / "run.json").exists():
+        return None
+    if _has_damaged_info(path):
+        raise LayerprobeError(
+            f"{path / 'run.json'} is damaged. Run the sweep again to mend it; its cells are kept."
+        )
+    info = read_json(path / "run.json") or {}
+    if info.get("format") != FORMAT:
+        raise LayerprobeError(
+            f"{path / 'run.json'} is damaged, or was not written by layerprobe. "
+            "Move it away, or use another folder."
+        )
+    check_format_version(path, info.get("format_version"), FORMAT_VERSION)
+    return info
+
+
+def _has_damaged_info(path: Path) -> bool:
+    """Return whether run.json is unreadable, in a folder whose other files show it to be a run."""
+    if not (path / "run.json").is_file() or read_json(path / "run.json") is not None:
+        return False
+    return (path / "plan.json").is_file() and (path / "results.csv").is_file()
+
+
+def _flush_to_disk(path: Path) -> None:
+    """Flush a file to disk before the record that relies on it. Not every file system can."""
     with suppress(OSError), path.open("r+b") as file:
         os.fsync(file.fileno())
 
 
 class RunSummary(NamedTuple):
-    """What one command wrote to run.json and results.csv."""
+    """The content that one command wrote to run.json and results.csv."""
 
     info: dict[str, Any]
     table: bytes
 
 
 def table_checksum(table: bytes) -> int:
-    """What run.json keeps of results.csv, as `results_checksum`."""
+    """Return the checksum of results.csv that run.json keeps as `results_checksum`."""
     return zlib.crc32(table)
 
 
 class RunFolder:
-    """Finished cells accumulate here; results.csv and run.json describe the latest command."""
+    """The folder in which a sweep saves its cells.
+
+    Finished cells accumulate over commands. results.csv and run.json describe only the latest one.
+    """
 
     def __init__(self, path: Path) -> None:
-        self.path, self._seals, self._opened = path, Checksums(path), time.time()
-        self.earlier = {"format": FORMAT} if is_cut_short(path) else read_info(path) or {}
-        self._damaged: set[str] = set()
+        self.path = path
+        self.earlier = {"format": FORMAT} if _has_damaged_info(path) else read_info(path) or {}
+        """The content of run.json before this command. It is empty for a new folder."""
+        self._checksums = Checksums(path)
+        self._opened_at = time.time()
+        self._reported_damaged: set[str] = set()
         self._texts: dict[str, Callable[[], Mapping[int, str]]] = {}
 
     def check_replaceable(self) -> None:
@@ -87,26 +121,26 @@ class RunFolder:
         check_replaceable(self.path / "layers.png", FIGURE_MARK if is_marked else "Matplotlib")
 
     def cell_count(self) -> int:
-        """How many cells have ever finished here."""
+        """Return how many cells have finished here, under any command."""
         return len(list(self.path.glob(f"cells/{'[0-9a-f]' * 16}*.json")))
 
     def result(self, cell: Cell) -> dict[str, Any] | None:
-        """What was saved for a cell, if it is finished and none of its files is damaged."""
+        """Return a cell's saved record, or None if it is unfinished or has a damaged file."""
         path = self.path / "cells" / f"{cell.key}.json"
         saved = read_json(path)
-        if saved and self._seals.are_whole(saved) and saved["key"] == cell.key:
+        if saved and self._checksums.verify(saved) and saved["key"] == cell.key:
             return saved
-        if cell.key not in self._damaged and path.is_file():
-            self._damaged.add(cell.key)
+        if cell.key not in self._reported_damaged and path.is_file():
+            self._reported_damaged.add(cell.key)
             logger.warning(
                 f"{path} or a file that it names is damaged or gone, so the cell is unfinished."
             )
         return None
 
-    def is_whole(self, predictions: str) -> bool:
-        """Whether a predictions file is there, as it was written."""
+    def has_intact_predictions(self, predictions: str) -> bool:
+        """Return whether the predictions file of this name is there, as it was written."""
         saved = read_json(self._arrays_path(predictions).with_suffix(".json"))
-        return self._seals.are_whole(saved or {}, only=predictions)
+        return self._checksums.verify(saved or {}, only=predictions)
 
     def save(self, finished: CellResult) -> None:
         """Write the predictions, and then the record that makes the cell count as finished."""
@@ -124,14 +158,17 @@ class RunFolder:
         record = {**vars(cell), **finished.details, "metrics": defined, "predictions": name}
         write_json(
             self.path / "cells" / f"{cell.key}.json",
-            self._seals.sealed(record, [name, f"cells/{arrays.name}"]),
+            self._checksums.add_to(record, [name, f"cells/{arrays.name}"]),
         )
 
     def _arrays_path(self, predictions: str) -> Path:
         return self.path / "cells" / f"{Path(predictions).stem.rpartition('-')[2]}.npz"
 
     def arrays(self, predictions: str, names: Sequence[str]) -> dict[str, NDArray[Any]]:
-        """Those of `names` that were saved beside a predictions file, and can still be read."""
+        """Return the named arrays of the cell that has this predictions file.
+
+        An array that is missing or unreadable is left out.
+        """
         try:
             with self._arrays_path(predictions).open("rb") as file, np.load(file) as saved:
                 return {name: saved[name] for name in names if name in saved}
@@ -139,37 +176,43 @@ class RunFolder:
             return {}
 
     def add_texts(self, data: str, texts: Callable[[], Mapping[int, str]]) -> None:
-        """Have the summary keep the texts of the data with this hash, for the report's examples."""
+        """Have the next `write_summary` save a task's texts, which the report quotes.
+
+        `data` is the hash of the task's data, and `texts` returns its texts by row.
+        """
         self._texts[data] = texts
 
     def texts_path(self, data: str) -> Path:
+        """Return the path of the saved texts of the data with this hash."""
         return self.path / "texts" / f"{data}.csv"
 
-    def finished(self, cells: Sequence[Cell]) -> list[Saved]:
-        """The records of those that are."""
+    def finished(self, cells: Sequence[Cell]) -> list[CellRecord]:
+        """Return the records of those cells that are finished, with all their files intact."""
         return [{**saved, **vars(cell)} for cell in cells if (saved := self.result(cell))]
 
-    def records(self, cells: Sequence[Cell]) -> list[Saved]:
-        """Like `finished`, but a cell's scores count even if its other files are gone."""
-        found: list[Saved] = []
+    def records(self, cells: Sequence[Cell]) -> list[CellRecord]:
+        """Return the cells' intact records, even if their predictions or arrays are gone."""
+        found: list[CellRecord] = []
         for cell in cells:
             saved = read_json(self.path / "cells" / f"{cell.key}.json") or {}
-            if self._seals.are_whole(saved, only="") and saved["key"] == cell.key:
+            if self._checksums.verify(saved, only="") and saved["key"] == cell.key:
                 found.append({**saved, **vars(cell)})
         return found
 
-    def table(self, finished: Sequence[Saved], columns: Sequence[str] = COLUMNS) -> bytes:
-        """The content of results.csv for these cells."""
+    def table(self, finished: Sequence[CellRecord], columns: Sequence[str] = COLUMNS) -> bytes:
+        """Return the content of results.csv for these cells."""
 
-        def draws(cell: Saved) -> NDArray[Any] | None:
+        def draws(cell: CellRecord) -> NDArray[Any] | None:
             saved = self.arrays(cell["predictions"], ["test"])
-            return saved["test"][2:] if saved else None  # after the step and the score itself
+            if not saved:
+                return None
+            return saved["test"][2:]  # the resamples follow one example's worth and the score
 
         rows = result_rows(finished, draws)
         return csv_bytes(columns, ([row.get(name) for name in columns] for row in rows))
 
     def planned(self) -> list[Cell]:
-        """The cells that the latest command asked for."""
+        """Return the cells that the latest command asked for, from plan.json."""
         return [
             Cell(**cell) for cell in (read_json(self.path / "plan.json") or {}).get("cells", [])
         ]
@@ -184,16 +227,16 @@ class RunFolder:
         write_json(self.path / "run.json", {**header, "finished_cells": 0, **info})
         write_json(self.path / "plan.json", {"cells": [vars(cell) for cell in cells]})
         write_bytes(self.path / "results.csv", table)
-        _settle(self.path / "results.csv")
+        _flush_to_disk(self.path / "results.csv")
         header |= {"finished_cells": len(finished), "results_checksum": table_checksum(table)}
         write_json(self.path / "run.json", {**header, **info})
         for data, texts in list(self._texts.items()):
             rows = ((row, text[:_LONGEST_TEXT]) for row, text in texts().items())
             with path_in_errors(path := self.texts_path(data)):
                 write_csv(path, ("row", "text"), rows)
-            _settle(path)
+            _flush_to_disk(path)
             del self._texts[data]
-        self._clear_litter()
+        self._delete_temporary_files()
         return RunSummary(json.loads(json.dumps({**header, **info})), table)
 
     def _keep_edited_table(self) -> None:
@@ -210,8 +253,8 @@ class RunFolder:
                     f"results.csv was changed after the last sweep. That version is now {copy}."
                 )
 
-    def _clear_litter(self) -> None:
+    def _delete_temporary_files(self) -> None:
         """Delete the temporary files of commands that were killed before this one began."""
         for name, entry in files_in(self.path).items():
-            if _LITTER.fullmatch(name) and entry.modified < self._opened:
+            if _TEMPORARY_FILE.fullmatch(name) and entry.modified < self._opened_at:
                 (self.path / name).unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Values that official weights are known to give."""
+"""Lists the widths and values that the official weights of each encoder are known to give."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,21 +12,21 @@ from layerprobe.evaluation.similarity import cosine
 
 @dataclass(frozen=True)
 class KnownValues:
-    """Some numbers that follow from the vectors of a few raw sentences."""
+    """Some published numbers that `measure` computes from the vectors of a few sentences."""
 
     what: str
     sentences: Sequence[str]
     measure: Callable[[NDArray[Any]], Sequence[float]]
     expected: Mapping[str, Sequence[float]]
-    """By the encoder's version, or under '' if it has one only."""
+    """The numbers for each version of the encoder, or under '' if it has only one."""
     layer: str = "output"
     options: Mapping[str, str] = field(default_factory=dict)
-    """Those under which the numbers hold."""
+    """The encoder options under which the numbers hold."""
     doubtful: Sequence[str] = ()
     """Versions whose numbers are not well attested, so that a miss proves nothing."""
 
 
-def _leading(vectors: NDArray[Any]) -> list[float]:
+def _first_three_values(vectors: NDArray[Any]) -> list[float]:
     return list(vectors[0, :3])
 
 
@@ -40,14 +40,14 @@ WIDTHS = {
     **dict.fromkeys(["infersent", "infersent2"], 4096),
     **dict.fromkeys(["use-dan", "use-transformer"], 512),
 }
-"""Of each official model's last layer, under the default options."""
+"""The width of each official model's last layer, under the default options."""
 
 _FOX = "The quick brown fox jumps over the lazy dog."
 KNOWN = {
     "glove": KnownValues(
         "the start of the vector of 'the'",
         ["the"],
-        _leading,
+        _first_three_values,
         {"": (0.27204, -0.06203, -0.1884)},
         layer="0",
         doubtful=[""],
@@ -68,7 +68,7 @@ KNOWN = {
     "use-dan": KnownValues(
         "the start of the model card's vector",
         [_FOX],
-        _leading,
+        _first_three_values,
         {
             **dict.fromkeys("12", (-0.016987, -0.008950, -0.007063)),
             "4": (-0.031330, -0.063386, -0.016075),
@@ -77,7 +77,7 @@ KNOWN = {
     "use-transformer": KnownValues(
         "the start of the model card's vector",
         [_FOX],
-        _leading,
+        _first_three_values,
         {
             **dict.fromkeys("123", (0.038712, -0.001891, -0.005335)),
             "5": (0.013051, 0.022351, -0.032633),

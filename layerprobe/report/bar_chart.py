@@ -1,5 +1,6 @@
-"""A figure that compares systems, task by task."""
+"""Draws the bar chart that compares a reproduced paper's systems, task by task."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,9 +13,9 @@ _PANELS_ACROSS = 5
 
 
 def draw_bars(scores: pd.DataFrame, title: str, notes: Sequence[str], path: Path) -> None:
-    """A panel for each column and a bar for each row, on one scale from zero."""
+    """Save a figure of (systems, tasks) scores, with a panel for each task on a shared scale."""
     across = min(_PANELS_ACROSS, scores.shape[1])
-    down = -(-scores.shape[1] // across)
+    down = math.ceil(scores.shape[1] / across)
     size = (4.5 + 2.1 * across, 0.8 + 0.15 * len(notes) + down * (0.9 + 0.24 * len(scores)))
     figure = Figure(figsize=size, layout="constrained")
     panels = figure.subplots(down, across, squeeze=False, sharex=True, sharey=True).ravel()

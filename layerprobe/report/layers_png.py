@@ -1,4 +1,4 @@
-"""The layer x task figure."""
+"""Draws layers.png, the heat map of scores by layer and task that every run folder has."""
 
 import textwrap
 import warnings
@@ -18,36 +18,34 @@ from numpy.typing import NDArray
 
 from layerprobe.core.files import atomic_write
 from layerprobe.metrics.registry import DEFAULT_METRIC
+from layerprobe.report.heatmaps import MIN_SCORE_SPAN
+from layerprobe.results.footnotes import footnotes, task_marks
 from layerprobe.results.ownership import FIGURE_MARK
 from layerprobe.results.reading import Run
-from layerprobe.results.summary import footnotes, task_marks
 from layerprobe.results.warnings import pointer_to_warnings, saved_warnings
 
-# A task whose scores span less than this many points is not stretched over all the colours.
-_LEAST_SPAN = 10
 
-
-def draw_heatmap(results: Run, path: Path) -> None:
-    """One panel for each encoder and pooling, with tasks down and layers across."""
-    scores, marks = results.scores(), task_marks(results.table)
+def draw_layers_png(run: Run, path: Path) -> None:
+    """Save a figure with a panel for each encoder and pooling: tasks down, layers across."""
+    scores, marks = run.scores(), task_marks(run.table)
     for task in marks:
-        if (metric := results.info["tasks"][task]["metric"]) != DEFAULT_METRIC:
+        if (metric := run.info["tasks"][task]["metric"]) != DEFAULT_METRIC:
             marks[task] = f"[{metric}] {marks[task]}"
-    span = (scores.max() - scores.min()).clip(lower=_LEAST_SPAN)
+    span = (scores.max() - scores.min()).clip(lower=MIN_SCORE_SPAN)
     shades = 1 - (scores.max() - scores) / span
     panels = list(scores.groupby(level=["encoder", "pooling"], sort=False))
-    columns = max(len(grid) for _, grid in panels)
+    columns = max(len(panel) for _, panel in panels)
     size = (max(7.5, 3.2 + 0.62 * columns), 0.7 + len(panels) * (1.2 + 0.4 * scores.shape[1]))
     figure = Figure(figsize=size, layout="constrained")
-    for axes, (_, grid) in zip(
+    for axes, (_, panel) in zip(
         figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True
     ):
-        _draw_panel(axes, grid, shades.loc[grid.index], marks)
+        _draw_panel(axes, panel, shades.loc[panel.index], marks)
     notes = [
-        f"Test scores under protocol {results.info['protocol']['name']}: accuracy, unless named. "
+        f"Test scores under protocol {run.info['protocol']['name']}: accuracy, unless named. "
         "Brightest is the task's highest.",
-        *footnotes(results.table, results.info),
-        *pointer_to_warnings(saved_warnings(results.info), "report.html"),
+        *footnotes(run.table, run.info),
+        *pointer_to_warnings(saved_warnings(run.info), "report.html"),
     ]
     figure.supxlabel("\n".join(notes), fontsize=8.5, color="0.3", parse_math=False)
     with atomic_write(path) as temporary, warnings.catch_warnings():
@@ -58,20 +56,20 @@ def draw_heatmap(results: Run, path: Path) -> None:
 
 
 def _draw_panel(
-    axes: Axes, grid: pd.DataFrame, shades: pd.DataFrame, marks: dict[str, str]
+    axes: Axes, panel: pd.DataFrame, shades: pd.DataFrame, marks: dict[str, str]
 ) -> None:
     shade = shades.to_numpy().T
     axes.imshow(shade, cmap="viridis", vmin=0, vmax=1, aspect="auto")
-    _write_scores(axes, grid.to_numpy().T, shade)
-    encoder, _, pooling = grid.index[0]
+    _write_scores(axes, panel.to_numpy().T, shade)
+    encoder, _, pooling = panel.index[0]
     # parse_math is off because a $ in a folder's name is not the start of a formula.
     title = "\n".join(textwrap.wrap(f"{encoder}, {pooling} pooling", 60, break_on_hyphens=False))
     axes.set_title(title, fontsize=11, parse_math=False)
-    layers = [label.replace(":", ":\n") for label in grid.index.get_level_values("layers")]
+    layers = [label.replace(":", ":\n") for label in panel.index.get_level_values("layers")]
     axes.set_xticks(range(len(layers)), layers, fontsize=9, parse_math=False)
     axes.set_yticks(
-        range(grid.shape[1]),
-        [f"{task} {marks[task]}".strip() for task in grid.columns],
+        range(panel.shape[1]),
+        [f"{task} {marks[task]}".strip() for task in panel.columns],
         parse_math=False,
     )
     axes.set_xlabel("layer")
@@ -80,7 +78,10 @@ def _draw_panel(
 
 
 def _write_scores(axes: Axes, scores: NDArray[np.float64], shade: NDArray[np.float64]) -> None:
-    """As one collection of outlines, since a thousand Text objects take seconds."""
+    """Write (tasks, layers) scores on a panel, in black or white to suit `shade`.
+
+    They are one collection of outlines, since a thousand Text objects take seconds.
+    """
     outlines = [_outline("-" if np.isnan(score) else f"{score:.1f}") for score in scores.flat]
     numbers = PathCollection(
         outlines,
@@ -88,7 +89,7 @@ def _write_scores(axes: Axes, scores: NDArray[np.float64], shade: NDArray[np.flo
         offsets=[(column, row) for row, column in np.ndindex(scores.shape)],
         offset_transform=axes.transData,
         transform=IdentityTransform(),
-        facecolors=["white" if each <= 0.6 else "black" for each in shade.flat],
+        facecolors=["white" if value <= 0.6 else "black" for value in shade.flat],
         linewidths=0,
     )
     axes.add_collection(numbers, autolim=False).set_in_layout(False)
@@ -100,7 +101,7 @@ def _glyph(char: str) -> TextPath:
 
 
 def _outline(text: str) -> Outline:
-    """Centred, in points. The steps are this font's at size 9."""
+    """Return the centred outline of a number, in points. The advances are the font's at size 9."""
     starts = np.cumsum([0, *(5.73 if char.isdigit() else 3 for char in text)])
     glyphs = [_glyph(char) for char in text]
     moved = [

@@ -1,4 +1,4 @@
-"""A run's encoders, opened again: what each variant costs, and how to export it."""
+"""Opens a run's encoders again, to time each variant and build the command that exports it."""
 
 import re
 import shlex
@@ -23,7 +23,7 @@ from layerprobe.store.root import read_header
 
 
 class VariantName(NamedTuple):
-    """A variant, as results.csv spells it."""
+    """The labels of a variant, as results.csv spells them."""
 
     encoder: str
     layers: str
@@ -31,29 +31,32 @@ class VariantName(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """What is known of a variant apart from its scores."""
+class VariantCost:
+    """What a variant costs to compute, and the command that exports it."""
 
     depth: int
-    """Its deepest layer's place among the encoder's."""
-    pieces: int
+    """The index of its deepest layer among the encoder's layers."""
+    vector_count: int
     """How many pooled vectors it is made of, which settles ties."""
     seconds: float | None
-    """Per text; None if the encoder could not be run."""
+    """The time for one text, or None if the encoder could not be run."""
     command: str | None
-    obstacle: str
+    problem: str
     """Why there is no time, or else no command."""
 
 
-def measure_candidates(
+def measure_costs(
     about: Mapping[str, Any],
     names: Sequence[VariantName],
     texts: Sequence[str],
     device: torch.device,
-) -> dict[VariantName, Candidate]:
-    """The variants of one encoder. `about` is its entry in run.json."""
+) -> dict[VariantName, VariantCost]:
+    """Return the costs of one encoder's variants. `about` is its entry in run.json.
+
+    If the encoder cannot be run, the variants get a depth but no time.
+    """
     try:
-        return _measured(about, names, texts, device)
+        return _timed_costs(about, names, texts, device)
     except (LayerprobeError, OSError, torch.OutOfMemoryError) as error:
         reason = f"{names[0].encoder} could not be timed: {first_line(error)}."
     layer_spec = _stored_layer_spec(about, names)
@@ -63,42 +66,48 @@ def measure_candidates(
             layers = parse_layers(name.layers, layer_spec)[0].layers
         except LayerprobeError:  # a combination of layers that only the lost store could name
             layers = tuple(layer_spec.widths)
-        found[name] = Candidate(*_size(name, layers, layer_spec), None, None, reason)
+        found[name] = VariantCost(
+            *_depth_and_vector_count(name, layers, layer_spec), None, None, reason
+        )
     return found
 
 
-def _measured(
+def _timed_costs(
     about: Mapping[str, Any],
     names: Sequence[VariantName],
     texts: Sequence[str],
     device: torch.device,
-) -> dict[VariantName, Candidate]:
+) -> dict[VariantName, VariantCost]:
     encoder, settings = _reopen(about, device)
     if not texts:
         raise LayerprobeError("the run's texts are missing. Run the sweep again to restore them")
     logger.info(f"Timing {names[0].encoder} on {len(texts)} texts.")
     layer_spec = encoder.layer_spec
     layers = {name: parse_layers(name.layers, layer_spec)[0].layers for name in names}
-    used = [layer for layer in layer_spec.widths if any(layer in each for each in layers.values())]
+    wanted = {layer for of_variant in layers.values() for layer in of_variant}
+    used = [layer for layer in layer_spec.widths if layer in wanted]
     seconds, found = seconds_per_text(encoder, used, texts), {}
-    for name, own in layers.items():
-        command, obstacle = None, ""
+    for name, of_variant in layers.items():
+        command, problem = None, ""
         try:
             plan_export(encoder, name.layers, name.pooling, settings.pooling_options)
-            command = _command(about["options"]["name"], settings, name)
+            command = _export_command(about["options"]["name"], settings, name)
         except LayerprobeError as error:
-            obstacle = str(error)
-        slowest = max(seconds[layer] for layer in own)
-        found[name] = Candidate(*_size(name, own, layer_spec), slowest, command, obstacle)
+            problem = str(error)
+        slowest = max(seconds[layer] for layer in of_variant)
+        found[name] = VariantCost(
+            *_depth_and_vector_count(name, of_variant, layer_spec), slowest, command, problem
+        )
     return found
 
 
 def _reopen(about: Mapping[str, Any], device: torch.device) -> tuple[Encoder, Settings]:
+    """Open an encoder with the run's options, or raise if it is no longer the same model."""
     options, identity = about["options"], about["identity"]
     # A live module's name is that of its class, which must not be looked up on the hub.
     if identity["family"] == "module" and options["name"].lower() not in plugins("encoders"):
         raise LayerprobeError("it was a live module")
-    given = {each.name: options[each.name] for each in fields(Settings) if each.name in options}
+    given = {field.name: options[field.name] for field in fields(Settings) if field.name in options}
     settings = Settings.from_keywords(given | {"device": str(device)})
     encoder = settings.open_encoder(options["name"])
     if digest({**identity, **encoder.identity}) != about["key"]:
@@ -108,25 +117,27 @@ def _reopen(about: Mapping[str, Any], device: torch.device) -> tuple[Encoder, Se
 
 
 def _stored_layer_spec(about: Mapping[str, Any], names: Sequence[VariantName]) -> LayerSpec:
-    """The store's, or failing that a guess from the layers' names: 2.attn, 2, 10, output."""
+    """Return the store's layers, or if it is gone, guess their order: 2.attn, 2, 10, output."""
     try:
         return read_header(as_storage_path(about["store"])).anatomy
     except (LayerprobeError, OSError):
         single = dict.fromkeys(name.layers for name in names if ":" not in name.layers)
 
-    def place(layer: str) -> tuple[float, bool]:
+    def sort_key(layer: str) -> tuple[float, bool]:
         number = re.search(r"[0-9]+", layer)
         return int(number[0]) if number else float("inf"), layer.isdecimal()
 
-    return LayerSpec(dict.fromkeys(sorted(single, key=place), 0))
+    return LayerSpec(dict.fromkeys(sorted(single, key=sort_key), 0))
 
 
-def _size(name: VariantName, layers: Sequence[str], layer_spec: LayerSpec) -> tuple[int, int]:
+def _depth_and_vector_count(
+    name: VariantName, layers: Sequence[str], layer_spec: LayerSpec
+) -> tuple[int, int]:
     depth = max(map(list(layer_spec.widths).index, layers), default=0)
     return depth, len(layers) * (name.pooling.count("+") + 1)
 
 
-def _command(encoder: str, settings: Settings, name: VariantName) -> str:
+def _export_command(encoder: str, settings: Settings, name: VariantName) -> str:
     words = ["layerprobe", "export", encoder, "--layers", name.layers, "--pooling", name.pooling]
     if settings.weights:
         words += ["--weights", str(settings.weights)]
