@@ -41,19 +41,15 @@ class PairedTests:
         self._scores, self._step = values[:, 0], max(drawn.step for drawn in draws)
         noise = np.nan_to_num(values[:, 1:] - values[:, :1])
         self._has_interval = np.isnan(values).mean(1) <= 0.5
-        self._errors, self._max_statistics = (
-            np.empty((len(draws), len(draws))),
-            np.zeros(noise.shape[1]),
-        )
+        self._errors = np.empty((len(draws), len(draws)))
+        self._max_t = np.zeros(noise.shape[1])  # the largest standardised gap in each resample
         for i, own in enumerate(noise):
             gaps = own - noise[i:]
             # As if one more example had split them: agreeing on a few examples proves little.
             errors = np.sqrt((gaps * gaps).mean(1) + self._step**2 + 1e-12)
             self._errors[i, i:] = self._errors[i:, i] = errors
-            self._max_statistics = np.maximum(
-                self._max_statistics, (np.abs(gaps) / errors[:, None]).max(0)
-            )
-        self._threshold = max(np.quantile(self._max_statistics, 0.95, method="higher"), NORMAL_95)
+            self._max_t = np.maximum(self._max_t, (np.abs(gaps) / errors[:, None]).max(0))
+        self._threshold = max(np.quantile(self._max_t, 0.95, method="higher"), NORMAL_95)
 
     def gap(self, a: int, b: int) -> Gap:
         """Return score number `a` minus score number `b`.
@@ -65,9 +61,7 @@ class PairedTests:
             return Gap(value, np.nan, np.nan, np.nan)
         margin = float(self._step + self._threshold * error)
         size = max(abs(value) - self._step, 0) / error
-        share = (np.count_nonzero(self._max_statistics >= size) + 1) / (
-            len(self._max_statistics) + 1
-        )
+        share = (np.count_nonzero(self._max_t >= size) + 1) / (len(self._max_t) + 1)
         return Gap(value, value - margin, value + margin, max(share, 2 * special.ndtr(-size)))
 
 

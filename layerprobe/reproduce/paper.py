@@ -109,8 +109,8 @@ class Paper:
         for entry in sorted(weights, key=lambda entry: not local_path(entry).is_dir()):
             if local_path(entry).is_dir():
                 encoders = {
-                    name: _with_weights_from(name, system, local_path(entry))
-                    for name, system in encoders.items()
+                    name: _with_weights_from(name, encoder, local_path(entry))
+                    for name, encoder in encoders.items()
                 }
                 continue
             name, equals, path = entry.partition("=")
@@ -129,17 +129,17 @@ class Paper:
         return paper
 
 
-def _with_weights_from(name: str, system: PaperEncoder, folder: Path) -> PaperEncoder:
-    """Return the system with its weights taken from a folder that several systems share.
+def _with_weights_from(name: str, encoder: PaperEncoder, folder: Path) -> PaperEncoder:
+    """Return the encoder with its weights taken from a folder that several encoders share.
 
     Only official file names count there, or one model could fill another's row.
     """
     if (folder / name).exists():
-        return replace(system, weights=str(folder / name), absent="")
-    if any(any(folder.glob(pattern)) for pattern in system.files):
-        return replace(system, weights=str(folder), absent="")
-    wanted = " or ".join([f"{name}/", *system.files])
-    return system if system.weights else replace(system, absent=f"{folder} has no {wanted}.")
+        return replace(encoder, weights=str(folder / name), absent="")
+    if any(any(folder.glob(pattern)) for pattern in encoder.files):
+        return replace(encoder, weights=str(folder), absent="")
+    wanted = " or ".join([f"{name}/", *encoder.files])
+    return encoder if encoder.weights else replace(encoder, absent=f"{folder} has no {wanted}.")
 
 
 def read_paper(name: str) -> Paper:
@@ -153,10 +153,10 @@ def read_paper(name: str) -> Paper:
         content["encoders"] = {
             key: PaperEncoder(**given) for key, given in content["encoders"].items()
         }
-        for key, system in content["encoders"].items():
-            if system.weights:
-                weights = str(path.parent / local_path(system.weights))
-                content["encoders"][key] = replace(system, weights=weights)
+        for key, encoder in content["encoders"].items():
+            if encoder.weights:
+                weights = str(path.parent / local_path(encoder.weights))
+                content["encoders"][key] = replace(encoder, weights=weights)
         content["rows"] = {
             key: [PaperRow(**r) for r in rows] for key, rows in content["rows"].items()
         }

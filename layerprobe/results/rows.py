@@ -98,12 +98,10 @@ def _control_rows(cell: CellRecord, other: CellRecord, read_draws: DrawsReader) 
         return [_row(other, name, name) for name in control.own_metrics]
     rows = [_row(other, main, control.measure(main).name)]
     if control.gap_metric:
-        ours, theirs, interval_ends = read_draws(cell), read_draws(other), []
+        ours, theirs, ends = read_draws(cell), read_draws(other), []
         if ours is not None and theirs is not None and not np.isnan(ours - theirs).any():
-            interval_ends = (
-                np.percentile((ours - theirs).astype(float), [2.5, 97.5]).round(2).tolist()
-            )
+            ends = np.percentile((ours - theirs).astype(float), [2.5, 97.5]).round(2).tolist()
         scores = cell["metrics"][main], other["metrics"][main]
         gap = None if None in scores else round(scores[0] - scores[1], 2)
-        rows.append(_derived_row(cell, control.gap_metric, gap, interval_ends))
+        rows.append(_derived_row(cell, control.gap_metric, gap, ends))
     return rows

@@ -7,12 +7,12 @@ from layerprobe.analysis.cka import gram_of
 
 def hsic(x, y):
     """Song et al. 2012, equation 5."""
-    n, (k, m) = len(x), ((each @ each.T) * (1 - np.eye(len(x))) for each in (x, y))
+    n, (k, m) = len(x), ((vectors @ vectors.T) * (1 - np.eye(len(x))) for vectors in (x, y))
     return np.trace(k @ m) + k.sum() * m.sum() / (n - 1) / (n - 2) - 2 * (k @ m).sum() / (n - 2)
 
 
 def cka(x, y):
-    a, b = (gram_of(each.astype(np.float32)).astype(float) for each in (x, y))
+    a, b = (gram_of(vectors.astype(np.float32)).astype(float) for vectors in (x, y))
     return a @ b / np.sqrt((a @ a) * (b @ b))
 
 

@@ -107,8 +107,8 @@ def test_test_scores_do_not_move_the_choice(run, cli):
     on_test = results["metric"] == "acc"
     results.loc[on_test, "value"] = np.where(results["layers"][on_test] == "0", "100", "1")
     forge_results(Path("run"), results)
-    before, after = (cli("recommend", item, "--tolerance", 5)[1] for item in (run.path, "run"))
-    choices = [re.findall(r"(?:dev|good): (layer \d)", item) for item in (before, after)]
+    before, after = (cli("recommend", path, "--tolerance", 5)[1] for path in (run.path, "run"))
+    choices = [re.findall(r"(?:dev|good): (layer \d)", output) for output in (before, after)]
     assert choices[0] == choices[1] and len(choices[0]) == 4 and " 1.00 " in after
 
 
