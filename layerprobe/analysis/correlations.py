@@ -23,7 +23,6 @@ def task_correlations(cells: Sequence[ScoredCell]) -> pd.DataFrame | None:
         probing[cell.task] = cell.run.info["tasks"][cell.task]["probing"]
     probing_tasks = [task for task in scores if probing[task]]
     downstream_tasks = [task for task in scores if not probing[task]]
-    table = (
-        pd.DataFrame(scores).corr("spearman", _FEWEST_VARIANTS).loc[probing_tasks, downstream_tasks]
-    )
+    all_pairs = pd.DataFrame(scores).corr("spearman", _FEWEST_VARIANTS)
+    table = all_pairs.loc[probing_tasks, downstream_tasks]
     return table if table.notna().any(axis=None) else None

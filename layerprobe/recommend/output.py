@@ -170,11 +170,9 @@ def _task_lines(
         lines[-1] += " No variant is clearly below it, so its lead may be chance."
     for pick in picks:
         seconds, best_seconds = costs[pick].seconds, costs[best].seconds
-        saving = (
-            f", at {seconds / best_seconds:.0%} of its time"
-            if seconds and best_seconds and pick != best
-            else ""
-        )
+        saving = ""
+        if seconds and best_seconds and pick != best:
+            saving = f", at {seconds / best_seconds:.0%} of its time"
         kind = "Shallowest" if seconds is None else "Cheapest"
         lines.append(f"{kind} that is as good: {_title(pick, costs)}{saving}.")
     doubtful = cheapest([*picks, *ranking.rated(UNSURE, LOWER)], costs)
@@ -183,9 +181,7 @@ def _task_lines(
             f"The data cannot tell whether {' or '.join(cheaper)} is as good. "
             "More dev examples or a wider --tolerance would settle it."
         )
-    if left := [
-        _title(name_of(cell), costs) for cell in cells if name_of(cell) not in ranking.cells
-    ]:
+    if left := [_title(name, costs) for name in map(name_of, cells) if name not in ranking.cells]:
         lines.append(f"Left out, with no dev score: {'; '.join(left)}.")
     if "word" in ranking.cells[best].predictions():
         lines.append("This task scores words. An exported model pools whole texts.")

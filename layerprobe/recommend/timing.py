@@ -68,8 +68,7 @@ def _one_pass(encoder: Encoder, layers: Sequence[str], texts: Sequence[str]) -> 
         if len(ids):
             lengths = window_lengths(tokens.lengths[first:last], network.window)
             start = perf_counter()
-            run_tapped(
-                partial(forward, Batch(ids, lengths, slice(first, last), taps)), taps, record_time
-            )
+            batch = Batch(ids, lengths, slice(first, last), taps)
+            run_tapped(partial(forward, batch), taps, record_time)
             rows.append([reached[layer] for layer in layers])
     return np.array(rows)

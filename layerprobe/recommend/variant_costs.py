@@ -66,9 +66,8 @@ def measure_costs(
             layers = parse_layers(name.layers, layer_spec)[0].layers
         except LayerprobeError:  # a combination of layers that only the lost store could name
             layers = tuple(layer_spec.widths)
-        found[name] = VariantCost(
-            *_depth_and_vector_count(name, layers, layer_spec), None, None, reason
-        )
+        depth, count = _depth_and_vector_count(name, layers, layer_spec)
+        found[name] = VariantCost(depth, count, seconds=None, command=None, problem=reason)
     return found
 
 
@@ -95,9 +94,8 @@ def _timed_costs(
         except LayerprobeError as error:
             problem = str(error)
         slowest = max(seconds[layer] for layer in of_variant)
-        found[name] = VariantCost(
-            *_depth_and_vector_count(name, of_variant, layer_spec), slowest, command, problem
-        )
+        depth, count = _depth_and_vector_count(name, of_variant, layer_spec)
+        found[name] = VariantCost(depth, count, slowest, command, problem)
     return found
 
 
