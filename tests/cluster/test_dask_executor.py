@@ -198,6 +198,7 @@ def test_a_call_that_keeps_killing_workers_fails_alone():
 
 SCRIPT = """
 import os, signal, time, torch
+from contextlib import suppress
 from tests.cluster.test_dask_executor import calls_of, executor_on
 
 def work(*_):
@@ -207,7 +208,7 @@ def work(*_):
 print("The script runs.", flush=True)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 torch.set_num_threads(2)
-with executor_on(workers=1) as executor:
+with suppress(KeyboardInterrupt), executor_on(workers=1) as executor:
     list(executor.run(calls_of([work])))
 """
 
@@ -223,8 +224,14 @@ def test_a_script_needs_no_main_guard_and_leaves_no_process(stop, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     root = Path(__file__).parents[2]
     environment = os.environ | {"TMPDIR": str(tmp_path), "PYTHONPATH": str(root)}
-    command = [sys.executable, "script.py"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as script:
+    with subprocess.Popen(
+        [sys.executable, "script.py"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=environment,
+        start_new_session=True,
+    ) as script:
         try:
             assert script.stdout.readline() == "The script runs.\n"
             pid, cores = map(int, script.stdout.readline().split())
@@ -233,8 +240,9 @@ def test_a_script_needs_no_main_guard_and_leaves_no_process(stop, tmp_path):
             assert cores == 2 and pid in [child.pid for child in children]
             sockets = [s for process in [parent, *children] for s in process.net_connections()]
             assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
-            script.send_signal(stop)
-            script.wait(60)
+            if stop == signal.SIGINT:
+                os.killpg(script.pid, stop)  # as a terminal sends it
+                assert script.communicate(timeout=60)[1] == ""
         finally:
             script.kill()
     wait_until(lambda: all(map(gone, children)))

@@ -28,6 +28,8 @@ _LOCAL_CONFIG = {
     "distributed.nanny.pre-spawn-environ": {},  # by default one core each, and a slower malloc
     "distributed.worker.daemon": False,  # or a plugin's encoder could start no process
 }
+# Ctrl-C reaches the workers too. It is for the client, which then ends them.
+_IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 @contextmanager
@@ -77,6 +79,7 @@ def _local_cluster(workers: int, device: str) -> Iterator[str]:
             n_workers=workers,
             threads_per_worker=1,
             memory_limit=0,  # Dask cannot spill a model, and would only pause the worker
+            preload=[_IGNORE_CTRL_C, *dask.config.get("distributed.worker.preload")],
             host="127.0.0.1",
             dashboard_address=None,
             silence_logs=logging.CRITICAL,
@@ -131,3 +134,5 @@ def _showing_messages(client: Client) -> Iterator[None]:
         yield
     finally:
         logger.removeFilter(is_new)
+        if client.status == "running":  # or the scheduler logs an error as the client leaves
+            client.unsubscribe_topic("all")

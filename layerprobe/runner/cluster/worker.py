@@ -28,7 +28,7 @@ from layerprobe.store.root import find_header
 _one_at_a_time = threading.Lock()  # however many threads a worker has, it has room for one model
 
 
-class EncoderPlugin(WorkerPlugin):  # type: ignore[misc]
+class EncoderPlugin(WorkerPlugin):
     """Holds an encoder on each worker, from its first call until the plugin is unregistered.
 
     It is made on the client, and carries what a worker needs to open the same encoder and store.
