@@ -25,6 +25,7 @@ from layerprobe.extraction.settings import Settings
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
 _LOCAL_CONFIG = {
     "distributed.scheduler.http.routes": [],
+    "distributed.deploy.lost-worker-timeout": "1h",  # or a replacement that starts slowly is closed
     "distributed.nanny.pre-spawn-environ": {},  # by default one core each, and a slower malloc
     "distributed.worker.daemon": False,  # or a plugin's encoder could start no process
 }
