@@ -253,7 +253,7 @@ def describe_extraction(keywords: Mapping[str, Any]) -> str:
 def describe_sweep(keywords: Mapping[str, Any]) -> str:
     """Return what `sweep` would do and cost, given all its keywords. Nothing is written."""
     plan = _plan_sweep(keywords)
-    return plan.estimate(plan.studies).describe()
+    return plan.estimate(plan.encoder_plans).describe()
 
 
 def _plan_extraction(keywords: Mapping[str, Any]) -> tuple[ExtractionJob, EncoderName]:
@@ -268,8 +268,10 @@ def _plan_extraction(keywords: Mapping[str, Any]) -> tuple[ExtractionJob, Encode
 def _plan_sweep(keywords: Mapping[str, Any]) -> SweepPlan:
     entries = encoder_entries(keywords)
     plan = plan_sweep(entries, get_protocol(keywords["protocol"]), keywords["out"])
-    for study in plan.studies:
-        pending = sum(len(unit.pending) for unit in study.units)
-        store = study.extractor.path
-        logger.debug(f"{study.entry.label} has {pending} cell(s) to score. Its store is {store}.")
+    for encoder_plan in plan.encoder_plans:
+        pending = sum(len(task_plan.pending) for task_plan in encoder_plan.task_plans)
+        store = encoder_plan.extractor.path
+        logger.debug(
+            f"{encoder_plan.entry.label} has {pending} cell(s) to score. Its store is {store}."
+        )
     return plan

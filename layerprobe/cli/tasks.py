@@ -28,7 +28,7 @@ def tasks(
         _build(names[1:], out, seed)
         return
     from layerprobe.datasets.loading import data_folder, load_examples, origin_of
-    from layerprobe.datasets.user.description import describe
+    from layerprobe.datasets.user.description import describe_examples
     from layerprobe.datasets.user.selection import resolve_tasks
 
     root = data_folder(options["data"])
@@ -38,7 +38,7 @@ def tasks(
         if task.root:
             examples = load_examples(task, seed=seed)
             task = replace(examples.task, size=len(examples.labels))
-            descriptions.append(describe(examples))
+            descriptions.append(describe_examples(examples))
         origin = origin_of(task, root) if task.root is None else "own"
         present = f"yes, {origin}" if origin else "no"
         rows.append(
@@ -53,7 +53,7 @@ def tasks(
 
 def _build(treebanks: list[str], out: str | None, seed: int) -> None:
     from layerprobe.core.files import local_path
-    from layerprobe.datasets.user.building import build_tasks
+    from layerprobe.datasets.user.treebank_tasks import build_tasks
 
     if len(treebanks) != 1:
         raise LayerprobeError("Name one treebank: layerprobe tasks build FOLDER_OR_FILE.conllu")

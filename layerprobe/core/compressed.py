@@ -41,7 +41,7 @@ def content_suffix(path: Path) -> str:
     return path.suffix.lower()
 
 
-def damaged(place: object, error: Exception) -> LayerprobeError:
+def damaged_file_error(place: object, error: Exception) -> LayerprobeError:
     """Return the error for a file that cannot be read to its end. `place` names the file."""
     return LayerprobeError(
         f"{place}: the file is truncated or damaged ({first_line(error)}). Get it again."
@@ -49,7 +49,7 @@ def damaged(place: object, error: Exception) -> LayerprobeError:
 
 
 @contextmanager
-def unpacked(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+def open_unpacked(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
     """Open a file, and yield a stream of its decompressed content and the file on disk.
 
     The position of the file on disk shows the progress of reading.
@@ -78,17 +78,17 @@ def unpacked(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
                     if re.match(pattern, magic):
                         stream = stack.enter_context(decompress(stream))
         except READ_ERRORS as error:
-            raise damaged(path, error) from error
+            raise damaged_file_error(path, error) from error
         yield stream, file
 
 
 def read_unpacked(path: Path) -> bytes:
     """Return a file's whole content, unzipped and decompressed."""
-    with unpacked(path) as (stream, _):
+    with open_unpacked(path) as (stream, _):
         try:
             return stream.read()
         except READ_ERRORS as error:
-            raise damaged(path, error) from error
+            raise damaged_file_error(path, error) from error
 
 
 def _only_member(archive: zipfile.ZipFile, path: Path) -> str:

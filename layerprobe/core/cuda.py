@@ -26,7 +26,7 @@ def gpu_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device)
 
 
-def free_memory(device: torch.device) -> int:
+def free_gpu_memory(device: torch.device) -> int:
     """Return the free bytes on a GPU, counting what torch has reserved but does not use."""
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + cached
@@ -100,7 +100,7 @@ class HostCopy(Generic[Key]):
         return self._host
 
 
-def graphed(step: Callable[[Tensor], None], device: torch.device) -> Callable[[Tensor], None]:
+def as_cuda_graph(step: Callable[[Tensor], None], device: torch.device) -> Callable[[Tensor], None]:
     """Return a function that replays `step` as a CUDA graph, one for each shape of its argument.
 
     `step` must update its state in place and never read a value back to the host. Its first call

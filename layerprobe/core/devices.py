@@ -9,7 +9,7 @@ import torch
 
 from layerprobe.core import cuda
 from layerprobe.core.errors import LayerprobeError, unknown_choice
-from layerprobe.core.memory import spare_memory
+from layerprobe.core.memory import free_host_memory
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 CPU = torch.device("cpu")
@@ -60,8 +60,8 @@ def free_memory(device: torch.device) -> int:
     On the host, `--memory` and cgroup limits count.
     """
     if device.type == "cuda":
-        return cuda.free_memory(device)
-    return spare_memory()
+        return cuda.free_gpu_memory(device)
+    return free_host_memory()
 
 
 @contextmanager

@@ -16,7 +16,7 @@ import psutil
 
 from layerprobe.core.errors import LayerprobeError
 
-RESERVE = 300 * 10**6
+RESERVE_BYTES = 300 * 10**6
 """Bytes kept back from a cap for what no array accounts for: imports, read buffers, the report."""
 _SIZE = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+) *(?:([kmgt])(i?)b?|b?)")
 _MIN_CAP_BYTES = 10**6
@@ -54,7 +54,7 @@ def parse_memory(memory: object) -> int:
 
 @contextmanager
 def memory_cap(memory: str | int | None) -> Iterator[None]:
-    """Have `spare_memory` keep the whole process under `memory`. None lifts an outer cap."""
+    """Have `free_host_memory` keep the whole process under `memory`. None lifts an outer cap."""
     cap = None if memory is None else parse_memory(memory)
     _caps.append(cap)
     try:
@@ -69,11 +69,11 @@ def used_memory() -> int:
     return int(memory.rss - getattr(memory, "shared", 0))
 
 
-def spare_memory() -> int:
+def free_host_memory() -> int:
     """Return the bytes still free: the least that the machine, the cgroups and the cap leave."""
     limits = [int(psutil.virtual_memory().available), *cgroup_free_memory(Path("/proc/self"))]
     if (cap := _caps[-1]) is not None:
-        limits.append(cap - RESERVE - used_memory())
+        limits.append(cap - RESERVE_BYTES - used_memory())
     return max(0, min(limits))
 
 

@@ -23,6 +23,6 @@ class _DataOnlyUnpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def load_data(file: IO[bytes]) -> Any:
+def load_plain_data(file: IO[bytes]) -> Any:
     """Unpickle arrays and plain containers, from Python 2 or 3. All else raises UnpicklingError."""
     return _DataOnlyUnpickler(file, encoding="latin-1").load()

@@ -81,7 +81,7 @@ class Tokenized:
     lost: Ints | None = None
     """(sentences,) the number of tokens that were cut off, where that is known."""
 
-    def word_places(self) -> NDArray[np.int64]:
+    def word_indices(self) -> NDArray[np.int64]:
         """Return the (tokens,) index of each token's word in `words.ids`.
 
         The value is meaningless for a token that has no word.

@@ -32,7 +32,7 @@ def allocate_vectors(
         return np.empty(shape, dtype)
     with tempfile.TemporaryFile(dir=folder) as file:
         try:
-            _set_aside(file, size)
+            _reserve_disk(file, size)
         except OSError as error:
             raise LayerprobeError(
                 f"{human_bytes(size)} of vectors fit neither in memory nor in "
@@ -42,7 +42,7 @@ def allocate_vectors(
         return np.memmap(file, dtype, "w+", shape=shape)
 
 
-def _set_aside(file: IO[bytes], size: int) -> None:
+def _reserve_disk(file: IO[bytes], size: int) -> None:
     """Reserve `size` bytes of disk for a file, or raise OSError.
 
     A write to a mapped page that the disk has no block for would end the process with SIGBUS.

@@ -35,7 +35,7 @@ def decode(data: bytes) -> CharsetMatch | None:
     return min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
 
 
-def text_of(data: bytes, path: Path, *, latin_1: bool = False) -> str:
+def decode_text(data: bytes, path: Path, *, latin_1: bool = False) -> str:
     """Decode `data`, the content of the file `path`, and warn if it is not UTF-8.
 
     With `latin_1`, a file that has no byte order mark is read as Latin-1, as some formats specify.
@@ -86,14 +86,14 @@ def split_lines(text: str, path: Path) -> list[str]:
     return lines[:-1] if lines[-1] == "" else lines
 
 
-def lines_of(data: bytes, path: Path, *, latin_1: bool = False) -> list[str]:
+def decode_lines(data: bytes, path: Path, *, latin_1: bool = False) -> list[str]:
     """Decode `data`, the content of the file `path`, and split it into lines."""
-    return split_lines(text_of(data, path, latin_1=latin_1), path)
+    return split_lines(decode_text(data, path, latin_1=latin_1), path)
 
 
 def read_sentences(path: Path) -> list[str]:
     """Return the lines of a file with one sentence on each, or raise if it is empty."""
-    lines = lines_of(read_bytes(path), path)
+    lines = decode_lines(read_bytes(path), path)
     if not lines:
         raise LayerprobeError(f"{path} is empty. Put one sentence on each line.")
     return lines
@@ -102,7 +102,7 @@ def read_sentences(path: Path) -> list[str]:
 def read_toml(path: Path) -> dict[str, Any]:
     """Parse a user's TOML file, whatever its encoding and line ends."""
     try:
-        return tomllib.loads("\n".join(lines_of(read_bytes(path), path)))
+        return tomllib.loads("\n".join(decode_lines(read_bytes(path), path)))
     except tomllib.TOMLDecodeError as error:
         raise LayerprobeError(
             f"{path} is not valid TOML: {error}. Text needs quotes, and a Windows path single ones."

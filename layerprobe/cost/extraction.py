@@ -18,7 +18,7 @@ from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor, Work
 from layerprobe.extraction.job import ExtractionJob
 from layerprobe.extraction.pipeline import OutputArrays, batches_of
-from layerprobe.store.records import checksum
+from layerprobe.store.integrity import checksum
 
 _TIMING_SECONDS = 1.0
 _SORTING_BYTES_PER_TOKEN = 50  # as `benchmarks/scale.py --million` shows

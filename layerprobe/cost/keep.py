@@ -14,10 +14,8 @@ from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.job import ExtractionJob, Needs
 
 
-def choose_keep(keep: str, wanted: Sequence[tuple[Extractor, Needs]]) -> str:
+def choose_keep(wanted: Sequence[tuple[Extractor, Needs]]) -> str:
     """Return 'tokens' or 'pooled' for all these encoders. Word vectors do not count."""
-    if keep != "auto":
-        return keep
     wanted = [(extractor, needs) for extractor, needs in wanted if not extractor.encoder.lookup]
     if not wanted:
         return "pooled"

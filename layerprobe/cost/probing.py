@@ -9,7 +9,7 @@ from itertools import groupby
 
 from layerprobe.core.devices import probe_device
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.memory import RESERVE, memory_cap, spare_memory
+from layerprobe.core.memory import RESERVE_BYTES, free_host_memory, memory_cap
 from layerprobe.core.scratch import VECTORS_SHARE
 from layerprobe.core.units import human_bytes
 from layerprobe.cost.disk import Blocks
@@ -18,7 +18,7 @@ from layerprobe.cost.training_time import training_seconds
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.protocols import Protocol
-from layerprobe.evaluation.variants import kind_of
+from layerprobe.evaluation.variants import group_key
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.features import PIECES
@@ -63,7 +63,7 @@ class PendingCells:
 
     def groups(self) -> list[list[Variant]]:
         """Return the variants in the groups that can train together."""
-        return [list(group) for _, group in groupby(sorted(self.cells, key=kind_of), kind_of)]
+        return [list(group) for _, group in groupby(sorted(self.cells, key=group_key), group_key)]
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class ProbingCost:
                 one = task.vector_bytes(variants[0])
                 vectors = one * min(len(variants), available // max(one, 1))
                 most = max(most, vectors + task.probe_bytes(variants[0], self.protocol))
-        return RESERVE + most
+        return RESERVE_BYTES + most
 
     def least_memory(self) -> tuple[float, str]:
         """Return the memory that probing adds even if it streams, and the task that needs it."""
@@ -116,7 +116,7 @@ class ProbingCost:
             for task in self.pending
             for variant in task.cells
         )
-        return RESERVE + size / (1 - VECTORS_SHARE), name
+        return RESERVE_BYTES + size / (1 - VECTORS_SHARE), name
 
     def seconds(self) -> float:
         """Return the time to train and save the cells, in one process."""
@@ -127,7 +127,7 @@ class ProbingCost:
             seconds += len(task.cells) * cost.seconds
             for variants in task.groups():
                 first, count = variants[0], len(variants)
-                key = task.examples.task.name, task.examples.task.scheme, kind_of(first), count
+                key = task.examples.task.name, task.examples.task.scheme, group_key(first), count
                 if key not in timed:
                     with suppress(LayerprobeError):
                         timed[key] = training_seconds(
@@ -176,7 +176,7 @@ class ProbingCost:
     def _memory_for_vectors(self) -> float:
         with memory_cap(self.settings.memory):
             processes = 1 if self.settings.memory else self.settings.workers or 1
-            return VECTORS_SHARE * spare_memory() / processes
+            return VECTORS_SHARE * free_host_memory() / processes
 
     def _scratch_bytes(self, shares: Mapping[str, float]) -> float:
         """Return the size of the vectors that fit no memory, and so go to the run folder."""

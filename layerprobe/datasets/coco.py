@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError, first_line
-from layerprobe.core.pickles import load_data
+from layerprobe.core.pickles import load_plain_data
 from layerprobe.datasets.examples import CAPTIONS_PER_IMAGE
 
 
@@ -15,7 +15,7 @@ def read_coco(path: Path) -> tuple[list[str], NDArray[np.float32]]:
     """Return each image's first five captions in one list, and the (images, width) features."""
     try:
         with path.open("rb") as file:
-            record = load_data(file)
+            record = load_plain_data(file)
         images = np.ascontiguousarray(record["features"], np.float32)
         if images.ndim != 2 or not images.size or not np.isfinite(images).all():
             raise ValueError("its features are not a table of finite numbers")

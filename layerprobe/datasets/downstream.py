@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.textfile import lines_of, read_bytes
+from layerprobe.core.textfile import decode_lines, read_bytes
 from layerprobe.datasets.catalogue import Task
 
 
@@ -36,7 +36,7 @@ class ColumnLayout:
 def _read_lines(task: Task, root: Path, role: str) -> tuple[Path, list[str]]:
     """Return the path and the lines of the task's file with this role."""
     path = root / task.files[role]
-    lines = lines_of(read_bytes(path), path, latin_1=task.encoding == "latin-1")
+    lines = decode_lines(read_bytes(path), path, latin_1=task.encoding == "latin-1")
     if not any(lines):
         raise LayerprobeError(f"{path} is empty. Delete it, and run `layerprobe download`.")
     return path, lines

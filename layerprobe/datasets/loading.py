@@ -12,7 +12,7 @@ from layerprobe.core.downloads import download_folder
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.files import local_path
 from layerprobe.core.messages import collecting_warnings, warn
-from layerprobe.core.textfile import lines_of, read_bytes
+from layerprobe.core.textfile import decode_lines, read_bytes
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.coco import read_coco
 from layerprobe.datasets.downstream import READERS, FileRow
@@ -129,7 +129,7 @@ def _text_rows(task: Task, root: Path) -> list[FileRow]:
         found = GENERATORS[task.generator]()
     else:
         path = root / task.files["all"]
-        found = parse_probing(lines_of(read_bytes(path), path), path)
+        found = parse_probing(decode_lines(read_bytes(path), path), path)
     return [FileRow(SPLITS[split], label, [sentence]) for split, label, sentence in found]
 
 

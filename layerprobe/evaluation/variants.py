@@ -23,7 +23,7 @@ from layerprobe.probes.checkpoints import Checkpoints
 from layerprobe.probes.features import Features
 
 
-def kind_of(variant: Variant) -> tuple[int, int, int, bool]:
+def group_key(variant: Variant) -> tuple[int, int, int, bool]:
     """Return what must be the same for variants to be scored together."""
     return variant.raw_width, variant.width, variant.mixed, variant.fitted
 
@@ -51,7 +51,7 @@ def evaluate_variants(
 ) -> Iterator[Outcome]:
     """Yield each variant's outcome once it is known, with any added metrics and mix weights.
 
-    `raw` is (variants, sentences, raw_width), for variants with the same `kind_of`. `scratch` takes
+    `raw` is (variants, sentences, raw_width), for variants of one `group_key`. `scratch` takes
     vectors that do not fit in memory. `Features` explains `checkpoints` and `siblings`.
     """
     kind, first, notes = task_kind(examples.task), variants[0], []

@@ -8,7 +8,7 @@ from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.encoder import HuggingFace, ResolvedOptions
 from layerprobe.encoders.huggingface.sentence_model import OUTPUT
 from layerprobe.encoders.huggingface.template import Template, template_overhead
-from layerprobe.pooling.language import SKIP_FIRST, PoolingOptions
+from layerprobe.pooling.parsing import SKIP_FIRST, PoolingOptions
 from layerprobe.pooling.variants import Variant, parse_variants
 
 MODES = {

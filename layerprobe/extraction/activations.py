@@ -25,8 +25,8 @@ from layerprobe.core.value_types import NAMES, PATH, WHOLE_NUMBER, is_path
 from layerprobe.datasets.catalogue import task_names
 from layerprobe.extraction.vectors import pool_parts
 from layerprobe.keywords import public
-from layerprobe.pooling.language import PoolingOptions
 from layerprobe.pooling.layers import parse_layers
+from layerprobe.pooling.parsing import PoolingOptions
 from layerprobe.pooling.variants import parse_variants
 from layerprobe.store.cache import using_store
 from layerprobe.store.describe import describe_store
@@ -102,7 +102,7 @@ class Store:
         asked = [layer for layers in self._extracted.values() for layer in layers]
         stored = asked or [name.layer for part in parts for name in part.array_names()]
         variants = parse_variants(layers, pooling, self._header.anatomy, options, stored)
-        if len(variants) != 1 or not variants[0].ingredients:
+        if len(variants) != 1 or not variants[0].pooled_layers:
             raise LayerprobeError(
                 f"pool writes one variant, but these layers and poolings give {len(variants)}. "
                 f"Name one stored layer ({', '.join(dict.fromkeys(stored))}) or a combination "
@@ -120,8 +120,8 @@ class Store:
             )
         if not self._extracted:  # or `extract` has just said so
             for part in parts:
-                for oddity in part.oddities():
-                    logger.warning(f"{', '.join(part.names())}: {oddity}.")
+                for text_warning in part.text_warnings():
+                    logger.warning(f"{', '.join(part.names())}: {text_warning}.")
         shape = (sum(len(part.index("rows")) for part in parts), variants[0].width)
         fill = partial(pool_parts, parts, variants[0])
         with using_store(self.path):

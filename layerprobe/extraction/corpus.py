@@ -16,8 +16,8 @@ from layerprobe.core.ragged import Ints, Tokenized, counts_in, offsets_of
 from layerprobe.core.textfile import read_sentences
 from layerprobe.datasets.examples import Examples
 from layerprobe.encoders.base import Encoder
-from layerprobe.store.oddities import doubled_starts
 from layerprobe.store.part import Part
+from layerprobe.store.text_warnings import doubled_starts
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class CorpusPlan:
         """Return the attributes of its part. Oddities and coverage are counted by input row."""
         text = self.tokenized
         bare = np.ones(len(text.words.ids), bool)
-        bare[text.word_places()[text.token_word >= 0]] = False
+        bare[text.word_indices()[text.token_word >= 0]] = False
         bare_words = np.where(text.truncated, 0, counts_in(bare, text.words.lengths))
         words = int(text.words.lengths[self.rows].sum())
         fingerprint = hashlib.sha256(self.offsets.tobytes() + text.tokens.ids.tobytes())

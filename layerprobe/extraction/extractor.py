@@ -150,18 +150,18 @@ class Extractor:
         return [*self.encoder.opening_warnings, *self._load_warnings()]
 
     def text_warnings(self, corpus: Corpus) -> list[str]:
-        """Return the oddities of an extracted text that can affect a score, as whole sentences."""
-        oddities = self.part(corpus).oddities(any_coverage=False)
-        return [f"{corpus.title}: {oddity}." for oddity in oddities]
+        """Return the warnings about an extracted text that can affect a score, as sentences."""
+        problems = self.part(corpus).text_warnings(any_coverage=False)
+        return [f"{corpus.title}: {problem}." for problem in problems]
 
     def _load_warnings(self) -> list[str]:
         return [] if self._header is None else self._header.warnings or []
 
     def report(self, corpus: Corpus) -> None:
-        """Log this text's oddities, and once the load warnings if no load has logged them."""
+        """Log this text's warnings, and once the load warnings if no load has logged them."""
         if not self._load_warnings_shown:
             self._load_warnings_shown = True
             for warning in self._load_warnings():
                 logger.warning(warning)
-        for oddity in self.part(corpus).oddities():
-            logger.warning(f"{corpus.title}: {oddity}.")
+        for problem in self.part(corpus).text_warnings():
+            logger.warning(f"{corpus.title}: {problem}.")

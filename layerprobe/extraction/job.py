@@ -25,7 +25,7 @@ Needs = Sequence[tuple[Corpus, Sequence[Variant]]]
 
 def sources(variants: Iterable[Variant]) -> OutputArrays:
     """Return every array that these variants could be read from: tokens first, then pooled."""
-    wanted = [ingredient for variant in variants for ingredient in variant.ingredients]
+    wanted = [pooled_layer for variant in variants for pooled_layer in variant.pooled_layers]
     pooled = {ArrayName(each.layer, each.pooling): each.pooler for each in wanted}
     return {**{ArrayName(each.layer): None for each in wanted}, **pooled}
 

@@ -21,9 +21,9 @@ from layerprobe.extraction.corpus import CorpusPlan
 from layerprobe.pooling.dominance import first_ratio
 from layerprobe.pooling.pooler import Pooler
 from layerprobe.store.array import ShardedArray
+from layerprobe.store.integrity import DamagedStore
 from layerprobe.store.layout import ArrayLayout
 from layerprobe.store.part import ArrayName, Part
-from layerprobe.store.records import DamagedStore
 from layerprobe.store.writer import ShardWriter
 
 _ROUNDS_TO_INFINITY = 65520  # in float16

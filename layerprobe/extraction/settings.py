@@ -12,7 +12,7 @@ from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.registry import open_encoder
 from layerprobe.encoders.request import EncoderName, EncoderRequest
 from layerprobe.options import OPTIONS, SharedOptions, flag_of, option_names
-from layerprobe.pooling.language import PoolingOptions
+from layerprobe.pooling.parsing import PoolingOptions
 
 
 @dataclass(frozen=True)

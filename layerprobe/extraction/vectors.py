@@ -28,9 +28,9 @@ _MAX_READERS = 8
 _URL_READERS = 4  # they mostly wait
 
 
-def _source(part: Part, ingredient: PooledLayer) -> ShardedArray:
+def _source(part: Part, pooled_layer: PooledLayer) -> ShardedArray:
     """Return the pooled array if it is whole, else the layer's own. Damage shows on reading."""
-    layer, pooling = ingredient.layer, ingredient.pooling
+    layer, pooling = pooled_layer.layer, pooled_layer.pooling
     arrays = map(part.array, (ArrayName(layer, pooling), ArrayName(layer)))
     begun = [array for array in arrays if array is not None]
     if not begun:
@@ -49,14 +49,16 @@ def read_vectors(
     part: Part, variants: Sequence[Variant], outputs: Sequence[NDArray[np.float32]]
 ) -> None:
     """Fill each variant's (rows, raw_width) output, in the input's order, reading a layer once."""
-    wanted = dict.fromkeys(ingredient for variant in variants for ingredient in variant.ingredients)
-    ordered = sorted(wanted, key=lambda ingredient: ingredient.layer)
+    wanted = dict.fromkeys(
+        pooled_layer for variant in variants for pooled_layer in variant.pooled_layers
+    )
+    ordered = sorted(wanted, key=lambda pooled_layer: pooled_layer.layer)
     sources = dict(
         zip(ordered, map_concurrently(part.path, partial(_source, part), ordered), strict=True)
     )
     if any(pooler and pooler.drop_special and pooler.name == "first" for _, pooler, _ in wanted):
         logger.warning("With special tokens dropped, 'first' is the first word piece, not [CLS].")
-    pairs = {(ingredient.pooler, array.layout.axis) for ingredient, array in sources.items()}
+    pairs = {(pooled_layer.pooler, array.layout.axis) for pooled_layer, array in sources.items()}
     poolers = {
         (pooler, axis): TextPooler(pooler, part.tokenized(axis))
         for pooler, axis in pairs
@@ -70,16 +72,18 @@ def read_vectors(
         start, stop = bounds
         pooled: dict[PooledLayer, Tensor] = {}
         tokens: dict[str, Tensor] = {}
-        for ingredient, array in sources.items():
+        for pooled_layer, array in sources.items():
             axis = array.layout.axis
-            if axis == SENTENCE or ingredient.pooler is None:
-                pooled[ingredient] = torch.from_numpy(array.read(start, stop))
+            if axis == SENTENCE or pooled_layer.pooler is None:
+                pooled[pooled_layer] = torch.from_numpy(array.read(start, stop))
                 continue
-            if ingredient.layer not in tokens:
+            if pooled_layer.layer not in tokens:
                 span = part.index(f"{axis}/offsets")[[start, stop]].tolist()
-                tokens = {ingredient.layer: torch.from_numpy(array.read(span[0], span[1], buffer))}
-            pool = poolers[ingredient.pooler, axis].at(start, stop, CPU)
-            pooled[ingredient] = pool(tokens[ingredient.layer])
+                tokens = {
+                    pooled_layer.layer: torch.from_numpy(array.read(span[0], span[1], buffer))
+                }
+            pool = poolers[pooled_layer.pooler, axis].at(start, stop, CPU)
+            pooled[pooled_layer] = pool(tokens[pooled_layer.layer])
         targets = by_sentence[slice(*np.searchsorted(sentences, bounds))]
         for variant, output in zip(variants, outputs, strict=True):
             output[targets] = variant.assemble(pooled).numpy()[rows[targets] - start]
@@ -87,7 +91,7 @@ def read_vectors(
     # The bytes that a sentence adds to a block: one layer's tokens, and its rows' pooled vectors.
     layouts = [array.layout for array in sources.values()]
     widest = max((layout.row_bytes for layout in layouts if layout.axis != SENTENCE), default=0)
-    widths = [ingredient.width for ingredient in wanted]
+    widths = [pooled_layer.width for pooled_layer in wanted]
     per_row = 4 * max(*widths, sum(widths) // _BLOCKS_IN_ALL)
     size = offsets * widest + np.searchsorted(sentences, np.arange(len(offsets))) * per_row
     edges = np.searchsorted(size, np.arange(0, size[-1], BLOCK_BYTES))

@@ -21,8 +21,8 @@ BLOCK_WORDS = 8192
 def suits_words(variant: Variant) -> bool:
     """Return whether a variant gives word vectors. Sentence layers, SIF and /skip-first do not."""
     return all(
-        ingredient.pooler and not (ingredient.pooler.skip_first or ingredient.is_sif)
-        for ingredient in variant.ingredients
+        pooled_layer.pooler and not (pooled_layer.pooler.skip_first or pooled_layer.is_sif)
+        for pooled_layer in variant.pooled_layers
     )
 
 
@@ -40,7 +40,7 @@ def _tokens_of(part: Part, axis: str, examples: Examples) -> tuple[Ints, Ints, I
             f"This encoder's tokens cannot be tied to the words of {examples.task.name}. Use one "
             "whose tokeniser gives offsets and leaves the words as they are."
         )
-    before, places = offsets_of(text.words.lengths)[rows[words.sentence]], text.word_places()[tied]
+    before, places = offsets_of(text.words.lengths)[rows[words.sentence]], text.word_indices()[tied]
     first, stop = (np.searchsorted(places, before + end) for end in (words.first, words.stop))
     return tied, first, stop - first
 
@@ -52,8 +52,10 @@ def read_word_vectors(
     outputs: Sequence[NDArray[np.float32]],
 ) -> int:
     """Fill each variant's (words, raw_width) output. Returns how many words have no token."""
-    wanted = dict.fromkeys(ingredient for variant in variants for ingredient in variant.ingredients)
-    layers = {ingredient.layer for ingredient in wanted}
+    wanted = dict.fromkeys(
+        pooled_layer for variant in variants for pooled_layer in variant.pooled_layers
+    )
+    layers = {pooled_layer.layer for pooled_layer in wanted}
     arrays = {layer: array for layer in layers if (array := part.array(ArrayName(layer)))}
     axes = {array.layout.axis for array in arrays.values()}
     spans = {axis: _tokens_of(part, axis, examples) for axis in axes}
@@ -69,15 +71,15 @@ def read_word_vectors(
             index = tied[gather_index(first[block][by_count], lengths)]
             low, high = (int(index.min()), int(index.max()) + 1) if len(index) else (0, 0)
             tokens = torch.from_numpy(array.read(low, high, buffer)[index - low])
-            for ingredient in wanted:
-                if ingredient.layer == layer:
-                    vectors = _pool_tokens(ingredient, tokens, lengths)
-                    pooled[ingredient] = vectors[np.argsort(by_count)]
+            for pooled_layer in wanted:
+                if pooled_layer.layer == layer:
+                    vectors = _pool_tokens(pooled_layer, tokens, lengths)
+                    pooled[pooled_layer] = vectors[np.argsort(by_count)]
         for variant, output in zip(variants, outputs, strict=True):
             output[block] = variant.assemble(pooled).numpy()
     return max(int((counts == 0).sum()) for _, _, counts in spans.values())
 
 
-def _pool_tokens(ingredient: PooledLayer, tokens: torch.Tensor, lengths: Ints) -> torch.Tensor:
-    assert ingredient.pooler is not None
-    return pool(ingredient.pooler.reduction, tokens, lengths, ingredient.width)
+def _pool_tokens(pooled_layer: PooledLayer, tokens: torch.Tensor, lengths: Ints) -> torch.Tensor:
+    assert pooled_layer.pooler is not None
+    return pool(pooled_layer.pooler.reduction, tokens, lengths, pooled_layer.width)

@@ -44,7 +44,7 @@ def dominance(
     found = {}
     ratios = [
         ratio(layer)
-        for layer, pooler, _ in variant.ingredients
+        for layer, pooler, _ in variant.pooled_layers
         if pooler and not pooler.skip_first and pooler.name not in ("first", "last")
     ]
     if max(ratios, default=0) >= NORM_RATIO:
@@ -56,7 +56,7 @@ def dominance(
     return found
 
 
-def advice(kind: str, size: float, bound: str = "") -> str:
+def describe_dominance(kind: str, size: float, bound: str = "") -> str:
     """Describe one finding of `dominance`, and name the pooling step that helps.
 
     Args:

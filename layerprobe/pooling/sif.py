@@ -58,7 +58,7 @@ class WordCounts:
         by_type = SMOOTHING / (SMOOTHING + counts / sum(self.counts.values()))
         weights = np.ones(len(text.token_word), np.float32)
         has_word = text.token_word >= 0
-        weights[has_word] = by_type[text.words.ids[text.word_places()[has_word]]]
+        weights[has_word] = by_type[text.words.ids[text.word_indices()[has_word]]]
         return weights
 
 

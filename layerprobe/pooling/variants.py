@@ -13,8 +13,8 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.lists import CommaList
 from layerprobe.core.ragged import Ints
-from layerprobe.pooling.language import NONE, Pooling, PoolingOptions, parse_poolings
 from layerprobe.pooling.layers import COMBINATIONS, LayerChoice, parse_layers
+from layerprobe.pooling.parsing import NONE, Pooling, PoolingOptions, parse_poolings
 from layerprobe.pooling.pooler import Pooler
 from layerprobe.pooling.steps import STEPS, Transform, component_remover
 
@@ -49,15 +49,15 @@ class Variant:
     by_layer: tuple[tuple[PooledLayer, ...], ...]
 
     @property
-    def ingredients(self) -> list[PooledLayer]:
+    def pooled_layers(self) -> list[PooledLayer]:
         """Return the pooled layers that the variant is computed from, in column order."""
-        return [ingredient for layer in self.by_layer for ingredient in layer]
+        return [pooled_layer for layer in self.by_layer for pooled_layer in layer]
 
     @property
     def fitted(self) -> bool:
         """Return whether its vectors depend on the training sentences."""
         steps = (STEPS[step].fitted for step in self.pooling.steps)
-        return any(steps) or any(ingredient.is_sif for ingredient in self.ingredients)
+        return any(steps) or any(pooled_layer.is_sif for pooled_layer in self.pooled_layers)
 
     @property
     def mixed(self) -> int:
@@ -68,13 +68,15 @@ class Variant:
     def width(self) -> int:
         """Return the width of the final vectors."""
         layers = self.by_layer[:1] if self.choice.combination == "avg" else self.by_layer
-        return sum(ingredient.width for layer in layers for ingredient in layer)
+        return sum(pooled_layer.width for layer in layers for pooled_layer in layer)
 
     @property
     def raw_width(self) -> int:
         """Return the width of the vectors that `assemble` returns."""
         return (
-            sum(ingredient.width for ingredient in self.ingredients) if self.fitted else self.width
+            sum(pooled_layer.width for pooled_layer in self.pooled_layers)
+            if self.fitted
+            else self.width
         )
 
     def assemble(self, pooled: Mapping[PooledLayer, Tensor]) -> Tensor:
@@ -83,7 +85,7 @@ class Variant:
         These are the final vectors, unless the variant is `fitted`. Then they are only
         concatenated, and must go through `finish`.
         """
-        pieces = [pooled[ingredient] for ingredient in self.ingredients]
+        pieces = [pooled[pooled_layer] for pooled_layer in self.pooled_layers]
         raw = pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1)
         return raw if self.fitted else self._fit(lambda: ())(raw)
 
@@ -114,12 +116,12 @@ class Variant:
         """
         layers = []
         column = 0
-        for ingredients in self.by_layer:
+        for pooled_layers in self.by_layer:
             transforms = []
-            for ingredient in ingredients:
-                transform = _columns(column, column + ingredient.width)
-                column += ingredient.width
-                if ingredient.is_sif:
+            for pooled_layer in pooled_layers:
+                transform = _columns(column, column + pooled_layer.width)
+                column += pooled_layer.width
+                if pooled_layer.is_sif:
                     transform = _compose(transform, component_remover(map(transform, blocks())))
                 transforms.append(transform)
             layer = _joined(transforms, COMBINATIONS["concat"])
@@ -182,7 +184,7 @@ def _variant(choice: LayerChoice, pooling: Pooling, layer_spec: LayerSpec) -> Va
     if all(layer_spec.axis(layer) == SENTENCE for layer in choice.layers):
         pooling = replace(pooling, poolers=())
     widths = {
-        pooled[0].layer: sum(ingredient.width for ingredient in pooled) for pooled in by_layer
+        pooled[0].layer: sum(pooled_layer.width for pooled_layer in pooled) for pooled in by_layer
     }
     if choice.combination != "concat" and len(set(widths.values())) > 1:
         sizes = ", ".join(f"{layer} is {width} wide" for layer, width in widths.items())

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from layerprobe.core.cuda import graphed, to_device
+from layerprobe.core.cuda import as_cuda_graph, to_device
 from layerprobe.core.kernels import adam_step
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.features import Features
@@ -120,7 +120,9 @@ class BatchedEngine:
     def train_pass(self, order: Ints) -> None:
         device = self._features.device
         streaming = self._features.vectors.device != device  # a graph cannot wait for the host
-        self._graph = self._graph or (self._steps if streaming else graphed(self._steps, device))
+        self._graph = self._graph or (
+            self._steps if streaming else as_cuda_graph(self._steps, device)
+        )
         for piece in to_device(order, device).split(_STEPS_PER_GRAPH * self._training.batch_size):
             self._graph(piece)
 

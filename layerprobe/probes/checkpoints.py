@@ -149,7 +149,7 @@ class Checkpoints:
             return
         if not self._warned:
             self._warned = True
-            logger.warning(f"Warning: cannot save the progress of unfinished cells: {failure}.")
+            logger.warning(f"Cannot save the progress of unfinished cells: {failure}.")
 
 
 def _array(value: Any) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from layerprobe.encoders.base import Batch, Encoder
-from layerprobe.encoders.long import window_lengths
+from layerprobe.encoders.long_texts import window_lengths
 from layerprobe.extraction.batching import batch_bounds, batch_limits
 from layerprobe.extraction.corpus import Corpus, make_plan
 from layerprobe.extraction.hooks import run_tapped

@@ -8,8 +8,8 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.lists import name_and_options
 from layerprobe.datasets.catalogue import task_names
-from layerprobe.pooling.language import pooling_label
 from layerprobe.pooling.layers import parse_layers
+from layerprobe.pooling.parsing import pooling_label
 from layerprobe.results.reading import Run
 
 

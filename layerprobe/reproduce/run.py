@@ -14,7 +14,7 @@ from layerprobe.results.reading import Run
 from layerprobe.runner.entries import EncoderEntry
 from layerprobe.runner.grid import SweepPlan
 from layerprobe.runner.plan import plan_sweep
-from layerprobe.runner.running import run_studies
+from layerprobe.runner.running import run_encoders
 from layerprobe.store.root import parts_of
 
 
@@ -46,8 +46,8 @@ def run_paper(paper: Paper, settings: Settings, out: Path) -> tuple[str, list[Sw
     results: dict[str, Run] = {}
     for store in dict.fromkeys(entry.extractor.path for entry in entries.values()):
         for name, sweep in sweeps.items():
-            plans = [plan for plan in sweep.studies if plan.extractor.path == store]
-            results[name] = run_studies(sweep, plans)
+            plans = [plan for plan in sweep.encoder_plans if plan.extractor.path == store]
+            results[name] = run_encoders(sweep, plans)
         if settings.cache is None:  # all the stores together would outgrow an ordinary disk
             for part in parts_of(store):
                 part.drop_arrays()
@@ -63,10 +63,10 @@ def check_sweeps_fit(sweeps: Sequence[SweepPlan], *, emptied: bool) -> None:
     """
     for sweep in sweeps:
         if emptied:
-            for plan in sweep.studies:
+            for plan in sweep.encoder_plans:
                 sweep.estimate([plan]).check()
         else:
-            sweep.estimate(sweep.studies).check()
+            sweep.estimate(sweep.encoder_plans).check()
 
 
 def _open_encoders(

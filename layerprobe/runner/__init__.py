@@ -1,1 +1,1 @@
-"""Planning and running the grid of encoders, layers, poolings and tasks."""
+"""Plans and runs the grid of encoders, layers, poolings and tasks."""

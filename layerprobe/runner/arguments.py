@@ -1,4 +1,4 @@
-"""Turning the arguments of `sweep` and `extract` into encoders, each with its own options."""
+"""Turns the arguments of `sweep` and `extract` into encoders, each with its own options."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

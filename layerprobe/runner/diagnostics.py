@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.protocols import Protocol
-from layerprobe.pooling.dominance import advice, dominance
+from layerprobe.pooling.dominance import describe_dominance, dominance
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.folder import RunFolder
 from layerprobe.results.warnings import SavedWarning
@@ -54,27 +54,27 @@ def chance_score(examples: Examples, split: str) -> float:
 def sweep_warnings(sweep: SweepPlan) -> list[SavedWarning]:
     """Return all the warnings about a sweep's tasks and encoders, also for finished cells."""
     found = []
-    for study in sweep.studies:
-        units, encoder = [unit for unit in study.units if not unit.role], study.entry.label
-        for unit in units:
-            examples, task = unit.examples, unit.examples.task.name
+    for encoder_plan in sweep.encoder_plans:
+        extractor, encoder = encoder_plan.extractor, encoder_plan.entry.label
+        for task_plan in encoder_plan.main_plans:
+            examples, task = task_plan.examples, task_plan.examples.task.name
             of_task = [*examples.warnings, under_training(examples, sweep.protocol)]
             found += [SavedWarning(task, "", text) for text in of_task if text]
-            of_both = study.extractor.text_warnings(unit.corpus)
-            of_both += convergence_warnings(unit, encoder, sweep)
+            of_both = extractor.text_warnings(task_plan.corpus)
+            of_both += convergence_warnings(task_plan, encoder, sweep)
             found += [SavedWarning(task, encoder, text) for text in of_both]
-        of_encoder = study.extractor.model_warnings() + dominance_warnings(study, sweep.folder)
+        of_encoder = extractor.model_warnings() + dominance_warnings(encoder_plan, sweep.folder)
         found += [SavedWarning("", encoder, text) for text in of_encoder]
     return list(dict.fromkeys(found))
 
 
-def convergence_warnings(unit: TaskPlan, encoder: str, sweep: SweepPlan) -> list[str]:
+def convergence_warnings(task_plan: TaskPlan, encoder: str, sweep: SweepPlan) -> list[str]:
     """Return a warning if some of a task's finished cells stopped before they converged."""
-    results = [sweep.folder.result(cell) or {} for cell in unit.cells.values()]
+    results = [sweep.folder.result(cell) or {} for cell in task_plan.cells.values()]
     stopped = sum(not result.get("converged", True) for result in results)
     if not stopped:
         return []
-    task = unit.examples.task
+    task = task_plan.examples.task
     what = sweep.protocol.setup_for(task).probe.unconverged_warning
     return [f"On {task.name}, {stopped} of {len(results)} variant(s) of {encoder} {what}"]
 
@@ -105,15 +105,16 @@ def dominance_in(
     return dominance(variant, lambda layer: 0 if unseen else part.first_ratio(layer), vectors)
 
 
-def dominance_warnings(study: EncoderPlan, folder: RunFolder) -> list[str]:
+def dominance_warnings(encoder_plan: EncoderPlan, folder: RunFolder) -> list[str]:
     """Return one warning for each kind of dominance and pooling, over all finished cells."""
     found: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
-    for cell in (cell for unit in study.units if not unit.role for cell in unit.cells.values()):
+    label = encoder_plan.extractor.encoder.label
+    for cell in (cell for plan in encoder_plan.main_plans for cell in plan.cells.values()):
         for kind, size in (folder.result(cell) or {}).get("dominance", {}).items():
             layers = found[kind, cell.pooling]
             layers[cell.layers] = max(size, layers.get(cell.layers, 0))
     return [
-        f"In layer(s) {', '.join(layers)} of {study.extractor.encoder.label}, under {pooling} "
-        f"pooling, {advice(kind, max(layers.values()), 'up to ')}."
+        f"In layer(s) {', '.join(layers)} of {label}, under {pooling} "
+        f"pooling, {describe_dominance(kind, max(layers.values()), 'up to ')}."
         for (kind, pooling), layers in found.items()
     ]

@@ -11,9 +11,9 @@ from layerprobe.datasets.user.selection import Tasks, resolve_tasks
 from layerprobe.encoders.request import EncoderName
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
-from layerprobe.extraction.job import ExtractionJob, keep_for, load_task
+from layerprobe.extraction.job import ExtractionJob, load_task
 from layerprobe.extraction.settings import Settings
-from layerprobe.pooling.language import parse_poolings
+from layerprobe.pooling.parsing import parse_poolings
 from layerprobe.pooling.variants import parse_variants
 
 
@@ -45,7 +45,7 @@ def plan_extraction(
     extractor = Extractor(settings.open_encoder(encoder), settings, out)
     variants = parse_variants(layers, pooling, extractor.layer_spec, settings.pooling_options)
     needs = [(corpus, variants) for corpus in corpora]
-    keep = keep_for(extractor, choose_keep(settings.keep, [(extractor, needs)]))
+    keep = choose_keep([(extractor, needs)]) if settings.keep == "auto" else settings.keep
     if keep == "tokens" and (pooling is not None or settings.special_tokens == "drop"):
         logger.warning(
             "Tokens are kept whole: give --pooling and --special-tokens when you pool them."

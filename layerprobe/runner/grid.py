@@ -1,6 +1,6 @@
 """Holds the plan of a sweep: its cells, grouped by encoder and by task."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from layerprobe.core.errors import LayerprobeError
@@ -45,7 +45,7 @@ class EncoderPlan:
 
     entry: EncoderEntry
     """The first that names this encoder. Its `encoder` and `settings` open it again elsewhere."""
-    units: list[TaskPlan]
+    task_plans: list[TaskPlan]
 
     @property
     def extractor(self) -> Extractor:
@@ -55,15 +55,20 @@ class EncoderPlan:
     @property
     def needs(self) -> Needs:
         """What its unfinished cells need from the store."""
-        units = (unit for unit in self.units if unit.pending and unit.kind.uses_vectors)
-        return [(unit.corpus, unit.pending) for unit in units]
+        unfinished = [plan for plan in self.task_plans if plan.pending]
+        return [(plan.corpus, plan.pending) for plan in unfinished if plan.kind.uses_vectors]
+
+    @property
+    def main_plans(self) -> list[TaskPlan]:
+        """The plans of the results themselves, without those of controls and further seeds."""
+        return [plan for plan in self.task_plans if not plan.role]
 
 
 @dataclass(frozen=True)
 class SweepPlan:
     """Everything that a sweep will do."""
 
-    studies: list[EncoderPlan]
+    encoder_plans: list[EncoderPlan]
     protocol: Protocol
     settings: Settings
     """The first entry's. Entries differ only in how they open and pool their encoders."""
@@ -85,27 +90,26 @@ class SweepPlan:
     @property
     def cells(self) -> list[Cell]:
         """All the cells, finished or not."""
-        units = (unit for study in self.studies for unit in study.units)
-        return [cell for unit in units for cell in unit.cells.values()]
+        plans = all_task_plans(self.encoder_plans)
+        return [cell for plan in plans for cell in plan.cells.values()]
 
-    def job(self, study: EncoderPlan, needs: Needs) -> ExtractionJob:
+    def job(self, encoder_plan: EncoderPlan, needs: Needs) -> ExtractionJob:
         """Return the extraction that gives `needs`."""
-        tasks = {unit.corpus.name: unit.examples for unit in study.units if not unit.role}
-        return ExtractionJob(
-            study.extractor, needs, keep_for(study.extractor, self.keep or "tokens"), tasks
-        )
+        extractor = encoder_plan.extractor
+        tasks = {plan.corpus.name: plan.examples for plan in encoder_plan.main_plans}
+        return ExtractionJob(extractor, needs, keep_for(extractor, self.keep or "tokens"), tasks)
 
-    def estimate(self, studies: Sequence[EncoderPlan]) -> Estimate:
+    def estimate(self, encoder_plans: Sequence[EncoderPlan]) -> Estimate:
         """Return the cost of what these encoders still have to do."""
-        pending = [
-            PendingCells(
-                unit.examples,
-                unit.corpus.name,
-                {variant: unit.cells[variant] for variant in unit.pending},
-            )
-            for study in studies
-            for unit in study.units
-            if unit.pending
-        ]
+        pending = []
+        for plan in all_task_plans(encoder_plans):
+            if cells := {variant: plan.cells[variant] for variant in plan.pending}:
+                pending.append(PendingCells(plan.examples, plan.corpus.name, cells))
         probing = ProbingCost(pending, len(self.cells), self.protocol, self.folder, self.settings)
-        return Estimate(self.settings, [self.job(study, study.needs) for study in studies], probing)
+        jobs = [self.job(plan, plan.needs) for plan in encoder_plans]
+        return Estimate(self.settings, jobs, probing)
+
+
+def all_task_plans(encoder_plans: Iterable[EncoderPlan]) -> list[TaskPlan]:
+    """Return the task plans of all these encoders."""
+    return [plan for encoder_plan in encoder_plans for plan in encoder_plan.task_plans]

@@ -1,13 +1,10 @@
-"""Checks a sweep's arguments, and lists its cells with their keys, before any long work."""
+"""Checks a sweep's arguments, and lists the cells to score, before any long work."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
-from layerprobe.core import plugins
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path, slug
-from layerprobe.core.hashing import digest, key_fields
 from layerprobe.core.lists import parse_list
 from layerprobe.core.messages import logger, warn
 from layerprobe.cost.keep import choose_keep
@@ -15,26 +12,22 @@ from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.user.selection import resolve_tasks
 from layerprobe.evaluation.controls import CONTROLS
-from layerprobe.evaluation.corrections import corrections
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.variants import check_protocol
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.job import load_task
 from layerprobe.extraction.settings import Settings
 from layerprobe.extraction.word_vectors import suits_words
-from layerprobe.metrics.registry import get_metric, plugin_metrics
-from layerprobe.pooling.language import parse_poolings
+from layerprobe.metrics.registry import get_metric
+from layerprobe.pooling.parsing import parse_poolings
 from layerprobe.pooling.variants import Variant
-from layerprobe.probes.registry import PROBES
 from layerprobe.results.cell import Cell
 from layerprobe.results.folder import RunFolder
+from layerprobe.runner.cell_keys import CellKeys
 from layerprobe.runner.controls import Scoring, control_entries, scorings
 from layerprobe.runner.diagnostics import under_training
 from layerprobe.runner.entries import EncoderEntry
-from layerprobe.runner.grid import EncoderPlan, SweepPlan, TaskPlan
-
-_SCORED_BY = ("format", "scheme", "pairs", "metric", "f1", "macro_f1", "linear_only")
-_SCORING_VERSION = 2  # raise it when a change to pooling, probes or evaluation alters scores
+from layerprobe.runner.grid import EncoderPlan, SweepPlan, TaskPlan, all_task_plans
 
 
 def plan_sweep(
@@ -53,7 +46,7 @@ def plan_sweep(
     folder.check_replaceable()
     loaded, failures = _load([task for entry in entries for task in entry.chosen_tasks], settings)
     corpora = {examples.task.name: (examples, Corpus.of_task(examples)) for examples in loaded}
-    keys = _ScoringKeys(protocol)
+    keys = CellKeys(protocol)
     for examples in loaded:
         # A task that the registries cannot score is refused now, and not after training.
         protocol.setup_for(examples.task)
@@ -61,7 +54,7 @@ def plan_sweep(
         folder.add_texts(examples.key, examples.scored_texts)
         if warning := under_training(examples, protocol):
             warn(warning)
-    studies: dict[str, EncoderPlan] = {}
+    encoder_plans: dict[str, EncoderPlan] = {}
     refused: dict[str, str] = {}
     for entry in entries:
         check_protocol(entry.variants, protocol)
@@ -72,28 +65,37 @@ def plan_sweep(
                 if obstacle := protocol.obstacle(scoring.examples.task):
                     refused[scoring.role] = obstacle
                 else:
-                    _add_cells(studies, entry.label, scoring, corpus, keys, folder)
+                    _add_cells(encoder_plans, entry.label, scoring, corpus, keys, folder)
         others = [other for other in controls.values() if other is not entry]
         if len(entries) > 1 or others:  # or several models would be in memory at once
             for opened in [entry, *others]:
                 opened.extractor.encoder.unload()
-    _note_idle_controls(entries, studies.values(), refused)
-    keep = folder.earlier.get("keep") if settings.keep == "auto" else settings.keep
-    if settings.keep == "auto" and any(study.needs for study in studies.values()):
-        if keep is not None:
-            logger.info(f"Keeping {keep}, as the last run in {folder.path} did.")
-        needs = [(study.extractor, study.needs) for study in studies.values()]
-        keep = choose_keep(keep or "auto", needs)
-    return SweepPlan(list(studies.values()), protocol, settings, keep, folder, entries, failures)
+    plans = list(encoder_plans.values())
+    _note_idle_controls(entries, plans, refused)
+    keep = _keep(settings, plans, folder)
+    return SweepPlan(plans, protocol, settings, keep, folder, entries, failures)
+
+
+def _keep(settings: Settings, plans: Sequence[EncoderPlan], folder: RunFolder) -> str | None:
+    """Resolve `--keep auto`. A rerun into the same folder chooses as the last run did."""
+    if settings.keep != "auto":
+        return settings.keep
+    earlier: str | None = folder.earlier.get("keep")
+    if not any(plan.needs for plan in plans):
+        return earlier
+    if earlier is not None:
+        logger.info(f"Keeping {earlier}, as the last run in {folder.path} did.")
+        return earlier
+    return choose_keep([(plan.extractor, plan.needs) for plan in plans])
 
 
 def _note_idle_controls(
-    entries: Sequence[EncoderEntry], studies: Iterable[EncoderPlan], refused: dict[str, str]
+    entries: Sequence[EncoderEntry], encoder_plans: Iterable[EncoderPlan], refused: dict[str, str]
 ) -> None:
     """Warn of the controls that the probe cannot do, and of named ones that suit no task."""
     for control, obstacle in refused.items():
         logger.warning(f"{obstacle}, so control {control} is left out.")
-    roles = {unit.role for study in studies for unit in study.units}
+    roles = {plan.role for plan in all_task_plans(encoder_plans)}
     named = {
         name.lower()
         for entry in entries
@@ -103,60 +105,31 @@ def _note_idle_controls(
         logger.warning(f"Control {control} has no meaning here, and is left out.")
 
 
-class _ScoringKeys:
-    """Gives the part of a cell's key that does not depend on its vectors."""
-
-    def __init__(self, protocol: Protocol) -> None:
-        self.protocol = protocol
-        self._metrics = plugin_metrics()
-        self._metric_origins = plugins.origins("metrics") if self._metrics else {}
-        self._probe_origin = ""
-        if protocol.probe not in PROBES:
-            self._probe_origin = plugins.origins("probes").get(protocol.probe, "")
-
-    def of(self, examples: Examples, seed: int) -> dict[str, Any]:
-        """Return the fields. The optional ones are left out when empty, so old keys hold."""
-        fields = {
-            "version": _SCORING_VERSION,
-            "data": [examples.task.name, examples.key],
-            "task": [getattr(examples.task, name) for name in _SCORED_BY],
-            "protocol": key_fields(self.protocol),
-            "seed": seed,
-        }
-        optional = {
-            "corrections": corrections(examples),
-            "probe plugin": self._probe_origin,
-            "metric plugins": {
-                name: self._metric_origins[name]
-                for name, metric in self._metrics.items()
-                if metric.applies_to(examples)
-            },
-        }
-        return fields | {name: value for name, value in optional.items() if value}
-
-
 def _is_shared(role: str) -> bool:
     """Return whether one cell in this role serves every encoder and variant."""
     return role in CONTROLS and CONTROLS[role].is_shared
 
 
 def _add_cells(
-    studies: dict[str, EncoderPlan],
+    encoder_plans: dict[str, EncoderPlan],
     label: str,
     scoring: Scoring,
     corpus: Corpus,
-    keys: _ScoringKeys,
+    keys: CellKeys,
     folder: RunFolder,
 ) -> None:
     """Add a scoring's cells to the plan. `label` is the encoder under test, also for a control."""
     role, entry, examples, seed = scoring
-    study = studies.setdefault(entry.label, EncoderPlan(entry, []))
-    units = [unit for other in studies.values() for unit in other.units]
-    if _is_shared(role) and any(unit.role == role and unit.corpus is corpus for unit in units):
+    encoder_plan = encoder_plans.setdefault(entry.label, EncoderPlan(entry, []))
+    planned = all_task_plans(encoder_plans.values())
+    if _is_shared(role) and any(plan.role == role and plan.corpus is corpus for plan in planned):
         return
-    alike = (u for u in study.units if u.corpus is corpus and (u.role, u.seed) == (role, seed))
-    if (unit := next(alike, None)) is None:
-        study.units.append(unit := TaskPlan(examples, corpus, {}, [], seed, role))
+    for task_plan in encoder_plan.task_plans:
+        if task_plan.corpus is corpus and (task_plan.role, task_plan.seed) == (role, seed):
+            break  # an earlier entry names the same encoder and task
+    else:
+        task_plan = TaskPlan(examples, corpus, {}, [], seed, role)
+        encoder_plan.task_plans.append(task_plan)
     variants = [v for v in entry.variants if examples.words is None or suits_words(v)]
     if len(variants) < len(entry.variants) and not role:
         reason = (
@@ -169,10 +142,10 @@ def _add_cells(
             )
         logger.warning(f"{reason}; leaving those variants out.")
     for variant in variants[:1] if _is_shared(role) else variants:
-        if variant not in unit.cells:
-            unit.cells[variant] = cell = _cell(label, entry, unit, variant, keys)
+        if variant not in task_plan.cells:
+            task_plan.cells[variant] = cell = _cell(label, entry, task_plan, variant, keys)
             if not folder.result(cell):
-                unit.pending.append(variant)
+                task_plan.pending.append(variant)
 
 
 def _load(tasks: Sequence[Task], settings: Settings) -> tuple[list[Examples], dict[str, str]]:
@@ -200,28 +173,19 @@ def _default_folder(encoders: Sequence[str], protocol: Protocol, settings: Setti
 
 
 def _cell(
-    label: str, entry: EncoderEntry, unit: TaskPlan, variant: Variant, keys: _ScoringKeys
+    label: str, entry: EncoderEntry, task_plan: TaskPlan, variant: Variant, keys: CellKeys
 ) -> Cell:
-    extractor, examples, protocol = entry.extractor, unit.examples, keys.protocol
-    vectors = {
-        "store": [extractor.key, extractor.part(unit.corpus).key],
-        "variant": [
-            variant.choice.combination,
-            [[ingredient.layer, ingredient.pooling] for ingredient in variant.ingredients],
-            variant.pooling.steps,
-        ],
-    }
-    scoring = keys.of(examples, unit.seed)
+    examples, protocol = task_plan.examples, keys.protocol
     names = label, variant.choice.label, variant.pooling.label
     return Cell(
-        digest(scoring | vectors if unit.kind.uses_vectors else scoring),
-        *(("", "", "") if _is_shared(unit.role) else names),
+        keys.of(entry.extractor, task_plan, variant),
+        *(("", "", "") if _is_shared(task_plan.role) else names),
         task=examples.task.name,
         protocol=protocol.name,
         metric=examples.task.metric,
         data=examples.origin,
         limit=examples.limit,
-        seed=unit.seed,
+        seed=task_plan.seed,
         comparable=protocol.comparable and examples.origin == "official" and not examples.limit,
-        role=unit.role,
+        role=task_plan.role,
     )

@@ -21,53 +21,53 @@ from layerprobe.extraction.job import sources
 from layerprobe.results.cell import CellResult
 from layerprobe.runner.grid import SweepPlan, TaskPlan
 from layerprobe.runner.scoring import groups, score_group
-from layerprobe.store.records import DamagedStore
+from layerprobe.store.integrity import DamagedStore
 
 _CALLS_PER_WORKER = 2
 
 
 def probe_tasks(
-    sweep: SweepPlan, executor: Executor, units: Sequence[TaskPlan]
+    sweep: SweepPlan, executor: Executor, task_plans: Sequence[TaskPlan]
 ) -> list[tuple[TaskPlan, str]]:
-    """Score and save the pending cells of `units`. Return each unit that failed, with the reason.
+    """Score and save the pending cells of these tasks. Return each task that failed, with the reason.
 
     A damaged shard is extracted again after the other cells, when nothing is reading the store.
     """
     failed: list[tuple[TaskPlan, str]] = []
     repaired = []
-    for unit, problem in _score_and_save(sweep, executor, units):
+    for task_plan, problem in _score_and_save(sweep, executor, task_plans):
         if isinstance(problem, Failure):
-            failed.append((unit, problem.reason))
+            failed.append((task_plan, problem.reason))
             continue
         logger.warning(f"{problem.summary}; extracting it again.")
         try:
-            repair_arrays(executor, unit.corpus, sources(unit.pending))
+            repair_arrays(executor, task_plan.corpus, sources(task_plan.pending))
         except ClusterError:
             raise
         except TASK_ERRORS as error:
-            failed.append((unit, reason_for(error)))
+            failed.append((task_plan, reason_for(error)))
         else:
-            unsaved = [v for v in unit.pending if not sweep.folder.result(unit.cells[v])]
-            repaired.append(replace(unit, pending=unsaved))
+            unsaved = [v for v in task_plan.pending if not sweep.folder.result(task_plan.cells[v])]
+            repaired.append(replace(task_plan, pending=unsaved))
         executor.extractor.unload()
-    for unit, problem in _score_and_save(sweep, executor, repaired):
-        failed.append((unit, problem.reason if isinstance(problem, Failure) else str(problem)))
+    for task_plan, problem in _score_and_save(sweep, executor, repaired):
+        failed.append((task_plan, problem.reason if isinstance(problem, Failure) else str(problem)))
     return failed
 
 
 def _score_and_save(
-    sweep: SweepPlan, executor: Executor, units: Sequence[TaskPlan]
+    sweep: SweepPlan, executor: Executor, task_plans: Sequence[TaskPlan]
 ) -> list[tuple[TaskPlan, Failure | DamagedStore]]:
-    """Try each pending cell once. Return the units that did not finish, each with its problem."""
-    if not units:
+    """Try each pending cell once. Return the tasks that did not finish, each with its problem."""
+    if not task_plans:
         return []
     folder = sweep.folder.path.absolute()
     calls: deque[Call] = deque()
-    for unit, positions in _share_out(executor, units):
+    for task_plan, positions in _share_out(executor, task_plans):
         function = partial(_score, positions=positions, protocol=sweep.protocol, run_folder=folder)
-        calls.append(Call("probe", unit.corpus.title, function, unit, uses_encoder=False))
+        calls.append(Call("probe", task_plan.corpus.title, function, task_plan, uses_encoder=False))
     problems: dict[int, tuple[TaskPlan, Failure | DamagedStore]] = {}
-    cells = sum(len(unit.pending) for unit in units)
+    cells = sum(len(task_plan.pending) for task_plan in task_plans)
     with (
         progress(f"Probing {executor.extractor.encoder.label}", cells, "cells") as advance,
         closing(executor.run(calls)) as results,
@@ -81,46 +81,48 @@ def _score_and_save(
     return list(problems.values())
 
 
-def _share_out(executor: Executor, units: Sequence[TaskPlan]) -> list[tuple[TaskPlan, list[int]]]:
-    """Return the cells of each call, as a unit and positions in its `pending`.
+def _share_out(
+    executor: Executor, task_plans: Sequence[TaskPlan]
+) -> list[tuple[TaskPlan, list[int]]]:
+    """Return the cells of each call, as a task's plan and positions in its `pending`.
 
     Cells of one call train in lockstep, so there are only as many calls as keep the workers busy.
     """
     if not executor.remote:
-        return [(unit, list(range(len(unit.pending)))) for unit in units]
-    cost_per_call = sum(map(_cost, units)) / (_CALLS_PER_WORKER * executor.worker_count()) or 1
+        return [(task_plan, list(range(len(task_plan.pending)))) for task_plan in task_plans]
+    cost_per_call = sum(map(_cost, task_plans)) / (_CALLS_PER_WORKER * executor.worker_count()) or 1
     shares = []
-    for unit in sorted(units, key=_cost, reverse=True):
-        position_of = {variant: position for position, variant in enumerate(unit.pending)}
+    for task_plan in sorted(task_plans, key=_cost, reverse=True):
+        position_of = {variant: position for position, variant in enumerate(task_plan.pending)}
         # In the order of the groups, so that variants that can train together stay together.
-        positions = [position_of[variant] for group in groups(unit, CPU) for variant in group]
-        size = math.ceil(len(positions) / max(1, round(_cost(unit) / cost_per_call)))
+        positions = [position_of[variant] for group in groups(task_plan, CPU) for variant in group]
+        size = math.ceil(len(positions) / max(1, round(_cost(task_plan) / cost_per_call)))
         for start in range(0, len(positions), size):
-            shares.append((unit, positions[start : start + size]))
+            shares.append((task_plan, positions[start : start + size]))
     return shares
 
 
-def _cost(unit: TaskPlan) -> int:
-    """Return how many values the unit's probes read, as a rough guide to their time."""
-    return sum(variant.raw_width for variant in unit.pending) * unit.examples.vector_count
+def _cost(task_plan: TaskPlan) -> int:
+    """Return how many values the task's probes read, as a rough guide to their time."""
+    return sum(variant.raw_width for variant in task_plan.pending) * task_plan.examples.vector_count
 
 
 def _score(
     extractor: Extractor,
-    unit: TaskPlan,
+    task_plan: TaskPlan,
     positions: Sequence[int],
     protocol: Protocol,
     run_folder: Path,
 ) -> Generator[CellResult | DamagedStore, None, None]:
-    """Yield the cells at these positions in `unit.pending`, and any damage that stops them.
+    """Yield the cells at these positions in `task_plan.pending`, and any damage that stops them.
 
     This may run on a worker, so it saves no cell.
     """
     device, scratch = probe_device(extractor.settings.device), extractor.scratch or run_folder
-    share = replace(unit, pending=[unit.pending[position] for position in positions])
+    share = replace(task_plan, pending=[task_plan.pending[position] for position in positions])
     try:
         with memory_cap(extractor.settings.memory):
             for group in groups(share, device):
-                yield from score_group(extractor, unit, group, protocol, device, scratch)
+                yield from score_group(extractor, task_plan, group, protocol, device, scratch)
     except DamagedStore as error:
         yield DamagedStore(error.path, error.problem)  # without the traceback, which holds vectors

@@ -47,36 +47,38 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
         "failures": sweep.failures,
         "warnings": [warning._asdict() for warning in sweep_warnings(sweep)],
         "tasks": {
-            unit.examples.task.name: {
-                "data": unit.examples.origin,
-                "hash": unit.examples.key,
-                "examples": len(unit.examples.labels),
-                "metric": unit.examples.task.metric,
-                "limit": unit.examples.limit,
-                "citation": unit.examples.task.citation,
-                "classes": len(unit.examples.classes),
-                "chance": {name: chance_score(unit.examples, name) for name in ("dev", "test")},
-                "under_trained": bool(under_training(unit.examples, sweep.protocol)),
-                "probing": unit.examples.words is not None
-                or bool({"probing", "starter"} & set(unit.examples.task.groups)),
+            task_plan.examples.task.name: {
+                "data": task_plan.examples.origin,
+                "hash": task_plan.examples.key,
+                "examples": len(task_plan.examples.labels),
+                "metric": task_plan.examples.task.metric,
+                "limit": task_plan.examples.limit,
+                "citation": task_plan.examples.task.citation,
+                "classes": len(task_plan.examples.classes),
+                "chance": {
+                    name: chance_score(task_plan.examples, name) for name in ("dev", "test")
+                },
+                "under_trained": bool(under_training(task_plan.examples, sweep.protocol)),
+                "probing": task_plan.examples.words is not None
+                or bool({"probing", "starter"} & set(task_plan.examples.task.groups)),
             }
-            for study in sweep.studies
-            for unit in study.units
-            if not unit.role
+            for encoder_plan in sweep.encoder_plans
+            for task_plan in encoder_plan.task_plans
+            if not task_plan.role
         },
         "encoders": {
-            study.extractor.encoder.label + study.extractor.settings.label_suffix: {
-                "options": _options(study.entry),
-                "store": str(study.extractor.path),
-                "key": study.extractor.key,
-                "identity": study.extractor.identity,
-                "anatomy": asdict(study.extractor.layer_spec),
+            encoder_plan.extractor.encoder.label + encoder_plan.extractor.settings.label_suffix: {
+                "options": _options(encoder_plan.entry),
+                "store": str(encoder_plan.extractor.path),
+                "key": encoder_plan.extractor.key,
+                "identity": encoder_plan.extractor.identity,
+                "anatomy": asdict(encoder_plan.extractor.layer_spec),
                 "parts": {
-                    unit.corpus.name: study.extractor.part(unit.corpus).summary()
-                    for unit in study.units
+                    task_plan.corpus.name: encoder_plan.extractor.part(task_plan.corpus).summary()
+                    for task_plan in encoder_plan.task_plans
                 },
             }
-            for study in sweep.studies
+            for encoder_plan in sweep.encoder_plans
         },
         "versions": provenance.versions(),
         "hardware": [describe_device(device) for device in choose_devices(sweep.settings.device)],

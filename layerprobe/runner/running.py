@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 
 from layerprobe.core.memory import memory_cap
 from layerprobe.core.messages import logger, warn
@@ -42,9 +41,9 @@ def run_extraction(job: ExtractionJob, encoder: EncoderName) -> None:
 def run_sweep(sweep: SweepPlan) -> Results:
     """Run a sweep, and write its report. A task that fails joins `sweep.failures`."""
     folder = sweep.folder
-    sweep.estimate(sweep.studies).check()
+    sweep.estimate(sweep.encoder_plans).check()
     clear_report(folder.path)
-    run = _run_checked(sweep, sweep.studies)
+    run = _run_checked(sweep, sweep.encoder_plans)
     saved = {cell.key for cell in sweep.cells if folder.result(cell)}
     if others := folder.cell_count() - len(saved):
         logger.info(f"{folder.path} also keeps {others} cell(s) that this command did not ask for.")
@@ -60,81 +59,90 @@ def run_sweep(sweep: SweepPlan) -> Results:
     return results
 
 
-def run_studies(sweep: SweepPlan, studies: Sequence[EncoderPlan]) -> Run:
+def run_encoders(sweep: SweepPlan, encoder_plans: Sequence[EncoderPlan]) -> Run:
     """Run only some of a sweep's encoders, if they fit the disk and the memory. Write no report."""
-    sweep.estimate(studies).check()
-    return _run_checked(sweep, studies)
+    sweep.estimate(encoder_plans).check()
+    return _run_checked(sweep, encoder_plans)
 
 
-def _run_checked(sweep: SweepPlan, studies: Sequence[EncoderPlan]) -> Run:
+def _run_checked(sweep: SweepPlan, encoder_plans: Sequence[EncoderPlan]) -> Run:
     """Extract, then probe, one encoder at a time. Whatever happens, finished cells are listed."""
-    encoders = [study.entry.encoder for study in studies]
+    encoders = [encoder_plan.entry.encoder for encoder_plan in encoder_plans]
     with ExitStack() as stack:
         open_executor = stack.enter_context(executors_for(sweep.settings, encoders))
         stack.enter_context(memory_cap(sweep.settings.memory))
-        for study in studies:  # those whose turn is still to come, too
-            stack.enter_context(using_store(study.extractor.path))
+        for encoder_plan in encoder_plans:  # those whose turn is still to come, too
+            stack.enter_context(using_store(encoder_plan.extractor.path))
         sweep.folder.write_summary(sweep.cells, run_info(sweep))
         try:
-            for study in studies:
-                with open_executor(study.extractor, study.entry.encoder) as executor:
-                    _run_encoder(sweep, study, executor)
+            for encoder_plan in encoder_plans:
+                with open_executor(encoder_plan.extractor, encoder_plan.entry.encoder) as executor:
+                    _run_encoder(sweep, encoder_plan, executor)
         finally:
             summary = sweep.folder.write_summary(sweep.cells, run_info(sweep))
     return Run(sweep.folder.path, summary)
 
 
-def _run_encoder(sweep: SweepPlan, study: EncoderPlan, executor: Executor) -> None:
+def _run_encoder(sweep: SweepPlan, encoder_plan: EncoderPlan, executor: Executor) -> None:
     """Extract and probe one encoder's tasks. Those that fail join `sweep.failures`."""
-    extractor, label = study.extractor, study.extractor.encoder.label
-    units = [unit for unit in study.units if unit.pending]
-    if not units:
+    extractor, label = encoder_plan.extractor, encoder_plan.extractor.encoder.label
+    task_plans = [task_plan for task_plan in encoder_plan.task_plans if task_plan.pending]
+    if not task_plans:
         logger.info(f"Nothing to extract or train for {label}: all cells are saved.")
-    finished = {id(unit.corpus): unit.corpus for unit in study.units if not unit.pending}
+    finished = {
+        id(task_plan.corpus): task_plan.corpus
+        for task_plan in encoder_plan.task_plans
+        if not task_plan.pending
+    }
     for corpus in finished.values():
         extractor.report(corpus)
     try:
-        failed = _extract(sweep, study, executor)
+        failed = _extract(sweep, encoder_plan, executor)
     except CannotLoad as error:
         sweep.failures[f"All tasks on {label}"] = str(error)
         return
     _record_failures(sweep, label, failed)
-    failed_ids = {id(unit) for unit, _ in failed}
-    extracted = [unit for unit in units if id(unit) not in failed_ids]
+    failed_ids = {id(task_plan) for task_plan, _ in failed}
+    extracted = [task_plan for task_plan in task_plans if id(task_plan) not in failed_ids]
     extractor.unload()
     _record_failures(sweep, label, probe_tasks(sweep, executor, extracted))
     extractor.unload()
-    for warning in dominance_warnings(study, sweep.folder):
+    for warning in dominance_warnings(encoder_plan, sweep.folder):
         warn(warning)
 
 
 def _extract(
-    sweep: SweepPlan, study: EncoderPlan, executor: Executor
+    sweep: SweepPlan, encoder_plan: EncoderPlan, executor: Executor
 ) -> list[tuple[TaskPlan, str]]:
-    """Extract what the pending cells need. Return each unit that still lacks it, and the reason."""
+    """Extract what the pending cells need. Return each task that still lacks it, and the reason."""
     try:
-        if study.needs:
-            sweep.job(study, study.needs).run(executor, deep=False)
+        if encoder_plan.needs:
+            sweep.job(encoder_plan, encoder_plan.needs).run(executor, deep=False)
     except (CannotLoad, ClusterError):
         raise
     except TextsFailed as error:
         failed = []
-        for unit in _units_that_need_vectors(study):
-            reason = error.reasons.get(study.extractor.part(unit.corpus).key)
+        for task_plan in _tasks_that_need_vectors(encoder_plan):
+            reason = error.reasons.get(encoder_plan.extractor.part(task_plan.corpus).key)
             # Another task with the same text may have needed the array that failed.
-            if reason and sweep.job(study, [(unit.corpus, unit.pending)]).missing():
-                failed.append((unit, reason))
+            if (
+                reason
+                and sweep.job(encoder_plan, [(task_plan.corpus, task_plan.pending)]).missing()
+            ):
+                failed.append((task_plan, reason))
         return failed
     except TASK_ERRORS as error:
-        return [(unit, reason_for(error)) for unit in _units_that_need_vectors(study)]
+        return [
+            (task_plan, reason_for(error)) for task_plan in _tasks_that_need_vectors(encoder_plan)
+        ]
     return []
 
 
-def _units_that_need_vectors(study: EncoderPlan) -> list[TaskPlan]:
-    return [unit for unit in study.units if replace(study, units=[unit]).needs]
+def _tasks_that_need_vectors(encoder_plan: EncoderPlan) -> list[TaskPlan]:
+    return [plan for plan in encoder_plan.task_plans if plan.pending and plan.kind.uses_vectors]
 
 
 def _record_failures(sweep: SweepPlan, label: str, failed: Sequence[tuple[TaskPlan, str]]) -> None:
-    for unit, reason in failed:
-        sweep.failures[f"{unit.examples.task.name} on {label}"] = reason
-        logger.warning(f"{unit.corpus.title} failed; going on with the other tasks.")
+    for task_plan, reason in failed:
+        sweep.failures[f"{task_plan.examples.task.name} on {label}"] = reason
+        logger.warning(f"{task_plan.corpus.title} failed; going on with the other tasks.")

@@ -15,11 +15,11 @@ from layerprobe.core.messages import logger
 from layerprobe.core.scratch import VECTORS_SHARE, allocate_vectors
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.schemes import evaluate_without_vectors
-from layerprobe.evaluation.variants import evaluate_variants, kind_of
+from layerprobe.evaluation.variants import evaluate_variants, group_key
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.vectors import read_vectors
 from layerprobe.extraction.word_vectors import read_word_vectors
-from layerprobe.pooling.dominance import advice
+from layerprobe.pooling.dominance import describe_dominance
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.checkpoints import Checkpoints
 from layerprobe.results.cell import CellResult
@@ -27,30 +27,30 @@ from layerprobe.runner.diagnostics import dominance_in, pooling_notes
 from layerprobe.runner.grid import TaskPlan
 
 
-def groups(unit: TaskPlan, device: torch.device) -> Iterator[list[Variant]]:
+def groups(task_plan: TaskPlan, device: torch.device) -> Iterator[list[Variant]]:
     """Yield the unfinished variants in groups that can be scored together, and fit in memory."""
-    for _, alike in groupby(sorted(unit.pending, key=kind_of), kind_of):
+    for _, alike in groupby(sorted(task_plan.pending, key=group_key), group_key):
         variants = list(alike)
         budget = VECTORS_SHARE * min(free_memory(device), free_memory(CPU))
         width = variants[0].raw_width + variants[0].width * variants[0].fitted
-        size = max(1, int(budget // (4 * width * unit.examples.vector_count)))
+        size = max(1, int(budget // (4 * width * task_plan.examples.vector_count)))
         for start in range(0, len(variants), size):
             yield variants[start : start + size]
 
 
 def _vectors(
-    extractor: Extractor, unit: TaskPlan, group: Sequence[Variant], scratch: Path
+    extractor: Extractor, task_plan: TaskPlan, group: Sequence[Variant], scratch: Path
 ) -> tuple[NDArray[np.float32], list[str]]:
     """Return the group's (variants, sentences, raw_width) vectors, and notes on them."""
-    shape = len(group), unit.examples.vector_count, group[0].raw_width
+    shape = len(group), task_plan.examples.vector_count, group[0].raw_width
     vectors = allocate_vectors(shape, scratch)
 
     def read() -> list[str]:
-        part = extractor.part(unit.corpus)
-        if unit.examples.words is None:
+        part = extractor.part(task_plan.corpus)
+        if task_plan.examples.words is None:
             read_vectors(part, group, list(vectors))
             return []
-        bare = read_word_vectors(part, group, unit.examples, list(vectors))
+        bare = read_word_vectors(part, group, task_plan.examples, list(vectors))
         return [f"{bare} word(s) have no token, and so a vector of zeros"] if bare else []
 
     return vectors, read()
@@ -58,7 +58,7 @@ def _vectors(
 
 def score_group(
     extractor: Extractor,
-    unit: TaskPlan,
+    task_plan: TaskPlan,
     group: Sequence[Variant],
     protocol: Protocol,
     device: torch.device,
@@ -68,39 +68,39 @@ def score_group(
 
     `scratch` takes vectors that do not fit in memory, and checkpoints that the store refuses.
     """
-    examples = unit.examples
-    if not unit.kind.uses_vectors:
-        outcome = evaluate_without_vectors(examples, protocol, unit.seed)
+    examples = task_plan.examples
+    if not task_plan.kind.uses_vectors:
+        outcome = evaluate_without_vectors(examples, protocol, task_plan.seed)
         for variant in group:
-            yield add_intervals(unit.cells[variant], outcome, examples, {"note": ""}, {})
+            yield add_intervals(task_plan.cells[variant], outcome, examples, {"note": ""}, {})
         return
     folders = [extractor.path / "checkpoints", scratch / "checkpoints"]
-    keys = [unit.cells[variant].key for variant in group]
+    keys = [task_plan.cells[variant].key for variant in group]
     with closing(Checkpoints(keys, folders)) as checkpoints:
         # A process may have been killed between saving a cell and dropping its checkpoint.
-        finished = unit.cells.keys() - set(unit.pending)
-        checkpoints.remove([unit.cells[variant].key for variant in finished])
-        vectors, gaps = _vectors(extractor, unit, group, scratch)
-        part = extractor.part(unit.corpus)
+        finished = task_plan.cells.keys() - set(task_plan.pending)
+        checkpoints.remove([task_plan.cells[variant].key for variant in finished])
+        vectors, gaps = _vectors(extractor, task_plan, group, scratch)
+        part = extractor.part(task_plan.corpus)
         for outcome in evaluate_variants(
             vectors,
             group,
             examples,
             protocol,
-            unit.seed,
+            task_plan.seed,
             device,
             scratch,
             checkpoints,
-            len(unit.cells),
+            len(task_plan.cells),
         ):
             variant, raw = group[outcome.variant], vectors[outcome.variant]
-            cell, notes = unit.cells[variant], outcome.notes + pooling_notes(variant, part)
-            if notes and not unit.role:
+            cell, notes = task_plan.cells[variant], outcome.notes + pooling_notes(variant, part)
+            if notes and not task_plan.role:
                 logger.warning(
                     f"{cell.task}, layers {cell.layers}, {cell.pooling}: {'; '.join(notes)}."
                 )
-            found = dominance_in(variant, part, raw, unit.corpus.by_word)
-            notes += gaps + [advice(*finding) for finding in found.items()]
+            found = dominance_in(variant, part, raw, task_plan.corpus.by_word)
+            notes += gaps + [describe_dominance(*finding) for finding in found.items()]
             details = {"note": "; ".join(notes), "dominance": found, "converged": outcome.converged}
             yield add_intervals(cell, outcome, examples, details, cka_arrays(variant, raw))
             checkpoints.forget(outcome.variant)

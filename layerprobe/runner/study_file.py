@@ -1,4 +1,4 @@
-"""Reading a study file: a sweep's options in TOML, for all its encoders or for one."""
+"""Reads a study file: a sweep's options in TOML, for all its encoders or for one."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path

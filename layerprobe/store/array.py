@@ -24,8 +24,8 @@ from layerprobe.core.files import (
 )
 from layerprobe.core.hashing import digest
 from layerprobe.core.urls import Url, map_concurrently
+from layerprobe.store.integrity import DamagedStore, checksum, retries
 from layerprobe.store.layout import CRC_BYTES, ArrayLayout
-from layerprobe.store.records import DamagedStore, checksum, retries
 from layerprobe.store.zarr_groups import group_attributes
 
 _MIN_CHUNKS_FOR_TWO_THREADS = 4  # shorter reads do not use a second thread

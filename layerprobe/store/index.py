@@ -13,7 +13,7 @@ from layerprobe.core.files import StoragePath, read_json, write_bytes, write_jso
 from layerprobe.core.layer_spec import TOKENS
 from layerprobe.core.ragged import Ints, Tokenized, offsets_of
 from layerprobe.core.urls import map_concurrently
-from layerprobe.store.records import DamagedStore, checksum, retries
+from layerprobe.store.integrity import DamagedStore, checksum, retries
 from layerprobe.store.zarr_groups import ensure_group
 
 _PER_PART = ("text", "rows", "truncated", "words/vocabulary", "words/ids", "words/offsets")

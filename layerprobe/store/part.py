@@ -17,10 +17,10 @@ from layerprobe.core.ragged import Strings, Tokenized
 from layerprobe.core.urls import map_concurrently
 from layerprobe.store import index
 from layerprobe.store.array import ShardedArray
+from layerprobe.store.integrity import DamagedStore
 from layerprobe.store.layout import ArrayLayout
 from layerprobe.store.managed_files import ARRAYS, kind_of, remove
-from layerprobe.store.oddities import describe_oddities, doubled_starts
-from layerprobe.store.records import DamagedStore
+from layerprobe.store.text_warnings import describe_text_problems, doubled_starts
 from layerprobe.store.zarr_groups import ensure_group, group_attributes
 
 
@@ -48,7 +48,7 @@ class Part:
         """Return the counts of rows, sentences, tokens and text problems, or {} if absent."""
         return group_attributes(self.path) or {}
 
-    def oddities(self, *, any_coverage: bool = True) -> list[str]:
+    def text_warnings(self, *, any_coverage: bool = True) -> list[str]:
         """Return warnings about rows that were empty, truncated or otherwise not encoded as given.
 
         Without `any_coverage`, a vocabulary's coverage is listed only if it is low.
@@ -59,7 +59,7 @@ class Part:
                 stored = Part(self.path)  # so that this part does not keep the index in memory
                 doubled = doubled_starts(stored.tokenized(TOKENS))[stored.index("rows")]
                 summary["doubled_start_rows"] = int(doubled.sum())
-        return describe_oddities(summary, any_coverage=any_coverage)
+        return describe_text_problems(summary, any_coverage=any_coverage)
 
     def title(self) -> str:
         """Return the key, names and time of writing, which tell apart parts of the same name."""

@@ -26,8 +26,8 @@ from layerprobe.core.hashing import digest
 from layerprobe.core.process_ids import is_running, new_process_id
 from layerprobe.core.urls import Url
 from layerprobe.store.array import ShardedArray
+from layerprobe.store.integrity import DamagedStore, checksum, retries
 from layerprobe.store.managed_files import TEMPORARY_SHARD
-from layerprobe.store.records import DamagedStore, checksum, retries
 
 _IDLE_SECONDS = 60
 

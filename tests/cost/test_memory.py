@@ -11,7 +11,7 @@ from layerprobe.core import scratch
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.memory import (
-    RESERVE,
+    RESERVE_BYTES,
     cgroup_free_memory,
     memory_cap,
     parse_memory,
@@ -37,7 +37,7 @@ def test_nonsense_is_refused(text):
 
 
 def test_a_cap_counts_what_the_process_holds_and_ends_with_its_block():
-    with memory_cap(used_memory() + RESERVE + 100_000_000):
+    with memory_cap(used_memory() + RESERVE_BYTES + 100_000_000):
         held = np.ones(60_000_000, np.uint8)
         assert free_memory(CPU) == pytest.approx(100e6 - held.nbytes, abs=10e6)
         with memory_cap(None):
@@ -108,7 +108,7 @@ def test_a_cap_below_the_model_is_refused(command, cli, tiny_elmo):
 
 def test_a_protocol_that_cannot_stream_is_refused(tiny_elmo):
     wide = "concat:" + "+".join("012" * 200)  # its covariance takes 700 MB
-    cap = used_memory() + 2 * RESERVE
+    cap = used_memory() + 2 * RESERVE_BYTES
     with pytest.raises(LayerprobeError, match='"senteval-fast", which streams'):
         layerprobe.sweep(
             "elmo", weights=tiny_elmo, limit=30, layers=wide, protocol="quick", memory=cap
@@ -129,6 +129,6 @@ def test_vectors_that_a_cap_leaves_no_room_for_stream_with_the_same_scores(vecto
     free = layerprobe.sweep("glove", **options, out="free")
     assert not mapped
     gc.collect()
-    cap = used_memory() + RESERVE + 70_000_000
+    cap = used_memory() + RESERVE_BYTES + 70_000_000
     assert layerprobe.sweep("glove", **options, memory=cap).table.equals(free.table)
     assert mapped == [3900 * 80 * 50 * 4]

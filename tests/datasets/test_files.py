@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from layerprobe import LayerprobeError
-from layerprobe.core.textfile import lines_of
+from layerprobe.core.textfile import decode_lines
 from layerprobe.datasets.catalogue import catalogue, select_tasks
 from layerprobe.datasets.loading import load_examples
 from layerprobe.datasets.probing import parse_probing
@@ -24,7 +24,7 @@ line = st.text(st.characters(codec="utf-8", exclude_characters="\r\n\0\ufeff"), 
     st.sampled_from(["\n", "\r\n", "\r"]),
 )
 def test_lines_survive_any_encoding_and_line_end(lines, encoding, end):
-    assert lines_of("".join(text + end for text in lines).encode(encoding), PATH) == lines
+    assert decode_lines("".join(text + end for text in lines).encode(encoding), PATH) == lines
 
 
 @given(
@@ -36,16 +36,16 @@ def test_lines_survive_any_encoding_and_line_end(lines, encoding, end):
 )
 def test_valid_unicode_is_never_taken_for_another_encoding(pieces, encoding, repeats):
     text = "charset=cp1252" + "".join(pieces) * repeats
-    assert lines_of(text.encode(encoding), PATH) == [text]
+    assert decode_lines(text.encode(encoding), PATH) == [text]
 
 
 def test_mixed_encodings_are_read_with_a_warning_that_names_the_line(capsys):
-    assert lines_of("é\n\n".encode() + b"caf\xe9", PATH) == ["Ã©", "", "café"]
+    assert decode_lines("é\n\n".encode() + b"caf\xe9", PATH) == ["Ã©", "", "café"]
     assert "Warning: data.txt, line 3 is not UTF-8" in capsys.readouterr().err
 
 
 def test_windows_1252_is_read_with_a_notice(capsys):
-    assert lines_of(b"caf\xe9 \x93x\x94\nlast", PATH) == ["café “x”", "last"]
+    assert decode_lines(b"caf\xe9 \x93x\x94\nlast", PATH) == ["café “x”", "last"]
     assert "Windows-1252" in capsys.readouterr().err
 
 
@@ -59,7 +59,7 @@ def test_windows_1252_is_read_with_a_notice(capsys):
 )
 def test_undecodable_text_is_refused(data, message):
     with pytest.raises(LayerprobeError, match=message):
-        lines_of(data, PATH)
+        decode_lines(data, PATH)
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def test_batches_are_filled():
 
 def test_a_gpus_batch_follows_its_free_memory(monkeypatch):
     def tokens(free):
-        monkeypatch.setattr("layerprobe.core.cuda.free_memory", lambda device: free)
+        monkeypatch.setattr("layerprobe.core.cuda.free_gpu_memory", lambda device: free)
         network = SimpleNamespace(device=torch.device("cuda", 0), padding="masked")
         return batch_limits([network], dict.fromkeys(range(13), 768), pooled=True)[0]
 

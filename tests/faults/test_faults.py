@@ -168,7 +168,7 @@ def test_a_full_disk(job, place, kind, share):
     again = job.finish()
     assert versions(kept) == kept
     redone = full.events["step"] + again.events["step"] - job.undisturbed.events["step"]
-    assert redone == 0 or "cannot save the progress" in full.stderr
+    assert redone == 0 or "Cannot save the progress" in full.stderr
 
 
 def test_a_deleted_and_a_damaged_shard(job):

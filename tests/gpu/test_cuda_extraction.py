@@ -136,7 +136,7 @@ def test_a_batch_that_runs_out_of_memory_is_halved(bert_base, memory_cap):
 
 
 def test_a_model_larger_than_the_gpu_is_spread(bert_base, sentences, monkeypatch, capsys):
-    monkeypatch.setattr("layerprobe.core.cuda.free_memory", lambda device: 200_000_000)
+    monkeypatch.setattr("layerprobe.core.cuda.free_gpu_memory", lambda device: 200_000_000)
     store = layerprobe.extract(bert_base, sentences[:20], dtype="float32")
     assert "device_map" in capsys.readouterr().err
     assert worst_error(store, hidden_states(bert_base, sentences[:20])) < 1e-4

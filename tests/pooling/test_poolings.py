@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from layerprobe import LayerprobeError
 from layerprobe.core.ragged import Strings, Tokenized
 from layerprobe.core.reductions import pool
-from layerprobe.pooling.language import PoolingOptions, parse_poolings
+from layerprobe.pooling.parsing import PoolingOptions, parse_poolings
 from layerprobe.pooling.pooler import Pooler, TextPooler
 from layerprobe.pooling.poolings import POOLINGS
 from layerprobe.pooling.sif import WordCounts

@@ -5,7 +5,7 @@ from sklearn.preprocessing import StandardScaler, normalize
 
 from layerprobe import LayerprobeError
 from layerprobe.core.layer_spec import LayerSpec
-from layerprobe.pooling.language import PoolingOptions
+from layerprobe.pooling.parsing import PoolingOptions
 from layerprobe.pooling.variants import parse_variants
 
 ANATOMY = LayerSpec({"0": 3, "1": 3, "output": 6}, {"output": "sentence"}, "max")
@@ -18,7 +18,7 @@ def variants(layers, pooling, **options):
 def test_layers_are_pooled_and_then_combined_in_the_order_written():
     values = {("0", "mean"): 1.0, ("0", "max"): 2.0, ("1", "mean"): 3.0, ("1", "max"): 6.0}
     joined, averaged = variants("concat:1+0,avg:all", "mean+max")
-    pooled = {i: torch.full((1, 3), values[i.layer, i.pooling]) for i in joined.ingredients}
+    pooled = {i: torch.full((1, 3), values[i.layer, i.pooling]) for i in joined.pooled_layers}
     assert joined.assemble(pooled)[0, ::3].tolist() == [3, 6, 1, 2]
     assert averaged.assemble(pooled)[0, ::3].tolist() == [2, 4]
     assert (joined.width, averaged.width) == (12, 6)

@@ -229,7 +229,7 @@ def test_a_folder_that_refuses_is_passed_over(capsys):
     assert not list(Path().rglob("*.state"))
     Path("file").touch()
     saved_once(folders=[Path("file/progress")])
-    assert "cannot save the progress" in capsys.readouterr().err
+    assert "Cannot save the progress" in capsys.readouterr().err
 
 
 def test_slow_saves_come_less_often(monkeypatch):

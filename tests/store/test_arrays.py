@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from layerprobe.store.array import ReadBuffer, ShardedArray
+from layerprobe.store.integrity import DamagedStore
 from layerprobe.store.layout import ArrayLayout
-from layerprobe.store.records import DamagedStore
 from layerprobe.store.writer import ShardWriter
 
 

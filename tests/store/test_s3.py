@@ -12,8 +12,8 @@ from layerprobe import LayerprobeError
 from layerprobe.core.files import as_storage_path, file_info, files_in, free_disk, read_json
 from layerprobe.core.urls import StorageError
 from layerprobe.store.array import ShardedArray
+from layerprobe.store.integrity import DamagedStore
 from layerprobe.store.layout import ArrayLayout
-from layerprobe.store.records import DamagedStore
 from layerprobe.store.root import find_header, parts_of
 from layerprobe.store.writer import ShardWriter
 from tests.support.s3 import BUCKET, READ_ONLY_KEY

@@ -16,8 +16,8 @@ from layerprobe.core.files import files_in
 from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.store import root
 from layerprobe.store.array import ShardedArray
+from layerprobe.store.integrity import DamagedStore
 from layerprobe.store.layout import ArrayLayout
-from layerprobe.store.records import DamagedStore
 from layerprobe.store.writer import ShardWriter
 from tests.support import forks
 
@@ -75,7 +75,7 @@ def test_a_reader_follows_a_replaced_shard_but_never_takes_one_without_its_recor
     record = other.record_path(0).read_bytes()
     # The other run's record arrives while the reader pauses before its next attempt.
     pause = SimpleNamespace(sleep=lambda _: array.record_path(0).write_bytes(record))
-    monkeypatch.setattr("layerprobe.store.records.time", pause)
+    monkeypatch.setattr("layerprobe.store.integrity.time", pause)
     np.testing.assert_array_equal(array.read(0, 8), OTHER)
 
 

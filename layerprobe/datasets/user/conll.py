@@ -10,7 +10,7 @@ from typing import NamedTuple
 from layerprobe.core.compressed import read_unpacked
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.messages import warn
-from layerprobe.core.textfile import text_of
+from layerprobe.core.textfile import decode_text
 from layerprobe.datasets.user.columns import is_long_text
 from layerprobe.datasets.user.table_files import checked_lines
 
@@ -83,7 +83,7 @@ def read_conll(path: Path, options: Mapping[str, str] | None = None) -> list[Tag
 
 
 def _read_lines(path: Path) -> list[str]:
-    return checked_lines(text_of(read_unpacked(path), path), path)
+    return checked_lines(decode_text(read_unpacked(path), path), path)
 
 
 def _check_forms(sentences: Sequence[TaggedSentence], path: Path) -> None:

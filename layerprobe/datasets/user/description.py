@@ -9,7 +9,7 @@ _MAX_LISTED_CLASSES = 100
 _MAX_SHOWN_CHARACTERS = 70
 
 
-def describe(examples: Examples) -> str:
+def describe_examples(examples: Examples) -> str:
     """Return a text with the classes and their counts, splits, unused columns and two examples."""
     labels = examples.labels
     if examples.classes:

@@ -12,7 +12,7 @@ from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.user.columns import TEXT_ROLES
 from layerprobe.datasets.user.records import Records
-from layerprobe.datasets.user.splitting import connected_groups, numbered
+from layerprobe.datasets.user.splitting import connected_groups, number_distinct
 
 
 @cache
@@ -32,7 +32,7 @@ def _number_examples(sides: Ints) -> Ints:
 
     A pair gets the same number as its reverse.
     """
-    return numbered((sides.min(0) * sides.size + sides.max(0)).tolist())
+    return number_distinct((sides.min(0) * sides.size + sides.max(0)).tolist())
 
 
 class RelatedRows:
@@ -44,9 +44,9 @@ class RelatedRows:
         plain = [_normalized(text) for side in records.sides for text in side]
         marks = _punctuation()
         words = (" ".join(text.translate(marks).split()) or text for text in plain)
-        self._words = numbered(words).reshape(len(records.sides), -1)
+        self._words = number_distinct(words).reshape(len(records.sides), -1)
         """(sides, rows): equal for texts that differ only in case, spacing or punctuation."""
-        self.texts = _number_examples(numbered(plain).reshape(len(records.sides), -1))
+        self.texts = _number_examples(number_distinct(plain).reshape(len(records.sides), -1))
         """(rows,): equal for examples that differ only in case or spacing."""
         self.groups = self.texts
         """(rows,): equal for rows that must stay on one side, by their text or their group."""
@@ -66,7 +66,7 @@ class RelatedRows:
                 f"{records.place(names.index(''))}. A merged cell gives its group to its first "
                 "row only."
             )
-        return numbered(name or index for index, name in enumerate(names))
+        return number_distinct(name or index for index, name in enumerate(names))
 
     def warn_of_leaks(self, splits: NDArray[np.str_]) -> None:
         """Warn of test rows whose text or group is in training too. 'all' is cross-validation."""

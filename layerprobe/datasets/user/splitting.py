@@ -26,7 +26,7 @@ def split_named(name: str) -> str:
     return _SPLITS.get(name.lower(), "")
 
 
-def numbered(values: Iterable[Hashable]) -> Ints:
+def number_distinct(values: Iterable[Hashable]) -> Ints:
     """Number the distinct values from 0 in order of appearance, and return (values,) numbers."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
@@ -41,7 +41,7 @@ def connected_groups(first: Ints, second: Ints) -> Ints:
 
     size = int(first.max() + second.max()) + 2
     graph = coo_array((np.ones(len(first), bool), (first, second + first.max() + 1)), (size, size))
-    return numbered(csgraph.connected_components(graph, directed=False)[1][first].tolist())
+    return number_distinct(csgraph.connected_components(graph, directed=False)[1][first].tolist())
 
 
 def stratified_split(
@@ -80,7 +80,7 @@ def stratified_split(
     return np.array(list(shares))[split_of_group[group_of_row]]
 
 
-def with_dev_and_test(
+def complete_splits(
     splits: NDArray[np.str_], strata: Ints, groups: Ints, seed: int
 ) -> tuple[NDArray[np.str_], str]:
     """Complete the given splits to train, dev and test, and return them with a clause on how.

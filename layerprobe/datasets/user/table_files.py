@@ -12,7 +12,7 @@ from typing import Any
 
 from layerprobe.core.compressed import ZIP_MAGIC, content_suffix, read_unpacked
 from layerprobe.core.errors import LayerprobeError, check_choice, first_line
-from layerprobe.core.textfile import split_lines, text_of
+from layerprobe.core.textfile import decode_text, split_lines
 from layerprobe.datasets.user.columns import candidate_columns, is_header, label_columns
 from layerprobe.datasets.user.delimited import MAX_CHARACTERS, TITLE_ROWS, read_delimited
 from layerprobe.datasets.user.table import NumberedRows, RawTable, table_of_records
@@ -48,7 +48,7 @@ def read_table_file(path: Path, options: Mapping[str, str]) -> RawTable:
     if data.startswith(ZIP_MAGIC):
         header, rows = _split_header(_read_workbook(data, path, options), options)
         return RawTable(header, rows, str(path), trim_texts=True)
-    text = text_of(data, path)
+    text = decode_text(data, path)
     del data  # a large file would otherwise be held three times
     if re.match(r"\s*(\[\s*)?\{", text) or content_suffix(path) in JSON_SUFFIXES:
         return _read_json(text, path)

@@ -14,7 +14,7 @@ from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.user.labels import read_labels
 from layerprobe.datasets.user.leaks import RelatedRows
 from layerprobe.datasets.user.records import Records, read_records
-from layerprobe.datasets.user.splitting import sizes_of, warn_of_small_test, with_dev_and_test
+from layerprobe.datasets.user.splitting import complete_splits, sizes_of, warn_of_small_test
 from layerprobe.datasets.user.unlabelled import drop_unlabelled
 from layerprobe.datasets.user.values import RowLocation
 
@@ -100,7 +100,7 @@ def _split(
     if may_use_folds and len(labels) < SMALL:
         return unsplit, "cross-validated, as it is small"
     strata = labels if classes else np.searchsorted(np.sort(labels), labels) * 10 // len(labels)
-    splits, how = with_dev_and_test(given, strata, relations.groups, seed)
+    splits, how = complete_splits(given, strata, relations.groups, seed)
     held_out = min(len(np.unique(relations.groups[splits == name])) for name in ("dev", "test"))
     if may_use_folds and held_out < _LEAST_HELD_OUT_GROUPS:
         count = relations.groups.max() + 1

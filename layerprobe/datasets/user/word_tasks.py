@@ -15,10 +15,10 @@ from layerprobe.datasets.user.conll import TaggedSentence, TaggedWord, read_conl
 from layerprobe.datasets.user.folders import files_by_split
 from layerprobe.datasets.user.labels import number_classes, warn_of_lookalikes
 from layerprobe.datasets.user.splitting import (
-    numbered,
+    complete_splits,
+    number_distinct,
     sizes_of,
     warn_of_small_test,
-    with_dev_and_test,
 )
 
 _TAGS: dict[str, Callable[[TaggedWord], str]] = {
@@ -68,8 +68,8 @@ def read_word_task(task: Task, seed: int) -> Examples:
         " ".join(" ".join(word.form for word in sentence.words).split()) for sentence in sentences
     ]
     given, strata = np.array([split for split, _ in found]), np.zeros(len(text), int)
-    groups = numbered(text)
-    splits, how = with_dev_and_test(given, strata, groups, seed)
+    groups = number_distinct(text)
+    splits, how = complete_splits(given, strata, groups, seed)
     if shared := int(np.isin(groups[splits == "test"], groups[splits == "train"]).sum()):
         warn(f"{shared:,} test sentence(s) of {task.name} are in train too.")
 

@@ -30,7 +30,7 @@ from layerprobe.encoders.huggingface.template import (
     template_overhead,
 )
 from layerprobe.encoders.huggingface.tokens import SAMPLE, SubwordTokenizer, lower_case
-from layerprobe.encoders.long import POLICIES
+from layerprobe.encoders.long_texts import POLICIES
 from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 from layerprobe.encoders.request import EncoderRequest, is_true, max_length
 

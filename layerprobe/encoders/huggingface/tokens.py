@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer, normalizers
 
 from layerprobe.core.ragged import Ints, Strings, Tokenized, offsets_of
-from layerprobe.encoders.long import within_limit
+from layerprobe.encoders.long_texts import within_limit
 
 SAMPLE = "The old owl, however, didn't hunt on Tuesday."
 _TEXTS_PER_CALL = 8192

@@ -9,7 +9,7 @@ import numpy as np
 
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.ragged import Strings, Tokenized
-from layerprobe.encoders.long import within_limit
+from layerprobe.encoders.long_texts import within_limit
 
 
 class FunctionTokenizer:

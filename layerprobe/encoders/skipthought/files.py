@@ -15,8 +15,8 @@ from numpy.lib.npyio import NpzFile
 
 from layerprobe.core.downloads import download_folder, fetch
 from layerprobe.core.errors import LayerprobeError, first_line
-from layerprobe.core.pickles import load_data
-from layerprobe.core.textfile import lines_of, read_bytes
+from layerprobe.core.pickles import load_plain_data
+from layerprobe.core.textfile import decode_lines, read_bytes
 from layerprobe.encoders.recurrent import RecurrentWeights
 from layerprobe.encoders.vectors.readers import VectorBlock
 
@@ -65,7 +65,7 @@ def locate(models: Sequence[str], weights: Path | None) -> Path:
 
 def read_dictionary(path: Path) -> list[str]:
     """Return the word of each table entry. Blank lines and repeats count, as for the authors."""
-    words = [line.strip() for line in lines_of(read_bytes(path), path)]
+    words = [line.strip() for line in decode_lines(read_bytes(path), path)]
     if UNKNOWN not in words:
         raise LayerprobeError(
             f"{path} has no line '{UNKNOWN}', which stands for unknown words. "
@@ -87,7 +87,7 @@ def _read_array(path: Path) -> Any:
             _, _, dtype = npy.read_array_header_1_0(file)
         else:
             _, _, dtype = npy.read_array_header_2_0(file)
-        return load_data(file) if dtype.hasobject else np.load(path, mmap_mode="r")
+        return load_plain_data(file) if dtype.hasobject else np.load(path, mmap_mode="r")
 
 
 def read_embeddings(path: Path, dictionary: Path, width: int) -> Iterator[VectorBlock]:

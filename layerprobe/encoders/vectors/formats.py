@@ -11,7 +11,12 @@ from pathlib import Path
 from statistics import mode
 from typing import IO
 
-from layerprobe.core.compressed import READ_ERRORS, content_suffix, damaged, unpacked
+from layerprobe.core.compressed import (
+    READ_ERRORS,
+    content_suffix,
+    damaged_file_error,
+    open_unpacked,
+)
 from layerprobe.core.errors import LayerprobeError
 
 NUMBER = re.compile(rb"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
@@ -58,13 +63,13 @@ def _trailing_numbers(line: bytes) -> int:
 def _head(path: Path) -> bytes:
     """Return the file's first bytes, decompressed."""
     head = b""
-    with unpacked(path) as (stream, _):
+    with open_unpacked(path) as (stream, _):
         try:
             while len(head) < _HEAD_BYTES and (more := stream.read(4096)):
                 head += more
         except READ_ERRORS as error:
             if not head:  # otherwise the reader will reach the damage, and name the line
-                raise damaged(path, error) from error
+                raise damaged_file_error(path, error) from error
     return head
 
 

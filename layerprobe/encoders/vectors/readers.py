@@ -9,7 +9,7 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from layerprobe.core.compressed import READ_ERRORS, damaged, unpacked
+from layerprobe.core.compressed import READ_ERRORS, damaged_file_error, open_unpacked
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.messages import logger
 from layerprobe.core.progress import progress
@@ -33,7 +33,7 @@ def read_blocks(path: Path, *, lenient: bool = False) -> Iterator[VectorBlock]:
     reader = _VectorFileReader(path, detect_format(path), lenient)
     size = path.stat().st_size
     with (
-        unpacked(path) as (stream, file),
+        open_unpacked(path) as (stream, file),
         progress(f"Converting {path.name}", size / 1e6, "MB") as advance,
     ):
         done = 0
@@ -43,7 +43,7 @@ def read_blocks(path: Path, *, lenient: bool = False) -> Iterator[VectorBlock]:
                 before, done = done, size if file.closed else file.tell()
                 advance((done - before) / 1e6)
         except READ_ERRORS as error:
-            raise damaged(reader.location(reader.position + 1), error) from error
+            raise damaged_file_error(reader.location(reader.position + 1), error) from error
 
 
 class _VectorFileReader:
@@ -88,7 +88,7 @@ class _VectorFileReader:
             logger.warning(f"{self.location(first)}{more}: {warning}.")
 
     def _note_warning(self, warning: str, position: int) -> None:
-        """Count an oddity, so that one warning can cover all the rows that have it."""
+        """Count an text_warning, so that one warning can cover all the rows that have it."""
         self._warnings.setdefault(warning, [position, 0])[1] += 1
 
     def _decode(self, position: int, key: bytes) -> str:

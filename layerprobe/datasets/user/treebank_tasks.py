@@ -11,7 +11,7 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import atomic_write
 from layerprobe.datasets.user.conll import read_conll
 from layerprobe.datasets.user.folders import files_by_split
-from layerprobe.datasets.user.splitting import numbered, stratified_split
+from layerprobe.datasets.user.splitting import number_distinct, stratified_split
 from layerprobe.datasets.user.treebank_examples import BUILDERS, MIN_PER_CLASS, CandidateExample
 
 _MIN_CLASS_SIZE = {"tr": 10, "va": 2, "te": 2}
@@ -38,8 +38,8 @@ def _split_and_balance(
     seen = ", ".join(f"{name} {n}" for name, n in counts.most_common(4)) or "none"
     if len(classes) < 2:
         raise LayerprobeError(f"it needs two classes of {MIN_PER_CLASS} sentences; found {seen}")
-    groups = numbered(item.target or i for i, item in enumerate(items))
-    splits = stratified_split(numbered(item.label for item in items), groups, _SHARES, seed)
+    groups = number_distinct(item.target or i for i, item in enumerate(items))
+    splits = stratified_split(number_distinct(item.label for item in items), groups, _SHARES, seed)
     by_split: dict[str, dict[str, list[CandidateExample]]] = {
         split: {name: [] for name in classes} for split in _SHARES
     }

@@ -24,7 +24,7 @@ _MESSAGES = {
 _BRACKETED = re.compile(r"<.+>|\[.+\]")
 
 
-def describe_oddities(summary: Mapping[str, Any], *, any_coverage: bool) -> list[str]:
+def describe_text_problems(summary: Mapping[str, Any], *, any_coverage: bool) -> list[str]:
     """Return a clause for each problem with the text that a part's summary counts.
 
     Args:
