@@ -29,7 +29,7 @@ _CALLS_PER_WORKER = 2
 def probe_tasks(
     sweep: SweepPlan, executor: Executor, task_plans: Sequence[TaskPlan]
 ) -> list[tuple[TaskPlan, str]]:
-    """Score and save the pending cells of these tasks. Return each task that failed, with the reason.
+    """Score and save the pending cells of these tasks. Return those that failed, with the reason.
 
     A damaged shard is extracted again after the other cells, when nothing is reading the store.
     """
