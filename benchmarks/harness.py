@@ -17,10 +17,10 @@ from matplotlib.figure import Figure
 from layerprobe.core import provenance
 from layerprobe.core.devices import choose_devices, describe_device
 from layerprobe.encoders.base import Encoder
-from layerprobe.extraction.activations import Store
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.job import ExtractionJob
+from layerprobe.extraction.public_store import Store
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.variants import parse_variants
 from tests.support.models import generated_sentences

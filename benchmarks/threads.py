@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks import harness
 from layerprobe.probes.convex import fit_sklearn
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import FitSpec, Objective
+from layerprobe.probes.fit_types import FitSpec, Objective
 from tests.support.plain_probe import noisy_classes
 
 WIDTH, STRENGTHS = 576, (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)

@@ -18,16 +18,16 @@ from layerprobe.cost.estimate import Estimate
 from layerprobe.datasets.user.selection import Tasks
 from layerprobe.encoders.request import EncoderName
 from layerprobe.evaluation.protocols import get_protocol
-from layerprobe.extraction.activations import Store
 from layerprobe.extraction.job import ExtractionJob
+from layerprobe.extraction.public_store import Store
 from layerprobe.extraction.settings import Settings
 from layerprobe.keywords import public
 from layerprobe.report.results import Results
 from layerprobe.runner.arguments import encoder_entries, encoder_names
-from layerprobe.runner.extraction_plan import plan_extraction
-from layerprobe.runner.grid import SweepPlan
-from layerprobe.runner.plan import plan_sweep
+from layerprobe.runner.extract_planning import plan_extraction
 from layerprobe.runner.running import run_extraction, run_sweep
+from layerprobe.runner.sweep_plan import SweepPlan
+from layerprobe.runner.sweep_planning import plan_sweep
 
 if TYPE_CHECKING:
     from distributed import Client

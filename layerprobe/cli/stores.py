@@ -19,7 +19,7 @@ def pool(
     **options: Any,
 ) -> None:
     """Write one variant's sentence vectors, in the input's order."""
-    from layerprobe.extraction.activations import Store
+    from layerprobe.extraction.public_store import Store
 
     rows, width = Store(store).pool(out=out, **options).shape
     print(f"{out}: {rows} rows, {width} wide")
@@ -27,14 +27,14 @@ def pool(
 
 def info(store: StoreArgument) -> None:
     """Show what a store holds and where it came from."""
-    from layerprobe.extraction.activations import Store
+    from layerprobe.extraction.public_store import Store
 
     print(Store(store))
 
 
 def verify(store: StoreArgument) -> None:
     """Check every byte of a store. Exits 1 if any is missing or damaged."""
-    from layerprobe.extraction.activations import Store
+    from layerprobe.extraction.public_store import Store
 
     problems = Store(store).verify()
     print("\n".join(problems) or f"{store} is whole.")

@@ -14,7 +14,7 @@ from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.schemes import evaluate
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.features import PIECES, Features
-from layerprobe.probes.training import FitSpec, Objective
+from layerprobe.probes.fit_types import FitSpec, Objective
 
 _EARLY_STOPPING_FACTOR = 1.8
 """A probe's passes, over the fewest that early stopping allows. Only the real data could tell."""

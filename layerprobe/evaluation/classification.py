@@ -18,7 +18,7 @@ from layerprobe.evaluation.outcome import Outcome, in_groups
 from layerprobe.metrics.classification import percent
 from layerprobe.metrics.measure import Measure
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import FitSpec, Objective, labels_from
+from layerprobe.probes.fit_types import FitSpec, Objective, labels_from
 
 _DEV_ACCURACY = Measure("acc", "dev")
 _SENTEVAL_FOLD_SEED = 1111

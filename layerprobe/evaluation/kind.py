@@ -12,8 +12,8 @@ from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.outcome import Outcome
 from layerprobe.probes.features import Features
+from layerprobe.probes.fit_types import FitSpec, FittedProbe, Objective, Training
 from layerprobe.probes.probe import FitRequest, Probe
-from layerprobe.probes.training import FitSpec, FittedProbe, Objective, Training
 
 
 class ProbeSetup(NamedTuple):

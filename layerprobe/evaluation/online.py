@@ -16,7 +16,7 @@ from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.kind import EvaluationRequest, TrainingSets, one_training_set
 from layerprobe.evaluation.outcome import Outcome, in_groups
 from layerprobe.metrics.measure import Measure
-from layerprobe.probes.training import FitSpec, FittedProbe, Objective
+from layerprobe.probes.fit_types import FitSpec, FittedProbe, Objective
 
 BLOCK_ENDS = np.array([0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.25, 12.5, 25, 50, 100]) / 100
 

@@ -6,9 +6,9 @@ from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.datasets.catalogue import Task
 from layerprobe.evaluation.kind import ProbeSetup
 from layerprobe.evaluation.kinds import task_kind
+from layerprobe.probes.fit_types import Training
 from layerprobe.probes.probe import Probe
 from layerprobe.probes.registry import get_probe, probe_names
-from layerprobe.probes.training import Training
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from layerprobe.evaluation.outcome import Outcome, in_groups
 from layerprobe.evaluation.similarity import DEV_CORRELATIONS, TEST_CORRELATIONS, noting_undefined
 from layerprobe.metrics.measure import Measure
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import GRADES, FitSpec, Objective, Training
+from layerprobe.probes.fit_types import GRADES, FitSpec, Objective, Training
 
 _MEASURES = (*TEST_CORRELATIONS, Measure("mse"), *DEV_CORRELATIONS)
 

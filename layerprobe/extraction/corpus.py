@@ -1,4 +1,4 @@
-"""Holds a text to extract, and deduplicates, tokenises and sorts it into a plan."""
+"""Holds a list of sentences to extract, and deduplicates, tokenises and sorts them by length."""
 
 import hashlib
 from collections.abc import Iterable, Sequence

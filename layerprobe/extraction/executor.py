@@ -1,4 +1,4 @@
-"""Defines a call, the unit of work with one encoder, and the executor that runs calls locally.
+"""Defines `Call`, a function to run here or on a worker, and the executor that runs it here.
 
 Extraction and probing are each written once, as calls. An executor decides where they run: the one
 here uses this process, and the one in `runner/cluster` uses Dask workers.

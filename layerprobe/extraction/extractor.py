@@ -1,4 +1,4 @@
-"""Pairs an encoder with its store: finds or creates the store, and reports on what it holds."""
+"""Defines `Extractor`, the handle on one encoder and its store that all extraction code uses."""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Fills a store with the arrays that it lacks, by the same steps in one process or on a cluster.
+"""Coordinates an extraction: issues its calls to an executor, and retries until it is complete.
 
 1. One call loads the weights, and the store is created.
 2. A call for each text tokenises it, declares its arrays and cuts their missing shards into pieces.

@@ -1,4 +1,4 @@
-"""Decides what to extract: tokens or pooled vectors, and only what the store lacks."""
+"""Defines `ExtractionJob`, which compares the layers that are wanted with what the store has."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Declares a text's arrays, and cuts their missing shards into pieces for different workers."""
+"""Creates a corpus's empty arrays, and divides their missing shards among workers, in pieces."""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The shared options of one run, checked, and the encoder and pooling options that they give."""
+"""Defines `Settings`, the checked values of options such as device, dtype, cache and seed."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -14,8 +14,8 @@ from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.batched import predict
 from layerprobe.probes.features import Features
+from layerprobe.probes.fit_types import FitSpec, Objective, Training
 from layerprobe.probes.mixing import ScalarMix
-from layerprobe.probes.training import FitSpec, Objective, Training
 
 _OPTIMIZERS = {
     name.lower(): getattr(torch.optim, name)

@@ -15,8 +15,8 @@ from layerprobe.core.cuda import as_cuda_graph, to_device
 from layerprobe.core.kernels import adam_step
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.features import Features
+from layerprobe.probes.fit_types import GRADES, FitSpec, Objective, Training
 from layerprobe.probes.mixing import ScalarMix
-from layerprobe.probes.training import GRADES, FitSpec, Objective, Training
 
 _STEPS_PER_GRAPH = 16
 _SCORING_VALUES = 1 << 24

@@ -11,7 +11,7 @@ from torch import Tensor
 from layerprobe.core.ragged import Ints
 from layerprobe.probes import steps
 from layerprobe.probes.features import PIECES, Features
-from layerprobe.probes.training import FitSpec, Objective, Training
+from layerprobe.probes.fit_types import FitSpec, Objective, Training
 
 
 class CompiledEngine:

@@ -14,7 +14,7 @@ from layerprobe.core.ragged import Ints
 from layerprobe.core.threads import sklearn_threads
 from layerprobe.probes.checkpoints import Arrays
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import FitSpec, FittedProbe, Objective
+from layerprobe.probes.fit_types import FitSpec, FittedProbe, Objective
 
 _ROWS_AT_ONCE = 8192
 _PARALLEL_PRODUCT = 1 << 26

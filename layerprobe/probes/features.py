@@ -1,4 +1,4 @@
-"""Builds a probe's input features from sentence vectors, one minibatch at a time."""
+"""Builds a probe's minibatches from vectors, with features such as |u - v| for pairs of texts."""
 
 from dataclasses import dataclass, field, replace
 

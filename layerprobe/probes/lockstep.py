@@ -1,4 +1,4 @@
-"""Trains many SentEval probes together, by choosing an engine and dividing them among its runs.
+"""Trains many logistic or MLP probes at once: picks an engine, and groups the fits to suit it.
 
 SentEval reseeds before each fit, so probes with as many examples start alike and draw the same
 minibatch positions, whatever their layer, fold or penalty. Training them together changes nothing.
@@ -19,10 +19,7 @@ from layerprobe.core.threads import one_blas_thread, torch_workers
 from layerprobe.probes.autograd import AutogradEngine
 from layerprobe.probes.batched import BatchedEngine, scores_of
 from layerprobe.probes.features import Features
-from layerprobe.probes.mixing import initial_mix, learned_mix
-from layerprobe.probes.state import ProbeStates
-from layerprobe.probes.stopping import train_until_stopped, with_holdout
-from layerprobe.probes.training import (
+from layerprobe.probes.fit_types import (
     Engine,
     FitSpec,
     FittedProbe,
@@ -30,6 +27,9 @@ from layerprobe.probes.training import (
     Training,
     initial_parameters,
 )
+from layerprobe.probes.mixing import initial_mix, learned_mix
+from layerprobe.probes.state import ProbeStates
+from layerprobe.probes.training_loop import train_until_stopped, with_holdout
 
 # On a CPU, a spec's probes gain from sharing a minibatch only while their state fits the cache.
 CPU_TILE_PARAMETERS = 1 << 18

@@ -1,4 +1,4 @@
-"""Defines the record that describes a probe, and two helpers that write its `fit`."""
+"""Defines `Probe`, an entry of the registry, and two factories for its `fit` function."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.features import Features
+from layerprobe.probes.fit_types import FitSpec, FittedProbe, Loss, Objective, Training
 from layerprobe.probes.lockstep import train_probes
-from layerprobe.probes.training import FitSpec, FittedProbe, Loss, Objective, Training
 
 
 class FitRequest(NamedTuple):

@@ -14,7 +14,7 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.adam_trainer import AdamTrainer
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import draw_linear
+from layerprobe.probes.fit_types import draw_linear
 
 _SPACE = 1000  # dimensions
 _MARGIN = 0.2

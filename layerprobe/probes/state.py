@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import FitSpec, Training
+from layerprobe.probes.fit_types import FitSpec, Training
 
 
 class BestRound(NamedTuple):

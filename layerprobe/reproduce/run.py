@@ -12,9 +12,9 @@ from layerprobe.reproduce.paper import Paper, PaperRow
 from layerprobe.reproduce.report import check_output_folder, write_paper_report
 from layerprobe.results.reading import Run
 from layerprobe.runner.entries import EncoderEntry
-from layerprobe.runner.grid import SweepPlan
-from layerprobe.runner.plan import plan_sweep
 from layerprobe.runner.running import run_encoders
+from layerprobe.runner.sweep_plan import SweepPlan
+from layerprobe.runner.sweep_planning import plan_sweep
 from layerprobe.store.root import parts_of
 
 

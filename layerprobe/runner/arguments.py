@@ -1,4 +1,4 @@
-"""Turns the arguments of `sweep` and `extract` into encoders, each with its own options."""
+"""Turns the `encoders` argument of the Python API into an `EncoderEntry` for each encoder."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Computes a cell's key: the hash of all that changes its score, by which a run finds it again."""
+"""Computes the cache key of a cell, which is one layer and pooling scored on one task."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from layerprobe.extraction.extractor import Extractor
 from layerprobe.metrics.registry import plugin_metrics
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.registry import PROBES
-from layerprobe.runner.grid import TaskPlan
+from layerprobe.runner.sweep_plan import TaskPlan
 
 _SCORED_BY = ("format", "scheme", "pairs", "metric", "f1", "macro_f1", "linear_only")
 _SCORING_VERSION = 2  # raise it when a change to pooling, probes or evaluation alters scores

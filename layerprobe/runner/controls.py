@@ -1,4 +1,4 @@
-"""Lists the further scorings that `--seeds` and `--controls` add to a sweep."""
+"""Lists the repeats of a task that a sweep adds: further seeds, and baselines from `--controls`."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -13,7 +13,7 @@ from layerprobe.pooling.dominance import describe_dominance, dominance
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.folder import RunFolder
 from layerprobe.results.warnings import SavedWarning
-from layerprobe.runner.grid import EncoderPlan, SweepPlan, TaskPlan
+from layerprobe.runner.sweep_plan import EncoderPlan, SweepPlan, TaskPlan
 from layerprobe.store.part import Part
 
 ENOUGH_STEPS = 1000

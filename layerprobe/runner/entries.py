@@ -1,4 +1,4 @@
-"""Holds what a sweep is asked to do with one encoder: tasks, layers, poolings and controls."""
+"""Defines `EncoderEntry`: one encoder's name with the tasks, layers and poolings asked of it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

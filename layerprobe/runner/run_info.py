@@ -8,7 +8,7 @@ from layerprobe.core.hashing import key_fields
 from layerprobe.core.lists import parse_list
 from layerprobe.runner.diagnostics import chance_score, sweep_warnings, under_training
 from layerprobe.runner.entries import EncoderEntry
-from layerprobe.runner.grid import SweepPlan
+from layerprobe.runner.sweep_plan import SweepPlan
 
 
 def _options(entry: EncoderEntry) -> dict[str, object]:

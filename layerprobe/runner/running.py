@@ -19,11 +19,11 @@ from layerprobe.extraction.job import ExtractionJob
 from layerprobe.report.files import clear_report, write_report
 from layerprobe.report.results import Results, results_of
 from layerprobe.results.reading import Run
+from layerprobe.runner.cell_dispatch import probe_tasks
 from layerprobe.runner.diagnostics import dominance_warnings
-from layerprobe.runner.executors import executors_for
-from layerprobe.runner.grid import EncoderPlan, SweepPlan, TaskPlan
-from layerprobe.runner.probing import probe_tasks
+from layerprobe.runner.executor_choice import executors_for
 from layerprobe.runner.run_info import run_info
+from layerprobe.runner.sweep_plan import EncoderPlan, SweepPlan, TaskPlan
 from layerprobe.store.cache import using_store
 
 

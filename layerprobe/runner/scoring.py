@@ -1,4 +1,4 @@
-"""Reads a group of variants' vectors from the store, and scores their cells. It saves none."""
+"""Reads some layers' pooled vectors from the store, trains their probes, and yields the scores."""
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
@@ -24,7 +24,7 @@ from layerprobe.pooling.variants import Variant
 from layerprobe.probes.checkpoints import Checkpoints
 from layerprobe.results.cell import CellResult
 from layerprobe.runner.diagnostics import dominance_in, pooling_notes
-from layerprobe.runner.grid import TaskPlan
+from layerprobe.runner.sweep_plan import TaskPlan
 
 
 def groups(task_plan: TaskPlan, device: torch.device) -> Iterator[list[Variant]]:

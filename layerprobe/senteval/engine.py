@@ -16,7 +16,7 @@ from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.protocols import PROTOCOLS, Protocol
 from layerprobe.evaluation.schemes import evaluate
 from layerprobe.probes.autograd import parse_optimizer
-from layerprobe.probes.training import Training
+from layerprobe.probes.fit_types import Training
 from layerprobe.senteval._batches import encode
 from layerprobe.senteval._log import log_scores, log_start, logger
 from layerprobe.senteval._results import as_dictionary, has_similarities, sts_dictionary

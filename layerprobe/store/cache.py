@@ -1,4 +1,4 @@
-"""Locating a store in the cache folder, and protecting it from pruning while a job uses it."""
+"""Finds a store's path in the cache folder, and holds a lease on it while a job runs."""
 
 import os
 import time

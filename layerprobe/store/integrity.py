@@ -1,4 +1,4 @@
-"""Helpers for checked reads and writes: the checksum, the `DamagedStore` error and retry delays."""
+"""Provides the checksum function, the `DamagedStore` error and the delays between retries."""
 
 import random
 import time

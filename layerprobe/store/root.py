@@ -1,4 +1,4 @@
-"""Creating and opening a store: its header (key, encoder and provenance) and its list of parts."""
+"""Creates a store's top-level folder, reads its header (key, encoder), and lists its parts."""
 
 from dataclasses import asdict, dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""Wording the warnings about input text that was empty, truncated or not encoded as given."""
+"""Words a part's saved counts of empty, truncated or out-of-vocabulary sentences as warnings."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Streaming a layer's rows into shard files, and publishing each one atomically with its record.
+"""Streams a layer's rows into shard files, and publishes each atomically with its checksums.
 
 zarr's own writer needs a whole shard in memory and copies it several times. An uncompressed shard
 is only its chunks end to end and an index, so rows can go from the batch straight to the file.

@@ -25,7 +25,7 @@ from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.settings import Settings
 from layerprobe.runner.cluster import worker
 from layerprobe.runner.cluster.connection import scheduler_address
-from layerprobe.runner.executors import executors_for
+from layerprobe.runner.executor_choice import executors_for
 
 LOOPBACK = {
     "host": "127.0.0.1",

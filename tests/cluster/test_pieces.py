@@ -15,7 +15,7 @@ from layerprobe.core.ragged import Strings, Tokenized
 from layerprobe.extraction.batching import batch_bounds
 from layerprobe.extraction.corpus import CorpusPlan
 from layerprobe.extraction.pieces import SHARDS_PER_PIECE, cut_into_pieces, with_enough_shards
-from layerprobe.runner import executors
+from layerprobe.runner import executor_choice
 from layerprobe.runner.cluster.worker import device_for
 from layerprobe.store.layout import ArrayLayout
 from layerprobe.store.part import ArrayName
@@ -96,6 +96,6 @@ def test_a_live_module_is_refused(tmp_path):
 
 
 def test_without_dask_the_extra_is_named(cli, tiny_elmo, monkeypatch):
-    monkeypatch.setattr(executors, "find_spec", lambda name: None)
+    monkeypatch.setattr(executor_choice, "find_spec", lambda name: None)
     status, _, error = cli("extract", "elmo", "--weights", tiny_elmo, "--limit", 9, "--workers", 2)
     assert status == 2 and "layerprobe[dask]" in error

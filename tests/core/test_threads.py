@@ -17,8 +17,8 @@ from layerprobe.pooling.variants import Variant
 from layerprobe.probes import convex
 from layerprobe.probes.compiled import CompiledEngine
 from layerprobe.probes.features import Features
+from layerprobe.probes.fit_types import FitSpec, Objective, Training
 from layerprobe.probes.lockstep import train_probes
-from layerprobe.probes.training import FitSpec, Objective, Training
 from tests.support.plain_probe import noisy_classes
 
 POOLS = ThreadpoolController()

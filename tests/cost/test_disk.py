@@ -10,7 +10,7 @@ from layerprobe.evaluation.protocols import get_protocol
 from layerprobe.extraction.settings import Settings
 from layerprobe.reproduce.run import check_sweeps_fit
 from layerprobe.runner.entries import EncoderEntry
-from layerprobe.runner.plan import plan_sweep
+from layerprobe.runner.sweep_planning import plan_sweep
 from tests.cost.measuring import disk_usage, stated
 from tests.support.models import generated_sentences, save_overflowing_gpt2
 

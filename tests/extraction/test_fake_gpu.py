@@ -18,8 +18,8 @@ from layerprobe.pooling.poolings import POOLINGS
 from layerprobe.pooling.sif import WordCounts
 from layerprobe.probes.batched import BatchedEngine
 from layerprobe.probes.features import Features
+from layerprobe.probes.fit_types import FitSpec, Objective, Training, initial_parameters
 from layerprobe.probes.mixing import initial_mix
-from layerprobe.probes.training import FitSpec, Objective, Training, initial_parameters
 from layerprobe.store.part import ArrayName
 
 # A build without CUDA cannot index even a fake CUDA tensor, so another device stands in.

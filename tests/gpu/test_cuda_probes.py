@@ -9,7 +9,7 @@ from layerprobe.datasets.catalogue import catalogue
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.protocols import PROTOCOLS
 from layerprobe.evaluation.schemes import evaluate
-from layerprobe.probes.training import Training
+from layerprobe.probes.fit_types import Training
 from tests.support.plain_probe import fast_fits, noisy_classes
 
 pytestmark = pytest.mark.gpu

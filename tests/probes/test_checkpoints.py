@@ -14,10 +14,10 @@ from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.schemes import evaluate_features
 from layerprobe.evaluation.trees import tree_distances
-from layerprobe.probes import checkpoints, lockstep, ranker, stopping, structural
+from layerprobe.probes import checkpoints, lockstep, ranker, structural, training_loop
 from layerprobe.probes.checkpoints import Checkpoints
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import FitSpec, Objective, Training
+from layerprobe.probes.fit_types import FitSpec, Objective, Training
 from tests.support.plain_probe import noisy_classes
 
 FOLDER = Path("progress")
@@ -56,7 +56,7 @@ def in_slots(train, features, chances):
 @pytest.fixture(autouse=True)
 def _one_core_and_frequent_checks(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    monkeypatch.setattr(stopping, "STEPS_PER_CHECK", 4)
+    monkeypatch.setattr(training_loop, "STEPS_PER_CHECK", 4)
 
 
 @pytest.fixture(params=["compiled", "batched", CUDA])

@@ -7,7 +7,7 @@ from sklearn.preprocessing import StandardScaler
 
 from layerprobe.probes.convex import fit_ridge
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import FitSpec, Objective
+from layerprobe.probes.fit_types import FitSpec, Objective
 from tests.support.plain_probe import noisy_classes
 
 

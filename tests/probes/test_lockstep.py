@@ -11,7 +11,7 @@ from layerprobe import LayerprobeError
 from layerprobe.evaluation.protocols import PROTOCOLS
 from layerprobe.probes import lockstep
 from layerprobe.probes.features import Features
-from layerprobe.probes.training import FitSpec, Objective, Training
+from layerprobe.probes.fit_types import FitSpec, Objective, Training
 from tests.support.plain_probe import Split, fast_fits, noisy_classes, plain_fit
 
 PENALTIES = (1e-5, 1e-2, 1.0)

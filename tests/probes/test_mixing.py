@@ -4,8 +4,8 @@ import torch
 from torch import nn
 
 from layerprobe.probes.features import Features
+from layerprobe.probes.fit_types import FitSpec, Objective, Training
 from layerprobe.probes.lockstep import train_probes
-from layerprobe.probes.training import FitSpec, Objective, Training
 
 LAYERS, WIDTH, ROWS, PENALTIES = 3, 5, 150, (1e-5, 1e-2)
 PAIRS = {

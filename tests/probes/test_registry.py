@@ -6,9 +6,9 @@ import torch
 
 from layerprobe import LayerprobeError
 from layerprobe.probes.features import Features
+from layerprobe.probes.fit_types import FitSpec, Objective, Training
 from layerprobe.probes.probe import FitRequest, Probe, one_at_a_time
 from layerprobe.probes.registry import PROBES
-from layerprobe.probes.training import FitSpec, Objective, Training
 
 TRAIN, DEV, TEST = np.split(np.arange(450), [300, 375])
 LABELS = np.arange(450) % 3

@@ -14,7 +14,7 @@ from layerprobe.datasets.catalogue import catalogue
 from layerprobe.encoders.registry import ENCODERS
 from layerprobe.evaluation.controls import CONTROLS
 from layerprobe.evaluation.protocols import PROTOCOLS
-from layerprobe.extraction.activations import Sentence
+from layerprobe.extraction.public_store import Sentence
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.poolings import POOLINGS
 from layerprobe.pooling.steps import STEPS

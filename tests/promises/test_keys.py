@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from layerprobe.evaluation.protocols import PROTOCOLS, Protocol
-from layerprobe.probes.training import Training
+from layerprobe.probes.fit_types import Training
 from tests.promises.freeze_sweeps import run
 
 ARCHIVES = sorted(Path(__file__).with_name("sweeps").glob("*.zip"))

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.features import Features
+from layerprobe.probes.fit_types import FitSpec, FittedProbe, Objective, Training
 from layerprobe.probes.lockstep import train_probes
-from layerprobe.probes.training import FitSpec, FittedProbe, Objective, Training
 
 
 class Split(NamedTuple):

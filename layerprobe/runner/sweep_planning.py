@@ -27,7 +27,7 @@ from layerprobe.runner.cell_keys import CellKeys
 from layerprobe.runner.controls import Scoring, control_entries, scorings
 from layerprobe.runner.diagnostics import under_training
 from layerprobe.runner.entries import EncoderEntry
-from layerprobe.runner.grid import EncoderPlan, SweepPlan, TaskPlan, all_task_plans
+from layerprobe.runner.sweep_plan import EncoderPlan, SweepPlan, TaskPlan, all_task_plans
 
 
 def plan_sweep(

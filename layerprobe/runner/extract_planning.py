@@ -1,4 +1,4 @@
-"""Plans an `extract` command: reads its text or tasks, and decides what the store must get."""
+"""Checks the arguments of `extract`, reads its text or tasks, and builds its `ExtractionJob`."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Defines the types that all probes share: settings, rows to fit, objective and fitted result."""
+"""Defines the data types of fitting: optimiser settings, row indices, labels and the result."""
 
 import hashlib
 import math

@@ -1,4 +1,4 @@
-"""Shares out a sweep's unfinished cells as calls, and saves the cells that come back."""
+"""Divides a sweep's unfinished cells among workers, and saves the scores that come back."""
 
 import math
 from collections import deque
@@ -19,8 +19,8 @@ from layerprobe.extraction.failures import TASK_ERRORS, ClusterError, reason_for
 from layerprobe.extraction.filling import repair_arrays
 from layerprobe.extraction.job import sources
 from layerprobe.results.cell import CellResult
-from layerprobe.runner.grid import SweepPlan, TaskPlan
 from layerprobe.runner.scoring import groups, score_group
+from layerprobe.runner.sweep_plan import SweepPlan, TaskPlan
 from layerprobe.store.integrity import DamagedStore
 
 _CALLS_PER_WORKER = 2

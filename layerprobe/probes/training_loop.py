@@ -9,8 +9,8 @@ import numpy as np
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
+from layerprobe.probes.fit_types import Engine, FitSpec, Objective, ResumableEngine, Training
 from layerprobe.probes.state import BestRound, ProbeState, ProbeStates
-from layerprobe.probes.training import Engine, FitSpec, Objective, ResumableEngine, Training
 
 HOLDOUT = 0.05
 STEPS_PER_CHECK = 256
