@@ -15,6 +15,7 @@ def environment(folder):
     (folder / "log").write_text("")
     return {
         "DASK_DISTRIBUTED__WORKER__PRELOAD": "['tests.cluster.spy']",
+        "OMP_NUM_THREADS": "1",
         "SPY_FOLDER": str(folder),
         "XDG_CACHE_HOME": str(folder),
     }

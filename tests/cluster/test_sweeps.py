@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 import psutil
 import pytest
+import torch
 from distributed import Client
 
 import layerprobe
@@ -23,13 +24,17 @@ from tests.cluster import spy
 from tests.support.models import generated_sentences
 from tests.support.word_models import as_text, random_table, words_of
 
-pytestmark = pytest.mark.usefixtures("_small_batches")
+pytestmark = pytest.mark.usefixtures("_computing_as_workers_do")
 TEXT = generated_sentences(800)
 
 
 @pytest.fixture
-def _small_batches(monkeypatch):
+def _computing_as_workers_do(monkeypatch):
     spy.compute_alike(monkeypatch.setattr)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # as each worker has: another number can round differently
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture

@@ -65,7 +65,6 @@ class EncoderPlugin(WorkerPlugin):
         folder = chdir(self._folder) if self._folder.is_dir() else nullcontext()
         with _one_at_a_time, folder, exact_arithmetic(), showing_progress(False):
             try:
-                torch.set_num_threads(_cores(worker))
                 extractor = self._extractor = self._extractor or self._open(worker)
                 self._check_store(worker, extractor, store_created)
             except ClusterError as error:
@@ -75,6 +74,7 @@ class EncoderPlugin(WorkerPlugin):
                     f"Worker {worker.address} cannot open {self._label} or {self._store}, though "
                     f"this machine can: {error}"
                 )
+            torch.set_num_threads(_cores(worker))
             cuda.use_gpu(choose_devices(extractor.settings.device)[0])
             call = replace(pickle.loads(code), data=pickle.loads(data))
             if self._loaded and not call.uses_encoder:
