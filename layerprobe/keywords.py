@@ -1,13 +1,13 @@
 """The entrance of every public function: check its arguments, and word its errors for Python.
 
 Messages inside the package name options by their flags. A Python caller never typed those, so
-here `--limit 50` becomes `limit=50`.
+here `--limit 50` becomes `limit=50`, and a flag without a value its keyword in backticks.
 """
 
 import errno
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
@@ -41,12 +41,12 @@ def _as_keyword(mention: re.Match[str]) -> str:
         return mention[0]
     keyword = _KEYWORDS[flag]
     if word is None:
-        return f"{keyword}="
+        return f"`{keyword}`"
     if keyword == "options" and "=" in word:
         name, _, value = word.partition("=")
         return f'options={{"{name}": {_literal(value)}}}'
     if word.isalpha() and word.islower() and word not in _VALUE_WORDS:
-        return f"{keyword}= {word}"
+        return f"`{keyword}` {word}"
     return f"{keyword}={_literal(word)}"
 
 
@@ -112,8 +112,6 @@ def _check_arguments(call: inspect.BoundArguments, types: dict[str, ValueType]) 
     for name, value in call.arguments.items():
         if value is None and call.signature.parameters[name].default is None:
             continue
-        if isinstance(value, Iterator):  # checking would use it up
-            value = call.arguments[name] = list(value)
         if name in types:
             call.arguments[name] = types[name].check(name, value)
         elif name in OPTIONS:

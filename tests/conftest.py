@@ -10,7 +10,7 @@ from huggingface_hub import constants
 from hypothesis import settings
 
 from layerprobe.cli import main
-from layerprobe.core.messages import printing_messages
+from layerprobe.core.messages import logger, printing_messages
 from layerprobe.extraction.compute import batch_hook
 from tests.support.models import (
     TINY,
@@ -59,6 +59,7 @@ def _own_folders(tmp_path, monkeypatch):
 def _messages_on_stderr():
     """Messages are printed as on the command line, so that `capsys` has them all."""
     with printing_messages():
+        logger.propagate = True  # to `caplog` too
         yield
 
 

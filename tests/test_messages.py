@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import layerprobe
 from tests.support.models import generated_sentences
 
 SWEEP = "sweep", "random-vectors", "--tasks", "leaky.tsv", "--protocol", "quick"
@@ -59,3 +60,13 @@ def test_verbose_adds_details_before_or_after_the_command(cli, arguments):
     usual = cli(*SWEEP, "--cache", "first", "--out", "one")[2]
     verbose = cli(*arguments)[2]
     assert "Its store is" in verbose and "Its store is" not in usual
+
+
+def test_every_warning_that_is_saved_with_a_run_is_a_python_warning_too(tiny_bert):
+    with pytest.warns(layerprobe.LayerprobeWarning) as issued:
+        results = layerprobe.sweep(
+            tiny_bert, tasks="leaky.tsv", layers=1, protocol="quick", options={"max_length": 6}
+        )
+    saved = set(results.warnings)
+    assert any("truncated" in text for text in saved)
+    assert saved <= {str(warning.message) for warning in issued}

@@ -146,8 +146,39 @@ def test_values_of_numpy_and_torch_and_iterators_are_accepted():
     assert json.loads((results.path / "run.json").read_text())["finished_cells"] == 2
 
 
+def test_values_that_the_first_release_took_still_work():
+    class Sentences:  # as torch's map-style data sets are
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, row):
+            return ["Owls hunt.", "Mice hide."][row]
+
+    store = layerprobe.extract("random-vectors", Sentences(), options=[], out="memory://options/a")
+    expected = layerprobe.extract("random-vectors", ["Owls hunt.", "Mice hide."]).pool(0)
+    np.testing.assert_array_equal(layerprobe.open_store(store.path).pool(0), expected)
+    assert layerprobe.extract("random-vectors", ["a"], out=store.path).path == store.path
+    table = save_table("table.tsv", 60)
+    results = layerprobe.sweep({"random-vectors": "ignored"}, tasks=table, protocol="quick")
+    assert set(results.table.encoder) == {"random-vectors"}
+
+
+def test_an_encoder_that_is_a_dict_has_options_of_its_own():
+    encoders = [{"name": "random-vectors", "pooling": iter(["max"])}, "random-vectors"]
+    controls = np.array(["majority", "shuffled"])
+    table = save_table("table.tsv", 60)
+    results = layerprobe.sweep(encoders, tasks=table, protocol="quick", controls=controls)
+    assert set(results.table.pooling) == {"max", "mean"}
+    assert set(results.table.control) >= set(controls)
+
+
+def test_a_dry_run_refuses_what_the_run_would(cli):
+    status, _, error = cli("sweep", "random-vectors", "--seeds", 0, "--dry-run")
+    assert status == 2 and "--seeds is 0" in error
+
+
 def test_an_error_names_keywords_in_python_and_flags_on_the_command_line(cli):
-    with pytest.raises(LayerprobeError, match=r"^Give workers=, .* or scheduler=, "):
+    with pytest.raises(LayerprobeError, match=r"^Give `workers`, .* or `scheduler`, "):
         layerprobe.sweep("random-vectors", workers=2, scheduler="file.json")
     error = cli("sweep", "random-vectors", "--workers", 2, "--scheduler", "file.json")[2]
     assert re.match(r"Error: Give --workers, .* or --scheduler, ", error)
@@ -157,10 +188,10 @@ def test_an_error_names_keywords_in_python_and_flags_on_the_command_line(cli):
     ("flags", "keywords"),
     [
         ("Use --limit 50.", "Use limit=50."),
-        ("Use --keep pooled, or --out.", 'Use keep="pooled", or out=.'),
+        ("Use --keep pooled, or --out.", 'Use keep="pooled", or `out`.'),
         ("Give --word-counts FILE.", "Give word_counts=FILE."),
         ("Add --set random_init=true.", 'Add options={"random_init": True}.'),
-        ("--layers is empty.", "layers= is empty."),
+        ("--layers is empty.", "`layers` is empty."),
         ("Run `layerprobe download MR --data x`.", "Run `layerprobe download MR --data x`."),
         ("The text 'a--limit' and --unknown stay.", "The text 'a--limit' and --unknown stay."),
     ],

@@ -53,6 +53,8 @@ def comparisons(tree):
     for node in ast.walk(tree):
         if isinstance(node, ast.Compare):
             yield [node.left, *node.comparators]
+        elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd):
+            yield [node.left, node.right]
         elif isinstance(node, ast.Match):
             yield [node.subject, *(case.pattern for case in node.cases)]
         elif isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Constant):
@@ -101,6 +103,7 @@ def test_no_file_outside_a_registry_tests_a_name():
         'protocol.probe != "torch"',
         'cell["role"] in ("seed", "random")',
         'name == "majority"',
+        'names & {"mdl"}',
         '_UNSEEDED = ("snli", "sts")\ntask.scheme in _UNSEEDED',
         'task.scheme.startswith("regression")',
         '{"sts": 1}.get(task.scheme, 0)',

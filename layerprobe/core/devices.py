@@ -85,3 +85,11 @@ def describe_device(device: torch.device) -> str:
         return "Apple MPS"
     capability = torch.backends.cpu.get_cpu_capability()
     return f"{platform.machine()} CPU ({capability}), {torch.get_num_threads()} threads"
+
+
+def device_for(names: str, slot: int, gpus: int) -> str:
+    """Return the device of a machine's worker number `slot`. Workers take the GPUs in turn."""
+    choices = [name.strip().lower() for name in names.split(",")]
+    if gpus and choices in (["auto"], ["cuda"]):
+        choices = [f"cuda:{gpu}" for gpu in range(gpus)]
+    return choices[slot % len(choices)]

@@ -59,13 +59,14 @@ def printing_messages(level: int = logging.INFO) -> Iterator[None]:
         else:
             show_other(message, category, *place, **more)
 
-    earlier_handlers, earlier_level = logger.handlers, logger.level
+    earlier_handlers, earlier_level, propagated = logger.handlers, logger.level, logger.propagate
     logger.handlers = [_StandardErrorHandler()]
+    logger.propagate = False  # or a library's `logging.basicConfig()` would print each line again
     logger.setLevel(level)
     try:
         with warnings.catch_warnings(action="always", category=LayerprobeWarning):
             warnings.showwarning = show
             yield
     finally:
-        logger.handlers = earlier_handlers
+        logger.handlers, logger.propagate = earlier_handlers, propagated
         logger.setLevel(earlier_level)

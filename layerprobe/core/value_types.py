@@ -1,12 +1,13 @@
 """The types of value that options and arguments accept, each with its description for errors."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.urls import Url
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class ValueType:
 
     def check(self, name: str, value: Any) -> Any:
         """Return `value` in its plain form, or raise an error that calls it `name`."""
+        if isinstance(value, Iterator):  # checking would use it up
+            value = list(value)
         if not self.accepts(value):
             raise wrong_type(name, value, self.description)
         return self.convert(value)
@@ -45,7 +48,17 @@ def is_collection(value: object) -> bool:
     """Return whether a value lists several things, unlike a string, a table or a matrix."""
     if isinstance(value, str | bytes) or hasattr(value, "columns"):
         return False
-    return isinstance(value, Iterable) and getattr(value, "ndim", 1) == 1
+    is_sequence = hasattr(value, "__len__") and hasattr(value, "__getitem__")  # as torch's Dataset
+    return (isinstance(value, Iterable) or is_sequence) and getattr(value, "ndim", 1) == 1
+
+
+def _is_path_or_url(value: object) -> bool:
+    return is_path(value) or isinstance(value, Url)
+
+
+def _listed(value: Any) -> Any:
+    """Return a collection as a list, and a single name as it is."""
+    return list(value) if is_collection(value) else value
 
 
 def _is_whole_number(value: Any) -> bool:
@@ -69,7 +82,11 @@ def _dtype_name(value: object) -> str:
 
 
 TEXT = ValueType("text in quotes", lambda value: isinstance(value, str))
-PATH = ValueType("a path, as text or a pathlib.Path", is_path)
+PATH = ValueType(
+    "a path, as text or a pathlib.Path",
+    _is_path_or_url,
+    lambda value: str(value) if isinstance(value, Url) else value,
+)
 SCHEDULER = ValueType(
     "an address in quotes, the path of a scheduler file, or a Dask client or cluster",
     lambda value: is_path(value) or hasattr(value, "scheduler"),
@@ -86,10 +103,16 @@ NAME = ValueType("a name or a whole number", _is_name)
 NAMES = ValueType(
     "a name, a whole number, a comma list in quotes, or a list of those",
     lambda value: _is_name(value) or (is_collection(value) and all(map(_is_name, value))),
+    _listed,
 )
-NAMES_OR_FALSE = ValueType(NAMES.description, lambda value: value is False or NAMES.accepts(value))
+NAMES_OR_FALSE = ValueType(
+    NAMES.description, lambda value: value is False or NAMES.accepts(value), _listed
+)
 PAIRS = ValueType(
-    "a dict of names and values", lambda value: isinstance(value, Mapping), flag_type=list[str]
+    "a dict of names and values",
+    lambda value: isinstance(value, Mapping) or (isinstance(value, list | tuple) and not value),
+    dict,
+    flag_type=list[str],
 )
 SIZE = ValueType(
     "a size such as '8GB', or a number of bytes", lambda value: isinstance(value, str | Real)

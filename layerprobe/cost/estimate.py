@@ -112,13 +112,13 @@ class Estimate:
     def _surely_fits(self) -> bool:
         """Return whether the upper bounds fit, which spares most runs all measuring."""
         stores = sum(most_store_bytes(job) for job in self._jobs)
-        cache = self._jobs[0].extractor.path.parent
+        store = self._jobs[0].extractor.path
         if self._probing is None:
-            return stores <= free_disk(cache)
+            return stores <= free_disk(store)
         folder, folder_bytes = self._probing.folder.path, self._probing.most_disk()
-        if same_disk(cache, folder):
-            return stores + folder_bytes <= free_disk(cache)
-        return stores <= free_disk(cache) and folder_bytes <= free_disk(folder)
+        if same_disk(store, folder):
+            return stores + folder_bytes <= free_disk(store)
+        return stores <= free_disk(store) and folder_bytes <= free_disk(folder)
 
     def _disk_uses(self) -> list[DiskUse]:
         store = self._jobs[0].extractor.path

@@ -35,6 +35,8 @@ class Outcome:
     """The winning probe's; under nested validation, the mean over the outer folds."""
     extra: Mapping[str, Mapping[str, NDArray[Any]]] = field(default_factory=dict)
     """Further columns of the predictions, each by split."""
+    baselines: Mapping[str, Mapping[str, NDArray[Any]]] = field(default_factory=dict)
+    """What built-in controls predict for the same examples, by control and then by split."""
     folds: Sequence[Mapping[Measure, float]] = ()
     """Under cross-validation, each outer fold's dev scores."""
     converged: bool = True
@@ -80,10 +82,10 @@ class Outcome:
             columns["word"] = examples.words.forms[which]
         if examples.groups is not None:
             columns["group"] = examples.groups[which]
-        for name, by_split in self.extra.items():
+        for name, by_split in {**self.baselines, **self.extra}.items():
             columns[name] = np.concatenate([by_split[split] for split in self.predictions])
         if examples.classes:
-            for name in columns.keys() & {"label", "prediction", "baseline"}:
+            for name in ("label", "prediction", *self.baselines):
                 columns[name] = np.array(examples.classes, object)[columns[name]]
         if self.class_scores is not None and any(m.record.needs_scores for m in measures):
             columns["scores"] = np.full((len(which), len(examples.classes)), np.nan)

@@ -37,4 +37,4 @@ def evaluate_words(request: EvaluationRequest) -> Iterator[Outcome]:
         measures.append(Measure("span_f1"))
     for outcome in evaluate_split(request):
         guesses = {split: baseline[rows] for split, (rows, _) in outcome.predictions.items()}
-        yield replace(outcome, extra={"baseline": guesses}).measured(examples, measures)
+        yield replace(outcome, baselines={"baseline": guesses}).measured(examples, measures)

@@ -76,7 +76,7 @@ class Executor(ABC):
 
     @abstractmethod
     def worker_count(self) -> int:
-        """Return how many calls can run at the same time just now, and at least 1."""
+        """Return the number of workers to divide work for, which is at least 1."""
 
     @abstractmethod
     def run(self, calls: deque[Call]) -> Generator[tuple[Call, Any], None, None]:

@@ -12,7 +12,7 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.hashing import digest
 from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.memory import memory_cap
-from layerprobe.core.messages import logger
+from layerprobe.core.messages import logger, warn
 from layerprobe.encoders.base import Encoder
 from layerprobe.extraction.corpus import Corpus, CorpusPlan, read_plan
 from layerprobe.extraction.pipeline import OutputArrays
@@ -118,11 +118,12 @@ class Extractor:
         self._stored_plan = None
         self.encoder.unload()
 
-    def create_store(self, header: Header) -> None:
-        """Create the store, unless it is there."""
+    def create_store(self, header: Header, *, loaded_here: bool) -> None:
+        """Create the store, unless it is there. `loaded_here` is False for a worker's header."""
+        if loaded_here or self._header is None:  # without a store, planning loaded it here too
+            self._load_warnings_shown = True
         create_store(self.path, header)
         self._header = read_header(self.path)
-        self._load_warnings_shown = True  # by the load that gave the header
 
     def stored_plan(self, key: str, pretokenized: bool) -> CorpusPlan:
         """Return the plan in the index of the part `key`. It is kept for the next piece."""
@@ -158,10 +159,10 @@ class Extractor:
         return [] if self._header is None else self._header.warnings or []
 
     def report(self, corpus: Corpus) -> None:
-        """Log this text's warnings, and once the load warnings if no load has logged them."""
+        """Issue this text's warnings, and once the load warnings if no load has issued them."""
         if not self._load_warnings_shown:
             self._load_warnings_shown = True
             for warning in self._load_warnings():
-                logger.warning(warning)
+                warn(warning)
         for problem in self.part(corpus).text_warnings():
-            logger.warning(f"{corpus.title}: {problem}.")
+            warn(f"{corpus.title}: {problem}.")

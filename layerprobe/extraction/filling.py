@@ -66,7 +66,7 @@ def _create_store(executor: Executor) -> None:
     ((_, header),) = executor.run(deque([call]))
     if isinstance(header, Failure):
         raise CannotLoad(header.reason)
-    executor.extractor.create_store(header)
+    executor.extractor.create_store(header, loaded_here=not executor.remote)
 
 
 @dataclass(eq=False)

@@ -25,9 +25,10 @@ Needs = Sequence[tuple[Corpus, Sequence[Variant]]]
 
 def sources(variants: Iterable[Variant]) -> OutputArrays:
     """Return every array that these variants could be read from: tokens first, then pooled."""
-    wanted = [pooled_layer for variant in variants for pooled_layer in variant.pooled_layers]
-    pooled = {ArrayName(each.layer, each.pooling): each.pooler for each in wanted}
-    return {**{ArrayName(each.layer): None for each in wanted}, **pooled}
+    wanted = [pooled for variant in variants for pooled in variant.pooled_layers]
+    tokens = {ArrayName(pooled.layer): None for pooled in wanted}
+    vectors = {ArrayName(pooled.layer, pooled.pooling): pooled.pooler for pooled in wanted}
+    return {**tokens, **vectors}
 
 
 @dataclass(frozen=True)

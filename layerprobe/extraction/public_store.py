@@ -1,7 +1,6 @@
 """The public `Store` class, through which users read sentence and token vectors."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +20,7 @@ from layerprobe.core.layer_spec import SENTENCE
 from layerprobe.core.lists import CommaList, parse_list
 from layerprobe.core.mapped import run_and_unmap
 from layerprobe.core.messages import logger
-from layerprobe.core.value_types import NAMES, PATH, WHOLE_NUMBER, is_path
+from layerprobe.core.value_types import NAMES, PATH, WHOLE_NUMBER
 from layerprobe.datasets.catalogue import task_names
 from layerprobe.extraction.vectors import pool_parts
 from layerprobe.keywords import public
@@ -32,8 +31,6 @@ from layerprobe.store.cache import using_store
 from layerprobe.store.describe import describe_store
 from layerprobe.store.part import ArrayName, Part
 from layerprobe.store.root import parts_of, read_header
-
-_STORE_PATH = replace(PATH, accepts=lambda value: is_path(value) or isinstance(value, StoragePath))
 
 
 class Sentence(NamedTuple):
@@ -57,7 +54,7 @@ class Store:
     each text that was extracted. `path` is its folder or URL.
     """
 
-    @public(path=_STORE_PATH)
+    @public(path=PATH)
     def __init__(
         self, path: str | StoragePath, _extracted: dict[Part, list[str]] | None = None
     ) -> None:

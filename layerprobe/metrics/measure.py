@@ -16,8 +16,8 @@ SplitName = Literal["test", "dev"]
 class Measure:
     """A metric, with the rows, fold, seed and control that it is measured on.
 
-    Names are only ever built from these fields. To find a score, build its `Measure` and look its
-    `name` up.
+    To find a score, build its `Measure` and look its `name` up. Only the layers of a mix are ever
+    read back from a name.
     """
 
     metric: str

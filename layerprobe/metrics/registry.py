@@ -23,7 +23,7 @@ METRICS: dict[str, Metric] = {
         "selectivity", None, citation="Control tasks and selectivity: Hewitt and Liang 2019"
     ),
     "codelength": Metric(
-        "code length", None, citation="Online description length: Voita and Titov 2020"
+        "code length (kbit)", None, citation="Online description length: Voita and Titov 2020"
     ),
     "compression": Metric("compression", None),
     "mix_weight": Metric("weight in the mix", None),

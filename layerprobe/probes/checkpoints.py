@@ -92,8 +92,10 @@ class Checkpoints:
 
     def remove(self, keys: Collection[str]) -> None:
         """Delete these cells' files, and what killed writers left of them."""
+        if not keys:
+            return
         endings = tuple(key + _SUFFIX for key in keys)
-        for folder in self._folders if keys else ():
+        for folder in self._folders:
             with suppress(OSError):
                 names = [name for name in files_in(folder, deep=False) if name.endswith(endings)]
                 for name in names:

@@ -58,8 +58,8 @@ def overview(runs: ComparableRuns) -> list[str]:
         if choices:
             clear = sum(map(has_clear_best, choices))
             lines.append(
-                f"For {name}, dev's choice is clearly better than at least one other variant on "
-                f"{clear} of {counted(len(choices), 'task')} with dev data."
+                f"For {name}, a best variant stands out on {clear} of "
+                f"{counted(len(choices), 'task')} with validation data."
             )
     if comparisons := runs.encoder_comparisons.values():
         wins = Counter(
@@ -134,7 +134,7 @@ def _describe_choice(runs: ComparableRuns, choice: VariantChoice) -> tuple[str, 
             " This task is cross-validated, so the choice saw the test rows; choosing anew inside "
             f"each fold gives {choice.held_out:z.1f}."
         )
-    return f"{_capitalised(name)} is best on dev.", details
+    return f"{_capitalised(name)} is best (chosen on validation data).", details
 
 
 def _why_no_dev(choice: VariantChoice) -> str:
@@ -149,7 +149,8 @@ def _describe_others(runs: ComparableRuns, choice: VariantChoice, noun: str) -> 
     worse = f"{counted(len(choice.worse), noun)} {'are' if several_worse else 'is'} clearly worse."
     if not choice.tied:
         return worse
-    return f"{_capitalised(runs.variant_names(*choice.tied))} cannot be told from it; {worse}"
+    tied, verb = runs.variant_names(*choice.tied), "are" if len(choice.tied) > 1 else "is"
+    return f"{_capitalised(tied)} {verb} not significantly different; {worse}"
 
 
 def _caveats(runs: ComparableRuns, choice: VariantChoice) -> Iterator[str]:
@@ -198,7 +199,7 @@ def _describe_encoders(runs: ComparableRuns, task: str, comparison: EncoderCompa
     gaps = {runs.encoder_names[cell.encoder]: gap for cell, gap in comparison.gaps.items()}
     tied = [name for name, gap in gaps.items() if not gap.significant]
     behind = [name for name, gap in gaps.items() if gap.significant]
-    details = f"With each {how}, {leader} cannot be told from {listed(tied, 'or')}."
+    details = f"With each {how}, {leader} is not significantly different from {listed(tied, 'or')}."
     if behind:
         details += f" It is clearly ahead of {listed(behind)}."
     return Finding(task, "", "No encoder wins clearly.", details)

@@ -16,7 +16,7 @@ from layerprobe.results.csvfile import write_csv
 from layerprobe.results.ownership import adding_files
 from layerprobe.results.warnings import pointer_to_warnings
 
-_MARKS = "A box marks the choice on dev, where it stands out; a line, those not told from it."
+_MARKS = "A box marks the best on dev, if it stands out; a line, no significant difference from it."
 
 
 def write_paper_files(groups: Sequence[ComparableRuns], folder: Path) -> None:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.choice import VariantChoice
 from layerprobe.analysis.comparison import Gap
+from layerprobe.evaluation.controls import CONTROLS
 from layerprobe.metrics.measure import Measure
-from layerprobe.metrics.registry import known_metric
+from layerprobe.metrics.registry import METRICS, known_metric
 from layerprobe.report.comparable_runs import (
     ComparableRuns,
     EncoderComparison,
@@ -21,7 +22,7 @@ from layerprobe.report.phrases import DASH, control_name, metric_name
 _TASKS_ACROSS = 4
 _STATUS_TEXTS = {
     "chosen": "chosen on dev",
-    "tied": "cannot be told from it",
+    "tied": "not significantly different",
     "worse": "clearly worse",
     "better": "clearly better on test",
 }
@@ -165,7 +166,7 @@ def _best_table(runs: ComparableRuns) -> ReportTable:
                 "Chosen in each fold": ""
                 if choice.held_out is None
                 else TableNumber(choice.held_out),
-                "Cannot be told from it": runs.variant_names(*choice.tied) if has_ties else "",
+                "Not significantly different": runs.variant_names(*choice.tied) if has_ties else "",
             }
         )
     about = (
@@ -217,7 +218,7 @@ def _controls_table(runs: ComparableRuns) -> ReportTable:
                     "Control": control_name(name).removeprefix("the "),
                     "Its score": TableNumber(choice.best.controls[name].value),
                     "Gap": _gap(gap),
-                    "Verdict": outcome if gap.significant else "cannot be told from it",
+                    "Verdict": outcome if gap.significant else "not significantly different",
                 }
             )
     about = (
@@ -228,18 +229,21 @@ def _controls_table(runs: ComparableRuns) -> ReportTable:
 
 
 def _probes_table(runs: ComparableRuns) -> ReportTable:
-    rows = [
-        {
-            **_variant_columns(runs, cell),
-            "Test": _test(runs, cell),
-            "Control task": _metric(cell, "control_acc"),
-            "Selectivity": _metric(cell, "selectivity"),
-            "Code length (kbit)": _metric(cell, "codelength", 2),
-            "Compression": _metric(cell, "compression", 2),
-        }
-        for cell in runs.cells
-        if {"selectivity", "codelength"} & cell.scores.keys()
-    ]
+    """List the scores of the controls that have metrics of their own, for every variant."""
+    rows = []
+    for cell in runs.cells:
+        scores = {}
+        for control in CONTROLS.values():
+            if control.gap_metric:
+                title = control.title.removeprefix("the ").capitalize()
+                scores[title] = _metric(cell, control.measure(cell.metric).name)
+                scores[METRICS[control.gap_metric].title.capitalize()] = _metric(
+                    cell, control.gap_metric
+                )
+            for metric in control.own_metrics:
+                scores[METRICS[metric].title.capitalize()] = _metric(cell, metric, 2)
+        if any(scores.values()):
+            rows.append({**_variant_columns(runs, cell), "Test": _test(runs, cell), **scores})
     about = (
         "Selectivity is accuracy minus that on random labels for each word type: a low one means "
         "that the probe could memorise the task. A shorter code, and so a higher compression, "

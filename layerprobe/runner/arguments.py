@@ -37,11 +37,15 @@ def encoder_entries(keywords: Mapping[str, Any]) -> list[EncoderEntry]:
     `keywords` are arguments of `sweep`. Those that are missing take their defaults.
     """
     encoders = keywords["encoders"]
-    if isinstance(encoders, nn.Module | Mapping) or not is_collection(encoders):
+    is_one_table = isinstance(encoders, Mapping) and bool(encoders.keys() & {"name", *_PER_ENCODER})
+    if is_one_table or isinstance(encoders, nn.Module) or not is_collection(encoders):
         encoders = [encoders]
     tables = [_as_table(encoder) for encoder in encoders]
     names = encoder_names([table["name"] for table in tables], keywords.get("tokenizer"))
-    shared = {name: keywords.get(name, option.default) for name, option in OPTIONS.items()}
+    shared = {
+        name: option.check(flag_of(name), keywords.get(name, option.default))
+        for name, option in OPTIONS.items()
+    }
     if any("tasks" not in table for table in tables):
         shared["tasks"] = resolve_tasks(shared["tasks"])  # once, so that entries share their tasks
     entries = []

@@ -33,9 +33,11 @@ def plan_extraction(
         parse_poolings(pooling, settings.pooling_options)
     if text is None:
         chosen = resolve_tasks("starter" if tasks is None else tasks)
-        examples = [load_task(task, settings) for task in chosen]
-        corpora = [Corpus.of_task(each) for each in examples]
-        loaded = {corpus.name: each for corpus, each in zip(corpora, examples, strict=True)}
+        corpora = []
+        for task in chosen:
+            examples = load_task(task, settings)
+            corpora.append(Corpus.of_task(examples))
+            loaded[corpora[-1].name] = examples
     elif tasks is not None:
         raise LayerprobeError("Give --tasks or --text, not both. A second run can add the other.")
     elif settings.limit:

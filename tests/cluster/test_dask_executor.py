@@ -18,6 +18,7 @@ import pytest
 import torch
 from distributed import LocalCluster, get_task_stream, get_worker
 
+import layerprobe
 from layerprobe import LayerprobeError
 from layerprobe.core.messages import logger
 from layerprobe.extraction.executor import Call, Failure
@@ -123,6 +124,16 @@ def test_workers_of_one_machine_take_different_numbers(cluster):
     assert sorted(path.name[-1] for path in cluster.folder.glob("*/layerprobe-*")) == ["0", "1"]
 
 
+def test_a_worker_without_the_clients_plugin_is_refused(cluster, tmp_path, monkeypatch):
+    info = tmp_path / "owl_metrics-1.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: owl-metrics\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[layerprobe.metrics]\narea = owl_metrics:AREA\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(LayerprobeError, match="another metric plugin than here"):
+        results_on(cluster.address, lambda *_: 1)
+
+
 def test_another_version_is_refused(cluster, monkeypatch):
     monkeypatch.setattr(worker, "__version__", "9.9")
     with pytest.raises(LayerprobeError, match=r"cannot run layerprobe 9\.9: it has version"):
@@ -178,6 +189,17 @@ def test_an_adaptive_cluster_grows_with_the_backlog(monkeypatch):
         assert planned is None and len(adaptive.workers) == 1
         backlog = calls_of([wait_for_a_second_worker] * 8)
         assert len({address for _, address in executor.run(backlog)}) == 2
+
+
+def test_the_cells_of_one_task_make_a_backlog_for_an_adaptive_cluster(monkeypatch):
+    options = {"tasks": "starter-tense", "limit": 200, "pooling": "mean,max,min,first,last"}
+    expected = layerprobe.sweep("random-vectors", **options, protocol="quick", out="local")
+    monkeypatch.setattr(os, "environ", os.environ.copy())  # which Dask's nannies change
+    with LocalCluster(n_workers=0, threads_per_worker=1, memory_limit=0, **LOOPBACK) as adaptive:
+        adaptive.adapt(maximum=3, interval="100ms", target_duration="100ms", wait_count=10_000)
+        found = layerprobe.sweep("random-vectors", **options, protocol="quick", scheduler=adaptive)
+        assert len(adaptive.workers) == 3
+    assert found.scores().equals(expected.scores())
 
 
 def test_a_call_that_keeps_killing_workers_fails_alone():

@@ -26,7 +26,7 @@ def test_a_moved_run_gives_the_same_report_again(cli, signal, tmp_path):
     moved = Path(shutil.copytree(signal.path, tmp_path / "run"))
     (moved / "report.html").unlink()
     status, out, _ = cli("report", moved)
-    assert status == 0 and "Layer 2 is best on dev." in out
+    assert status == 0 and "Layer 2 is best (chosen on validation data)." in out
     assert (moved / "report.html").read_bytes() == (signal.path / "report.html").read_bytes()
 
 

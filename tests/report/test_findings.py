@@ -25,7 +25,8 @@ def test_the_report_names_the_planted_layer(signal):
         0
     ]
     sentence = (
-        f"Layer 2 is best on dev. Test accuracy {accuracy:.1f} (95% interval {low:.1f} to "
+        f"Layer 2 is best (chosen on validation data). "
+        f"Test accuracy {accuracy:.1f} (95% interval {low:.1f} to "
         f"{high:.1f}). It is clearly better than every other layer."
     )
     assert sentence in section(signal, "findings")
@@ -52,7 +53,7 @@ def test_pure_noise_names_no_layer(tmp_path):
 
 def test_equal_layers_are_named_together(tmp_path):
     results = planted.sweep(tmp_path / "run", [0, 12, 12, 12, 12, 0])
-    said = "Layers 2\N{EN DASH}4 cannot be told from it; 2 layers are clearly worse."
+    said = "Layers 2\N{EN DASH}4 are not significantly different; 2 layers are clearly worse."
     assert said in section(results, "findings")
     assert results.best()["tied"][0] == [("2", "mean"), ("3", "mean"), ("4", "mean")]
 
@@ -66,7 +67,7 @@ def test_the_choice_follows_dev_even_where_test_disagrees(tmp_path, monkeypatch)
 
     monkeypatch.setattr(planted.Stack, "__init__", misleading)
     said = section(planted.sweep(tmp_path / "run", [9, 9, 0]), "findings")
-    assert "Layer 1 is best on dev. Test accuracy 70.0" in said
+    assert "Layer 1 is best (chosen on validation data). Test accuracy 70.0" in said
     assert "on test, layer 0 clearly beat" in said
 
 
@@ -88,7 +89,7 @@ def test_best_and_compare_as_data_frames(signal):
 
 def test_a_notebook_gets_no_script_and_no_style_that_leaks(signal):
     shown = signal._repr_html_()
-    assert "Layer 2 is best on dev." in shown and "<script" not in shown
+    assert "Layer 2 is best (chosen on validation data)." in shown and "<script" not in shown
     style = re.sub(r"/\*.*?\*/", "", re.search("<style>(.*)</style>", shown, re.S)[1])
     selectors = ",".join(re.findall(r"([^{}]+)\{", style)).split(",")
     assert all(selector.split()[0] in (".lp", "div.lp") for selector in selectors)

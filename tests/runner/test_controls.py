@@ -215,7 +215,7 @@ def test_a_killed_run_lists_the_cells_that_it_finished(sweep):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"controls": "majorty"}, "Did you mean 'majority'"), ({"seeds": 0}, "seeds= is 0")],
+    [({"controls": "majorty"}, "Did you mean 'majority'"), ({"seeds": 0}, "`seeds` is 0")],
 )
 def test_mistakes(options, message, sweep):
     with pytest.raises(LayerprobeError, match=message):

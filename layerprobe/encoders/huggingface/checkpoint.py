@@ -11,7 +11,7 @@ from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from
 
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.hashing import digest, file_sha256
-from layerprobe.core.messages import logger
+from layerprobe.core.messages import logger, warn
 from layerprobe.encoders.huggingface.hub import hub_failure, is_absent
 
 # Files that transformers never reads: notes, results, other frameworks, a trainer's state.
@@ -119,7 +119,7 @@ class Checkpoint:
         warning = f"Offline: {self.source}'s {relative} is not cached, so it counts as absent."
         if warning not in self.warnings:
             self.warnings.append(warning)
-            logger.warning(warning)
+            warn(warning)
         return None
 
     def _relative(self, name: str) -> str:

@@ -15,7 +15,7 @@ import torch
 from layerprobe.core.devices import free_memory
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.layer_spec import SENTENCE, LayerSpec
-from layerprobe.core.messages import logger
+from layerprobe.core.messages import logger, warn
 from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.checkpoint import from_folder, from_hub
@@ -143,7 +143,7 @@ class HuggingFace(Encoder):
         )
 
     def load_warnings(self) -> list[str]:
-        """Load the model, and return our warnings and those of transformers. Each was logged."""
+        """Load the model, and return our warnings and those of transformers. Each was issued."""
         return self._loaded.warnings
 
     def _log_settings(self) -> None:
@@ -208,23 +208,23 @@ class HuggingFace(Encoder):
 
         warnings: list[str] = []
 
-        def warn(warning: str) -> None:
+        def warn_once(warning: str) -> None:
             if warning not in warnings:
                 warnings.append(warning)
-                logger.warning(warning)
+                warn(warning)
 
         # The weights download last, so that a cache that has them has the tokeniser too.
-        tokenizer = loading.load_tokenizer(self._sources.tokenizer, self._trust, warn)
+        tokenizer = loading.load_tokenizer(self._sources.tokenizer, self._trust, warn_once)
         load = partial(
             loading.load_model, self._sources, self._precision, self._trust, self._init_seed
         )
-        model, missing = load(None, warn)
+        model, missing = load(None, warn_once)
         sentence, head = self._sentence, None
         if sentence and sentence.lower_case and not lower_case(tokenizer):
-            warn(f"The tokeniser of {self.label} ignores do_lower_case, so case is kept.")
+            warn_once(f"The tokeniser of {self.label} ignores do_lower_case, so case is kept.")
         template = self._template.fill(tokenizer)
         default, positions = loading.length_limit(model, tokenizer)
-        limit = self._limit(default, positions, template_overhead(tokenizer, template), warn)
+        limit = self._limit(default, positions, template_overhead(tokenizer, template), warn_once)
         sample = np.array(tokenizer(SAMPLE, verbose=False)["input_ids"][:limit])
         if sentence and not sentence.unsupported and self._long != "windows":
             head = SentenceHead(sentence, prompt_length(tokenizer, template), self._init_seed)
@@ -240,7 +240,7 @@ class HuggingFace(Encoder):
             logger.warning(f"{self.label} does not fit one GPU; spreading it with device_map.")
             del model
             budget = {gpu.index: int(_WEIGHTS_SHARE * free_memory(gpu)) for gpu in gpus}
-            model, missing = load(budget, warn)
+            model, missing = load(budget, warn_once)
             networks = [build_network(model, gpus[0])]
         else:
             models = [model, *(deepcopy(model) for _ in self._devices[1:])]
@@ -261,7 +261,7 @@ class HuggingFace(Encoder):
         return _LoadedModel(networks, tokenize, resolved, warnings)
 
     def _limit(
-        self, default: int | None, most: int | None, fixed: int, warn: Callable[[str], None]
+        self, default: int | None, most: int | None, fixed: int, warn_once: Callable[[str], None]
     ) -> int | None:
         """Return the most tokens that a sentence may have, or None if there is no limit.
 
@@ -269,7 +269,7 @@ class HuggingFace(Encoder):
             default: The limit that the model and tokeniser state.
             most: The number of positions that the model has.
             fixed: The tokens of each sentence that are special or the template's.
-            warn: Called if a sentence-transformers model states more than `most`.
+            warn_once: Called if a sentence-transformers model states more than `most`.
         """
         if self._max_length is not None:
             if not fixed < self._max_length <= (most or self._max_length):
@@ -282,7 +282,9 @@ class HuggingFace(Encoder):
         if self._sentence and (stated := self._sentence.length):
             default = min(stated, most or stated)
             if default < stated:
-                warn(f"{self.label} has positions for only {default} tokens, and is cut there.")
+                warn_once(
+                    f"{self.label} has positions for only {default} tokens, and is cut there."
+                )
         if default is not None and default <= fixed:
             raise LayerprobeError(
                 f"The template takes {fixed} of the {default} tokens that {self.label} reads, "

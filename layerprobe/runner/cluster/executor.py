@@ -26,6 +26,7 @@ from layerprobe.extraction.failures import ClusterError
 from layerprobe.runner.cluster.worker import EncoderPlugin
 
 _RETRIES = 1  # after an error that is not one of ours, such as a network file system's
+_GROWN_CLUSTER = 16  # a cluster with one worker or none may be adaptive, and waiting for a backlog
 _INLINE_BYTES = 100_000  # larger data is a task of its own, and so is sent only once
 
 
@@ -44,7 +45,10 @@ class DaskExecutor(Executor):
         self._plugin: EncoderPlugin | None = None
 
     def worker_count(self) -> int:
-        return self.extractor.settings.workers or max(1, len(self._client().nthreads()))
+        if workers := self.extractor.settings.workers:
+            return workers
+        present = len(self._client().nthreads())
+        return present if present > 1 else _GROWN_CLUSTER
 
     def run(self, calls: deque[Call]) -> Generator[tuple[Call, Any], None, None]:
         submitted: dict[Future[Any], Call] = {}

@@ -4,6 +4,7 @@ import os
 import pickle
 import platform
 import threading
+import warnings
 from contextlib import chdir, nullcontext
 from dataclasses import replace
 from functools import cache
@@ -15,12 +16,14 @@ import torch
 from distributed import Worker, WorkerPlugin, get_worker
 
 from layerprobe.core import cuda
-from layerprobe.core.devices import CPU, choose_devices, exact_arithmetic, free_memory
-from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.devices import CPU, choose_devices, device_for, exact_arithmetic, free_memory
+from layerprobe.core.errors import LayerprobeError, LayerprobeWarning
 from layerprobe.core.hashing import digest
 from layerprobe.core.messages import logger
+from layerprobe.core.plugins import origins
 from layerprobe.core.progress import showing_progress
 from layerprobe.core.version import __version__
+from layerprobe.encoders.base import Encoder
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.failures import ClusterError
 from layerprobe.store.root import find_header
@@ -37,7 +40,7 @@ class EncoderPlugin(WorkerPlugin):
     def __init__(self, name: str, extractor: Extractor, encoder: str) -> None:
         self.name, self._encoder = name, encoder
         self._version, self._client_process = __version__, (platform.node(), os.getpid())
-        self._label, self._identity = extractor.encoder.label, extractor.encoder.identity
+        self._label, self._identity = extractor.encoder.label, _identity(extractor.encoder)
         self._folder, self._log_level = Path.cwd(), logger.getEffectiveLevel()
         path = str(extractor.path)
         self._store = path if "://" in path else str(Path(path).absolute())
@@ -63,7 +66,8 @@ class EncoderPlugin(WorkerPlugin):
         worker = get_worker()
         # Relative paths may hide in any option, or in a model's files.
         folder = chdir(self._folder) if self._folder.is_dir() else nullcontext()
-        with _one_at_a_time, folder, exact_arithmetic(), showing_progress(False):
+        quiet = warnings.catch_warnings(action="ignore", category=LayerprobeWarning)
+        with _one_at_a_time, folder, exact_arithmetic(), showing_progress(False), quiet:
             try:
                 extractor = self._extractor = self._extractor or self._open(worker)
                 self._check_store(worker, extractor, store_created)
@@ -106,7 +110,7 @@ class EncoderPlugin(WorkerPlugin):
             encoder = settings.open_encoder(self._encoder)
         finally:
             logger.setLevel(self._log_level)
-        ours = encoder.identity
+        ours = _identity(encoder)
         if differ := [k for k, v in self._identity.items() if digest(ours.get(k)) != digest(v)]:
             raise ClusterError(
                 f"On worker {worker.address}, {self._label} has another {', '.join(differ)} than "
@@ -134,12 +138,10 @@ class EncoderPlugin(WorkerPlugin):
             self._store_created = created
 
 
-def device_for(names: str, slot: int, gpus: int) -> str:
-    """Return the device of a machine's worker number `slot`. Workers take the GPUs in turn."""
-    choices = [name.strip().lower() for name in names.split(",")]
-    if gpus and choices in (["auto"], ["cuda"]):
-        choices = [f"cuda:{gpu}" for gpu in range(gpus)]
-    return choices[slot % len(choices)]
+def _identity(encoder: Encoder) -> dict[str, Any]:
+    """Return what a worker must share with the client, whose keys its results are saved under."""
+    installed = {f"{kind} plugin": origins(f"{kind}s") for kind in ("pooling", "probe", "metric")}
+    return {**encoder.identity, **installed}
 
 
 @cache
