@@ -77,7 +77,7 @@ def test_layers_match_peft(case, tmp_path, tokenizer):
 def test_a_moved_base_is_named_by_option_and_both_are_in_the_key(adapter, tiny_bert, tokenizer):
     expected = layerprobe.extract(adapter, TEXT).pool(3)
     edit(adapter, base_model_name_or_path=str(adapter / "gone"))
-    with pytest.raises(LayerprobeError, match=r"Could not find .*gone.*--set base="):
+    with pytest.raises(LayerprobeError, match=r'Could not find .*gone.*options={"base": '):
         layerprobe.extract(adapter, TEXT)
     first = layerprobe.extract(f"{adapter}@base={tiny_bert}", TEXT)
     np.testing.assert_array_equal(first.pool(3), expected)

@@ -117,7 +117,7 @@ def test_dynamic_rope_is_refused_beyond_the_models_length(tmp_path, tokenizer):
     AutoModel.from_config(config).save_pretrained("m")
     tokenizer.save_pretrained("m")
     layerprobe.extract("m", words(128))
-    with pytest.raises(LayerprobeError, match=r"dynamic RoPE.*max_length=128"):
+    with pytest.raises(LayerprobeError, match=r'dynamic RoPE.*"max_length": 128'):
         layerprobe.extract("m", words(129))
 
 

@@ -78,7 +78,7 @@ REMOTE = {"model_type": "ours", "auto_map": {"AutoConfig": "ours.C", "AutoModel"
         (lambda f: (f / "model.safetensors").unlink(), "model.safetensors"),
         (lambda f: (f / "config.json").unlink(), "config.json does not exist"),
         (lambda f: [path.unlink() for path in f.glob("tokenizer*")], "no tokeniser vocabulary"),
-        (lambda f: edit_config(f, **REMOTE), "--set trust_remote_code=true"),
+        (lambda f: edit_config(f, **REMOTE), '"trust_remote_code": True'),
     ],
 )
 def test_a_bad_checkpoint_is_refused_before_any_work(damage, message, folder, tmp_path):
@@ -134,7 +134,7 @@ def test_the_hubs_refusals_are_explained(reply, message, hub):
         ("template=a b {text}@max_length=4", "from 5 to 128"),
         pytest.param("template=" + "a " * 126 + "{text}", "none for the text", id="long-template"),
         ("base=gpt2", "takes no base="),
-        ("init_seed=3", "random_init=true"),
+        ("init_seed=3", '"random_init": True'),
     ],
 )
 def test_bad_options_are_refused(option, message, tiny_bert):

@@ -219,7 +219,7 @@ def _edit_options(folder, change):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda f: shutil.rmtree(f), "copy does not exist"),
+        (lambda f: shutil.rmtree(f), 'copy" does not exist'),
         (lambda f: (f / "weights.hdf5").unlink(), r"\*weights.hdf5; found none"),
         (
             lambda f: (f / "weights.hdf5").write_bytes((f / "weights.hdf5").read_bytes()[:-100]),

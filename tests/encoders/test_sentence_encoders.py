@@ -215,7 +215,7 @@ def test_a_finished_job_reads_no_weights(name, monkeypatch):
     ("encoder", "message"),
     [
         ("infersent@padding=zero", "masked, faithful"),
-        ("infersent@batch_size=8", "padding=faithful"),
+        ("infersent@batch_size=8", '"padding": "faithful"'),
         ("infersent@padding=faithful@batch_size=0", "batch_size is '0'"),
         ("infersent@vocabulary_size=1e5", "whole number"),
         ("skipthought@model=both", "combine, uni, bi"),
@@ -293,7 +293,7 @@ def test_faulty_weights_are_named_and_run_no_code(message):
 @pytest.mark.parametrize("name", ["skipthought", "infersent", "infersent2"])
 def test_downloads_give_what_the_files_do(name, server):
     SAVERS.get(name, save_infersent)(FOLDER, WORDS, 300, 6)
-    with pytest.raises(LayerprobeError, match=r"(?s)404.*--weights"):
+    with pytest.raises(LayerprobeError, match=r"(?s)404.*weights="):
         run(name, weights=None)
     names = {
         "model.pkl": infersent_files.FILES.get(name),

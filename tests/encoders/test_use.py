@@ -262,7 +262,7 @@ def _halve(path: Path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (shutil.rmtree, "copy does not exist"),
+        (shutil.rmtree, 'copy" does not exist'),
         (lambda f: (f / "saved_model.pb").unlink(), "exactly one saved_model.pb; found none"),
         (lambda f: _halve(f / "saved_model.pb"), "saved_model.pb is truncated"),
         (lambda f: shutil.rmtree(f / "variables"), "could not load .*variables"),

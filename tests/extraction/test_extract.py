@@ -278,7 +278,7 @@ def test_parts_are_chosen_by_name_and_never_guessed(tiny_bert, tmp_path):
     layerprobe.extract(tiny_bert, tasks="starter-tense", limit=2, out="store")
     store = layerprobe.open_store("store")
     assert store.pool(0, tasks="Starter-Tense").shape == (6, 32)
-    with pytest.raises(LayerprobeError, match=r"has 3 parts\. Choose with --tasks"):
+    with pytest.raises(LayerprobeError, match=r"has 3 parts\. Choose with `tasks`"):
         store.pool(0)
     with pytest.raises(LayerprobeError, match="2 different texts"):
         store.pool(0, tasks="notes.txt")
