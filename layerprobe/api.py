@@ -128,6 +128,7 @@ def sweep(
     layers: CommaList = "all",
     pooling: CommaList | None = None,
     protocol: str = "senteval",
+    metric: str | None = None,
     controls: CommaList | None = None,
     seeds: int = 1,
     tokenizer: Any = None,
@@ -160,6 +161,7 @@ def sweep(
         layers: The layers to score, such as 6, "1-4" or "all", or combinations such as "avg:1+12".
         pooling: The poolings to score, such as "mean,cls". By default, each encoder's own.
         protocol: How probes are trained and chosen, such as "senteval" or "quick".
+        metric: The main metric, which chooses the layer. By default, each task's own.
         controls: Baselines to score too, such as "majority,untrained" or "all".
         seeds: How many seeds train each probe, from `seed` upwards.
         tokenizer: For torch modules, as in `extract`.
@@ -267,7 +269,9 @@ def _plan_extraction(keywords: Mapping[str, Any]) -> tuple[ExtractionJob, Encode
 
 def _plan_sweep(keywords: Mapping[str, Any]) -> SweepPlan:
     entries = encoder_entries(keywords)
-    plan = plan_sweep(entries, get_protocol(keywords["protocol"]), keywords["out"])
+    plan = plan_sweep(
+        entries, get_protocol(keywords["protocol"]), keywords["out"], keywords["metric"]
+    )
     for encoder_plan in plan.encoder_plans:
         pending = sum(len(task_plan.pending) for task_plan in encoder_plan.task_plans)
         store = encoder_plan.extractor.path

@@ -196,6 +196,13 @@ class SweepOptions:
         "sklearn, quick, or a plugin's probe.",
         key="cell",
     )
+    metric: str | None = _option(
+        None,
+        types.TEXT,
+        "The main metric, which chooses the layer and is drawn, such as auroc. Default: each "
+        "task's own.",
+        key="cell",
+    )
     controls: CommaList | None = _option(
         None,
         types.NAMES_OR_FALSE,

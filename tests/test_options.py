@@ -65,6 +65,7 @@ OTHER_VALUES = {
     "layers": lambda model: 2,
     "pooling": lambda model: "max",
     "protocol": lambda model: "sklearn",
+    "metric": lambda model: "auroc",
     "controls": lambda model: "majority",
     "seeds": lambda model: 2,
     "out": lambda model: "elsewhere",

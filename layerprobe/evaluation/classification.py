@@ -18,7 +18,7 @@ from layerprobe.evaluation.outcome import Outcome, in_groups
 from layerprobe.metrics.classification import percent
 from layerprobe.metrics.measure import Measure
 from layerprobe.probes.features import Features
-from layerprobe.probes.fit_types import FitSpec, Objective, labels_from
+from layerprobe.probes.fit_types import FitSpec, FittedProbe, Objective, labels_from
 
 _DEV_ACCURACY = Measure("acc", "dev")
 _SENTEVAL_FOLD_SEED = 1111
@@ -48,6 +48,11 @@ def _test_measures(task: Task) -> list[Measure]:
     return measures
 
 
+def _merit(probe: FittedProbe) -> float:
+    """Return what a penalty is chosen by, where higher is better: dev loss, or else accuracy."""
+    return percent(probe.dev_score) if probe.dev_loss is None else -probe.dev_loss
+
+
 def evaluate_majority(request: EvaluationRequest) -> Iterator[Outcome]:
     """Predict the commonest training class; under cross-validation, the commonest of all."""
     examples = request.examples
@@ -68,7 +73,7 @@ def evaluate_split(request: EvaluationRequest) -> Iterator[Outcome]:
     specs = [FitSpec(variant, train, dev, penalties) for variant in range(len(features.vectors))]
     probes = request.setup.fit(features, objective, specs, request.seed)
     for candidates in in_groups(probes, lambda probe: probe.spec_index, len(penalties)):
-        best = max(candidates, key=lambda probe: (percent(probe.dev_score), -probe.penalty_index))
+        best = max(candidates, key=lambda probe: (_merit(probe), -probe.penalty_index))
         scores = best.scores(test)
         outcome = Outcome(
             best.spec_index,
@@ -189,18 +194,24 @@ def _cross_validate(
         jobs = [(variant, i) for variant in range(first, first + size) for i in range(len(sets))]
         specs = [FitSpec(variant, *fold, penalties) for variant, i in jobs for fold in folds[i]]
         scores = np.empty((len(jobs), len(penalties), kfold))
+        losses = np.full_like(scores, np.nan)
         dev_predictions = {}
         for probe in setup.fit(features, objective, specs, request.seed, dev_only=True):
             job, fold = divmod(probe.spec_index, kfold)
             scores[job, probe.penalty_index, fold] = probe.dev_score
+            if probe.dev_loss is not None:
+                losses[job, probe.penalty_index, fold] = probe.dev_loss
             dev_predictions[job, probe.penalty_index, fold] = probe.dev_predictions
+        sizes = np.array([[len(held) for _, held in folds[i]] for _, i in jobs])[:, None]
         if examples.groups is None:
             means = scores.mean(2)
         else:
-            sizes = np.array([[len(held) for _, held in folds[i]] for _, i in jobs])[:, None]
             means = (scores * sizes).sum(2) / sizes.sum(2)
         accuracies = np.round(100 * means, 2)
-        winners = accuracies.argmax(1)
+        if np.isnan(losses).all():
+            winners = accuracies.argmax(1)
+        else:
+            winners = (losses * sizes).sum(2).argmin(1)
         finals = [
             FitSpec(variant, sets[i][0], None, (penalties[winner],))
             for (variant, i), winner in zip(jobs, winners, strict=True)

@@ -78,6 +78,8 @@ class FittedProbe(NamedTuple):
     """The layers' learned weights, and then gamma."""
     converged: bool = True
     """False if a solver stopped at its iteration limit."""
+    dev_loss: float | None = None
+    """Its mean loss on the dev rows. If given, this chooses the penalty, and not `dev_score`."""
 
     @classmethod
     def scored_on_dev(

@@ -12,6 +12,7 @@ from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.user.selection import resolve_tasks
 from layerprobe.evaluation.controls import CONTROLS
+from layerprobe.evaluation.main_metric import with_main_metric
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.variants import check_protocol
 from layerprobe.extraction.corpus import Corpus
@@ -31,7 +32,10 @@ from layerprobe.runner.sweep_plan import EncoderPlan, SweepPlan, TaskPlan, all_t
 
 
 def plan_sweep(
-    entries: Sequence[EncoderEntry], protocol: Protocol, out: str | Path | None
+    entries: Sequence[EncoderEntry],
+    protocol: Protocol,
+    out: str | Path | None,
+    metric: str | None = None,
 ) -> SweepPlan:
     """Return the plan of a sweep. Cheap checks come first, then the data, then the models."""
     if not entries:
@@ -45,6 +49,8 @@ def plan_sweep(
     folder = RunFolder(local_path(out or _default_folder(names, protocol, settings)))
     folder.check_replaceable()
     loaded, failures = _load([task for entry in entries for task in entry.chosen_tasks], settings)
+    if metric is not None:
+        loaded = [with_main_metric(examples, metric) for examples in loaded]
     corpora = {examples.task.name: (examples, Corpus.of_task(examples)) for examples in loaded}
     keys = CellKeys(protocol)
     for examples in loaded:
