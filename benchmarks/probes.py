@@ -1,14 +1,31 @@
-"""Four penalties on 13 layers of width 768, against autograd training one probe at a time.
+"""Probes on layers of width 768, against training them one at a time.
 
-Every probe trains for the same number of rounds, so that both sides take the same steps.
+SentEval's probes meet autograd, with the same number of rounds on both sides, so that they take the
+same steps. `logistic` meets scikit-learn at the fastest of its thread settings, on the same
+penalties. scikit-learn has its default tolerance and no iteration limit. It is timed twice: with a
+new fit for each penalty, and with each starting from the last one's solution, which stops further
+from the minimum. `logistic` must reach an objective at least as low as either.
 """
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
 
 from benchmarks import harness
+from layerprobe.core.threads import sklearn_threads
 from layerprobe.evaluation.protocols import PROTOCOLS
+from layerprobe.probes.features import Features
+from layerprobe.probes.fit_types import FitSpec, Objective, Training
+from layerprobe.probes.probe import FitRequest
+from layerprobe.probes.registry import PROBES
+from tests.support.logistic import correlated_classes, penalised_loss
 from tests.support.plain_probe import fast_fits, noisy_classes, plain_fit
 
 LAYERS, WIDTH, SEED = 13, 768, 1111
@@ -19,6 +36,13 @@ CASES = {
     "1000 classes": ("senteval", 1000, 1),
 }
 """Protocol, classes and rounds."""
+SOLVER_CASES = {"logistic-2": (2, 6), "logistic-77": (77, 2)}
+"""Classes and layers."""
+THREAD_SETTINGS = {
+    "one thread": partial(sklearn_threads, parallel_products=False),
+    "threads for products": partial(sklearn_threads, parallel_products=True),
+    "all threads": nullcontext,
+}
 
 
 def measure(bench: harness.Bench, case: str, rows: int) -> None:
@@ -45,11 +69,55 @@ def measure(bench: harness.Bench, case: str, rows: int) -> None:
     bench.compare(f"layerprobe ({case})", f"autograd ({case})")
 
 
+def measure_solver(bench: harness.Bench, case: str, rows: int) -> None:
+    (classes, layers), probe = SOLVER_CASES[case], PROBES["logistic"]
+    vectors, labels = correlated_classes(layers, rows, WIDTH, classes)
+    features = Features(torch.from_numpy(vectors)).on(bench.device)
+
+    def peer(setting: str, warm: bool, layers: int, _: Path) -> list[Any]:
+        found = []
+        with THREAD_SETTINGS[setting]():
+            for x in vectors[:layers]:
+                scaler = StandardScaler()
+                standardised = scaler.fit_transform(x)
+                model = LogisticRegression(max_iter=100_000, warm_start=warm)
+                for penalty in probe.penalties:
+                    model.set_params(C=penalty).fit(standardised, labels)
+                    weight = model.coef_ / scaler.scale_
+                    found.append((weight, model.intercept_ - weight @ scaler.mean_))
+        return found
+
+    def ours(layers: int, _: Path) -> list[Any]:
+        specs = [FitSpec(layer, np.arange(rows), None, probe.penalties) for layer in range(layers)]
+        fits = probe.fit(FitRequest(features, Objective(labels, classes), specs, Training(), SEED))
+        return [[tensor.numpy() for tensor in fit.parameters] for fit in fits]
+
+    # One layer picks the setting, as the worst can be many times slower than the best.
+    trials = {setting: f"trial with {setting} ({case})" for setting in THREAD_SETTINGS}
+    for setting, name in trials.items():
+        bench.time(name, partial(peer, setting, True, 1), None)
+    best = min(trials, key=lambda setting: bench.timings[trials[setting]]["seconds"])
+    bench.facts[f"scikit-learn's best setting ({case})"] = best
+    found = bench.time(f"layerprobe ({case})", partial(ours, layers), partial(ours, 1))
+    problems = [(x, labels, penalty) for x in vectors for penalty in probe.penalties]
+    for name, warm in ((f"scikit-learn ({case})", False), (f"warm scikit-learn ({case})", True)):
+        expected = bench.time(name, partial(peer, best, warm, layers), None)
+        excess = max(
+            penalised_loss(*problem, *mine) - penalised_loss(*problem, *theirs)
+            for problem, mine, theirs in zip(problems, found, expected, strict=True)
+        )
+        bench.agree(f"largest excess over the objective of {name}", excess, 1e-4)
+        bench.compare(f"layerprobe ({case})", name)
+
+
 def main() -> None:
-    with harness.bench("probes", harness.parser(__doc__).parse_args()) as bench:
+    parser, cases = harness.parser(__doc__), [*CASES, *SOLVER_CASES]
+    parser.add_argument("--case", action="append", choices=cases, help="repeatable; default: all")
+    arguments = parser.parse_args()
+    with harness.bench("probes", arguments) as bench:
         bench.facts["rows"] = rows = bench.size(6000, 1500)
-        for case in CASES:
-            measure(bench, case, rows)
+        for case in arguments.case or cases:
+            (measure if case in CASES else measure_solver)(bench, case, rows)
 
 
 if __name__ == "__main__":

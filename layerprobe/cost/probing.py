@@ -45,8 +45,11 @@ class PendingCells:
         width = variant.raw_width + (variant.width if variant.fitted else 0)
         return 4 * width * self.examples.vector_count
 
-    def probe_bytes(self, variant: Variant, protocol: Protocol) -> int:
-        """Return the memory that a probe holds beside the vectors, and cannot stream."""
+    def probe_bytes(self, variant: Variant, protocol: Protocol, spare: float = 0) -> int:
+        """Return the memory that a probe holds beside the vectors, and cannot stream.
+
+        A probe that gains speed from more memory also takes what it can use of `spare` bytes.
+        """
         examples, kind = self.examples, task_kind(self.examples.task)
         nan_check = variant.width * min(examples.vector_count, 1 << 14)
         if not kind.uses_protocol_probe:
@@ -59,7 +62,8 @@ class PendingCells:
             penalties=len(setup.penalties),
             is_pairs=bool(examples.task.pairs),
         )
-        return max(nan_check, setup.probe.working_bytes(size))
+        preferred = setup.probe.preferred_bytes(size) if setup.probe.preferred_bytes else 0
+        return max(nan_check, setup.probe.working_bytes(size), int(min(preferred, spare)))
 
     def groups(self) -> list[list[Variant]]:
         """Return the variants in the groups that can train together."""
@@ -106,7 +110,7 @@ class ProbingCost:
             for variants in task.groups():
                 one = task.vector_bytes(variants[0])
                 vectors = one * min(len(variants), available // max(one, 1))
-                most = max(most, vectors + task.probe_bytes(variants[0], self.protocol))
+                most = max(most, vectors + task.probe_bytes(variants[0], self.protocol, available))
         return RESERVE_BYTES + most
 
     def least_memory(self) -> tuple[float, str]:

@@ -45,8 +45,8 @@ class Protocol:
         """Return the probe that it trains on this task, with the settings that the kind forces."""
         if obstacle := self.obstacle(task):
             raise LayerprobeError(
-                f"{obstacle}, which {task.name} needs. Use another protocol, such as quick, or "
-                "leave that task out."
+                f"{obstacle}, which {task.name} needs. Use another protocol, such as logistic, "
+                "or leave that task out."
             )
         probe, kind = self.probe_record, task_kind(task)
         if probe.fallback is not None and _lack(probe, task):
@@ -84,6 +84,8 @@ PROTOCOLS = {
         Protocol("perone-logreg", Training(loss="sum")),
         Protocol("sklearn", kfold=5, probe="sklearn"),
         Protocol("quick", kfold=3, probe="ridge"),
+        Protocol("logistic", kfold=5, probe="logistic"),
+        Protocol("mean-diff", kfold=5, probe="mean-diff"),
     )
 }
 

@@ -13,7 +13,7 @@ from layerprobe.evaluation.outcome import Outcome, in_groups
 from layerprobe.evaluation.similarity import DEV_CORRELATIONS, TEST_CORRELATIONS, noting_undefined
 from layerprobe.metrics.measure import Measure
 from layerprobe.probes.features import Features
-from layerprobe.probes.fit_types import GRADES, FitSpec, Objective, Training
+from layerprobe.probes.fit_types import GRADES, FitSpec, FittedProbe, Objective, Training
 
 _MEASURES = (*TEST_CORRELATIONS, Measure("mse"), *DEV_CORRELATIONS)
 
@@ -31,6 +31,11 @@ def evaluate_regression(request: EvaluationRequest) -> Iterator[Outcome]:
     return _regress(request, request.examples, request.features)
 
 
+def _merit(probe: FittedProbe) -> float:
+    """Return what a penalty is chosen by, where higher is better: dev loss, or else Pearson's r."""
+    return probe.dev_score if probe.dev_loss is None else -probe.dev_loss
+
+
 def _regress(
     request: EvaluationRequest, examples: Examples, features: Features
 ) -> Iterator[Outcome]:
@@ -43,7 +48,7 @@ def _regress(
     specs = [FitSpec(variant, train, dev, penalties) for variant in range(len(features.vectors))]
     probes = request.setup.fit(features, Objective((gold - low) / step, None), specs, request.seed)
     for candidates in in_groups(probes, lambda probe: probe.spec_index, len(penalties)):
-        best = max(candidates, key=lambda probe: (probe.dev_score, -probe.penalty_index))
+        best = max(candidates, key=lambda probe: (_merit(probe), -probe.penalty_index))
         outcome = Outcome(
             best.spec_index,
             {

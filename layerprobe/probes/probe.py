@@ -77,6 +77,8 @@ class Probe:
     """Completes 'N variants ...' for fits that say that they did not converge."""
     working_bytes: Callable[[ProblemSize], int] = features_in_memory
     """Estimates the memory that one fit holds beside the vectors."""
+    preferred_bytes: Callable[[ProblemSize], int] | None = None
+    """Estimates what it holds instead where memory allows, if that makes it faster."""
     timed_width: int | None = None
     """The most features to time it on, if a decomposition makes wide fits too slow to try."""
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 from layerprobe.core import plugins
 from layerprobe.core.errors import unknown_choice
 from layerprobe.probes.convex import fit_ridge, fit_sklearn
+from layerprobe.probes.linear import VALUES_AT_ONCE, fit_mean_difference
+from layerprobe.probes.logistic import fit_logistic, least_bytes, most_bytes
 from layerprobe.probes.probe import Probe, by_gradient_steps
 
 _SENTEVAL = Probe(
@@ -40,6 +42,22 @@ PROBES: dict[str, Probe] = {
         fallback=_SENTEVAL,
         working_bytes=lambda size: 40 * size.width**2 + 20 * size.width * min(size.rows, 8192),
         timed_width=512,
+    ),
+    "logistic": Probe(
+        "logistic regression on standardised features, solved to convergence",
+        fit_logistic,
+        penalties=(1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0),
+        regresses=True,
+        gives_logits=True,
+        working_bytes=least_bytes,
+        preferred_bytes=most_bytes,
+    ),
+    "mean-diff": Probe(
+        "the difference of the class means",
+        fit_mean_difference,
+        working_bytes=lambda size: (
+            20 * min(size.rows * size.width, VALUES_AT_ONCE) + 40 * size.units * size.width
+        ),
     ),
 }
 

@@ -27,7 +27,7 @@ def test_steps_replay_as_graphs_and_leave_no_memory_behind(monkeypatch):
     assert held[-1] <= held[1] + 1e6
 
 
-@pytest.mark.parametrize("protocol", ["senteval-fast", "quick", "sklearn"])
+@pytest.mark.parametrize("protocol", ["senteval-fast", "quick", "sklearn", "logistic"])
 def test_nested_validation_gives_the_scores_of_the_cpu(protocol):
     features, labels, _ = noisy_classes(3, 603, 16, 2)
     rows = np.arange(603)
