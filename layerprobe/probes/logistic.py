@@ -33,11 +33,13 @@ _MEMORY_SHARE = 0.6  # of what is free beside the vectors
 _MOST_AXES = 4096  # beyond this the decomposition takes longer than the steps that it saves
 _COPIES_OF_THE_WEIGHTS = 2 * HISTORY + 16
 _CPU_BATCH_BYTES = 32 << 20  # a CPU gains from a batch only while that stays in its cache
-_LOGITS_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 24}
+_CPU_LOGITS_AT_ONCE, _GPU_LOGITS_AT_ONCE = 1 << 19, 1 << 24
 _STEPS_OF_ALL_PENALTIES = 300  # about how many products with the weights one spec takes
 _FEWEST_ROWS = 512  # in a block, if there are as many
-_PACKED_PRODUCT = 1 << 20
+_PACKED_PRODUCT = 1 << 23
 """The multiplications in one product from which a CPU packs the features for oneDNN."""
+_FULL_PRODUCT = 1 << 17
+"""Likewise, from which a CPU does better to take many classes' penalties one after another."""
 
 
 def least_bytes(size: ProblemSize) -> int:
@@ -125,7 +127,7 @@ def _plan(size: ProblemSize, device: torch.device) -> _Plan:
     budget = int(_MEMORY_SHARE * free_memory(device)) - least_bytes(size)
     penalties = size.penalties if _solver_bytes(size) <= budget / 2 else 1
     width = min(size.rows, size.width)  # once it is rotated
-    if device.type == "cpu" and size.units > 2 and _is_worth_packing(size.rows, width, size.units):
+    if device.type == "cpu" and size.units > 2 and size.rows * width * size.units >= _FULL_PRODUCT:
         penalties = 1  # the classes fill the products already, and a warm start saves steps
     solver, axes = _solver_bytes(size._replace(penalties=penalties)), _axes_bytes(size)
     everything = solver + axes + _held_bytes(size)
@@ -225,7 +227,7 @@ def _eigh(covariance: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _times_transposed(left: Tensor, right: Tensor) -> Tensor:
-    if len(left) * right.numel() < 8 * _PACKED_PRODUCT:
+    if len(left) * right.numel() < _PACKED_PRODUCT:
         return left @ right.T
     return packed_linear(right, None)(left.contiguous())
 
@@ -268,7 +270,8 @@ class _Problems:
         self._is_weight = functional.pad(variances.new_ones(width), (0, 1))
 
         columns = penalties * self._outputs
-        size = max(_FEWEST_ROWS, _LOGITS_AT_ONCE[device.type] // (len(sets) * columns))
+        logits = _CPU_LOGITS_AT_ONCE if device.type == "cpu" else _GPU_LOGITS_AT_ONCE
+        size = max(_FEWEST_ROWS, logits // (len(sets) * columns))
         held = [one.held for one in sets if one.held is not None]
         if not held:
             size = min(size, max(64, VALUES_AT_ONCE // width))
