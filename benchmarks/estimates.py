@@ -48,6 +48,7 @@ def main() -> None:
     parser.add_argument(
         "--processor-time", action="store_true", help="for a busy machine, with OMP_NUM_THREADS=1"
     )
+    parser.add_argument("--protocol", default="senteval")
     arguments = parser.parse_args()
     prelude = _PRELUDE.format(clock="process_time" if arguments.processor_time else "perf_counter")
     with harness.bench("estimates", arguments) as bench:
@@ -57,6 +58,8 @@ def main() -> None:
             for command in ("extract", "sweep"):
                 (folder := bench.scratch / f"{command} {name}").mkdir()
                 line = [command, *encoder, *options]
+                if command == "sweep":
+                    line += ["--protocol", arguments.protocol]
                 plan = run_command([*line, "--dry-run"], folder, prelude).output
                 run = run_command(line, folder, prelude)
                 seconds = run.processor_seconds if arguments.processor_time else run.seconds

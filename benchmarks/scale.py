@@ -61,7 +61,7 @@ def capped(arguments: argparse.Namespace) -> None:
         rows = (f"{' '.join(t)},{int(t[0] < t[1])},{splits[i % 128]}" for i, t in enumerate(texts))
         (task := bench.scratch / "task.csv").write_text("\n".join(["text,label,split", *rows]))
         command = ["sweep", "glove", "--weights", vectors, "--tasks", task, "--out", "run"]
-        command += ["--pooling", "mean+max+min", "--device", bench.device]
+        command += ["--pooling", "mean+max+min", "--protocol", "senteval", "--device", bench.device]
         bench.facts["bytes of vectors"], tables = len(texts) * 3 * 500 * 4, []
         for name, cap in {"free": [], "capped": ["--memory", "900MB"]}.items():
             run = bench.time(name, partial(run_command, command + cap), None)

@@ -87,6 +87,7 @@ def our_sweep(
         tasks=tasks,
         data=data,
         pooling="mean,max",
+        protocol="senteval",
         out=out / "run",
         cache=out,
         keep="pooled",

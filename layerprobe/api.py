@@ -17,7 +17,6 @@ from layerprobe.core.value_types import PATH, SENTENCES, SWITCH
 from layerprobe.cost.estimate import Estimate
 from layerprobe.datasets.user.selection import Tasks
 from layerprobe.encoders.request import EncoderName
-from layerprobe.evaluation.protocols import get_protocol
 from layerprobe.extraction.job import ExtractionJob
 from layerprobe.extraction.public_store import Store
 from layerprobe.extraction.settings import Settings
@@ -127,7 +126,7 @@ def sweep(
     tasks: Tasks = "starter",
     layers: CommaList = "all",
     pooling: CommaList | None = None,
-    protocol: str = "senteval",
+    protocol: str | None = None,
     metric: str | None = None,
     controls: CommaList | None = None,
     seeds: int = 1,
@@ -160,7 +159,9 @@ def sweep(
             a dict of columns or a list of rows.
         layers: The layers to score, such as 6, "1-4" or "all", or combinations such as "avg:1+12".
         pooling: The poolings to score, such as "mean,cls". By default, each encoder's own.
-        protocol: How probes are trained and chosen, such as "senteval" or "quick".
+        protocol: How probes are trained and chosen, such as "logistic" or "senteval". The default
+            is "auto": "senteval" for SentEval's tasks, and "logistic" for all others. If none is
+            given, a folder that was written before "auto" existed keeps its protocol.
         metric: The main metric, which chooses the layer. By default, each task's own.
         controls: Baselines to score too, such as "majority,untrained" or "all".
         seeds: How many seeds train each probe, from `seed` upwards.
@@ -269,9 +270,7 @@ def _plan_extraction(keywords: Mapping[str, Any]) -> tuple[ExtractionJob, Encode
 
 def _plan_sweep(keywords: Mapping[str, Any]) -> SweepPlan:
     entries = encoder_entries(keywords)
-    plan = plan_sweep(
-        entries, get_protocol(keywords["protocol"]), keywords["out"], keywords["metric"]
-    )
+    plan = plan_sweep(entries, keywords["protocol"], keywords["out"], keywords["metric"])
     for encoder_plan in plan.encoder_plans:
         pending = sum(len(task_plan.pending) for task_plan in encoder_plan.task_plans)
         store = encoder_plan.extractor.path

@@ -21,7 +21,8 @@ R = TypeVar("R")
 _KEYWORDS = {flag_of(keyword): keyword for keyword in [*OPTIONS, "text", "pretokenized"]}
 _VALUE_WORDS = {
     *(choice for option in OPTIONS.values() for choice in option.choices),
-    *("all", "cpu", "cuda", "first", "last", "mean", "none", "output", "quick", "senteval"),
+    *("all", "cpu", "cuda", "first", "last", "mean", "none", "output"),
+    *("logistic", "quick", "senteval"),
 }
 """Plain words that are a flag's value, and not the rest of the sentence, when they follow one."""
 _COMMAND = r"`[^`]*`"

@@ -189,11 +189,12 @@ class SweepOptions:
         key="cell",
         per_encoder=True,
     )
-    protocol: str = _option(
-        "senteval",
+    protocol: str | None = _option(
+        None,
         types.TEXT,
-        "How probes are trained: senteval, senteval-fast, senteval-mlp, perone, perone-logreg, "
-        "sklearn, quick, or a plugin's probe.",
+        "How probes are trained: logistic, mean-diff, quick, senteval, senteval-fast, "
+        "senteval-mlp, perone, perone-logreg, sklearn, or a plugin's probe. Default: auto, which "
+        "is senteval for SentEval's tasks and logistic for all others.",
         key="cell",
     )
     metric: str | None = _option(

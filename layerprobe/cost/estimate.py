@@ -142,7 +142,8 @@ class Estimate:
     def _probes_over_cap(self) -> str | None:
         if self._probing is None:
             return None
-        (needed, task), protocol = self._probing.least_memory(), self._probing.protocol
+        needed, cells = self._probing.least_memory()
+        task, protocol = cells.examples.task.name, cells.protocol
         what, advice = f"probing {task} under protocol {protocol.name}", "fewer tasks, or --limit"
         if not protocol.probe_record.takes_steps:
             advice = f"--protocol senteval-fast, which streams, {advice}"

@@ -36,6 +36,7 @@ class PendingCells:
 
     examples: Examples
     text_name: str
+    protocol: Protocol
     cells: Mapping[Variant, Cell]
 
     def vector_bytes(self, variant: Variant) -> int:
@@ -45,12 +46,12 @@ class PendingCells:
         width = variant.raw_width + (variant.width if variant.fitted else 0)
         return 4 * width * self.examples.vector_count
 
-    def probe_bytes(self, variant: Variant, protocol: Protocol, spare: float = 0) -> int:
+    def probe_bytes(self, variant: Variant, spare: float = 0) -> int:
         """Return the memory that a probe holds beside the vectors, and cannot stream.
 
         A probe that gains speed from more memory also takes what it can use of `spare` bytes.
         """
-        examples, kind = self.examples, task_kind(self.examples.task)
+        examples, protocol, kind = self.examples, self.protocol, task_kind(self.examples.task)
         nan_check = variant.width * min(examples.vector_count, 1 << 14)
         if not kind.uses_protocol_probe:
             return nan_check
@@ -77,7 +78,7 @@ class ProbingCost:
     pending: Sequence[PendingCells]
     planned_cells: int
     """With those that are finished."""
-    protocol: Protocol
+    protocol_names: Sequence[str]
     folder: RunFolder
     settings: Settings
 
@@ -110,17 +111,14 @@ class ProbingCost:
             for variants in task.groups():
                 one = task.vector_bytes(variants[0])
                 vectors = one * min(len(variants), available // max(one, 1))
-                most = max(most, vectors + task.probe_bytes(variants[0], self.protocol, available))
+                most = max(most, vectors + task.probe_bytes(variants[0], available))
         return RESERVE_BYTES + most
 
-    def least_memory(self) -> tuple[float, str]:
+    def least_memory(self) -> tuple[float, PendingCells]:
         """Return the memory that probing adds even if it streams, and the task that needs it."""
-        size, name = max(
-            (task.probe_bytes(variant, self.protocol), task.examples.task.name)
-            for task in self.pending
-            for variant in task.cells
-        )
-        return RESERVE_BYTES + size / (1 - VECTORS_SHARE), name
+        sizes = [(task.probe_bytes(v), task) for task in self.pending for v in task.cells]
+        size, task = max(sizes, key=lambda pair: (pair[0], pair[1].examples.task.name))
+        return RESERVE_BYTES + size / (1 - VECTORS_SHARE), task
 
     def seconds(self) -> float:
         """Return the time to train and save the cells, in one process."""
@@ -135,7 +133,7 @@ class ProbingCost:
                 if key not in timed:
                     with suppress(LayerprobeError):
                         timed[key] = training_seconds(
-                            task.examples, first, count, self.protocol, device
+                            task.examples, first, count, task.protocol, device
                         )
                 seconds += timed.get(key, 0)
         return seconds
@@ -145,9 +143,9 @@ class ProbingCost:
         scratch = self._scratch_bytes({})
         folder, cells = self.disk() - scratch, sum(len(task.cells) for task in self.pending)
         temporary = f", and for a time {human_bytes(scratch)} of vectors" if scratch else ""
+        protocols = " and ".join(self.protocol_names)
         return [
-            f"{cells} of {self.planned_cells} cells to train ({self.protocol.name}) -> "
-            f"{self.folder.path}",
+            f"{cells} of {self.planned_cells} cells to train ({protocols}) -> {self.folder.path}",
             f"Disk: about {human_bytes(store_bytes + folder)}: {human_bytes(store_bytes)} in "
             f"stores, {human_bytes(folder)} in the run folder{temporary}.",
         ]
@@ -162,7 +160,7 @@ class ProbingCost:
             variant, cell = next(iter(task.cells.items()))
             with suppress(LayerprobeError):
                 if key not in measured:
-                    measured[key] = cell_cost(cell, task.examples, variant, self.protocol, blocks)
+                    measured[key] = cell_cost(cell, task.examples, variant, task.protocol, blocks)
                 costs.append((task, measured[key]))
         return costs
 

@@ -1,9 +1,11 @@
 """Lists the protocols: the named ways to train and select a probe."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.errors import LayerprobeError, unknown_choice
 from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.kind import ProbeSetup
 from layerprobe.evaluation.kinds import task_kind
 from layerprobe.probes.fit_types import Training
@@ -90,11 +92,27 @@ PROTOCOLS = {
 }
 
 
-def get_protocol(name: str) -> Protocol:
-    """Return the protocol of this name. A probe that no protocol uses is a protocol of its own."""
+AUTO = "auto"
+"""The name under which each task gets one of the next two protocols."""
+FOR_SENTEVAL_TASKS, FOR_OTHER_TASKS = "senteval", "logistic"
+
+
+def get_protocol(name: str, other_choices: Sequence[str] = ()) -> Protocol:
+    """Return the protocol of this name. A probe that no protocol uses is a protocol of its own.
+
+    The error for an unknown name also lists `other_choices`.
+    """
     name = name.lower()
     if name in PROTOCOLS:
         return PROTOCOLS[name]
     used = {protocol.probe for protocol in PROTOCOLS.values()}
-    check_choice("protocol", name, [*PROTOCOLS, *(p for p in probe_names() if p not in used)])
+    names = [*PROTOCOLS, *(probe for probe in probe_names() if probe not in used)]
+    if name not in names:
+        raise unknown_choice("protocol", name, [*other_choices, *names])
     return Protocol(name, kfold=_FOLDS_OF_A_BARE_PROBE, probe=name)
+
+
+def automatic_protocol(examples: Examples) -> Protocol:
+    """Return SentEval's protocol for its own tasks, even in part, and `logistic` for all others."""
+    is_sentevals = examples.origin in ("official", "unofficial")
+    return PROTOCOLS[FOR_SENTEVAL_TASKS if is_sentevals else FOR_OTHER_TASKS]

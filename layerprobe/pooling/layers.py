@@ -43,6 +43,12 @@ def _matches(name: str, glob: str) -> bool:
     return len(pieces) == len(patterns) and all(map(fnmatchcase, pieces, patterns))
 
 
+def has_mix(text: CommaList) -> bool:
+    """Return whether `--layers` asks for a `mix:`, which needs no encoder to tell."""
+    entries = parse_list(text, "layers")
+    return any(entry.replace(" ", "").lower().startswith("mix:") for entry in entries)
+
+
 def parse_layers(
     text: CommaList, layer_spec: LayerSpec, stored: Sequence[str] | None = None
 ) -> list[LayerChoice]:

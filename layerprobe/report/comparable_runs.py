@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 from layerprobe.analysis.cells import ScoredCell, scored_cells
 from layerprobe.analysis.choice import VariantChoice, choose_variant
 from layerprobe.analysis.comparison import Gap, compare, compare_with_controls
+from layerprobe.evaluation.protocols import FOR_OTHER_TASKS, FOR_SENTEVAL_TASKS
 from layerprobe.report.phrases import layer_ranges, listed
 from layerprobe.results.footnotes import footnotes, task_marks
+from layerprobe.results.protocols import SavedProtocol, protocol_summary, task_protocols
 from layerprobe.results.reading import Run
 from layerprobe.results.warnings import SavedWarning, saved_warnings
 
@@ -42,14 +44,18 @@ class EncoderComparison(NamedTuple):
 
 
 class ComparableRuns:
-    """One run, or several with the same protocol and data, analysed as one set of cells.
+    """One run, or several that agree in protocols and data, analysed as one set of cells.
 
     A cell that several of the runs hold counts once. `group_comparable` forms such groups.
     """
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self.members = runs
-        self.protocol = runs[0].info["protocol"]
+        self.protocols = {
+            task: protocol for run in runs for task, protocol in task_protocols(run.info).items()
+        }
+        """Each task's protocol."""
+        self.protocol = protocol_summary(self.protocols.values())
         unique: dict[tuple[str, ...], ScoredCell] = {}
         for cell in (cell for run in runs for cell in scored_cells(run)):
             key = cell.encoder, cell.layers, cell.pooling, cell.task
@@ -106,7 +112,7 @@ class ComparableRuns:
         """The footnotes that must go wherever these scores are shown."""
         notes = []
         for run in self.members:
-            for note in footnotes(run.table, run.info):
+            for note in footnotes(run.table, run.info, self.protocols):
                 if len(self.members) > 1 and note.startswith(("Unfinished", "Failed")):
                     note = f"{run.path}: {note}"
                 notes.append(note)
@@ -184,7 +190,7 @@ def _differences(first: Run, second: Run) -> list[str]:
     """Return a clause for each difference that keeps two runs from being compared."""
     a, b = first.info, second.info
     found = []
-    if a["protocol"] != b["protocol"]:
+    if _protocols_clash(task_protocols(a), task_protocols(b)):
         found.append(
             f"their protocols differ ({a['protocol']['name']} and {b['protocol']['name']})"
         )
@@ -206,6 +212,16 @@ def _differences(first: Run, second: Run) -> list[str]:
         elif seed_a != seed_b:
             found.append(f"{label} ran with different seeds ({seed_a} and {seed_b})")
     return found or _score_differences(first, second)
+
+
+def _protocols_clash(a: Mapping[str, SavedProtocol], b: Mapping[str, SavedProtocol]) -> bool:
+    """Return whether two runs' protocols, by task, could not have come from one sweep."""
+    if any(a[task] != b[task] for task in a.keys() & b.keys()):
+        return True
+    protocols = [*a.values(), *b.values()]
+    if {protocol["name"] for protocol in protocols} == {FOR_SENTEVAL_TASKS, FOR_OTHER_TASKS}:
+        return False
+    return any(protocol != protocols[0] for protocol in protocols)
 
 
 def _score_differences(first: Run, second: Run) -> list[str]:

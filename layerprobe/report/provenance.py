@@ -7,6 +7,7 @@ from layerprobe.metrics.registry import METRICS, plugin_metrics
 from layerprobe.probes.registry import get_probe, probe_names
 from layerprobe.report.comparable_runs import ComparableRuns
 from layerprobe.report.tables import ReportTable, TableNumber, TableValue
+from layerprobe.results.protocols import SavedProtocol, tasks_by_protocol
 
 _FIGURES = {
     "cka": "Linear CKA: Kornblith, Norouzi, Lee and Hinton 2019",
@@ -19,18 +20,22 @@ def _pairs(values: Mapping[str, Any]) -> str:
 
 
 def describe_protocol(runs: ComparableRuns) -> str:
-    """Return a few sentences on the protocol and its probe."""
-    protocol = runs.protocol
+    """Return a few sentences on each protocol and its probe."""
+    by_name, sentences = tasks_by_protocol(runs.protocols), []
+    for name, tasks in by_name.items():
+        where = f", on {', '.join(tasks)}" if len(by_name) > 1 else ""
+        sentences.append(f"Protocol {name}{where}. {_describe_probe(runs.protocols[tasks[0]])}")
+    return " ".join(sentences)
+
+
+def _describe_probe(protocol: SavedProtocol) -> str:
     probe = f"the probe {protocol['probe']}, from a plugin that is not installed"
     if protocol["probe"] in probe_names():
         record = get_probe(protocol["probe"])
         probe = record.title
         if record.takes_steps:
             probe += f" ({_pairs(protocol['training'])})"
-    return (
-        f"Protocol {protocol['name']}. Classifiers: {probe}. Tasks that are cross-validated have "
-        f"{protocol['kfold']} folds."
-    )
+    return f"Classifiers: {probe}. Tasks that are cross-validated have {protocol['kfold']} folds."
 
 
 def provenance_tables(runs: ComparableRuns) -> list[ReportTable]:
@@ -80,7 +85,7 @@ def citations(runs: ComparableRuns, figures: Mapping[str, object]) -> list[str]:
             tasks.setdefault(about["citation"], []).append(task)
     metrics = {metric for cell in runs.cells for metric in cell.scores}
     found = [f"{', '.join(names)}: {citation}" for citation, names in tasks.items()]
-    if runs.protocol["comparable"]:
+    if any(protocol["comparable"] for protocol in runs.protocols.values()):
         found.append("SentEval: Conneau and Kiela 2018")
     used = [metric for name, metric in (METRICS | plugin_metrics()).items() if name in metrics]
     found += dict.fromkeys(metric.citation for metric in used if metric.citation)

@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from layerprobe.results.protocols import SavedProtocol, task_protocols, tasks_by_protocol
+
 _MEANINGS = {
     "synthetic": "generated sentences, not a benchmark",
     "unofficial": "not SentEval's own files, so not comparable with published scores",
@@ -24,18 +26,31 @@ def task_marks(table: pd.DataFrame) -> dict[str, str]:
     return marks
 
 
-def footnotes(table: pd.DataFrame, info: Mapping[str, Any]) -> list[str]:
+def _protocol_notes(protocols: Mapping[str, SavedProtocol]) -> list[str]:
+    """Return which tasks each protocol scored, if there are several, and which are unpublished."""
+    by_name, notes = tasks_by_protocol(protocols), []
+    for name, tasks in by_name.items():
+        if len(by_name) > 1:
+            notes.append(f"Protocol {name} scored {', '.join(tasks)}.")
+        if not protocols[tasks[0]]["comparable"]:
+            notes.append(f"Protocol {name} is not comparable with published scores.")
+    return notes
+
+
+def footnotes(
+    table: pd.DataFrame,
+    info: Mapping[str, Any],
+    protocols: Mapping[str, SavedProtocol] | None = None,
+) -> list[str]:
     """Return sentences that explain the marks, and anything else that a reader must know.
 
-    `table` holds rows of results.csv, and `info` is the content of run.json.
+    `table` holds rows of results.csv, and `info` is the content of run.json. If the run is
+    shown with others, `protocols` has the protocol of each task of them all.
     """
     notes = [f"{mark}: {text}." for mark, text in _MEANINGS.items() if mark in set(table["data"])]
     if table["limit"].notna().any():
         notes.append(f"subsample: --limit {table['limit'].max():.0f}.")
-    if not info["protocol"]["comparable"]:
-        notes.append(
-            f"Protocol {info['protocol']['name']} is not comparable with published scores."
-        )
+    notes += _protocol_notes(protocols or task_protocols(info))
     if table["value"].isna().any():
         notes.append("-: undefined, because the scores were constant.")
     if info["finished_cells"] < info["cells"]:

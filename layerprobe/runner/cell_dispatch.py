@@ -12,7 +12,6 @@ from layerprobe.core.devices import CPU, probe_device
 from layerprobe.core.memory import memory_cap
 from layerprobe.core.messages import logger
 from layerprobe.core.progress import progress
-from layerprobe.evaluation.protocols import Protocol
 from layerprobe.extraction.executor import Call, Executor, Failure
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.failures import TASK_ERRORS, ClusterError, reason_for
@@ -64,7 +63,7 @@ def _score_and_save(
     folder = sweep.folder.path.absolute()
     calls: deque[Call] = deque()
     for task_plan, positions in _share_out(executor, task_plans):
-        function = partial(_score, positions=positions, protocol=sweep.protocol, run_folder=folder)
+        function = partial(_score, positions=positions, run_folder=folder)
         calls.append(Call("probe", task_plan.corpus.title, function, task_plan, uses_encoder=False))
     problems: dict[int, tuple[TaskPlan, Failure | DamagedStore]] = {}
     cells = sum(len(task_plan.pending) for task_plan in task_plans)
@@ -111,7 +110,6 @@ def _score(
     extractor: Extractor,
     task_plan: TaskPlan,
     positions: Sequence[int],
-    protocol: Protocol,
     run_folder: Path,
 ) -> Generator[CellResult | DamagedStore, None, None]:
     """Yield the cells at these positions in `task_plan.pending`, and any damage that stops them.
@@ -123,6 +121,6 @@ def _score(
     try:
         with memory_cap(extractor.settings.memory):
             for group in groups(share, device):
-                yield from score_group(extractor, task_plan, group, protocol, device, scratch)
+                yield from score_group(extractor, task_plan, group, device, scratch)
     except DamagedStore as error:
         yield DamagedStore(error.path, error.problem)  # without the traceback, which holds vectors

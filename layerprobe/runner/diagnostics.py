@@ -37,7 +37,7 @@ def under_training(examples: Examples, protocol: Protocol) -> str:
     return (
         f"The probes of {examples.task.name} may be under-trained: protocol {protocol.name} can "
         f"stop after {steps} training steps here. That lowers some layers' scores far more than "
-        "others'. Compare with --protocol quick, which solves each probe exactly."
+        "others'. Compare with --protocol logistic, which trains each probe to convergence."
     )
 
 
@@ -58,7 +58,7 @@ def sweep_warnings(sweep: SweepPlan) -> list[SavedWarning]:
         extractor, encoder = encoder_plan.extractor, encoder_plan.entry.label
         for task_plan in encoder_plan.main_plans:
             examples, task = task_plan.examples, task_plan.examples.task.name
-            of_task = [*examples.warnings, under_training(examples, sweep.protocol)]
+            of_task = [*examples.warnings, under_training(examples, task_plan.protocol)]
             found += [SavedWarning(task, "", text) for text in of_task if text]
             of_both = extractor.text_warnings(task_plan.corpus)
             of_both += convergence_warnings(task_plan, encoder, sweep)
@@ -75,7 +75,7 @@ def convergence_warnings(task_plan: TaskPlan, encoder: str, sweep: SweepPlan) ->
     if not stopped:
         return []
     task = task_plan.examples.task
-    what = sweep.protocol.setup_for(task).probe.unconverged_warning
+    what = task_plan.protocol.setup_for(task).probe.unconverged_warning
     return [f"On {task.name}, {stopped} of {len(results)} variant(s) of {encoder} {what}"]
 
 

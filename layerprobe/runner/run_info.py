@@ -1,11 +1,14 @@
 """Builds the content of run.json: a sweep's options, tasks, encoders, versions and hardware."""
 
 from dataclasses import asdict
+from typing import Any
 
 from layerprobe.core import provenance
 from layerprobe.core.devices import choose_devices, describe_device
 from layerprobe.core.hashing import key_fields
 from layerprobe.core.lists import parse_list
+from layerprobe.evaluation.protocols import Protocol
+from layerprobe.results.protocols import protocol_summary
 from layerprobe.runner.diagnostics import chance_score, sweep_warnings, under_training
 from layerprobe.runner.entries import EncoderEntry
 from layerprobe.runner.sweep_plan import SweepPlan
@@ -30,6 +33,10 @@ def _options(entry: EncoderEntry) -> dict[str, object]:
     }
 
 
+def _protocol(protocol: Protocol) -> dict[str, Any]:
+    return {**key_fields(protocol), "comparable": protocol.comparable}
+
+
 def run_info(sweep: SweepPlan) -> dict[str, object]:
     """Return the content of run.json. An option that all encoders share is listed once."""
     options = [_options(entry) for entry in sweep.entries]
@@ -39,11 +46,14 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
         if key != "name" and all(other[key] == value for other in options)
     }
     own = [{key: given[key] for key in given if key not in shared} for given in options]
+    protocols = [_protocol(protocol) for protocol in sweep.protocols]
     return {
         "written": provenance.now(),
         "options": {"encoders": own, **shared},
         "keep": sweep.keep,
-        "protocol": {**key_fields(sweep.protocol), "comparable": sweep.protocol.comparable},
+        "protocol": protocol_summary(protocols),
+        "protocols": {protocol["name"]: protocol for protocol in protocols},
+        "kept_protocol": sweep.kept_protocol and _protocol(sweep.kept_protocol),
         "failures": sweep.failures,
         "warnings": [warning._asdict() for warning in sweep_warnings(sweep)],
         "tasks": {
@@ -52,13 +62,14 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
                 "hash": task_plan.examples.key,
                 "examples": len(task_plan.examples.labels),
                 "metric": task_plan.examples.task.metric,
+                "protocol": task_plan.protocol.name,
                 "limit": task_plan.examples.limit,
                 "citation": task_plan.examples.task.citation,
                 "classes": len(task_plan.examples.classes),
                 "chance": {
                     name: chance_score(task_plan.examples, name) for name in ("dev", "test")
                 },
-                "under_trained": bool(under_training(task_plan.examples, sweep.protocol)),
+                "under_trained": bool(under_training(task_plan.examples, task_plan.protocol)),
                 "probing": task_plan.examples.words is not None
                 or bool({"probing", "starter"} & set(task_plan.examples.task.groups)),
             }

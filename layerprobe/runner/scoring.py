@@ -13,7 +13,6 @@ from layerprobe.analysis.intervals import add_intervals, cka_arrays
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.messages import logger
 from layerprobe.core.scratch import VECTORS_SHARE, allocate_vectors
-from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.schemes import evaluate_without_vectors
 from layerprobe.evaluation.variants import evaluate_variants, group_key
 from layerprobe.extraction.extractor import Extractor
@@ -60,7 +59,6 @@ def score_group(
     extractor: Extractor,
     task_plan: TaskPlan,
     group: Sequence[Variant],
-    protocol: Protocol,
     device: torch.device,
     scratch: Path,
 ) -> Generator[CellResult, None, None]:
@@ -68,7 +66,7 @@ def score_group(
 
     `scratch` takes vectors that do not fit in memory, and checkpoints that the store refuses.
     """
-    examples = task_plan.examples
+    examples, protocol = task_plan.examples, task_plan.protocol
     if not task_plan.kind.uses_vectors:
         outcome = evaluate_without_vectors(examples, protocol, task_plan.seed)
         for variant in group:

@@ -26,6 +26,8 @@ class TaskPlan:
 
     examples: Examples
     corpus: Corpus
+    protocol: Protocol
+    """The same for every plan of this task in a sweep."""
     cells: dict[Variant, Cell]
     pending: list[Variant]
     """Those without a saved result."""
@@ -69,7 +71,8 @@ class SweepPlan:
     """Everything that a sweep will do."""
 
     encoder_plans: list[EncoderPlan]
-    protocol: Protocol
+    kept_protocol: Protocol | None
+    """As `ProtocolChoice.kept`. Each task plan has the protocol that scores it."""
     settings: Settings
     """The first entry's. Entries differ only in how they open and pool their encoders."""
     keep: str | None
@@ -93,6 +96,11 @@ class SweepPlan:
         plans = all_task_plans(self.encoder_plans)
         return [cell for plan in plans for cell in plan.cells.values()]
 
+    @property
+    def protocols(self) -> list[Protocol]:
+        """The protocols that score its tasks, each once."""
+        return list(dict.fromkeys(plan.protocol for plan in all_task_plans(self.encoder_plans)))
+
     def job(self, encoder_plan: EncoderPlan, needs: Needs) -> ExtractionJob:
         """Return the extraction that gives `needs`."""
         extractor = encoder_plan.extractor
@@ -104,8 +112,9 @@ class SweepPlan:
         pending = []
         for plan in all_task_plans(encoder_plans):
             if cells := {variant: plan.cells[variant] for variant in plan.pending}:
-                pending.append(PendingCells(plan.examples, plan.corpus.name, cells))
-        probing = ProbingCost(pending, len(self.cells), self.protocol, self.folder, self.settings)
+                pending.append(PendingCells(plan.examples, plan.corpus.name, plan.protocol, cells))
+        names = [protocol.name for protocol in self.protocols]
+        probing = ProbingCost(pending, len(self.cells), names, self.folder, self.settings)
         jobs = [self.job(plan, plan.needs) for plan in encoder_plans]
         return Estimate(self.settings, jobs, probing)
 

@@ -13,13 +13,14 @@ from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.user.selection import resolve_tasks
 from layerprobe.evaluation.controls import CONTROLS
 from layerprobe.evaluation.main_metric import with_main_metric
-from layerprobe.evaluation.protocols import Protocol
+from layerprobe.evaluation.protocols import FOR_SENTEVAL_TASKS, Protocol
 from layerprobe.evaluation.variants import check_protocol
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.job import load_task
 from layerprobe.extraction.settings import Settings
 from layerprobe.extraction.word_vectors import suits_words
 from layerprobe.metrics.registry import get_metric
+from layerprobe.pooling.layers import has_mix
 from layerprobe.pooling.parsing import parse_poolings
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.cell import Cell
@@ -28,16 +29,21 @@ from layerprobe.runner.cell_keys import CellKeys
 from layerprobe.runner.controls import Scoring, control_entries, scorings
 from layerprobe.runner.diagnostics import under_training
 from layerprobe.runner.entries import EncoderEntry
+from layerprobe.runner.protocol_choice import ProtocolChoice, named_protocol
 from layerprobe.runner.sweep_plan import EncoderPlan, SweepPlan, TaskPlan, all_task_plans
 
 
 def plan_sweep(
     entries: Sequence[EncoderEntry],
-    protocol: Protocol,
+    protocol: Protocol | str | None,
     out: str | Path | None,
     metric: str | None = None,
 ) -> SweepPlan:
-    """Return the plan of a sweep. Cheap checks come first, then the data, then the models."""
+    """Return the plan of a sweep. Cheap checks come first, then the data, then the models.
+
+    `protocol` is the value of `--protocol`, or a protocol itself.
+    """
+    named = named_protocol(protocol)
     if not entries:
         raise LayerprobeError("No encoder given. Name one, such as elmo or bert-base-uncased.")
     settings = entries[0].settings
@@ -46,32 +52,39 @@ def plan_sweep(
         if entry.pooling is not None:
             parse_poolings(entry.pooling, entry.settings.pooling_options)
     names = list(dict.fromkeys(str(entry.encoder) for entry in entries))
-    folder = RunFolder(local_path(out or _default_folder(names, protocol, settings)))
+    folder = RunFolder(local_path(out or _default_folder(names, named, settings)))
     folder.check_replaceable()
     loaded, failures = _load([task for entry in entries for task in entry.chosen_tasks], settings)
     if metric is not None:
         loaded = [with_main_metric(examples, metric) for examples in loaded]
     corpora = {examples.task.name: (examples, Corpus.of_task(examples)) for examples in loaded}
-    keys = CellKeys(protocol)
+    choice, keys = ProtocolChoice.of(protocol, folder), {}
+    mixed = {task.name for entry in entries if has_mix(entry.layers) for task in entry.chosen_tasks}
     for examples in loaded:
+        chosen = choice.for_task(examples, has_mix=examples.task.name in mixed)
+        keys[examples.task.name] = CellKeys(chosen)
         # A task that the registries cannot score is refused now, and not after training.
-        protocol.setup_for(examples.task)
+        chosen.setup_for(examples.task)
         get_metric(examples.task.metric)
         folder.add_texts(examples.key, examples.scored_texts)
-        if warning := under_training(examples, protocol):
+        if warning := under_training(examples, chosen):
             warn(warning)
     encoder_plans: dict[str, EncoderPlan] = {}
     refused: dict[str, str] = {}
     for entry in entries:
-        check_protocol(entry.variants, protocol)
+        if named is not None:
+            check_protocol(entry.variants, named)
+        else:
+            _ = entry.variants  # a bad layer is refused before the controls' models are opened
         controls = control_entries(entry)
         for task in (task for task in entry.chosen_tasks if task.name in corpora):
             examples, corpus = corpora[task.name]
+            task_keys = keys[task.name]
             for scoring in scorings(entry, controls, examples):
-                if obstacle := protocol.obstacle(scoring.examples.task):
+                if obstacle := task_keys.protocol.obstacle(scoring.examples.task):
                     refused[scoring.role] = obstacle
                 else:
-                    _add_cells(encoder_plans, entry.label, scoring, corpus, keys, folder)
+                    _add_cells(encoder_plans, entry.label, scoring, corpus, task_keys, folder)
         others = [other for other in controls.values() if other is not entry]
         if len(entries) > 1 or others:  # or several models would be in memory at once
             for opened in [entry, *others]:
@@ -79,7 +92,7 @@ def plan_sweep(
     plans = list(encoder_plans.values())
     _note_idle_controls(entries, plans, refused)
     keep = _keep(settings, plans, folder)
-    return SweepPlan(plans, protocol, settings, keep, folder, entries, failures)
+    return SweepPlan(plans, choice.kept, settings, keep, folder, entries, failures)
 
 
 def _keep(settings: Settings, plans: Sequence[EncoderPlan], folder: RunFolder) -> str | None:
@@ -134,7 +147,7 @@ def _add_cells(
         if task_plan.corpus is corpus and (task_plan.role, task_plan.seed) == (role, seed):
             break  # an earlier entry names the same encoder and task
     else:
-        task_plan = TaskPlan(examples, corpus, {}, [], seed, role)
+        task_plan = TaskPlan(examples, corpus, keys.protocol, {}, [], seed, role)
         encoder_plan.task_plans.append(task_plan)
     variants = [v for v in entry.variants if examples.words is None or suits_words(v)]
     if len(variants) < len(entry.variants) and not role:
@@ -169,9 +182,15 @@ def _load(tasks: Sequence[Task], settings: Settings) -> tuple[list[Examples], di
     return loaded, failures
 
 
-def _default_folder(encoders: Sequence[str], protocol: Protocol, settings: Settings) -> Path:
-    """Return a folder that ignores tasks, layers and poolings, so adding one reuses the cells."""
-    pieces = [slug("+".join(Path(name).name for name in encoders)), protocol.name]
+def _default_folder(encoders: Sequence[str], protocol: Protocol | None, settings: Settings) -> Path:
+    """Return a folder that ignores tasks, layers and poolings, so adding one reuses the cells.
+
+    Without a protocol it is named after SentEval's, where scripts have always found it.
+    """
+    pieces = [
+        slug("+".join(Path(name).name for name in encoders)),
+        protocol.name if protocol else FOR_SENTEVAL_TASKS,
+    ]
     for name in ("limit", "seed"):
         if getattr(settings, name) != getattr(Settings, name):
             pieces.append(f"{name}-{getattr(settings, name)}")

@@ -42,7 +42,7 @@ def test_the_run_folder(sweep, tiny_bert):
     header = "encoder,layers,pooling,task,protocol,metric,value,ci_low,ci_high"
     assert list(table.columns[:9]) == header.split(",")
     assert table.iloc[:, :6].to_numpy().tolist() == [
-        [str(tiny_bert), layers, pooling, "starter-length", "senteval", metric]
+        [str(tiny_bert), layers, pooling, "starter-length", "logistic", metric]
         for layers in ("3", "avg:1+3")
         for pooling in ("first", "mean+max")
         for metric in ("acc", "devacc")

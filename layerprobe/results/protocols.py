@@ -1,0 +1,31 @@
+"""Reads from run.json which protocol scored each task, and sums up several protocols as one."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+SavedProtocol = Mapping[str, Any]
+"""A protocol as run.json has it: its `name`, its settings, and whether it is `comparable`."""
+
+
+def task_protocols(info: Mapping[str, Any]) -> dict[str, SavedProtocol]:
+    """Return each task's protocol, from the content of run.json. Older runs have one for all."""
+    if "protocols" not in info:
+        return dict.fromkeys(info["tasks"], info["protocol"])
+    return {task: info["protocols"][about["protocol"]] for task, about in info["tasks"].items()}
+
+
+def protocol_summary(protocols: Iterable[SavedProtocol]) -> SavedProtocol:
+    """Return the only protocol, or for several their names together, and if all are comparable."""
+    by_name = {protocol["name"]: protocol for protocol in protocols}
+    if len(by_name) == 1:
+        return next(iter(by_name.values()))
+    comparable = all(protocol["comparable"] for protocol in by_name.values())
+    return {"name": " and ".join(sorted(by_name)), "comparable": comparable}
+
+
+def tasks_by_protocol(protocols: Mapping[str, SavedProtocol]) -> dict[str, list[str]]:
+    """Return the tasks of each protocol, by its name, given each task's protocol."""
+    tasks: dict[str, list[str]] = {}
+    for task, protocol in protocols.items():
+        tasks.setdefault(protocol["name"], []).append(task)
+    return tasks
