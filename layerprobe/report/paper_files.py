@@ -102,4 +102,4 @@ def _comparisons(runs: ComparableRuns) -> Iterator[tuple[object, ...]]:
     for task, about in runs.tasks.items():
         for row in runs.paired_gaps(task):
             rounded = (float(f"{x:.6g}") if isinstance(x, float) else x for x in row)
-            yield task, *rounded, runs.protocol["name"], about["data"], about["limit"]
+            yield task, *rounded, runs.protocols[task]["name"], about["data"], about["limit"]
