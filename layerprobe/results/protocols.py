@@ -8,8 +8,8 @@ SavedProtocol = Mapping[str, Any]
 
 
 def task_protocols(info: Mapping[str, Any]) -> dict[str, SavedProtocol]:
-    """Return each task's protocol, from the content of run.json. Older runs have one for all."""
-    if "protocols" not in info:
+    """Return each task's protocol, from the content of run.json. Older runs list no `protocols`."""
+    if len(info.get("protocols", ())) < 2:
         return dict.fromkeys(info["tasks"], info["protocol"])
     return {task: info["protocols"][about["protocol"]] for task, about in info["tasks"].items()}
 
