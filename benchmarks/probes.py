@@ -7,7 +7,8 @@ new fit for each penalty, and with each starting from the last one's solution, w
 from the minimum. `logistic` must reach an objective at least as low as either.
 """
 
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -38,7 +39,7 @@ CASES = {
 """Protocol, classes and rounds."""
 SOLVER_CASES = {"logistic-2": (2, 6), "logistic-77": (77, 2)}
 """Classes and layers."""
-THREAD_SETTINGS = {
+THREAD_SETTINGS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "one thread": partial(sklearn_threads, parallel_products=False),
     "threads for products": partial(sklearn_threads, parallel_products=True),
     "all threads": nullcontext,

@@ -22,7 +22,6 @@ _KEYWORDS = {flag_of(keyword): keyword for keyword in [*OPTIONS, "text", "pretok
 _VALUE_WORDS = {
     *(choice for option in OPTIONS.values() for choice in option.choices),
     *("all", "cpu", "cuda", "first", "last", "mean", "none", "output"),
-    *("logistic", "quick", "senteval"),
 }
 """Plain words that are a flag's value, and not the rest of the sentence, when they follow one."""
 _COMMAND = r"`[^`]*`"
@@ -46,7 +45,8 @@ def _as_keyword(mention: re.Match[str]) -> str:
     if keyword == "options" and "=" in word:
         name, _, value = word.partition("=")
         return f'options={{"{name}": {_literal(value)}}}'
-    if word.isalpha() and word.islower() and word not in _VALUE_WORDS:
+    is_value = word in _VALUE_WORDS or keyword == "protocol"  # plugins add names of protocols
+    if word.isalpha() and word.islower() and not is_value:
         return f"`{keyword}` {word}"
     return f"{keyword}={_literal(word)}"
 

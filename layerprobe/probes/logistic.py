@@ -220,7 +220,7 @@ def _eigh(covariance: Tensor) -> tuple[Tensor, Tensor]:
         values, vectors = torch.linalg.eigh(covariance)
         if vectors.isfinite().all():
             return values, vectors
-    except torch.linalg.LinAlgError:
+    except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
         pass
     values, vectors = torch.linalg.eigh(covariance.double())
     return values.float(), vectors.float()
