@@ -27,8 +27,8 @@ def add_intervals(
 
     The draws of the main metric and of the dev metric join `arrays`, for the paired tests.
     """
-    columns, arrays = outcome.columns(examples), dict(arrays)
-    tables = split_predictions(columns, examples.classes, outcome.dev_splits)
+    whole, arrays = outcome.table(examples), dict(arrays)
+    tables = split_predictions(whole, outcome.dev_splits)
     intervals = {}
     for measure, value in outcome.values.items():
         if measure.split == "test" and measure.record.value is not None:
@@ -43,7 +43,7 @@ def add_intervals(
         by_fold = {replace(dev, fold=i): values[dev] for i, values in enumerate(outcome.folds)}
         outcome = outcome.with_values(by_fold)
     details = {**details, "penalty": outcome.penalty, "intervals": intervals}
-    return CellResult(cell, outcome.metrics, details, to_frame(columns, examples.classes), arrays)
+    return CellResult(cell, outcome.metrics, details, to_frame(whole), arrays)
 
 
 def _as_saved(draws: Draws) -> NDArray[np.float32]:

@@ -28,6 +28,7 @@ DATA_RULES = {
     "snli": DataRules(sorts_by_hypothesis=True),
     "kfold": DataRules(needs_dev=False),
     "regression": DataRules(("pearson", "spearman"), has_classes=False),
+    "regression-folds": DataRules(("pearson", "spearman"), has_classes=False),
     "cosine": DataRules(("spearman", "pearson"), has_classes=False, needs_pairs=True),
     "sts": DataRules(
         tuple(f"{r}_{how}" for r in ("spearman", "pearson") for how in ("all", "mean", "wmean")),

@@ -57,6 +57,18 @@ class Examples:
     unused_columns: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     """What reading the data brought up that a reader of the scores must know."""
+    named_positive: str | None = None
+    """The positive class, if the user chose another than the default."""
+
+    @property
+    def positive(self) -> str:
+        """The class that metrics for two classes are about: by default the last in sorted order.
+
+        A task that declares SentEval's F1 keeps its class 1. It is empty without classes.
+        """
+        if self.named_positive is not None:
+            return self.named_positive
+        return self.classes[1] if self.task.f1 else max(self.classes, default="")
 
     @property
     def vector_count(self) -> int:
@@ -84,7 +96,15 @@ class Examples:
         ]
         images = [] if self.images is None else [hashlib.sha256(self.images.data).hexdigest()]
         folds = [] if self.folds is None else [self.folds]
-        return digest([self.sentences, self.classes, *arrays, *images, *folds])
+        positive = [] if self.named_positive is None else [{"positive": self.named_positive}]
+        return digest([self.sentences, self.classes, *arrays, *images, *folds, *positive])
+
+    def scored_labels(self, split: str) -> NDArray[Any]:
+        """Return the labels of the rows that are scored as 'dev' or as 'test'."""
+        rows = self.splits == split
+        if not rows.any():  # cross-validation scores all the other rows
+            rows = self.splits != "test"
+        return np.asarray(self.labels[rows])
 
     def scored_texts(self) -> dict[int, str]:
         """Return the texts outside the training split, by source row or, for words, sentence."""

@@ -20,6 +20,7 @@ from layerprobe.datasets.examples import CAPTIONS_PER_IMAGE, DataOrigin, Example
 from layerprobe.datasets.fetch import download_task, is_official
 from layerprobe.datasets.probing import SPLITS, parse_probing
 from layerprobe.datasets.starter import GENERATORS
+from layerprobe.datasets.user.labels import with_positive_class
 from layerprobe.datasets.user.table_tasks import read_table_task
 from layerprobe.datasets.user.word_tasks import read_word_task
 
@@ -57,9 +58,9 @@ def load_examples(task: Task, data: str | Path | None = None, seed: int = 1111) 
     """Read a task. The user's own folder is never written to; without one, files are downloaded."""
     with collecting_warnings() as warnings:
         if task.format == "records":
-            examples = _read_table(task, seed)
+            examples = with_positive_class(_read_table(task, seed))
         elif task.format == "conll":
-            examples = read_word_task(task, seed)
+            examples = with_positive_class(read_word_task(task, seed))
         else:
             examples = _read_senteval_format(task, data)
     return replace(examples, warnings=tuple(warnings))

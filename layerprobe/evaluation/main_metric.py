@@ -1,10 +1,55 @@
-"""Applies `--metric` to a task."""
+"""Applies `--metric` to a task, and gives the score of chance in a task's main metric."""
 
 from dataclasses import replace
 
+import numpy as np
+
+from layerprobe.core.errors import LayerprobeError
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.tagging import marks_spans
+from layerprobe.metrics.registry import METRICS, get_metric, plugin_metrics
 
 
 def with_main_metric(examples: Examples, metric: str) -> Examples:
-    """Return the examples with `metric` as their task's main metric."""
-    return replace(examples, task=replace(examples.task, metric=metric))
+    """Return the examples with `metric` as their task's main metric. Raise if it cannot be."""
+    task, suitable = examples.task, main_metrics(examples)
+    name = metric if metric in suitable else metric.lower()
+    if name in suitable:
+        return replace(examples, task=replace(task, metric=name))
+    requirement = get_metric(name).requirement
+    reason = f": it needs {requirement}" if requirement else ""
+    has = f"{len(examples.classes):,} classes" if examples.classes else "no classes"
+    raise LayerprobeError(
+        f"{name} cannot be the main metric of {task.name}, which has {has}{reason}. "
+        f"Give --metric one of {', '.join(suitable)}, or sweep that task on its own."
+    )
+
+
+def main_metrics(examples: Examples) -> list[str]:
+    """Return the metrics by which a task's variants can be chosen. For all, more is better."""
+    if not examples.classes:
+        rules = examples.task.rules
+        return [examples.task.metric] if rules.has_classes else list(rules.main_metrics)
+    names = ["acc", "macro_f1"]
+    if len(examples.classes) == 2:
+        names.append("f1")
+    if marks_spans(examples):
+        names.append("span_f1")
+    # A metric says whether it can score a task's test rows, and here it must score dev rows too.
+    labels = examples.scored_labels("dev")
+    of_dev = replace(examples, labels=labels, splits=np.full(len(labels), "test"))
+    for name, metric in (METRICS | plugin_metrics()).items():
+        can_choose = metric.value and metric.chance and not metric.needs_scores
+        if can_choose and metric.applies_to(examples) and metric.applies_to(of_dev):
+            names.append(name)
+    return names
+
+
+def chance_score(examples: Examples, split: str) -> float:
+    """Return the main metric's best score on 'dev' or 'test' for a guess that ignores the text."""
+    chance = get_metric(examples.task.metric).chance
+    if not examples.classes or chance is None:
+        return 0.0
+    labels = examples.scored_labels(split)
+    shares = np.bincount(labels, minlength=len(examples.classes)) / len(labels)
+    return round(float(chance(shares, examples.classes.index(examples.positive))), 2)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
 from layerprobe.metrics.measure import Measure
-from layerprobe.metrics.predictions import DEV_SPLITS, split_predictions
+from layerprobe.metrics.predictions import DEV_SPLITS, Predictions, split_predictions
 
 Item = TypeVar("Item")
 
@@ -50,24 +50,26 @@ class Outcome:
         return {measure.name: value for measure, value in self.values.items()}
 
     def measured(self, examples: Examples, measures: Sequence[Measure]) -> "Outcome":
-        """Return the outcome with these measures added, as computed from its predictions."""
+        """Return the outcome with these measures added, as computed from its predictions.
+
+        Those that need margins are left out if it has none.
+        """
+        measures = [m for m in measures if "margin" in self.extra or not m.record.needs_margins]
         if not measures:
             return self
-        columns = self._columns(examples, measures)
-        tables = split_predictions(columns, examples.classes, self.dev_splits)
+        tables = split_predictions(self._table(examples, measures), self.dev_splits)
         return self.with_values({m: m.value(tables[m.split]) for m in measures})
 
     def with_values(self, values: Mapping[Measure, float]) -> "Outcome":
         """Return the outcome with scores added that do not follow from its predictions."""
         return replace(self, values={**self.values, **values})
 
-    def columns(self, examples: Examples) -> dict[str, NDArray[Any]]:
+    def table(self, examples: Examples) -> Predictions:
         """Return the predictions as they are saved: by source row, with classes by name."""
-        columns = self._columns(examples, self.values)
-        order = np.argsort(columns["row"], kind="stable")
-        return {name: column[order] for name, column in columns.items()}
+        table = self._table(examples, self.values)
+        return table.take(np.argsort(table["row"], kind="stable"))
 
-    def _columns(self, examples: Examples, measures: Iterable[Measure]) -> dict[str, NDArray[Any]]:
+    def _table(self, examples: Examples, measures: Iterable[Measure]) -> Predictions:
         """Return the columns that these measures need, with rows in the order of scoring."""
         which, found = map(np.concatenate, zip(*self.predictions.values(), strict=True))
         sizes = [len(rows) for rows, _ in self.predictions.values()]
@@ -90,7 +92,7 @@ class Outcome:
         if self.class_scores is not None and any(m.record.needs_scores for m in measures):
             columns["scores"] = np.full((len(which), len(examples.classes)), np.nan)
             columns["scores"][columns["split"] == "test"] = self.class_scores
-        return columns
+        return Predictions(columns, examples.classes, examples.positive)
 
 
 def in_groups(

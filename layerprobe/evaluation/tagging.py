@@ -28,12 +28,18 @@ def most_frequent_tag(examples: Examples) -> Ints:
     return np.array([best.get(form, usual) for form in forms])
 
 
+def marks_spans(examples: Examples) -> bool:
+    """Return whether a task's examples are words whose tags mark entities, as B-PER does."""
+    are_span_tags = all(name == "O" or name.startswith(_SPAN_TAGS) for name in examples.classes)
+    return examples.words is not None and are_span_tags
+
+
 def evaluate_words(request: EvaluationRequest) -> Iterator[Outcome]:
     """Score the protocol's probe on a fixed split, with a baseline, and for entities span F1."""
     examples = request.examples
     baseline = most_frequent_tag(examples)
-    measures = [Measure("acc", control="baseline")]
-    if all(name == "O" or name.startswith(_SPAN_TAGS) for name in examples.classes):
+    measures = [Measure(examples.task.metric, control="baseline")]
+    if marks_spans(examples):
         measures.append(Measure("span_f1"))
     for outcome in evaluate_split(request):
         guesses = {split: baseline[rows] for split, (rows, _) in outcome.predictions.items()}

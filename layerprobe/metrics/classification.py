@@ -122,7 +122,30 @@ def _resampled_span_f1(predictions: Predictions) -> Draws:
     return predictions.resampling.percentage(*_span_f1_terms(predictions))
 
 
-ACCURACY = Metric("accuracy", _accuracy, PERCENT, resampled_accuracy)
-F1 = Metric("F1", _f1, PERCENT, _resampled_f1)
-MACRO_F1 = Metric("macro F1", _macro_f1, PERCENT, _resampled_macro_f1)
-SPAN_F1 = Metric("span F1", _span_f1, PERCENT, _resampled_span_f1)
+ACCURACY = Metric(
+    "accuracy",
+    _accuracy,
+    PERCENT,
+    resampled_accuracy,
+    chance=lambda shares, positive: 100 * shares.max(),
+)
+# By chance, F1 is highest if every row is called positive, and macro F1 if each class is guessed as
+# often as it occurs.
+F1 = Metric(
+    "F1",
+    _f1,
+    PERCENT,
+    _resampled_f1,
+    chance=lambda shares, positive: 200 * shares[positive] / (1 + shares[positive]),
+    requirement="two classes",
+)
+MACRO_F1 = Metric(
+    "macro F1",
+    _macro_f1,
+    PERCENT,
+    _resampled_macro_f1,
+    chance=lambda shares, positive: 100 / int(np.count_nonzero(shares)),
+)
+SPAN_F1 = Metric(
+    "span F1", _span_f1, PERCENT, _resampled_span_f1, requirement="words with BIO-style tags"
+)

@@ -72,8 +72,11 @@ class Measure:
 
     def _select(self, predictions: Predictions) -> Predictions:
         if self.control:  # a baseline, whose predictions are a column beside the probe's
-            columns = {**predictions.columns, "prediction": predictions[self.control]}
-            predictions = Predictions(columns, predictions.classes)
+            guesses, positive = predictions[self.control], predictions.positive
+            columns = {**predictions.columns, "prediction": guesses}
+            if "margin" in columns:
+                columns["margin"] = 1.0 * (guesses == positive)
+            predictions = Predictions(columns, predictions.classes, positive)
         return predictions.subset(self.subset) if self.subset else predictions
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from layerprobe.datasets.examples import Examples
 from layerprobe.metrics.predictions import Predictions
-from layerprobe.metrics.resampling import Draws
+from layerprobe.metrics.resampling import Draws, Floats
 
 PERCENT = (0.0, 100.0)
 
@@ -35,6 +35,14 @@ class Metric:
     needs_scores: bool = False
     """Whether it reads the `scores` column, which only trained classifiers give. The predictions
     file then holds those scores too."""
+    needs_margins: bool = False
+    """Whether it reads the `margin` column, which classifiers of two classes give."""
+    chance: Callable[[Floats, int], float] | None = None
+    """Gives the best score of a guess that ignores the text, from the (classes,) shares of the rows
+    and the number of the positive class. With this, `--metric` can name it on the tasks with
+    classes that it `applies_to`, so more must be better."""
+    requirement: str = ""
+    """Completes 'it needs ...' in the error for a task whose main metric it cannot be."""
     dev_metric: str = ""
     """The metric by which variants are chosen on dev data, if that is not this one."""
     saved_as: str = ""

@@ -14,6 +14,8 @@ DEV_SPLITS = ("dev", "dev-i2t", "dev-t2i")
 """The values of the `split` column that mark dev rows. All other rows count as test rows."""
 SCORE_PREFIX = "score:"
 """A predictions file holds `scores` as one column for each class, named by this and the class."""
+MARGIN_PREFIX = "margin:"
+"""A predictions file names the column `margin` by this and the positive class."""
 _CAPTION_SPLITS = ("dev-i2t", "dev-t2i", "test-i2t", "test-t2i")
 # Under cross-validation, each of two examples trains the probe that scores the other, so their
 # errors go together. Where there is nothing to learn, that doubles the variance of a score.
@@ -25,17 +27,28 @@ class Predictions:
 
     `predictions[name]` is a column of the predictions file, as an array. Every table has `row`,
     `split`, `label` and `prediction`; classes appear under their names. For a metric that
-    `needs_scores`, test rows also have the probe's `scores`, of shape (rows, classes).
+    `needs_scores`, test rows also have the probe's `scores`, of shape (rows, classes). With two
+    classes, `margin` is higher the more a row looks like the `positive` one.
 
     Args:
         columns: The arrays, each with one entry for each row.
         classes: The names of the classes, in the order of `scores`. Empty if there are none, or if
             they are not known.
+        positive: The class that a metric for two classes is about. By default the second, or '1'
+            if the classes are not known.
     """
 
-    def __init__(self, columns: Mapping[str, NDArray[Any]], classes: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        columns: Mapping[str, NDArray[Any]],
+        classes: Sequence[str] = (),
+        positive: str | None = None,
+    ) -> None:
         self.columns = columns
         self.classes = classes
+        if positive is None:
+            positive = classes[1] if len(classes) > 1 else "1"
+        self.positive = positive
         self._parent: tuple[Predictions, NDArray[np.bool_]] | None = None
         self._subsets: dict[str, Predictions] = {}
         self._draws: dict[object, Draws] = {}
@@ -48,11 +61,6 @@ class Predictions:
 
     def __len__(self) -> int:
         return len(self["label"])
-
-    @property
-    def positive(self) -> str:
-        """The class that a metric for two classes is about: the second, or '1' if unknown."""
-        return self.classes[1] if len(self.classes) > 1 else "1"
 
     @property
     def is_cross_validated(self) -> bool:
@@ -74,7 +82,7 @@ class Predictions:
     def take(self, rows: NDArray[Any]) -> "Predictions":
         """Return a new table of the rows that an index array or a mask selects."""
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return Predictions(columns, self.classes)
+        return Predictions(columns, self.classes, self.positive)
 
     def subset(self, name: str) -> "Predictions":
         """Return the rows whose `split` is `name`. They keep the whole table's resamples."""
@@ -92,20 +100,20 @@ class Predictions:
 
 
 def split_predictions(
-    columns: Mapping[str, NDArray[Any]],
-    classes: Sequence[str],
-    dev_splits: Collection[str] = DEV_SPLITS,
+    whole: Predictions, dev_splits: Collection[str] = DEV_SPLITS
 ) -> dict[str, Predictions]:
     """Return the 'dev' rows and the 'test' rows of a table. Either may be empty."""
-    whole, is_dev = Predictions(columns, classes), np.isin(columns["split"], list(dev_splits))
+    is_dev = np.isin(whole["split"], list(dev_splits))
     return {"dev": whole.take(is_dev), "test": whole.take(~is_dev)}
 
 
-def to_frame(columns: Mapping[str, NDArray[Any]], classes: Sequence[str]) -> pd.DataFrame:
-    """Return the columns as a predictions file holds them."""
-    flat = dict(columns)
+def to_frame(whole: Predictions) -> pd.DataFrame:
+    """Return a table of dev and test rows as a predictions file holds it."""
+    flat = dict(whole.columns)
+    if "margin" in flat:
+        flat[MARGIN_PREFIX + whole.positive] = flat.pop("margin")
     if "scores" in flat:
-        names = [SCORE_PREFIX + name for name in classes]
+        names = [SCORE_PREFIX + name for name in whole.classes]
         flat |= dict(zip(names, flat.pop("scores").T, strict=True))
     return pd.DataFrame(flat)
 
@@ -116,4 +124,9 @@ def from_frame(table: pd.DataFrame) -> dict[str, Predictions]:
     scored = [name for name in columns if name.startswith(SCORE_PREFIX)]
     if scored:
         columns["scores"] = table[scored].to_numpy()
-    return split_predictions(columns, [name.removeprefix(SCORE_PREFIX) for name in scored])
+    positive = None
+    for name in table.columns:
+        if name.startswith(MARGIN_PREFIX):
+            columns["margin"], positive = columns.pop(name), name.removeprefix(MARGIN_PREFIX)
+    classes = [name.removeprefix(SCORE_PREFIX) for name in scored]
+    return split_predictions(Predictions(columns, classes, positive))

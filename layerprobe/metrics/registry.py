@@ -3,7 +3,7 @@
 from layerprobe.core import plugins
 from layerprobe.core.errors import unknown_choice
 from layerprobe.datasets.examples import Examples
-from layerprobe.metrics import classification, ranking, regression, trees
+from layerprobe.metrics import classification, ranking, regression, thresholds, trees
 from layerprobe.metrics.metric import Metric
 
 METRICS: dict[str, Metric] = {
@@ -11,6 +11,7 @@ METRICS: dict[str, Metric] = {
     "f1": classification.F1,
     "macro_f1": classification.MACRO_F1,
     "span_f1": classification.SPAN_F1,
+    **thresholds.THRESHOLD_METRICS,
     **regression.CORRELATION_METRICS,
     **regression.STS_METRICS,
     "mse": regression.MSE,

@@ -19,6 +19,7 @@ NORMAL_95 = float(special.ndtri(0.975))
 # over independent groups varies as the sum over their units does, at a bounded cost.
 _MOST_UNITS = 4096
 _BLOCK_VALUES = 1 << 20
+_STOPS_AT_ONCE = 16  # so that a block stays in the processor's cache
 
 
 class Draws(NamedTuple):
@@ -37,17 +38,17 @@ class Draws(NamedTuple):
         if self.step:
             # Proportions use the Jeffreys prior (add 0.5 to each count), so a score of 100 still
             # has a lower bound.
-            hit, miss = self.step * _half_counts()
+            hit, miss = self.step * half_count(1), self.step * half_count(2)
             values = 100 * (values + hit) / (100 + hit + miss)
         low, high = np.nanpercentile(values, [2.5, 97.5]).clip(*self.bounds)
         return float(min(low, score)), float(max(high, score))
 
 
 @cache
-def _half_counts() -> Floats:
-    """Return the quantiles of a Gamma(1/2) count in two random orders, as (2, RESAMPLES)."""
+def half_count(seed: int) -> Floats:
+    """Return the (RESAMPLES,) quantiles of a Gamma(1/2) count, in the random order of `seed`."""
     quantiles = special.gammaincinv(0.5, (np.arange(RESAMPLES) + 0.5) / RESAMPLES)
-    return np.stack([np.random.RandomState(seed).permutation(quantiles) for seed in (1, 2)])
+    return np.asarray(np.random.RandomState(seed).permutation(quantiles))
 
 
 @lru_cache(maxsize=2)
@@ -106,6 +107,21 @@ class Resampling:
         width = max(1, _BLOCK_VALUES // len(rows))
         for start in range(0, 1 + RESAMPLES, width):
             yield self._counts[:, start : start + width].astype(np.float32)[self._unit[rows]]
+
+    def running_counts(self, rows: NDArray[Any], stops: NDArray[Any]) -> Iterator[Floats]:
+        """Yield how many of `rows[:stop]` each resample holds, as (a few stops, 1 + RESAMPLES).
+
+        `stops` must not fall.
+        """
+        units, total, done = self._unit[rows].tolist(), np.zeros(1 + RESAMPLES), 0
+        for start in range(0, len(stops), _STOPS_AT_ONCE):
+            some = stops[start : start + _STOPS_AT_ONCE].tolist()
+            block = np.empty((len(some), 1 + RESAMPLES))
+            for line, stop in enumerate(some):
+                for unit in units[done:stop]:  # several times faster than np.cumsum down the rows
+                    total += self._counts[unit]
+                block[line], done = total, stop
+            yield block
 
     def draws(self, values: Floats, step: float, bounds: tuple[float, float]) -> Draws:
         """Return `values` with their spread widened by Student's t, as few units understate it."""

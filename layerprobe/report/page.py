@@ -18,7 +18,7 @@ from layerprobe.report.curves import Chart, CurvePoint
 from layerprobe.report.findings import findings, general_warnings, overview
 from layerprobe.report.phrases import counted, listed, with_interval
 from layerprobe.report.provenance import citations, describe_protocol, provenance_tables
-from layerprobe.report.tables import tables
+from layerprobe.report.tables import class_tables, tables
 
 _EXAMPLES = 4
 
@@ -113,7 +113,7 @@ def _part_context(runs: ComparableRuns) -> dict[str, Any]:
     return _findings_context(runs) | {
         "heatmaps": figures,
         "chart_groups": curves.chart_groups(runs),
-        "tables": tables(runs),
+        "tables": tables(runs) | class_tables(runs),
         "disagreements": _disagreements(runs),
         "protocol": describe_protocol(runs),
         "records": provenance_tables(runs),

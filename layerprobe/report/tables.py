@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
 
 from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.choice import VariantChoice
+from layerprobe.analysis.classes import confusions, per_class_scores
 from layerprobe.analysis.comparison import Gap
+from layerprobe.core.errors import LayerprobeError
 from layerprobe.evaluation.controls import CONTROLS
 from layerprobe.metrics.measure import Measure
 from layerprobe.metrics.registry import METRICS, known_metric
+from layerprobe.metrics.thresholds import THRESHOLD_METRICS
 from layerprobe.report.comparable_runs import (
     ComparableRuns,
     EncoderComparison,
@@ -20,6 +24,7 @@ from layerprobe.report.comparable_runs import (
 from layerprobe.report.phrases import DASH, control_name, metric_name
 
 _TASKS_ACROSS = 4
+_MOST_CLASSES, _MOST_CONFUSIONS = 20, 10
 _STATUS_TEXTS = {
     "chosen": "chosen on dev",
     "tied": "not significantly different",
@@ -77,11 +82,57 @@ def tables(runs: ComparableRuns) -> dict[str, ReportTable]:
         for make in (
             _best_table,
             _encoders_table,
+            _thresholds_table,
             _controls_table,
             _probes_table,
             _seeds_table,
             _scores_table,
         )
+    )
+    return {table.key: table for table in made if table.rows}
+
+
+def class_tables(runs: ComparableRuns) -> dict[str, ReportTable]:
+    """Return the page's tables of weak classes and of confusions, for three classes or more."""
+    class_rows, confusion_rows = [], []
+    for (task, _), choice in runs.choices.items():
+        if runs.tasks[task]["classes"] < 3:
+            continue
+        with suppress(LayerprobeError):  # the other tables are worth showing without predictions
+            predictions, where = choice.best.predictions(), _variant_columns(runs, choice.best)
+            weakest = per_class_scores(predictions).sort_values("f1", kind="stable")
+            class_rows += [
+                {
+                    **where,
+                    "Class": row["label"],
+                    "Examples": TableNumber(row["examples"], digits=0),
+                    "Precision": TableNumber(row["precision"]),
+                    "Recall": TableNumber(row["recall"]),
+                    "F1": TableNumber(row["f1"]),
+                }
+                for row in weakest.head(_MOST_CLASSES).to_dict("records")
+            ]
+            confusion_rows += [
+                {
+                    **where,
+                    "Class": row["label"],
+                    "Taken for": row["prediction"],
+                    "Examples": TableNumber(row["examples"], digits=0),
+                    "% of the class": TableNumber(row["share"]),
+                }
+                for row in confusions(predictions).head(_MOST_CONFUSIONS).to_dict("records")
+            ]
+    of_classes = (
+        f"Test scores of the variant that dev prefers, for up to {_MOST_CLASSES} classes of each "
+        "task: those with the lowest F1. A class with few examples can be here by chance."
+    )
+    of_confusions = (
+        f"The commonest mistakes on test of the variant that dev prefers, up to {_MOST_CONFUSIONS} "
+        "for each task."
+    )
+    made = (
+        _table("classes", "Classes", of_classes, class_rows),
+        _table("confusions", "Confusions", of_confusions, confusion_rows),
     )
     return {table.key: table for table in made if table.rows}
 
@@ -204,6 +255,23 @@ def _encoders_table(runs: ComparableRuns) -> ReportTable:
     return _table("encoders", "Encoders", about, rows)
 
 
+def _thresholds_table(runs: ComparableRuns) -> ReportTable:
+    rows = []
+    for (task, _), choice in runs.choices.items():
+        scores = {
+            metric.title[0].upper() + metric.title[1:]: _metric(choice.best, name)
+            for name, metric in THRESHOLD_METRICS.items()
+        }
+        if any(scores.values()):
+            positive = runs.tasks[task].get("positive", "")
+            rows.append({**_variant_columns(runs, choice.best), "Positive": positive, **scores})
+    about = (
+        "How well the variant that dev prefers ranks the positive class above the other on test, "
+        "with 95% intervals. Recall at 1% false positives needs 100 negative examples."
+    )
+    return _table("thresholds", "Two classes", about, rows)
+
+
 def _controls_table(runs: ComparableRuns) -> ReportTable:
     rows = []
     for key, gaps in runs.control_gaps.items():
@@ -245,7 +313,7 @@ def _probes_table(runs: ComparableRuns) -> ReportTable:
         if any(scores.values()):
             rows.append({**_variant_columns(runs, cell), "Test": _test(runs, cell), **scores})
     about = (
-        "Selectivity is accuracy minus that on random labels for each word type: a low one means "
+        "Selectivity is the score minus that on random labels for each word type: a low one means "
         "that the probe could memorise the task. A shorter code, and so a higher compression, "
         "means that the labels are learned from fewer examples."
     )

@@ -9,7 +9,7 @@ import pandas as pd
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path, read_json
 from layerprobe.core.messages import logger
-from layerprobe.metrics.predictions import SCORE_PREFIX
+from layerprobe.metrics.predictions import MARGIN_PREFIX, SCORE_PREFIX
 from layerprobe.results.cell import Cell
 from layerprobe.results.csvfile import parse_csv, read_csv
 from layerprobe.results.folder import (
@@ -68,8 +68,10 @@ class Run:
                 f"{self.path / name} is missing or damaged. Run the sweep again to mend it."
             )
         table = pd.DataFrame(read_csv(self.path / name))
-        numbers = ["correct", "spearman", "bits"]
-        numbers += [column for column in table.columns if column.startswith(SCORE_PREFIX)]
+        numbers = ["correct", "spearman", "bits", "probability"]
+        numbers += [
+            name for name in table.columns if name.startswith((SCORE_PREFIX, MARGIN_PREFIX))
+        ]
         if not self.info["tasks"][task]["classes"]:
             numbers += ["label", "prediction"]
         for column in table.columns.intersection(numbers):

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from layerprobe.analysis.comparison import PairedTests
 from layerprobe.metrics.measure import Measure
@@ -77,6 +78,47 @@ def test_intervals_cover_the_truth_93_to_97_percent_of_the_time(world):
     assert 0.93 <= covered <= 0.97
 
 
+def detector(rng, count, share, shift):
+    """Margins are standard normal, plus `shift` for the positive rows."""
+    gold = rng.random(count) < share
+    return ranked(gold, rng.normal(size=count) + shift * gold)
+
+
+def ranked(gold, margins):
+    return hits(gold).assign(label=np.where(gold, "1", "0"), **{"margin:1": margins})
+
+
+def true_threshold_metrics(share, shift):
+    """What `detector` scores on endless data."""
+    false = stats.norm.sf(shift + stats.norm.isf(true := np.linspace(0, 1, 20_001)[1::2]))
+    return {
+        "auroc": 100 * stats.norm.cdf(shift / np.sqrt(2)),
+        "average_precision": 100 * np.mean(share * true / (share * true + (1 - share) * false)),
+        "recall_at_1pct_fpr": 100 * stats.norm.sf(stats.norm.isf(0.01) - shift),
+    }
+
+
+def test_intervals_of_threshold_metrics_cover_the_truth():
+    count, share, shift, rng = 500, 0.2, 1.5, np.random.default_rng(0)
+    truths = true_threshold_metrics(share, shift)
+    covered = dict.fromkeys(truths, 0)
+    for _ in range(TRIALS):
+        predictions = from_frame(detector(rng, count, share, shift))["test"]
+        for name, truth in truths.items():
+            low, high = Measure(name).draws(predictions).interval()
+            covered[name] += low <= truth <= high
+    print(covered)
+    for name, times in covered.items():
+        most = 0.99 if name == "recall_at_1pct_fpr" else 0.97  # 1% of 400 is a very coarse count
+        assert 0.93 <= times / TRIALS <= most
+
+
+def equal_detectors(rng):
+    gold = rng.random(100) < 0.3
+    shared = gold + rng.normal(size=100)
+    return [ranked(gold, shared + 0.7 * rng.normal(size=100)) for _ in range(2)], "auroc"
+
+
 def equal_classifiers(rng, count, examples):
     ease = rng.beta(1, 0.4, examples)
     return [hits(rng.random(examples) < ease) for _ in range(count)], "acc"
@@ -101,6 +143,7 @@ EQUALS = {
     "4 cross-validated": equal_under_cross_validation,
     "2 on 30 examples": lambda rng: equal_classifiers(rng, 2, 30),
     "8 on 300 examples": lambda rng: equal_classifiers(rng, 8, 300),
+    "2 detectors": equal_detectors,
     "3 taggers": equal_taggers,
     "3 regressors": equal_regressors,
 }

@@ -8,13 +8,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
-from sklearn.metrics import accuracy_score, f1_score, mean_squared_error
+from sklearn.metrics import (
+    accuracy_score,
+    average_precision_score,
+    f1_score,
+    mean_squared_error,
+    roc_curve,
+)
 
 from layerprobe import LayerprobeError
 from layerprobe.metrics.measure import Measure
 from layerprobe.metrics.predictions import from_frame
 from layerprobe.metrics.registry import METRICS, get_metric
-from layerprobe.metrics.resampling import Resampling
+from layerprobe.metrics.resampling import Resampling, half_count
+from tests.support.threshold_metrics import THRESHOLD_ORACLES
 
 
 def pearson(table):
@@ -77,6 +84,55 @@ def test_draws_are_the_metric_of_whole_resampled_groups(measure):
     check()
 
 
+def with_unseen_negatives(name, is_positive, margins, unseen, value):
+    """scikit-learn's score of a resample, with a fraction of a negative row above all others."""
+    if is_positive.nunique() == 1:
+        return np.nan
+    if name == "average_precision":
+        weights = np.r_[unseen * (1 - value / 100), np.ones(len(margins))]
+        rows = np.r_[False, is_positive], np.r_[1e12, margins]
+        return 100 * average_precision_score(*rows, sample_weight=weights)
+    if name == "recall_at_1pct_fpr":
+        false, true, _ = roc_curve(is_positive, margins, drop_intermediate=False)
+        return 100 * true[false + unseen / (~is_positive).sum() <= 0.01].max(initial=0)
+    return THRESHOLD_ORACLES[name](is_positive, margins)
+
+
+@pytest.mark.usefixtures("unwidened")
+def test_threshold_metrics_and_their_draws_equal_scikit_learns():
+    @given(
+        st.integers(0, 2**32),
+        st.integers(2, 500),
+        st.sampled_from([1, 2, 7, 60, 10**9]),
+        st.sampled_from([0.03, 0.5, 0.9]),
+        st.sampled_from(["a", "b"]),
+        st.integers(1, 2000),
+    )
+    @settings(max_examples=40)
+    def check(seed, count, levels, share, positive, column):
+        rng = np.random.default_rng(seed)
+        is_positive = rng.random(count) < share
+        margins = rng.integers(0, levels, count) + is_positive * (levels // 3)  # ties, if few
+        table = pd.DataFrame({"row": range(count), "split": "test", f"margin:{positive}": margins})
+        table["label"] = np.where(is_positive, positive, "c")
+        table["group"] = np.r_[0, 1, rng.integers(0, count, count - 2)]
+        predictions = from_frame(table)["test"]
+        for name, oracle in THRESHOLD_ORACLES.items():
+            value, drawn = Measure(name).value(predictions), Measure(name).draws(predictions).values
+            if table["label"].nunique() == 1:
+                assert np.isnan([value, *drawn]).all()
+                continue
+            expected = oracle(is_positive, margins)
+            assert value == pytest.approx(expected, abs=0.0051)
+            assert drawn[0] == pytest.approx(expected)
+            rows = resampled(table, "group", column)
+            sample = rows["label"] == positive, rows[f"margin:{positive}"]
+            expected = with_unseen_negatives(name, *sample, half_count(3)[column - 1], value)
+            np.testing.assert_allclose(drawn[column], expected, atol=1e-6)
+
+    check()
+
+
 @pytest.mark.usefixtures("unwidened")
 def test_retrieval_resamples_images_and_averages_its_blocks(monkeypatch):
     monkeypatch.setattr("layerprobe.metrics.ranking.IMAGES_PER_BLOCK", 20)
@@ -115,7 +171,7 @@ def sample_tables():
         "classes": base.assign(
             label=rng.choice(["0", "1"], 120),
             prediction=scores.argmax(0).astype(str),
-            **{"score:0": scores[0], "score:1": scores[1]},
+            **{"score:0": scores[0], "score:1": scores[1], "margin:1": scores[1] - scores[0]},
         ),
         "numbers": table_for("pearson", rng, 120),
         "entities": base.assign(label=tags[0], prediction=tags[1], sentence=rows // 6),

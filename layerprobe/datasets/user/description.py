@@ -18,6 +18,8 @@ def describe_examples(examples: Examples) -> str:
         if len(listed) > _MAX_LISTED_CLASSES:
             listed[_MAX_LISTED_CLASSES:] = [f"and {len(listed) - _MAX_LISTED_CLASSES:,} more"]
         facts = {"classes": ", ".join(listed)}
+        if len(examples.classes) == 2:
+            facts["positive class"] = repr(examples.positive)
     else:
         facts = {"values": f"from {labels.min():g} to {labels.max():g}, mean {labels.mean():.3g}"}
     if examples.splits[0] == "all":

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.messages import warn
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.user.records import Records
 from layerprobe.datasets.user.values import RowLocation, class_name, look_like_scores, read_scores
 
@@ -66,6 +68,22 @@ def read_labels(task: Task, records: Records) -> tuple[list[str], NDArray[Any]]:
     if "kind" not in task.options:
         _warn_of_another_kind(task, classes)
     return classes, labels
+
+
+def with_positive_class(examples: Examples) -> Examples:
+    """Return the examples with the positive class that `@positive=` names, if it is given."""
+    task, classes = examples.task, examples.classes
+    if "positive" not in task.options:
+        return examples
+    if len(classes) != 2:
+        raise LayerprobeError(
+            f"@positive= names one of two classes, but {task.name} has {len(classes):,}. "
+            "Leave it out."
+        )
+    given = task.options["positive"]
+    name = given if given in classes else class_name(given)
+    check_choice("positive class", name, classes)
+    return examples if name == examples.positive else replace(examples, named_positive=name)
 
 
 def _check_for_id_lists(task: Task, cells: list[str], place: RowLocation) -> None:

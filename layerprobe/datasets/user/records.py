@@ -28,7 +28,7 @@ from layerprobe.datasets.user.values import cell_text
 OPTIONS = (
     *USUAL_NAMES,
     *("contrast", "kind", "decimal", "delimiter", "quotes", "header", "sheet"),
-    *("unlabelled", "whitespace", "folds"),
+    *("unlabelled", "whitespace", "folds", "positive"),
 )
 
 

@@ -21,6 +21,7 @@ from layerprobe.datasets.user.splitting import (
     warn_of_small_test,
 )
 
+_OPTIONS = ("target", "word", "tag", "labels", "positive", "name", "format")
 _TAGS: dict[str, Callable[[TaggedWord], str]] = {
     **dict.fromkeys(["upos", "pos", "tag"], lambda word: word.tag),
     "xpos": lambda word: word.xpos,
@@ -50,7 +51,7 @@ _TREES = {
 def read_word_task(task: Task, seed: int) -> Examples:
     """Read tagged sentences, split them whole, and log what was understood."""
     for key in task.options:
-        check_choice("CoNLL option", key, ("target", "word", "tag", "labels", "name", "format"))
+        check_choice("CoNLL option", key, _OPTIONS)
     assert task.root is not None
     if "labels" in task.options and (
         len(task.files) > 1 or any((task.root / name).is_dir() for name in task.files.values())
