@@ -41,16 +41,6 @@ def under_training(examples: Examples, protocol: Protocol) -> str:
     )
 
 
-def chance_score(examples: Examples, split: str) -> float:
-    """Return the best constant guess's score on a split: the commonest class's share, or 0."""
-    if not examples.classes:
-        return 0.0
-    labels = examples.labels[examples.splits == split]
-    if not len(labels):  # cross-validation scores all the other rows
-        labels = examples.labels[examples.splits != "test"]
-    return round(100 * int(np.bincount(labels).max()) / len(labels), 2)
-
-
 def sweep_warnings(sweep: SweepPlan) -> list[SavedWarning]:
     """Return all the warnings about a sweep's tasks and encoders, also for finished cells."""
     found = []

@@ -6,7 +6,8 @@ from layerprobe.core import provenance
 from layerprobe.core.devices import choose_devices, describe_device
 from layerprobe.core.hashing import key_fields
 from layerprobe.core.lists import parse_list
-from layerprobe.runner.diagnostics import chance_score, sweep_warnings, under_training
+from layerprobe.evaluation.main_metric import chance_score
+from layerprobe.runner.diagnostics import sweep_warnings, under_training
 from layerprobe.runner.entries import EncoderEntry
 from layerprobe.runner.sweep_plan import SweepPlan
 
@@ -55,6 +56,9 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
                 "limit": task_plan.examples.limit,
                 "citation": task_plan.examples.task.citation,
                 "classes": len(task_plan.examples.classes),
+                "positive": task_plan.examples.positive
+                if len(task_plan.examples.classes) == 2
+                else None,
                 "chance": {
                     name: chance_score(task_plan.examples, name) for name in ("dev", "test")
                 },
