@@ -108,8 +108,9 @@ def test_the_tasks_command_shows_what_was_understood(cli):
     texts = ["Clear \x1b[2J it", *SECOND[1:]]
     status, out, _ = cli("tasks", saved(id=range(12), text=texts, label=LABELS, split=splits))
     assert status == 0
-    assert out.splitlines()[-5:] == [
+    assert out.splitlines()[-6:] == [
         "  classes: 'no' 6, 'yes' 6",
+        "  positive class: 'yes'",
         "  splits: train 6, dev 2, test 4",
         "  unused columns: 'id'",
         r"  example: 'Clear \x1b[2J it' -> 'no'",
