@@ -8,7 +8,7 @@ from sentence_transformers import SentenceTransformer
 
 import layerprobe
 from benchmarks import harness
-from layerprobe.export.writing import export_model
+from layerprobe.exporter.writing import export_model
 from layerprobe.extraction.settings import Settings
 
 # The second is pre-norm, so its cut reads hidden_states.

@@ -26,7 +26,7 @@ def export(
     **options: Any,
 ) -> None:
     """Write an encoder, cut at a layer, as a sentence-transformers model, and check it."""
-    from layerprobe.export.writing import export_model
+    from layerprobe.exporter.writing import export_model
     from layerprobe.extraction.settings import Settings
 
     print(export_model(encoder, layers, pooling, out, text, Settings(**options)), flush=True)

@@ -15,7 +15,7 @@ from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.messages import logger
 from layerprobe.core.plugins import plugins
 from layerprobe.encoders.base import Encoder
-from layerprobe.export.spec import plan_export
+from layerprobe.exporter.spec import plan_export
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.layers import parse_layers
 from layerprobe.recommend.timing import seconds_per_text

@@ -15,8 +15,8 @@ from sentence_transformers import SentenceTransformer
 from transformers import AutoModel, AutoTokenizer
 
 import layerprobe
-from layerprobe.export import truncation
-from layerprobe.export.spec import MODES
+from layerprobe.exporter import truncation
+from layerprobe.exporter.spec import MODES
 from tests.support.embedding_models import CHAT, save_adapter, save_sentence_model
 from tests.support.models import KINDS, TINY, generated_sentences, save_transformer
 from tests.support.windows import forbid_changes_to_files_in_use

@@ -7,8 +7,8 @@ not know the new names may silently fall back to a pooling of its own.
 
 from typing import Any, NamedTuple
 
-from layerprobe.export.spec import ExportSpec
-from layerprobe.export.truncation import Truncation
+from layerprobe.exporter.spec import ExportSpec
+from layerprobe.exporter.truncation import Truncation
 
 CLASSIC_VERSION = "3.1"
 """The version that the classic format needs: 3.0.0 cannot read modules' safetensors files."""

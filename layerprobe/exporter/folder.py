@@ -13,10 +13,10 @@ from layerprobe.core.files import read_json, write_json
 from layerprobe.encoders.huggingface.sentence_head import SentenceHead
 from layerprobe.encoders.huggingface.sentence_model import ModuleEntry, activation
 from layerprobe.encoders.huggingface.tokens import SAMPLE
-from layerprobe.export.formats import CLASSIC_FLAGS, choose_format, classic_settings
-from layerprobe.export.spec import MODES, ExportSpec
-from layerprobe.export.transformers4 import add_old_names
-from layerprobe.export.truncation import Truncation
+from layerprobe.exporter.formats import CLASSIC_FLAGS, choose_format, classic_settings
+from layerprobe.exporter.spec import MODES, ExportSpec
+from layerprobe.exporter.transformers4 import add_old_names
+from layerprobe.exporter.truncation import Truncation
 
 _PROMPT = "default"
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.template import prompt_length
-from layerprobe.export.spec import ExportSpec
+from layerprobe.exporter.spec import ExportSpec
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.executor import LocalExecutor
 from layerprobe.extraction.extractor import Extractor

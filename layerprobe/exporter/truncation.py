@@ -9,7 +9,7 @@ from transformers import MODEL_FOR_TEXT_ENCODING_MAPPING
 
 from layerprobe.encoders.huggingface.loading import load_model
 from layerprobe.encoders.random_init import seeded
-from layerprobe.export.spec import ExportSpec
+from layerprobe.exporter.spec import ExportSpec
 
 
 class Truncation(NamedTuple):

@@ -14,8 +14,8 @@ from layerprobe.core.files import local_path
 from layerprobe.core.mapped import run_and_unmap
 from layerprobe.core.messages import logger
 from layerprobe.core.textfile import read_sentences
-from layerprobe.export.spec import ExportSpec, plan_export
-from layerprobe.export.verification import ReferenceVectors
+from layerprobe.exporter.spec import ExportSpec, plan_export
+from layerprobe.exporter.verification import ReferenceVectors
 from layerprobe.extraction.settings import Settings
 
 
@@ -77,9 +77,9 @@ def _build(
 ) -> str:
     """Write to `folder` the cheapest truncation that passes the check; return its description."""
     # These import sentence-transformers, which is optional and slow to load.
-    from layerprobe.export.folder import write_folder
-    from layerprobe.export.model_card import describe_export, write_card
-    from layerprobe.export.truncation import FullModel, truncations
+    from layerprobe.exporter.folder import write_folder
+    from layerprobe.exporter.model_card import describe_export, write_card
+    from layerprobe.exporter.truncation import FullModel, truncations
 
     full_model, failure = FullModel(spec), None
     for truncation in truncations(spec):

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from layerprobe.core.version import __version__
 from layerprobe.encoders.huggingface.template import Template
-from layerprobe.export.formats import choose_format
-from layerprobe.export.spec import ExportSpec
-from layerprobe.export.transformers4 import needs_transformers_5
-from layerprobe.export.truncation import Truncation
-from layerprobe.export.verification import Agreement
+from layerprobe.exporter.formats import choose_format
+from layerprobe.exporter.spec import ExportSpec
+from layerprobe.exporter.transformers4 import needs_transformers_5
+from layerprobe.exporter.truncation import Truncation
+from layerprobe.exporter.verification import Agreement
 
 _CARD = """\
 ---
