@@ -9,10 +9,8 @@ from layerprobe.core.files import local_path
 from layerprobe.core.messages import logger, warn
 from layerprobe.report.comparable_runs import group_comparable
 from layerprobe.report.findings import as_paragraphs
-from layerprobe.report.layers_png import draw_layers_png
 from layerprobe.report.page import write_page
 from layerprobe.report.paper_files import write_paper_files
-from layerprobe.report.results import Results
 from layerprobe.results.ownership import PAGE_MARK, check_replaceable
 from layerprobe.results.reading import Run
 
@@ -21,13 +19,6 @@ def clear_report(folder: Path) -> None:
     """Delete report.html and layers.png, so that a failed run leaves no stale report."""
     for name in ("layers.png", "report.html"):
         (folder / name).unlink(missing_ok=True)
-
-
-def write_report(results: Results) -> None:
-    """Write report.html and layers.png in the run's folder."""
-    if not results.table.empty:
-        draw_layers_png(results._run, results.path / "layers.png")
-    write_page([results._analysis], [], results.path / "report.html")
 
 
 def report_runs(paths: Sequence[str], out: str | None, exports: str | None) -> str:

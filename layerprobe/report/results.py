@@ -11,8 +11,9 @@ from layerprobe.core.value_types import NAME, PATH, TEXT
 from layerprobe.keywords import public
 from layerprobe.report.comparable_runs import GAP_COLUMNS, ComparableRuns
 from layerprobe.report.findings import as_paragraphs
+from layerprobe.report.layers_png import draw_layers_png
 from layerprobe.report.lookup import labels_for
-from layerprobe.report.page import notebook_html
+from layerprobe.report.page import notebook_html, write_page
 from layerprobe.results.footnotes import footnotes, task_marks
 from layerprobe.results.reading import Run
 from layerprobe.results.warnings import saved_warnings
@@ -199,6 +200,13 @@ def results_of(run: Run) -> Results:
     results = Results.__new__(Results)
     results._read(run)
     return results
+
+
+def write_report(results: Results) -> None:
+    """Write report.html and layers.png in the run's folder, as a sweep does at its end."""
+    if not results.table.empty:
+        draw_layers_png(results._run, results.path / "layers.png")
+    write_page([results._analysis], [], results.path / "report.html")
 
 
 def _format_scores(run: Run) -> str:

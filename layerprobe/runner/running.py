@@ -16,8 +16,8 @@ from layerprobe.extraction.failures import (
     reason_for,
 )
 from layerprobe.extraction.job import ExtractionJob
-from layerprobe.report.files import clear_report, write_report
-from layerprobe.report.results import Results, results_of
+from layerprobe.report.files import clear_report
+from layerprobe.report.results import Results, results_of, write_report
 from layerprobe.results.reading import Run
 from layerprobe.runner.cell_dispatch import probe_tasks
 from layerprobe.runner.diagnostics import dominance_warnings
