@@ -8,6 +8,7 @@ from layerprobe.core.version import __version__
 
 if TYPE_CHECKING:
     from layerprobe.api import Results, Store, extract, load_results, open_store, sweep
+    from layerprobe.exporter.public import export
 
 __all__ = [
     "LayerprobeError",
@@ -15,6 +16,7 @@ __all__ = [
     "Results",
     "Store",
     "__version__",
+    "export",
     "extract",
     "load_results",
     "open_store",
@@ -26,7 +28,8 @@ def __getattr__(name: str) -> Any:
     """Import torch and the rest on first use, so that `layerprobe --help` answers at once."""
     if name not in __all__:
         raise AttributeError(f"module 'layerprobe' has no attribute '{name}'")
-    return getattr(import_module("layerprobe.api"), name)
+    module = "layerprobe.exporter.public" if name == "export" else "layerprobe.api"
+    return getattr(import_module(module), name)
 
 
 def __dir__() -> list[str]:

@@ -26,8 +26,10 @@ def export(
     **options: Any,
 ) -> None:
     """Write an encoder, cut at a layer, as a sentence-transformers model, and check it."""
-    from layerprobe.exporter.writing import export_model
-    from layerprobe.extraction.settings import Settings
+    from layerprobe.exporter import public
 
-    print(export_model(encoder, layers, pooling, out, text, Settings(**options)), flush=True)
+    description = public.export(
+        encoder, layers=layers, out=out, pooling=pooling, text=text, **options
+    )
+    print(description, flush=True)
     logger.info(f"Saved the model in {out}")

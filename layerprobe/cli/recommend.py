@@ -15,7 +15,7 @@ def recommend(
     ] = None,
     device: Annotated[str, Option(help="Where to time the encoders: auto, cpu, cuda.")] = "auto",
 ) -> None:
-    """Name the best variant on dev, and the cheapest that is as good."""
-    from layerprobe.recommend.output import recommendation_text
+    """Name the best variant on dev, the cheapest that is as good, and a cheaper runner-up."""
+    from layerprobe.report.results import Results
 
-    print(recommendation_text(run, tolerance, tasks, device))
+    print(Results(run).recommend(tolerance=tolerance, tasks=tasks, device=device))

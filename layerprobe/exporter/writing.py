@@ -1,7 +1,7 @@
 """Exporting a variant: write a sentence-transformers folder, check it, and move it into place."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
@@ -13,9 +13,9 @@ from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.files import local_path
 from layerprobe.core.mapped import run_and_unmap
 from layerprobe.core.messages import logger
-from layerprobe.core.textfile import read_sentences
 from layerprobe.exporter.spec import ExportSpec, plan_export
 from layerprobe.exporter.verification import ReferenceVectors
+from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.settings import Settings
 
 
@@ -24,7 +24,7 @@ def export_model(
     layers: str,
     pooling: str | None,
     out: str | Path,
-    text: str | Path | None,
+    text: str | Path | Iterable[str] | None,
     settings: Settings,
 ) -> str:
     """Export one variant of an encoder, and return a description of the saved model.
@@ -36,7 +36,7 @@ def export_model(
         layers: The layer, or the average of layers, as for `--layers`.
         pooling: The pooling, or None for the encoder's default.
         out: The folder to write, which must be absent or empty.
-        text: A file of further sentences to check the model on, if any.
+        text: Further sentences to check the model on, or a file of them.
         settings: The encoder's options and device.
     """
     target = local_path(out).resolve()
@@ -45,7 +45,9 @@ def export_model(
         raise LayerprobeError(
             "Export needs sentence-transformers: pip install 'layerprobe[export]'"
         )
-    extra_texts = [] if text is None else read_sentences(local_path(text))
+    if isinstance(text, str | Path):
+        text = local_path(text)
+    extra_texts = [] if text is None else Corpus.of_text(text, False).rows
     encoder = settings.open_encoder(name)
     spec = plan_export(encoder, layers, pooling, settings.pooling_options)
     width = encoder.layer_spec.widths[str(max(spec.states))]

@@ -9,6 +9,7 @@ from layerprobe.recommend.variant_costs import VariantCost, VariantName
 
 BEST, AS_GOOD, UNSURE = "best", "as good", "cannot tell"
 LOWER, WORSE = "lower, perhaps within tolerance", "clearly worse"
+_ROUNDING = 1e-4  # so that a loss of exactly the tolerance is within it, even in float32
 
 
 def name_of(cell: ScoredCell) -> VariantName:
@@ -38,10 +39,18 @@ class TaskRanking:
     gaps: Mapping[VariantName, Gap]
     """Each other variant's dev score minus the best one."""
     ratings: Mapping[VariantName, str]
+    tolerance: float
 
-    def rated(self, *ratings: str) -> list[VariantName]:
-        """Return the variants that have one of these ratings."""
-        return [name for name, rating in self.ratings.items() if rating in ratings]
+    @property
+    def as_good(self) -> list[VariantName]:
+        """The best variant, and those whose interval rules out a loss beyond the tolerance."""
+        return [name for name, rating in self.ratings.items() if rating in (BEST, AS_GOOD)]
+
+    @property
+    def likely_as_good(self) -> list[VariantName]:
+        """The variants whose measured loss is within the tolerance, whatever its interval."""
+        floor = -self.tolerance - _ROUNDING
+        return [name for name in self.cells if name == self.best or self.gaps[name].value >= floor]
 
 
 def rank_variants(cells: Sequence[ScoredCell], tolerance: float) -> TaskRanking | None:
@@ -53,7 +62,36 @@ def rank_variants(cells: Sequence[ScoredCell], tolerance: float) -> TaskRanking 
     gaps = {name_of(cell): comparison.gap(cell, best) for cell in scores if cell is not best}
     named = {name_of(cell): cell for cell in scores}
     ratings = {name: rate_gap(gaps[name], tolerance) if name in gaps else BEST for name in named}
-    return TaskRanking(named, name_of(best), gaps, ratings)
+    return TaskRanking(named, name_of(best), gaps, ratings, tolerance)
+
+
+def as_good_on_all(rankings: Sequence[TaskRanking]) -> list[VariantName]:
+    """Return the variants that are as good as the best on every task, highest on dev first."""
+    return _on_all([ranking.as_good for ranking in rankings], rankings)
+
+
+def runners_up(
+    rankings: Sequence[TaskRanking], costs: Mapping[VariantName, VariantCost]
+) -> list[VariantName]:
+    """Return the cheapest variant whose likely loss is within the tolerance on every task.
+
+    It is left out unless it is cheaper than all that are shown to be as good. As in `cheapest`,
+    each encoder that was not timed may have one of its own.
+    """
+    good = as_good_on_all(rankings)
+    likely = _on_all([ranking.likely_as_good for ranking in rankings], rankings)
+    return [name for name in cheapest([*good, *likely], costs) if name not in good]
+
+
+def _on_all(
+    names_by_task: Sequence[Sequence[VariantName]], rankings: Sequence[TaskRanking]
+) -> list[VariantName]:
+    """Return the variants that every task lists, highest on dev first."""
+    if not names_by_task:
+        return []
+    first, *others = names_by_task
+    shared = [name for name in first if all(name in names for names in others)]
+    return sorted(shared, key=lambda name: -sum(task.cells[name].dev or 0 for task in rankings))
 
 
 def by_cost(

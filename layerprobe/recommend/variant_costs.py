@@ -1,7 +1,6 @@
-"""Opens a run's encoders again, to time each variant and build the command that exports it."""
+"""Opens a run's encoders again, to time each variant and find the arguments that export it."""
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from layerprobe.core.errors import LayerprobeError, first_line
-from layerprobe.core.files import as_storage_path, slug
+from layerprobe.core.files import as_storage_path
 from layerprobe.core.hashing import digest
 from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.messages import logger
@@ -32,7 +31,7 @@ class VariantName(NamedTuple):
 
 @dataclass(frozen=True)
 class VariantCost:
-    """What a variant costs to compute, and the command that exports it."""
+    """What a variant costs to compute, and how to export it."""
 
     depth: int
     """The index of its deepest layer among the encoder's layers."""
@@ -40,9 +39,10 @@ class VariantCost:
     """How many pooled vectors it is made of, which settles ties."""
     seconds: float | None
     """The time for one text, or None if the encoder could not be run."""
-    command: str | None
+    export_arguments: dict[str, Any] | None
+    """All that `layerprobe.export` needs but `out`, or None if it cannot be exported."""
     problem: str
-    """Why there is no time, or else no command."""
+    """Why there is no time, or else no export."""
 
 
 def measure_costs(
@@ -67,7 +67,7 @@ def measure_costs(
         except LayerprobeError:  # a combination of layers that only the lost store could name
             layers = tuple(layer_spec.widths)
         depth, count = _depth_and_vector_count(name, layers, layer_spec)
-        found[name] = VariantCost(depth, count, seconds=None, command=None, problem=reason)
+        found[name] = VariantCost(depth, count, seconds=None, export_arguments=None, problem=reason)
     return found
 
 
@@ -87,15 +87,15 @@ def _timed_costs(
     used = [layer for layer in layer_spec.widths if layer in wanted]
     seconds, found = seconds_per_text(encoder, used, texts), {}
     for name, of_variant in layers.items():
-        command, problem = None, ""
+        arguments, problem = None, ""
         try:
             plan_export(encoder, name.layers, name.pooling, settings.pooling_options)
-            command = _export_command(about["options"]["name"], settings, name)
+            arguments = _export_arguments(about["options"]["name"], settings, name)
         except LayerprobeError as error:
             problem = str(error)
         slowest = max(seconds[layer] for layer in of_variant)
         depth, count = _depth_and_vector_count(name, of_variant, layer_spec)
-        found[name] = VariantCost(depth, count, slowest, command, problem)
+        found[name] = VariantCost(depth, count, slowest, arguments, problem)
     return found
 
 
@@ -135,13 +135,12 @@ def _depth_and_vector_count(
     return depth, len(layers) * (name.pooling.count("+") + 1)
 
 
-def _export_command(encoder: str, settings: Settings, name: VariantName) -> str:
-    words = ["layerprobe", "export", encoder, "--layers", name.layers, "--pooling", name.pooling]
+def _export_arguments(encoder: str, settings: Settings, name: VariantName) -> dict[str, Any]:
+    arguments: dict[str, Any] = {"encoder": encoder, "layers": name.layers, "pooling": name.pooling}
     if settings.weights:
-        words += ["--weights", str(settings.weights)]
-    for key, value in (settings.options or {}).items():
-        words += ["--set", f"{key}={value}"]
+        arguments["weights"] = str(settings.weights)
+    if settings.options:
+        arguments["options"] = dict(settings.options)
     if settings.special_tokens != Settings.special_tokens:
-        words += ["--special-tokens", settings.special_tokens]
-    model = encoder.partition("@")[0].rstrip("/").rpartition("/")[2]
-    return shlex.join([*words, "--out", slug(f"{model}-layer-{name.layers}-{name.pooling}", 80)])
+        arguments["special_tokens"] = settings.special_tokens
+    return arguments

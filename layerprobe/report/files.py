@@ -1,4 +1,4 @@
-"""Writes a run's report files, at the end of a sweep or for `layerprobe report`."""
+"""Writes the report of one run or several, for `layerprobe report` and `Results.report`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,12 +21,15 @@ def clear_report(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def report_runs(paths: Sequence[str], out: str | None, exports: str | None) -> str:
+def report_runs(
+    sources: Sequence[Run | str | Path], out: str | Path | None, exports: str | Path | None
+) -> str:
     """Write the page for one run or several, and return the findings as text.
 
-    `out` names the page. If `exports` names a folder, it gets the tables and figures for a paper.
+    `sources` are runs or their folders, and `out` names the page. If `exports` names a folder, it
+    gets the tables and figures for a paper.
     """
-    all_runs = [Run(path) for path in paths]
+    all_runs = [source if isinstance(source, Run) else Run(source) for source in sources]
     default = Path("comparison.html") if len(all_runs) > 1 else all_runs[0].path / "report.html"
     page, folder = local_path(out or default), local_path(exports) if exports else None
     if page.suffix.lower() not in (".html", ".htm") or page.is_dir():

@@ -1,27 +1,56 @@
 """Defines the public `Results` class, through which users read a run's scores and findings."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from html import escape
+from numbers import Real
+from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from layerprobe.core.errors import LayerprobeError, check_choice, unknown_choice
-from layerprobe.core.value_types import NAME, PATH, TEXT
+from layerprobe.core.lists import CommaList
+from layerprobe.core.value_types import NAME, NAMES, PATH, TEXT, ValueType, is_collection, is_path
 from layerprobe.keywords import public
+from layerprobe.recommend.recommendation import Recommendation
 from layerprobe.report.comparable_runs import GAP_COLUMNS, ComparableRuns
+from layerprobe.report.files import report_runs
 from layerprobe.report.findings import as_paragraphs
+from layerprobe.report.latex import latex_table
 from layerprobe.report.layers_png import draw_layers_png
 from layerprobe.report.lookup import labels_for
 from layerprobe.report.page import notebook_html, write_page
+from layerprobe.report.plot import plot_curves
+from layerprobe.report.tables import paper_tables, tables
 from layerprobe.results.footnotes import footnotes, task_marks
 from layerprobe.results.reading import Run
-from layerprobe.results.warnings import saved_warnings
+from layerprobe.results.warnings import pointer_to_warnings, saved_warnings
+
+if TYPE_CHECKING:
+    import torch
 
 _TASKS_PER_TABLE = 6
 _BEST_COLUMNS = (
     *("encoder", "task", "metric", "layers", "pooling", "dev", "test", "ci_low", "ci_high"),
     *("held_out", "stands_out", "tied", "warnings"),
+)
+_POINTS = ValueType(
+    "a number of points, such as 1",
+    lambda value: isinstance(value, Real) and not isinstance(value, bool),
+    float,
+)
+
+
+def _is_run(value: object) -> bool:
+    return isinstance(value, Results) or is_path(value)
+
+
+_RUNS = ValueType(
+    "a run's results or folder, or a list of those",
+    lambda value: _is_run(value) or (is_collection(value) and all(map(_is_run, value))),
 )
 
 
@@ -171,10 +200,133 @@ class Results:
         Example:
             >>> results.compare("Tense").query("p < 0.05")
         """
-        labels = labels_for(self._run, "task", task)
+        gaps = self._analysis.paired_gaps(self._label("task", task))
+        return pd.DataFrame(gaps, columns=list(GAP_COLUMNS))
+
+    @public(task=NAME, encoder=NAME)
+    def plot(self, *, task: str | None = None, encoder: str | None = None) -> Figure:
+        """Draw test scores against layers, with their 95% intervals and a chart for each task.
+
+        One encoder gets a curve for each pooling and control. Several get a curve each, of their
+        numbered layers at their first pooling.
+
+        Args:
+            task: The one task to draw. By default, all.
+            encoder: The one encoder to draw. By default, all.
+
+        Returns:
+            A Matplotlib figure, which a notebook shows. pyplot does not know of it, so it needs no
+            closing, and no setting of Matplotlib's is changed.
+
+        Example:
+            >>> results.plot(task="Tense").savefig("tense.pdf")
+        """
+        self._require_scores()
+        return plot_curves(
+            self._analysis,
+            None if task is None else self._label("task", task),
+            None if encoder is None else self._label("encoder", encoder),
+            self._caption_notes(),
+        )
+
+    @public(table=TEXT)
+    def to_latex(self, table: str = "scores") -> str:
+        """Return one of the report's tables as LaTeX, which needs booktabs, graphicx and T1 fonts.
+
+        Args:
+            table: "scores" for every variant's test score, or "best" for those that dev chooses.
+                If the run has them, also "encoders", "controls", "seeds", or "probes" for
+                selectivity and description length.
+
+        Returns:
+            One `table` environment, or several if one would not fit a page.
+
+        Example:
+            >>> Path("best.tex").write_text(results.to_latex("best"), encoding="utf-8")
+        """
+        self._require_scores()
+        by_name = {name: [made] for name, made in tables(self._analysis).items()}
+        by_name["scores"] = list(paper_tables(self._analysis))
+        if table not in by_name:
+            raise unknown_choice("table", table, by_name, "These are the tables of this run.")
+        notes = self._caption_notes()
+        return "".join(latex_table(made, notes) for made in by_name[table])
+
+    @public(out=PATH, export=PATH, compare_with=_RUNS)
+    def report(
+        self,
+        out: str | Path,
+        *,
+        export: str | Path | None = None,
+        compare_with: "Results | str | Path | Iterable[Results | str | Path]" = (),
+    ) -> str:
+        """Write the report as one HTML page, for this run alone or beside others.
+
+        Args:
+            out: The page's file name, which ends in .html.
+            export: A folder that also gets LaTeX and Markdown tables, PDF and SVG figures, and all
+                paired gaps.
+            compare_with: Other runs to show, as results or folders. Those that cannot be compared
+                are shown apart, with a warning that says why.
+
+        Returns:
+            The findings as text.
+
+        Example:
+            >>> print(results.report("both.html", export="paper", compare_with="runs/elmo"))
+        """
+        if isinstance(compare_with, Results | str | PathLike):
+            compare_with = [compare_with]
+        others = [other._run if isinstance(other, Results) else other for other in compare_with]
+        return report_runs([self._run, *others], out, export)
+
+    @public(tolerance=_POINTS, tasks=NAMES)
+    def recommend(
+        self,
+        *,
+        tolerance: float = 1.0,
+        tasks: CommaList | None = None,
+        device: "str | torch.device" = "auto",
+    ) -> Recommendation:
+        """Find the cheapest variant that is as good as the best on dev, and a cheaper runner-up.
+
+        The run's encoders are opened again and timed, which takes some seconds each.
+
+        Args:
+            tolerance: The loss on dev, in points, that still counts as being as good.
+            tasks: Those of the run's tasks that count. By default, all.
+            device: Where to time the encoders: "auto", "cpu" or "cuda".
+
+        Returns:
+            The recommendation, which can be printed. Its `choice` and `runner_up` are each None, or
+            have `encoder`, `layers`, `pooling` and `export_arguments`. Its `table` has every
+            variant's time, scores, gap to the best and verdict.
+
+        Example:
+            >>> choice = results.recommend(tolerance=2).choice
+            >>> layerprobe.export(**choice.export_arguments, out="shipped")
+        """
+        # This imports transformers, which is slow, and which reading scores does not need.
+        from layerprobe.recommend.recommending import recommend_variant
+
+        return recommend_variant(self._run, tolerance, tasks, str(device))
+
+    def _label(self, column: str, name: str) -> str:
+        """Return the one label in a column of `table` that a name stands for, or raise."""
+        labels = labels_for(self._run, column, name)
         if len(labels) != 1:
-            raise unknown_choice("task", task, self._analysis.tasks)
-        return pd.DataFrame(self._analysis.paired_gaps(labels[0]), columns=list(GAP_COLUMNS))
+            raise unknown_choice(column, str(name), self.table[column].unique())
+        return labels[0]
+
+    def _require_scores(self) -> None:
+        if self.table.empty:
+            raise LayerprobeError(f"No cell of {self.path} is finished. Run the sweep again.")
+
+    def _caption_notes(self) -> list[str]:
+        """Return the footnotes that a figure or table needs when it is shown on its own."""
+        runs = self._analysis
+        notes = [f"Protocol {runs.protocol['name']}."] if runs.protocol["comparable"] else []
+        return [*notes, *runs.notes, *pointer_to_warnings(runs.warnings, "report.html")]
 
     def __str__(self) -> str:
         if self.table.empty:

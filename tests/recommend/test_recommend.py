@@ -90,6 +90,9 @@ def test_the_cheapest_good_layer_is_named_and_its_command_works(run, cli, tiny_b
     store = layerprobe.extract(tiny_bert, text, dtype="float32", options={"template": TEMPLATE})
     vectors = SentenceTransformer(command[-1], device="cpu").encode(text)
     np.testing.assert_allclose(vectors, store.pool(1, "first"), atol=1e-4)
+    choice = run.recommend(tasks=task(run, "easy"), tolerance=5).choice
+    variant = {"encoder": str(tiny_bert), "layers": "1", "pooling": "first"}
+    assert choice.export_arguments == variant | {"options": {"template": TEMPLATE}}
 
 
 def test_noise_is_not_called_as_good_unless_the_tolerance_is_wide(run, cli):
@@ -190,3 +193,4 @@ def test_the_commands_of_the_how_to_run(cli, tiny_bert):
     scope = {}
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.S)), scope)
     assert scope["vectors"].shape == (2, 32)
+    assert Path("shipped-from-python/modules.json").is_file()

@@ -1,0 +1,95 @@
+"""Makes a run's `Recommendation`: ranks its variants, times them, and chooses among them."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+
+from layerprobe.analysis.cells import ScoredCell, scored_cells
+from layerprobe.core.devices import choose_devices, describe_device, exact_arithmetic
+from layerprobe.core.errors import LayerprobeError, closest_match, unknown_choice
+from layerprobe.core.lists import CommaList, parse_list
+from layerprobe.recommend.output import VariantCosts, recommendation_text
+from layerprobe.recommend.ranking import (
+    TaskRanking,
+    as_good_on_all,
+    by_cost,
+    cheapest,
+    rank_variants,
+    runners_up,
+)
+from layerprobe.recommend.recommendation import Recommendation, RecommendedVariant
+from layerprobe.recommend.timing import sample_texts
+from layerprobe.recommend.variant_costs import VariantCost, VariantName, measure_costs
+from layerprobe.results.reading import Run
+
+_COLUMNS = (
+    *("task", "encoder", "layers", "pooling", "ms_per_text"),
+    *("dev", "gap", "ci_low", "ci_high", "test", "verdict"),
+)
+
+
+def recommend_variant(
+    run: Run, tolerance: float, tasks: CommaList | None, device: str
+) -> Recommendation:
+    """Return the recommendation for some of a run's tasks, timing its encoders on `device`."""
+    if not 0 <= tolerance < math.inf:
+        raise LayerprobeError(f"The tolerance is {tolerance}. Give 0 or more points, such as 1.")
+    timed_on = choose_devices(device)[0]
+    by_task = _cells_by_task(run, tasks)
+    rankings = {}
+    for task, cells in by_task.items():
+        if ranking := rank_variants(cells, tolerance):
+            rankings[task] = ranking
+    names = list(dict.fromkeys(name for ranking in rankings.values() for name in ranking.cells))
+    examples = [text for task in rankings for text in run.texts(task).values()]
+    texts = sample_texts([side for text in examples for side in text.split("\n")], timed_on)
+    costs: dict[VariantName, VariantCost] = {}
+    with exact_arithmetic():
+        for label in dict.fromkeys(name.encoder for name in names):
+            of_encoder = [name for name in names if name.encoder == label]
+            costs |= measure_costs(run.info["encoders"][label], of_encoder, texts, timed_on)
+
+    all_tasks = list(rankings.values())
+    choices = cheapest(as_good_on_all(all_tasks), costs)[:1]
+    # A runner-up of an encoder that was not timed is not known to be cheaper than the choice.
+    in_order = by_cost([*choices, *runners_up(all_tasks, costs)], costs)
+    cheaper = [name for name in in_order[:1] if name not in choices]
+    timing_note = f"on {len(texts)} of the run's texts, on {describe_device(timed_on)}"
+    return Recommendation(
+        choice=_first(choices, costs),
+        runner_up=_first(cheaper, costs),
+        table=_variant_table(rankings, costs),
+        _text=recommendation_text(run, by_task, rankings, costs, timing_note),
+    )
+
+
+def _cells_by_task(run: Run, tasks: CommaList | None) -> dict[str, list[ScoredCell]]:
+    """Return the cells of each task that `--tasks` names, by default of all the run's tasks."""
+    known, cells = list(run.info["tasks"]), scored_cells(run)
+    if not cells:
+        raise LayerprobeError(f"No cell of {run.path} is finished. Run the sweep again.")
+    chosen = []
+    for name in known if tasks is None else parse_list(tasks, "tasks"):
+        if name not in known and (closest_match(name, known) or "").lower() != name.lower():
+            raise unknown_choice("task", name, known, f"These are the tasks of {run.path}.")
+        chosen.append(name if name in known else str(closest_match(name, known)))
+    return {task: [cell for cell in cells if cell.task == task] for task in chosen}
+
+
+def _first(names: Sequence[VariantName], costs: VariantCosts) -> RecommendedVariant | None:
+    return RecommendedVariant(*names[0], costs[names[0]].export_arguments) if names else None
+
+
+def _variant_table(rankings: Mapping[str, TaskRanking], costs: VariantCosts) -> pd.DataFrame:
+    rows = []
+    for task, ranking in rankings.items():
+        for name in by_cost(ranking.cells, costs):
+            cell, seconds = ranking.cells[name], costs[name].seconds
+            milliseconds = math.nan if seconds is None else 1000 * seconds
+            against_best = 0.0, math.nan, math.nan
+            if gap := ranking.gaps.get(name):
+                against_best = gap.value, gap.low, gap.high
+            scores = cell.dev, *against_best, cell.test.value
+            rows.append((task, *name, milliseconds, *scores, ranking.ratings[name]))
+    return pd.DataFrame(rows, columns=list(_COLUMNS))
