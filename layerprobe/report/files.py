@@ -1,4 +1,4 @@
-"""Writes a run's report files, at the end of a sweep or for `layerprobe report`."""
+"""Writes the report of one run or several, for `layerprobe report` and `Results.report`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,10 +9,8 @@ from layerprobe.core.files import local_path
 from layerprobe.core.messages import logger, warn
 from layerprobe.report.comparable_runs import group_comparable
 from layerprobe.report.findings import as_paragraphs
-from layerprobe.report.layers_png import draw_layers_png
 from layerprobe.report.page import write_page
 from layerprobe.report.paper_files import write_paper_files
-from layerprobe.report.results import Results
 from layerprobe.results.ownership import PAGE_MARK, check_replaceable
 from layerprobe.results.reading import Run
 
@@ -23,19 +21,15 @@ def clear_report(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def write_report(results: Results) -> None:
-    """Write report.html and layers.png in the run's folder."""
-    if not results.table.empty:
-        draw_layers_png(results._run, results.path / "layers.png")
-    write_page([results._analysis], [], results.path / "report.html")
-
-
-def report_runs(paths: Sequence[str], out: str | None, exports: str | None) -> str:
+def report_runs(
+    sources: Sequence[Run | str | Path], out: str | Path | None, exports: str | Path | None
+) -> str:
     """Write the page for one run or several, and return the findings as text.
 
-    `out` names the page. If `exports` names a folder, it gets the tables and figures for a paper.
+    `sources` are runs or their folders, and `out` names the page. If `exports` names a folder, it
+    gets the tables and figures for a paper.
     """
-    all_runs = [Run(path) for path in paths]
+    all_runs = [source if isinstance(source, Run) else Run(source) for source in sources]
     default = Path("comparison.html") if len(all_runs) > 1 else all_runs[0].path / "report.html"
     page, folder = local_path(out or default), local_path(exports) if exports else None
     if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
