@@ -70,3 +70,10 @@ def test_every_warning_that_is_saved_with_a_run_is_a_python_warning_too(tiny_ber
     saved = set(results.warnings)
     assert any("truncated" in text for text in saved)
     assert saved <= {str(warning.message) for warning in issued}
+
+
+def test_progress_false_hides_the_bars_of_transformers_for_that_call_only(tiny_bert, capsys):
+    layerprobe.extract(tiny_bert, ["Owls hunt."], progress=False)
+    assert "Loading weights" not in capsys.readouterr().err
+    layerprobe.extract(tiny_bert, ["Mice hide."])
+    assert "Loading weights" in capsys.readouterr().err

@@ -1,6 +1,8 @@
 """Draws progress bars on standard error."""
 
 import logging
+import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -30,22 +32,29 @@ def showing_progress(show: bool) -> Iterator[None]:
     if show or _hidden:
         yield
         return
-    from huggingface_hub.utils.tqdm import (
-        are_progress_bars_disabled,
-        disable_progress_bars,
-        enable_progress_bars,
-    )
+    from huggingface_hub.utils.tqdm import are_progress_bars_disabled
 
-    hub_had_bars = not are_progress_bars_disabled()
+    had_bars = not are_progress_bars_disabled()
     _hidden = True
-    if hub_had_bars:
-        disable_progress_bars()
+    _switch_hugging_face_bars(False)
     try:
         yield
     finally:
         _hidden = False
-        if hub_had_bars:
-            enable_progress_bars()
+        _switch_hugging_face_bars(had_bars)
+
+
+def _switch_hugging_face_bars(on: bool) -> None:
+    """Switch the hub's bars, and transformers', which copies the hub's setting on import."""
+    from huggingface_hub.utils.tqdm import disable_progress_bars, enable_progress_bars
+
+    transformers = sys.modules.get("transformers.utils.logging")
+    if transformers is None:
+        switch = enable_progress_bars if on else disable_progress_bars
+    else:  # these switch the hub's too
+        switch = transformers.enable_progress_bar if on else transformers.disable_progress_bar
+    with warnings.catch_warnings(action="ignore"):  # it warns if an environment variable overrides
+        switch()
 
 
 class _Rate(ProgressColumn):
