@@ -174,7 +174,9 @@ def test_a_cache_that_workers_cannot_see_is_refused(sweep, cluster, monkeypatch)
     """The store goes once the client has made it, as if it lay on the client's own disk."""
     create = Extractor.create_store
     monkeypatch.setattr(
-        Extractor, "create_store", lambda *given: (create(*given), shutil.rmtree("run-cache"))
+        Extractor,
+        "create_store",
+        lambda *given, **named: (create(*given, **named), shutil.rmtree("run-cache")),
     )
     with pytest.raises(LayerprobeError, match=r"Worker \S+ does not see the store"):
         sweep("run", scheduler=cluster.address)

@@ -5,6 +5,7 @@ follow SentEval's definitions, but the text comes from a small grammar, so score
 comparable with published ones.
 """
 
-from layerprobe.datasets.starter.tasks import GENERATORS
+# Imports here are relative, so that the generators also run without the rest of the package.
+from .tasks import GENERATORS
 
 __all__ = ["GENERATORS"]

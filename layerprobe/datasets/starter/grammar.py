@@ -7,9 +7,9 @@ the same lengths, without drawing and discarding sentences until one fits.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from layerprobe.datasets.starter import lexicon
-from layerprobe.datasets.starter.lexicon import CLAUSE, NOTHING, Nouns, VerbFrame, Verbs
-from layerprobe.datasets.starter.rng import PortableRandom
+from . import lexicon
+from .lexicon import CLAUSE, NOTHING, Nouns, VerbFrame, Verbs
+from .rng import PortableRandom
 
 TENSES = ("PAST", "PRES")
 NUMBERS = ("NN", "NNS")

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from layerprobe.datasets.starter import lexicon
-from layerprobe.datasets.starter.grammar import (
+from . import lexicon
+from .grammar import (
     NUMBERS,
     OPPOSITE,
     TENSES,
@@ -12,7 +12,7 @@ from layerprobe.datasets.starter.grammar import (
     GrammarToken,
     spell,
 )
-from layerprobe.datasets.starter.rng import PortableRandom
+from .rng import PortableRandom
 
 GeneratedRow = tuple[str, str, str]
 """An example as (split, label, sentence)."""
