@@ -7,7 +7,16 @@ from layerprobe.core.errors import LayerprobeError, LayerprobeWarning
 from layerprobe.core.version import __version__
 
 if TYPE_CHECKING:
-    from layerprobe.api import Results, Store, extract, load_results, open_store, sweep
+    from layerprobe.api import (
+        Results,
+        Store,
+        dry_run,
+        extract,
+        load_results,
+        open_store,
+        read_study,
+        sweep,
+    )
     from layerprobe.exporter.public import export
 
 __all__ = [
@@ -16,10 +25,12 @@ __all__ = [
     "Results",
     "Store",
     "__version__",
+    "dry_run",
     "export",
     "extract",
     "load_results",
     "open_store",
+    "read_study",
     "sweep",
 ]
 

@@ -1,8 +1,8 @@
 """The public functions. The commands of the same names call them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 import torch
 from numpy.typing import DTypeLike
@@ -13,26 +13,37 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.lists import CommaList
 from layerprobe.core.messages import logger
 from layerprobe.core.progress import showing_progress
-from layerprobe.core.value_types import PATH, SENTENCES, SWITCH
+from layerprobe.core.value_types import PATH, SENTENCES, SWITCH, wrong_type
 from layerprobe.cost.estimate import Estimate
 from layerprobe.datasets.user.selection import Tasks
 from layerprobe.encoders.request import EncoderName
 from layerprobe.extraction.job import ExtractionJob
 from layerprobe.extraction.public_store import Store
 from layerprobe.extraction.settings import Settings
-from layerprobe.keywords import public
+from layerprobe.keywords import checked_keywords, public
 from layerprobe.report.results import Results
 from layerprobe.runner.arguments import encoder_entries, encoder_names
 from layerprobe.runner.extract_planning import plan_extraction
 from layerprobe.runner.running import run_extraction, run_sweep
+from layerprobe.runner.study_file import read_study_file
 from layerprobe.runner.sweep_plan import SweepPlan
 from layerprobe.runner.sweep_planning import plan_sweep
 
 if TYPE_CHECKING:
     from distributed import Client
 
-__all__ = ["Results", "Store", "extract", "load_results", "open_store", "sweep"]
+__all__ = [
+    "Results",
+    "Store",
+    "dry_run",
+    "extract",
+    "load_results",
+    "open_store",
+    "read_study",
+    "sweep",
+]
 
+P = ParamSpec("P")
 AnyEncoder = str | Path | nn.Module
 
 
@@ -237,6 +248,45 @@ def load_results(path: str | Path) -> Results:
         >>> layerprobe.load_results("runs/elmo_senteval").scores()
     """
     return Results(path)
+
+
+@public(path=PATH)
+def read_study(path: str | Path) -> dict[str, Any]:
+    """Read a study file, as `layerprobe sweep --config` does.
+
+    Args:
+        path: The TOML file. Relative paths in it start at its folder.
+
+    Returns:
+        Its options, as keywords for `sweep`.
+
+    Example:
+        >>> layerprobe.sweep(**layerprobe.read_study("study.toml") | {"limit": 500})
+    """
+    return read_study_file(Path(path).expanduser())
+
+
+@public()
+def dry_run(function: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> str:
+    """Say what a call of `sweep` or `extract` would do and cost. No store or run is written.
+
+    Args:
+        function: `layerprobe.sweep` or `layerprobe.extract`.
+        *args: The arguments of that call.
+        **kwargs: Its keywords.
+
+    Returns:
+        The text of `--dry-run`: the plan, with its tokens, disk, memory and time.
+
+    Example:
+        >>> print(layerprobe.dry_run(layerprobe.sweep, "bert-base-uncased", tasks="probing"))
+    """
+    if function is not sweep and function is not extract:
+        raise wrong_type("function", function, "layerprobe.sweep or layerprobe.extract")
+    keywords = checked_keywords(function, *args, **kwargs)
+    describe = describe_sweep if function is sweep else describe_extraction
+    with showing_progress(keywords["progress"]):
+        return describe(keywords)
 
 
 class TasksFailed(LayerprobeError):

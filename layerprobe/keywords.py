@@ -9,7 +9,7 @@ import inspect
 import re
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.value_types import ValueType
@@ -18,7 +18,7 @@ from layerprobe.options import OPTIONS, flag_of
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_KEYWORDS = {flag_of(keyword): keyword for keyword in [*OPTIONS, "text", "pretokenized"]}
+_KEYWORDS = {flag_of(keyword): keyword for keyword in [*OPTIONS, "text", "pretokenized", "export"]}
 _VALUE_WORDS = {
     *(choice for option in OPTIONS.values() for choice in option.choices),
     *("all", "cpu", "cuda", "first", "last", "mean", "none", "output"),
@@ -70,17 +70,12 @@ def public(**types: ValueType) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        signature = inspect.signature(function)
-        takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+        vars(function)["argument_types"] = types
 
         @wraps(function)
         def checked(*args: P.args, **kwargs: P.kwargs) -> R:
             try:
-                if not takes_any:
-                    for name in kwargs:
-                        check_choice("keyword", name, _keywords_of(signature))
-                call = signature.bind(*args, **kwargs)
-                _check_arguments(call, types)
+                call = _checked_call(function, args, kwargs)
                 return function(*call.args, **call.kwargs)
             except LayerprobeError as error:
                 _refuse_long_name(error.__cause__)
@@ -104,16 +99,28 @@ def _refuse_long_name(error: BaseException | None) -> None:
         ) from error
 
 
-def _keywords_of(signature: inspect.Signature) -> list[str]:
-    return [name for name in signature.parameters if name != "self"]
+def checked_keywords(function: Callable[..., object], *args: Any, **kwargs: Any) -> dict[str, Any]:
+    """Return every argument that a public function would get from a call, checked, by name."""
+    call = _checked_call(function, args, kwargs)
+    call.apply_defaults()
+    return call.arguments
 
 
-def _check_arguments(call: inspect.BoundArguments, types: dict[str, ValueType]) -> None:
-    """Replace each argument of a call by its plain form, or raise an error about its type."""
+def _checked_call(
+    function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> inspect.BoundArguments:
+    """Bind a call's arguments, each in its plain form, or raise an error about a name or type."""
+    signature, types = inspect.signature(function), vars(function)["argument_types"]
+    parameters = signature.parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for name in kwargs:
+            check_choice("keyword", name, [known for known in parameters if known != "self"])
+    call = signature.bind(*args, **kwargs)
     for name, value in call.arguments.items():
-        if value is None and call.signature.parameters[name].default is None:
+        if value is None and parameters[name].default is None:
             continue
         if name in types:
             call.arguments[name] = types[name].check(name, value)
         elif name in OPTIONS:
             call.arguments[name] = OPTIONS[name].check(flag_of(name), value)
+    return call

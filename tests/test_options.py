@@ -199,3 +199,24 @@ def test_an_error_names_keywords_in_python_and_flags_on_the_command_line(cli):
 )
 def test_flags_are_written_as_keywords(flags, keywords):
     assert with_keywords(flags) == keywords
+
+
+def test_a_study_file_and_a_dry_run_in_python_match_the_commands(cli):
+    save_table("table.tsv", 60)
+    Path("study.toml").write_text(
+        'tasks = "table.tsv"\nprotocol = "quick"\n'
+        '[[encoders]]\nname = "random-vectors"\npooling = "max,min"\n'
+    )
+    study = layerprobe.read_study("study.toml")
+    plan = layerprobe.dry_run(layerprobe.sweep, **study).partition("Memory:")[0]
+    assert "2 of 2 cells" in plan and not Path("cache").exists() and not Path("runs").exists()
+    assert cli("sweep", "--config", "study.toml", "--dry-run")[1].startswith(plan)
+    assert list(layerprobe.sweep(**study).scores().index.get_level_values("pooling")) == [
+        "max",
+        "min",
+    ]
+    assert "2 rows" in layerprobe.dry_run(layerprobe.extract, "random-vectors", iter(["a", "b"]))
+    with pytest.raises(LayerprobeError, match="`seeds` is 0"):
+        layerprobe.dry_run(layerprobe.sweep, "random-vectors", seeds=0)
+    with pytest.raises(LayerprobeError, match=r"Make it layerprobe\.sweep or"):
+        layerprobe.dry_run("random-vectors")

@@ -1,6 +1,5 @@
 """The `sweep` command."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option
@@ -22,9 +21,8 @@ def sweep(
 ) -> None:
     """Score every layer and pooling on every task."""
     from layerprobe import api
-    from layerprobe.runner.study_file import read_study_file
 
-    study = read_study_file(Path(config).expanduser()) if config else {}
+    study = api.read_study(config) if config else {}
     typed = {name: value for name, value in options.items() if _was_typed(context, name)}
     keywords = options | study | typed
     keywords["options"] = study.get("options", {}) | options["options"]

@@ -16,7 +16,7 @@ from layerprobe.report.phrases import layer_ranges, listed
 from layerprobe.results.footnotes import footnotes, task_marks
 from layerprobe.results.protocols import SavedProtocol, protocol_summary, task_protocols
 from layerprobe.results.reading import Run
-from layerprobe.results.warnings import SavedWarning, saved_warnings
+from layerprobe.results.warnings import SavedWarning, pointer_to_warnings, saved_warnings
 
 GAP_COLUMNS = (
     *("encoder_a", "layers_a", "pooling_a", "encoder_b", "layers_b", "pooling_b"),
@@ -150,6 +150,11 @@ class ComparableRuns:
     def task_name(self, task: str) -> str:
         """Return a task's name with its mark, such as 'Tense (subsample)'."""
         return f"{task} {self.marks[task]}".rstrip()
+
+    def caption_notes(self, warnings_file: str) -> list[str]:
+        """Return the footnotes that a figure or table needs when it is shown on its own."""
+        notes = [f"Protocol {self.protocol['name']}."] if self.protocol["comparable"] else []
+        return [*notes, *self.notes, *pointer_to_warnings(self.warnings, warnings_file)]
 
     def variant_names(self, *cells: ScoredCell) -> str:
         """Name some variants of one encoder: 'layer 6', or 'layers 1-4 and 7 (max pooling)'."""

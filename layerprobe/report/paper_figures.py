@@ -33,10 +33,9 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def save_figure(content: Heatmap | ChartGroup, caption: str, stem: Path) -> bool:
-    """Write STEM.pdf and STEM.svg, and return whether the PDF's font had every character."""
-    with rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:
-        warnings.filterwarnings("always", "Glyph")
+def captioned_figure(content: Heatmap | ChartGroup, caption: str) -> Figure:
+    """Draw a heat map or a group of charts, with its title above and `caption` below."""
+    with rc_context(_STYLE):
         figure = _draw_heatmap(content) if isinstance(content, Heatmap) else _draw_charts(content)
         width, height = figure.get_size_inches()
         title = textwrap.wrap(printable(content.title), int(12 * width))
@@ -44,6 +43,14 @@ def save_figure(content: Heatmap | ChartGroup, caption: str, stem: Path) -> bool
         figure.set_size_inches(width, height + 0.18 * len(title) + 0.125 * len(footer))
         figure.suptitle("\n".join(title), fontsize=10)
         figure.supxlabel("\n".join(footer), fontsize=7, color=GREY)
+    return figure
+
+
+def save_figure(content: Heatmap | ChartGroup, caption: str, stem: Path) -> bool:
+    """Write STEM.pdf and STEM.svg, and return whether the PDF's font had every character."""
+    with rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "Glyph")
+        figure = captioned_figure(content, caption)
         for kind, undated in (("pdf", "CreationDate"), ("svg", "Date")):
             with atomic_write(stem.with_name(f"{stem.name}.{kind}")) as temporary:
                 figure.savefig(temporary, metadata={undated: None})

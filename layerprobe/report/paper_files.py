@@ -14,7 +14,6 @@ from layerprobe.report.paper_figures import save_figure
 from layerprobe.report.tables import ReportTable, TableValue, paper_tables, tables
 from layerprobe.results.csvfile import write_csv
 from layerprobe.results.ownership import adding_files
-from layerprobe.results.warnings import pointer_to_warnings
 
 _MARKS = "A box marks the best on dev, if it stands out; a line, no significant difference from it."
 
@@ -26,8 +25,7 @@ def write_paper_files(groups: Sequence[ComparableRuns], folder: Path) -> None:
     with adding_files(folder, "Choose another --export", assume_ours=is_export) as new:
         for number, runs in enumerate(groups, 1):
             target = new / f"part-{number}" if len(groups) > 1 else new
-            notes = [f"Protocol {runs.protocol['name']}."] if runs.protocol["comparable"] else []
-            notes += [*runs.notes, *pointer_to_warnings(runs.warnings, "findings.md")]
+            notes = runs.caption_notes("findings.md")
             figures = heatmaps.all_heatmaps(runs)
             _write_tables(runs, figures, notes, target)
             _write_figures(runs, figures, notes, target)

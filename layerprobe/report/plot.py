@@ -1,19 +1,17 @@
 """Draws the figure of `Results.plot`: the report's curves of score against layer."""
 
-import textwrap
 from collections.abc import Sequence
 from functools import partial
 from io import BytesIO
 
-from matplotlib import colormaps, rc_context
+from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.report.comparable_runs import ComparableRuns
-from layerprobe.report.curves import ABOUT, COLOURS, GREY, Chart, ChartGroup, chart_groups
-from layerprobe.report.paper_figures import _STYLE, _draw_charts
-from layerprobe.report.phrases import printable
+from layerprobe.report.curves import ABOUT, COLOURS, Chart, ChartGroup, chart_groups
+from layerprobe.report.paper_figures import captioned_figure
 
 
 def plot_curves(
@@ -29,14 +27,7 @@ def plot_curves(
     charts = [chart for chart in group.charts if task in (None, chart.task)]
     if not charts:
         raise LayerprobeError(f"There are no scores to draw for {task} of {group.title}.")
-    with rc_context(_STYLE):
-        figure = _draw_charts(group._replace(charts=charts))
-        width, height = figure.get_size_inches()
-        title = textwrap.wrap(printable(group.title), int(12 * width))
-        footer = textwrap.wrap(printable(" ".join([ABOUT, *notes])), int(18 * width))
-        figure.set_size_inches(width, height + 0.18 * len(title) + 0.125 * len(footer))
-        figure.suptitle("\n".join(title), fontsize=10)
-        figure.supxlabel("\n".join(footer), fontsize=7, color=GREY)
+    figure = captioned_figure(group._replace(charts=charts), " ".join([ABOUT, *notes]))
     # Without this, a notebook draws figures only after pyplot has chosen its back end.
     vars(figure)["_repr_png_"] = partial(_as_png, figure)
     return figure

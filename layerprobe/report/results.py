@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 from matplotlib.figure import Figure
 
+from layerprobe.analysis.classes import confusions, per_class_scores
 from layerprobe.core.errors import LayerprobeError, check_choice, unknown_choice
 from layerprobe.core.lists import CommaList
 from layerprobe.core.value_types import NAME, NAMES, PATH, TEXT, ValueType, is_collection, is_path
@@ -27,7 +28,7 @@ from layerprobe.report.plot import plot_curves
 from layerprobe.report.tables import paper_tables, tables
 from layerprobe.results.footnotes import footnotes, task_marks
 from layerprobe.results.reading import Run
-from layerprobe.results.warnings import pointer_to_warnings, saved_warnings
+from layerprobe.results.warnings import saved_warnings
 
 if TYPE_CHECKING:
     import torch
@@ -147,6 +148,52 @@ class Results:
             )
         return self._run.read_predictions(files[0], rows["task"].iloc[0])
 
+    @public(task=NAME, encoder=NAME, layers=NAME, pooling=NAME)
+    def per_class(
+        self,
+        *,
+        task: str | None = None,
+        encoder: str | None = None,
+        layers: str | int | None = None,
+        pooling: str | None = None,
+    ) -> pd.DataFrame:
+        """Return one cell's test scores for each class.
+
+        The arguments pick the cell, as for `predictions`.
+
+        Returns:
+            A DataFrame of `label`, `examples`, and `precision`, `recall` and `f1`, x100.
+
+        Example:
+            >>> results.per_class(task="TREC", layers=6)
+        """
+        return per_class_scores(
+            self.predictions(task=task, encoder=encoder, layers=layers, pooling=pooling)
+        )
+
+    @public(task=NAME, encoder=NAME, layers=NAME, pooling=NAME)
+    def confusions(
+        self,
+        *,
+        task: str | None = None,
+        encoder: str | None = None,
+        layers: str | int | None = None,
+        pooling: str | None = None,
+    ) -> pd.DataFrame:
+        """Return one cell's mistakes on the test examples, the commonest first.
+
+        The arguments pick the cell, as for `predictions`.
+
+        Returns:
+            A DataFrame of `label`, `prediction`, `examples`, and their `share` of the label, x100.
+
+        Example:
+            >>> results.confusions(task="TREC", layers=6)
+        """
+        return confusions(
+            self.predictions(task=task, encoder=encoder, layers=layers, pooling=pooling)
+        )
+
     def best(self) -> pd.DataFrame:
         """Return the variant that dev data chooses for each encoder and task.
 
@@ -226,7 +273,7 @@ class Results:
             self._analysis,
             None if task is None else self._label("task", task),
             None if encoder is None else self._label("encoder", encoder),
-            self._caption_notes(),
+            self._analysis.caption_notes("report.html"),
         )
 
     @public(table=TEXT)
@@ -249,7 +296,7 @@ class Results:
         by_name["scores"] = list(paper_tables(self._analysis))
         if table not in by_name:
             raise unknown_choice("table", table, by_name, "These are the tables of this run.")
-        notes = self._caption_notes()
+        notes = self._analysis.caption_notes("report.html")
         return "".join(latex_table(made, notes) for made in by_name[table])
 
     @public(out=PATH, export=PATH, compare_with=_RUNS)
@@ -321,12 +368,6 @@ class Results:
     def _require_scores(self) -> None:
         if self.table.empty:
             raise LayerprobeError(f"No cell of {self.path} is finished. Run the sweep again.")
-
-    def _caption_notes(self) -> list[str]:
-        """Return the footnotes that a figure or table needs when it is shown on its own."""
-        runs = self._analysis
-        notes = [f"Protocol {runs.protocol['name']}."] if runs.protocol["comparable"] else []
-        return [*notes, *runs.notes, *pointer_to_warnings(runs.warnings, "report.html")]
 
     def __str__(self) -> str:
         if self.table.empty:

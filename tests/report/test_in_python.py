@@ -128,3 +128,18 @@ def test_docstrings_give_the_arguments_the_result_and_an_example(function):
     names = [name for name in inspect.signature(function).parameters if name != "self"]
     assert re.findall(r"^    (\w+): ", arguments, re.M) == names
     assert f".{function.__name__}(" in rest.partition("Example:")[2]
+
+
+def test_classes_and_confusions_agree_with_scikit_learn():
+    from sklearn.metrics import confusion_matrix, f1_score
+
+    results = layerprobe.sweep(
+        "random-vectors", tasks="starter-length", limit=200, protocol="quick"
+    )
+    test = results.predictions().query("split == 'test'")
+    expected = 100 * f1_score(test.label, test.prediction, average=None)
+    assert results.per_class(layers=0).sort_values("label").f1.tolist() == pytest.approx(
+        expected, abs=0.01
+    )
+    counts = confusion_matrix(test.label, test.prediction)
+    assert results.confusions(pooling="mean").examples.sum() == counts.sum() - counts.trace()
