@@ -58,12 +58,12 @@ def load_examples(task: Task, data: str | Path | None = None, seed: int = 1111) 
     """Read a task. The user's own folder is never written to; without one, files are downloaded."""
     with collecting_warnings() as warnings:
         if task.format == "records":
-            examples = with_positive_class(_read_table(task, seed))
+            examples = _read_table(task, seed)
         elif task.format == "conll":
-            examples = with_positive_class(read_word_task(task, seed))
+            examples = read_word_task(task, seed)
         else:
             examples = _read_senteval_format(task, data)
-    return replace(examples, warnings=tuple(warnings))
+    return replace(with_positive_class(examples), warnings=tuple(warnings))
 
 
 def _read_table(task: Task, seed: int) -> Examples:

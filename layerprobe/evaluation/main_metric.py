@@ -5,9 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.messages import logger
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.tagging import marks_spans
 from layerprobe.metrics.registry import METRICS, get_metric, plugin_metrics
+
+_ALIKE_FOR_EITHER_CLASS = ("acc", "macro_f1", "span_f1", "auroc")
 
 
 def with_main_metric(examples: Examples, metric: str) -> Examples:
@@ -15,6 +18,10 @@ def with_main_metric(examples: Examples, metric: str) -> Examples:
     task, suitable = examples.task, main_metrics(examples)
     name = metric if metric in suitable else metric.lower()
     if name in suitable:
+        if name not in _ALIKE_FOR_EITHER_CLASS and len(examples.classes) == 2:
+            logger.warning(
+                f"{name} takes '{examples.positive}' as the positive class of {task.name}."
+            )
         return replace(examples, task=replace(task, metric=name))
     requirement = get_metric(name).requirement
     reason = f": it needs {requirement}" if requirement else ""

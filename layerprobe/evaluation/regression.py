@@ -12,6 +12,7 @@ from layerprobe.evaluation.kind import EvaluationRequest
 from layerprobe.evaluation.outcome import Outcome, in_groups
 from layerprobe.evaluation.similarity import DEV_CORRELATIONS, TEST_CORRELATIONS, noting_undefined
 from layerprobe.metrics.measure import Measure
+from layerprobe.metrics.regression import STANDARDISED
 from layerprobe.probes.features import Features
 from layerprobe.probes.fit_types import GRADES, FitSpec, FittedProbe, Objective, Training
 
@@ -37,7 +38,7 @@ def _merit(probe: FittedProbe) -> float:
 
 
 def _regress(
-    request: EvaluationRequest, examples: Examples, features: Features
+    request: EvaluationRequest, examples: Examples, features: Features, *, is_fold: bool = False
 ) -> Iterator[Outcome]:
     penalties = request.setup.penalties
     train, dev, test = (examples.rows(split) for split in ("train", "dev", "test"))
@@ -59,6 +60,14 @@ def _regress(
             mix=best.mix,
             converged=best.converged,
         )
+        if is_fold and best.dev_loss is not None:
+            # A penalty that is chosen by loss may shrink one fold's predictions to a thousandth
+            # of another's. Correlated together as they are, they would score far too low.
+            fitted = best.predict(train).astype(float)
+            centre, spread = fitted.mean(), fitted.std() or 1
+            by_split = {"dev": best.dev_predictions, "test": best.predict(test)}
+            standardised = {split: (found - centre) / spread for split, found in by_split.items()}
+            outcome = replace(outcome, extra={STANDARDISED: standardised})
         yield noting_undefined(outcome.measured(examples, _MEASURES))
 
 
@@ -72,7 +81,8 @@ def evaluate_regression_folds(request: EvaluationRequest) -> Iterator[Outcome]:
         splits = np.full(len(rows), "train")
         splits[test], splits[dev] = "test", "dev"
         fold = replace(examples, splits=splits)
-        for outcome in _regress(request, fold, request.make_features(fold.rows("train"))):
+        training = fold.rows("train")
+        for outcome in _regress(request, fold, request.make_features(training), is_fold=True):
             by_variant.setdefault(outcome.variant, []).append(outcome)
     for variant, outcomes in by_variant.items():
         yield _over_folds(variant, outcomes, examples)
@@ -82,17 +92,20 @@ def _over_folds(variant: int, folds: Sequence[Outcome], examples: Examples) -> O
     """Join the folds' outcomes. Each row is test data in one fold, and dev data in another."""
     rows = np.arange(len(examples.labels))
     joined = {split: np.empty(len(rows)) for split in ("dev", "test")}
+    extra = {name: {split: np.empty(len(rows)) for split in joined} for name in folds[0].extra}
     fold_of = np.empty(len(rows), int)
     for number, fold in enumerate(folds):
         fold_of[fold.predictions["test"][0]] = number
         for split, (held, found) in fold.predictions.items():
             joined[split][held] = found
+            for name, by_split in fold.extra.items():
+                extra[name][split][held] = by_split[split]
     mixes = [fold.mix for fold in folds if fold.mix is not None]
     outcome = Outcome(
         variant,
         {split: (rows, found) for split, found in joined.items()},
         mix=np.mean(mixes, 0) if mixes else None,
-        extra={"fold": dict.fromkeys(joined, fold_of)},
+        extra={"fold": dict.fromkeys(joined, fold_of), **extra},
         folds=[fold.values for fold in folds],
         converged=all(fold.converged for fold in folds),
     )

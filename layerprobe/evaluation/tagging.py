@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
@@ -28,6 +29,17 @@ def most_frequent_tag(examples: Examples) -> Ints:
     return np.array([best.get(form, usual) for form in forms])
 
 
+def positive_share(examples: Examples) -> NDArray[np.float64]:
+    """Return, for each word, how often its form is positive in training, or else any form is."""
+    assert examples.words is not None
+    train = examples.rows("train")
+    is_positive = examples.labels[train] == examples.classes.index(examples.positive)
+    forms, form_of = np.unique(examples.words.forms, return_inverse=True)
+    seen = np.bincount(form_of[train], minlength=len(forms))
+    positives = np.bincount(form_of[train], is_positive, len(forms))
+    return np.where(seen > 0, positives / np.maximum(seen, 1), is_positive.mean())[form_of]
+
+
 def marks_spans(examples: Examples) -> bool:
     """Return whether a task's examples are words whose tags mark entities, as B-PER does."""
     are_span_tags = all(name == "O" or name.startswith(_SPAN_TAGS) for name in examples.classes)
@@ -41,6 +53,12 @@ def evaluate_words(request: EvaluationRequest) -> Iterator[Outcome]:
     measures = [Measure(examples.task.metric, control="baseline")]
     if marks_spans(examples):
         measures.append(Measure("span_f1"))
+    shares = positive_share(examples) if len(examples.classes) == 2 else None
     for outcome in evaluate_split(request):
-        guesses = {split: baseline[rows] for split, (rows, _) in outcome.predictions.items()}
-        yield replace(outcome, baselines={"baseline": guesses}).measured(examples, measures)
+        rows_of = {split: rows for split, (rows, _) in outcome.predictions.items()}
+        guesses = {split: baseline[rows] for split, rows in rows_of.items()}
+        extra = dict(outcome.extra)
+        if shares is not None:  # hard guesses would rank worse than any probe's margins
+            extra["baseline_margin"] = {split: shares[rows] for split, rows in rows_of.items()}
+        with_baseline = replace(outcome, baselines={"baseline": guesses}, extra=extra)
+        yield with_baseline.measured(examples, measures)

@@ -75,7 +75,7 @@ class Measure:
             guesses, positive = predictions[self.control], predictions.positive
             columns = {**predictions.columns, "prediction": guesses}
             if "margin" in columns:
-                columns["margin"] = 1.0 * (guesses == positive)
+                columns["margin"] = columns[f"{self.control}_margin"]
             predictions = Predictions(columns, predictions.classes, positive)
         return predictions.subset(self.subset) if self.subset else predictions
 

@@ -15,6 +15,12 @@ AGGREGATIONS = ("mean", "wmean", "all")
 """How papers sum up the subsets of an STS year: their mean, their mean weighted by size, or one
 correlation over all their pairs."""
 CORRELATION_BOUNDS = (-100.0, 100.0)
+STANDARDISED = "standardised"
+"""A column with each fold's predictions on one scale. Correlations use it if it is there."""
+
+
+def _correlated(predictions: Predictions) -> NDArray[Any]:
+    return predictions[STANDARDISED if STANDARDISED in predictions else "prediction"]
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Correlation:
 
         def value(predictions: Predictions) -> float:
             subsets = map(predictions.subset, dict.fromkeys(predictions["split"].tolist()))
-            return 100 * self.aggregate([(s["prediction"], s["label"]) for s in subsets], how)
+            return 100 * self.aggregate([(_correlated(s), s["label"]) for s in subsets], how)
 
         def resampled(predictions: Predictions) -> Draws:
             if how == "all":
@@ -61,7 +67,7 @@ class Correlation:
 
 def _resampled_pearson(predictions: Predictions) -> Draws:
     # After this shift, a constant side has exactly no variance.
-    x = predictions["prediction"] - predictions["prediction"][0]
+    x = _correlated(predictions) - _correlated(predictions)[0]
     y = predictions["label"] - predictions["label"][0]
     terms = np.ones(len(x)), x, y, x * x, y * y, x * y
     n, sx, sy, sxx, syy, sxy = map(predictions.resampling.sums, terms)
@@ -70,7 +76,7 @@ def _resampled_pearson(predictions: Predictions) -> Draws:
 
 def _resampled_spearman(predictions: Predictions) -> Draws:
     """Rank every resample anew."""
-    sides = _MidRanks(predictions["prediction"]), _MidRanks(predictions["label"])
+    sides = _MidRanks(_correlated(predictions)), _MidRanks(predictions["label"])
     found = []
     for weights in predictions.resampling.weights(np.arange(len(predictions))):
         a, b = (side.centred(weights) for side in sides)

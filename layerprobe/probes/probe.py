@@ -70,6 +70,8 @@ class Probe:
     """Whether it can learn the weights of a `mix:` of layers."""
     takes_steps: bool = False
     """Whether it trains by minibatch steps under the protocol's `Training`, and stops early."""
+    is_seeded: bool = True
+    """False if a fit is the same under every seed."""
     fallback: "Probe | None" = None
     """The probe that takes over the tasks that this one cannot do. None refuses those tasks.
     Only the protocols whose manual says so have one, and a plugin's is ignored."""

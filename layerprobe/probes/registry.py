@@ -40,6 +40,7 @@ PROBES: dict[str, Probe] = {
         penalties=(10.0, 1.0, 0.1, 0.01, 0.001),
         regresses=True,
         fallback=_SENTEVAL,
+        is_seeded=False,
         working_bytes=lambda size: 40 * size.width**2 + 20 * size.width * min(size.rows, 8192),
         timed_width=512,
     ),
@@ -49,12 +50,14 @@ PROBES: dict[str, Probe] = {
         penalties=(1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0),
         regresses=True,
         gives_logits=True,
+        is_seeded=False,
         working_bytes=least_bytes,
         preferred_bytes=most_bytes,
     ),
     "mean-diff": Probe(
         "the difference of the class means",
         fit_mean_difference,
+        is_seeded=False,
         working_bytes=lambda size: (
             20 * min(size.rows * size.width, VALUES_AT_ONCE) + 40 * size.units * size.width
         ),

@@ -68,7 +68,7 @@ class Run:
                 f"{self.path / name} is missing or damaged. Run the sweep again to mend it."
             )
         table = pd.DataFrame(read_csv(self.path / name))
-        numbers = ["correct", "spearman", "bits", "probability"]
+        numbers = ["correct", "spearman", "bits", "probability", "standardised", "baseline_margin"]
         numbers += [
             name for name in table.columns if name.startswith((SCORE_PREFIX, MARGIN_PREFIX))
         ]

@@ -38,7 +38,7 @@ class ProtocolChoice:
         """Return the choice for a sweep into `folder`, given the value of `--protocol`."""
         named, kept = named_protocol(option), _protocol_to_keep(folder.earlier)
         if kept is not None and option is None:
-            logger.info(
+            logger.warning(
                 f"Keeping protocol {kept.name}, as an earlier version wrote {folder.path}. "
                 f"For today's default, use --protocol {AUTO}."
             )

@@ -12,6 +12,7 @@ from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.user.selection import resolve_tasks
 from layerprobe.evaluation.controls import CONTROLS
+from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.main_metric import with_main_metric
 from layerprobe.evaluation.protocols import FOR_SENTEVAL_TASKS, Protocol
 from layerprobe.evaluation.variants import check_protocol
@@ -64,7 +65,13 @@ def plan_sweep(
         chosen = choice.for_task(examples, has_mix=examples.task.name in mixed)
         keys[examples.task.name] = CellKeys(chosen)
         # A task that the registries cannot score is refused now, and not after training.
-        chosen.setup_for(examples.task)
+        probe, kind = chosen.setup_for(examples.task).probe, task_kind(examples.task)
+        has_one_split = kind.uses_protocol_probe and kind.dev_split == "dev"
+        if has_one_split and not probe.is_seeded and any(entry.seeds > 1 for entry in entries):
+            logger.warning(
+                f"Protocol {chosen.name} draws no random numbers, and {examples.task.name} has "
+                "a fixed split, so every seed gives the same score there."
+            )
         get_metric(examples.task.metric)
         folder.add_texts(examples.key, examples.scored_texts)
         if warning := under_training(examples, chosen):

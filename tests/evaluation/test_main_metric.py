@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit, softmax
-from sklearn.metrics import f1_score, precision_recall_fscore_support
+from sklearn.metrics import f1_score, precision_recall_fscore_support, roc_auc_score
 
 import layerprobe
 from layerprobe import LayerprobeError
@@ -14,7 +14,7 @@ from layerprobe.analysis.classes import confusions, per_class_scores
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.user.declaration import user_task
 from layerprobe.evaluation.main_metric import chance_score, with_main_metric
-from layerprobe.evaluation.protocols import Protocol
+from layerprobe.evaluation.protocols import PROTOCOLS, Protocol
 from layerprobe.evaluation.schemes import evaluate
 from layerprobe.metrics.measure import Measure
 from layerprobe.metrics.predictions import to_frame
@@ -261,3 +261,62 @@ def test_a_perfect_classifier_has_no_confusions_and_numbers_have_no_classes():
     assert confusions(table).empty and per_class_scores(table).f1.tolist() == [100] * 3
     with pytest.raises(LayerprobeError, match="no test rows with classes"):
         per_class_scores(table.assign(label=0.5))
+
+
+def test_folds_of_different_shrinkage_do_not_pull_a_correlation_down():
+    rng, pooled, of_folds = np.random.RandomState(0), [], []
+    task = replace(user_task("scores", "records"), scheme="regression-folds", metric="pearson")
+    rows = np.arange(100)
+    for _ in range(10):
+        vectors = rng.randn(1, 100, 64).astype(np.float32)
+        scores = rng.randn(100) + 0.15 * vectors[0, :, :16].sum(1)
+        examples = Examples(
+            task, "own", list(map(str, rows)), [], scores, np.full(100, "all"), rows
+        )
+        (outcome,) = evaluate(vectors, examples, PROTOCOLS["logistic"], 1111)
+        table = to_frame(outcome.table(examples)).query("split == 'test'")
+        by_fold = [fold.prediction.corr(fold.label) for _, fold in table.groupby("fold")]
+        pooled.append(outcome.metrics["pearson"])
+        of_folds.append(100 * np.mean(by_fold))
+        assert outcome.metrics["mse"] == pytest.approx(
+            ((table.prediction - table.label) ** 2).mean()
+        )
+    assert np.mean(pooled) == pytest.approx(np.mean(of_folds), abs=3)
+
+
+def test_the_word_baseline_is_ranked_by_how_often_a_form_is_positive(tmp_path, capsys):
+    rng, folder = np.random.RandomState(0), tmp_path / "words"
+    folder.mkdir()
+    words = {}
+    for split in ("train", "dev", "test"):
+        forms = rng.randint(10, size=600)
+        words[split] = pd.DataFrame({"form": forms, "is_yes": rng.rand(600) < forms / 9})
+        lines = [f"w{form}\t{'yes' if is_yes else 'no'}\n" for form, is_yes in words[split].values]
+        sentences = ["".join(lines[start : start + 6]) for start in range(0, 600, 6)]
+        (folder / f"{split}.conll").write_text("\n".join(sentences))
+    results = layerprobe.sweep("random-vectors", tasks=folder, metric="auroc", seeds=2)
+    shares = words["test"].form.map(words["train"].groupby("form").is_yes.mean())
+    expected = 100 * roc_auc_score(words["test"].is_yes, shares)
+    assert results.scores("baseline_auroc").iloc[0, 0] == pytest.approx(expected, abs=0.01)
+    assert "does not do clearly better than each word's commonest tag" in str(results)
+    assert "every seed gives the same score" in capsys.readouterr().err
+
+
+def test_a_task_file_in_sentevals_format_can_name_its_positive_class(tmp_path, capsys):
+    lines = [f"{('tr', 'va', 'te')[i % 3]}\t{('ham', 'spam')[i % 2]}\tw{i}" for i in range(60)]
+    (tmp_path / "mail.txt").write_text("\n".join(lines))
+    (tmp_path / "mail.toml").write_text(
+        'name = "mail"\nformat = "probing"\n[files]\nall = "mail.txt"\n'
+        '[options]\npositive = "ham"\n'
+    )
+    results = layerprobe.sweep("random-vectors", tasks="mail.toml", metric="average_precision")
+    assert "margin:ham" in results.predictions()
+    assert "takes 'ham' as the positive class of mail" in capsys.readouterr().err
+
+
+def test_a_cross_validated_correlation_follows_from_the_saved_predictions(sweep):
+    scores = np.random.RandomState(0).randn(240) + np.arange(240) % 2
+    results = sweep(FOLDED.assign(label=scores), protocol="logistic")
+    test = results.predictions(layers=1).query("split == 'test'")
+    assert results.scores().iloc[1, 0] == pytest.approx(100 * test.standardised.corr(test.label))
+    assert np.isfinite(results.best().held_out).all()
