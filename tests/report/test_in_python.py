@@ -101,7 +101,7 @@ def test_the_report_is_the_commands(signal, cli, tmp_path):
     [
         (lambda results: results.plot(task="MR"), "Unknown task 'MR'.*table"),
         (lambda results: results.plot(encoder="elmo"), "Unknown encoder 'elmo'.*Stack"),
-        (lambda results: results.to_latex("encoders"), "Valid choices: best, controls"),
+        (lambda results: results.to_latex("encoders"), "Valid choices: best, thresholds, controls"),
         (lambda results: results.report("page.pdf"), "`out` is page.pdf"),
         (lambda results: results.report("page.html", compare_with=[3]), "results or folder"),
         (lambda results: results.report("page.html", compare_with="gone"), "no run at gone"),
