@@ -1,4 +1,4 @@
-"""The entrance of every public function: check its arguments, and word its errors for Python.
+"""Checks the arguments of public functions, and makes their errors name keywords, not flags.
 
 Messages inside the package name options by their flags. A Python caller never typed those, so
 here `--limit 50` becomes `limit=50`, and a flag without a value its keyword in backticks.

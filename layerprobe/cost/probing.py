@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
 
 from layerprobe.core.devices import probe_device
 from layerprobe.core.errors import LayerprobeError
@@ -18,7 +17,7 @@ from layerprobe.cost.training_time import training_seconds
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.protocols import Protocol
-from layerprobe.evaluation.variants import group_key
+from layerprobe.evaluation.variants import alike_variants, group_key, vector_bytes
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.features import PIECES
@@ -43,8 +42,7 @@ class PendingCells:
         """Return the memory that a variant's vectors take."""
         if not task_kind(self.examples.task).uses_vectors:
             return 0
-        width = variant.raw_width + (variant.width if variant.fitted else 0)
-        return 4 * width * self.examples.vector_count
+        return vector_bytes(variant, self.examples)
 
     def probe_bytes(self, variant: Variant, spare: float = 0) -> int:
         """Return the memory that a probe holds beside the vectors, and cannot stream.
@@ -65,10 +63,6 @@ class PendingCells:
         )
         preferred = setup.probe.preferred_bytes(size) if setup.probe.preferred_bytes else 0
         return max(nan_check, setup.probe.working_bytes(size), int(min(preferred, spare)))
-
-    def groups(self) -> list[list[Variant]]:
-        """Return the variants in the groups that can train together."""
-        return [list(group) for _, group in groupby(sorted(self.cells, key=group_key), group_key)]
 
 
 @dataclass(frozen=True)
@@ -108,7 +102,7 @@ class ProbingCost:
         """Return the most memory that probing adds, with as many variants at once as fit."""
         available, most = self._memory_for_vectors(), 0.0
         for task in self.pending:
-            for variants in task.groups():
+            for variants in alike_variants(task.cells):
                 one = task.vector_bytes(variants[0])
                 vectors = one * min(len(variants), available // max(one, 1))
                 most = max(most, vectors + task.probe_bytes(variants[0], available))
@@ -127,7 +121,7 @@ class ProbingCost:
         seconds = 0.0
         for task, cost in self._cell_costs:
             seconds += len(task.cells) * cost.seconds
-            for variants in task.groups():
+            for variants in alike_variants(task.cells):
                 first, count = variants[0], len(variants)
                 key = task.examples.task.name, task.examples.task.scheme, group_key(first), count
                 if key not in timed:

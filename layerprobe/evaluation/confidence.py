@@ -36,8 +36,12 @@ def standardised_margins(
     Folds may choose penalties that make their margins differ a thousandfold, so each probe's are
     standardised on its `train` rows. The held-out rows would not do: they may be of one class.
     """
-    reference = margins(probe.scores(train), examples)
-    return np.asarray((margins(scores, examples) - reference.mean()) / (reference.std() or 1))
+    return standardised(margins(scores, examples), margins(probe.scores(train), examples))
+
+
+def standardised(values: NDArray[Any], reference: Floats) -> Floats:
+    """Return `values` less the mean of `reference`, over its standard deviation."""
+    return np.asarray((values - reference.mean()) / (reference.std() or 1))
 
 
 def confidence_columns(

@@ -7,6 +7,7 @@ import numpy as np
 
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.confidence import standardised
 from layerprobe.evaluation.folds import make_folds, rotating_fold_count
 from layerprobe.evaluation.kind import EvaluationRequest
 from layerprobe.evaluation.outcome import Outcome, in_groups
@@ -50,11 +51,12 @@ def _regress(
     probes = request.setup.fit(features, Objective((gold - low) / step, None), specs, request.seed)
     for candidates in in_groups(probes, lambda probe: probe.spec_index, len(penalties)):
         best = max(candidates, key=lambda probe: (_merit(probe), -probe.penalty_index))
+        on_test = best.predict(test)
         outcome = Outcome(
             best.spec_index,
             {
                 "dev": (dev, low + step * best.dev_predictions),
-                "test": (test, low + step * best.predict(test)),
+                "test": (test, low + step * on_test),
             },
             penalty=penalties[best.penalty_index],
             mix=best.mix,
@@ -63,11 +65,12 @@ def _regress(
         if is_fold and best.dev_loss is not None:
             # A penalty that is chosen by loss may shrink one fold's predictions to a thousandth
             # of another's. Correlated together as they are, they would score far too low.
-            fitted = best.predict(train).astype(float)
-            centre, spread = fitted.mean(), fitted.std() or 1
-            by_split = {"dev": best.dev_predictions, "test": best.predict(test)}
-            standardised = {split: (found - centre) / spread for split, found in by_split.items()}
-            outcome = replace(outcome, extra={STANDARDISED: standardised})
+            on_train = best.predict(train).astype(float)
+            by_split = {
+                "dev": standardised(best.dev_predictions, on_train),
+                "test": standardised(on_test, on_train),
+            }
+            outcome = replace(outcome, extra={STANDARDISED: by_split})
         yield noting_undefined(outcome.measured(examples, _MEASURES))
 
 

@@ -1,7 +1,8 @@
 """Scores variants from their pooled vectors, fitting any pooling on training data only."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,17 @@ from layerprobe.probes.features import Features
 def group_key(variant: Variant) -> tuple[int, int, int, bool]:
     """Return what must be the same for variants to be scored together."""
     return variant.raw_width, variant.width, variant.mixed, variant.fitted
+
+
+def alike_variants(variants: Iterable[Variant]) -> list[list[Variant]]:
+    """Return the variants in the groups that can be scored together."""
+    return [list(group) for _, group in groupby(sorted(variants, key=group_key), group_key)]
+
+
+def vector_bytes(variant: Variant, examples: Examples) -> int:
+    """Return the memory of a variant's vectors. A fitted pooling holds a second copy."""
+    width = variant.raw_width + (variant.width if variant.fitted else 0)
+    return 4 * width * examples.vector_count
 
 
 def check_protocol(variants: Sequence[Variant], protocol: Protocol) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.messages import logger
 from layerprobe.core.scratch import VECTORS_SHARE, allocate_vectors
 from layerprobe.evaluation.schemes import evaluate_without_vectors
-from layerprobe.evaluation.variants import evaluate_variants, group_key
+from layerprobe.evaluation.variants import alike_variants, evaluate_variants, vector_bytes
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.vectors import read_vectors
 from layerprobe.extraction.word_vectors import read_word_vectors
@@ -28,11 +27,9 @@ from layerprobe.runner.sweep_plan import TaskPlan
 
 def groups(task_plan: TaskPlan, device: torch.device) -> Iterator[list[Variant]]:
     """Yield the unfinished variants in groups that can be scored together, and fit in memory."""
-    for _, alike in groupby(sorted(task_plan.pending, key=group_key), group_key):
-        variants = list(alike)
+    for variants in alike_variants(task_plan.pending):
         budget = VECTORS_SHARE * min(free_memory(device), free_memory(CPU))
-        width = variants[0].raw_width + variants[0].width * variants[0].fitted
-        size = max(1, int(budget // (4 * width * task_plan.examples.vector_count)))
+        size = max(1, int(budget // vector_bytes(variants[0], task_plan.examples)))
         for start in range(0, len(variants), size):
             yield variants[start : start + size]
 

@@ -1,6 +1,7 @@
 """Checks a sweep's arguments, and lists the cells to score, before any long work."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 from layerprobe.core.errors import LayerprobeError
@@ -61,9 +62,10 @@ def plan_sweep(
     corpora = {examples.task.name: (examples, Corpus.of_task(examples)) for examples in loaded}
     choice, keys = ProtocolChoice.of(protocol, folder), {}
     mixed = {task.name for entry in entries if has_mix(entry.layers) for task in entry.chosen_tasks}
+    keys_for = cache(CellKeys)  # each one searches the installed packages for plugins
     for examples in loaded:
         chosen = choice.for_task(examples, has_mix=examples.task.name in mixed)
-        keys[examples.task.name] = CellKeys(chosen)
+        keys[examples.task.name] = keys_for(chosen)
         # A task that the registries cannot score is refused now, and not after training.
         probe, kind = chosen.setup_for(examples.task).probe, task_kind(examples.task)
         has_one_split = kind.uses_protocol_probe and kind.dev_split == "dev"
