@@ -4,6 +4,7 @@ SentEval rounds scores to two decimals before it compares them, and a tie goes t
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.confidence import confidence_columns, margins, standardised_margins
+from layerprobe.evaluation.final_probe import FinalProbe, middle_penalty
 from layerprobe.evaluation.folds import inner_fold_count, make_folds, outer_fold_count
 from layerprobe.evaluation.kind import EvaluationRequest
 from layerprobe.evaluation.outcome import Outcome, in_groups
@@ -42,6 +44,8 @@ class _Tuned(NamedTuple):
     """Only two classes have them. They are standardised if several probes share the test rows."""
     mix: NDArray[np.float64] | None
     converged: bool
+    probe: FittedProbe | None
+    """The one that was tested. Outer folds drop theirs, which would keep their features alive."""
 
 
 def _test_measures(task: Task) -> list[Measure]:
@@ -100,6 +104,7 @@ def evaluate_split(request: EvaluationRequest) -> Iterator[Outcome]:
             mix=best.mix,
             extra=confidence_columns(request, {"dev": len(dev), "test": len(test)}, scores, found),
             converged=best.converged,
+            final_probe=partial(FinalProbe, best, train, penalties[best.penalty_index]),
         )
         dev_measures = [_DEV_ACCURACY, *_other_dev_measures(examples.task)]
         yield outcome.measured(examples, [*_test_measures(examples.task), *dev_measures])
@@ -111,8 +116,10 @@ def evaluate_kfold(request: EvaluationRequest) -> Iterator[Outcome]:
     The dev predictions are the winning penalty's, each from the fold that left the example out.
     """
     examples = request.examples
-    sets = [(examples.rows("train"), examples.rows("test"))]
+    train = examples.rows("train")
+    sets = [(train, examples.rows("test"))]
     for variant, (tuned,) in _cross_validate(request, request.features, sets, request.seed):
+        assert tuned.probe is not None
         fold_of = {"dev": tuned.dev_folds, "test": np.full(len(tuned.test_rows), -1)}
         confidence = confidence_columns(
             request,
@@ -131,6 +138,7 @@ def evaluate_kfold(request: EvaluationRequest) -> Iterator[Outcome]:
             mix=tuned.mix,
             extra={"fold": fold_of, **confidence},
             converged=tuned.converged,
+            final_probe=partial(FinalProbe, tuned.probe, train, tuned.penalty),
         )
         outcome = outcome.measured(examples, _test_measures(examples.task))
         outcome = outcome.with_values({_DEV_ACCURACY: tuned.dev_accuracy})
@@ -189,6 +197,7 @@ def _over_folds(variant: int, folds: Sequence[_Tuned], request: EvaluationReques
         },
         folds=[_dev_values(fold, examples) for fold in folds],
         converged=all(fold.converged for fold in folds),
+        final_probe=partial(_refit, request, variant, middle_penalty([f.penalty for f in folds])),
     )
     if examples.groups is None:
         dev_accuracy = float(round(np.mean([fold.dev_accuracy for fold in folds]), 2))
@@ -201,6 +210,15 @@ def _over_folds(variant: int, folds: Sequence[_Tuned], request: EvaluationReques
     for dev in _other_dev_measures(examples.task):
         others += [Measure(dev.metric), dev]
     return outcome.measured(examples, others)
+
+
+def _refit(request: EvaluationRequest, variant: int, penalty: float) -> FinalProbe:
+    """Train a variant's probe on all the rows of a cross-validated task."""
+    examples = request.examples
+    rows, objective = examples.rows("all"), Objective(examples.labels, len(examples.classes))
+    spec = FitSpec(variant, rows, None, (penalty,))
+    (probe,) = request.setup.fit(request.features, objective, [spec], request.seed)
+    return FinalProbe(probe, rows, penalty, is_refitted=True)
 
 
 def _dev_values(fold: _Tuned, examples: Examples) -> Mapping[Measure, float]:
@@ -311,6 +329,7 @@ def _cross_validate(
                     test_margins=_test_margins(test_scores, probe, train, examples),
                     mix=probe.mix,
                     converged=probe.converged,
+                    probe=probe if "test" in examples.splits else None,
                 )
                 results.append(tuned)
             yield variant, results

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.final_probe import FinalProbe
 from layerprobe.metrics.measure import Measure
 from layerprobe.metrics.predictions import DEV_SPLITS, Predictions, split_predictions
 
@@ -43,6 +44,9 @@ class Outcome:
     """False if a probe that was tested had stopped at its solver's iteration limit."""
     dev_splits: Collection[str] = DEV_SPLITS
     """The keys of `predictions` that hold dev rows. All the others count as test rows."""
+    final_probe: Callable[[], FinalProbe] | None = None
+    """Returns the probe that stands for the variant, if the kind trains the protocol's. Under
+    cross-validation each call trains one."""
 
     @property
     def metrics(self) -> dict[str, float]:

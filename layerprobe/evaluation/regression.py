@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.confidence import standardised
+from layerprobe.evaluation.final_probe import FinalProbe, middle_penalty
 from layerprobe.evaluation.folds import make_folds, rotating_fold_count
 from layerprobe.evaluation.kind import EvaluationRequest
 from layerprobe.evaluation.outcome import Outcome, in_groups
@@ -38,15 +41,20 @@ def _merit(probe: FittedProbe) -> float:
     return probe.dev_score if probe.dev_loss is None else -probe.dev_loss
 
 
+def _grading(examples: Examples, train: Ints) -> tuple[float, float]:
+    """Return the label of grade 0 and the size of a grade. A user's training range is 1 to 5."""
+    if examples.task.format != "records":
+        return 0.0, 1.0
+    step = float(np.ptp(examples.labels[train])) / (GRADES - 1) or 1
+    return examples.labels[train].min() - step, step
+
+
 def _regress(
     request: EvaluationRequest, examples: Examples, features: Features, *, is_fold: bool = False
 ) -> Iterator[Outcome]:
     penalties = request.setup.penalties
     train, dev, test = (examples.rows(split) for split in ("train", "dev", "test"))
-    gold, low, step = examples.labels, 0.0, 1.0
-    if examples.task.format == "records":  # any scale, so the training range becomes 1 to 5
-        step = float(np.ptp(gold[train])) / (GRADES - 1) or 1
-        low = gold[train].min() - step
+    gold, (low, step) = examples.labels, _grading(examples, train)
     specs = [FitSpec(variant, train, dev, penalties) for variant in range(len(features.vectors))]
     probes = request.setup.fit(features, Objective((gold - low) / step, None), specs, request.seed)
     for candidates in in_groups(probes, lambda probe: probe.spec_index, len(penalties)):
@@ -62,9 +70,14 @@ def _regress(
             mix=best.mix,
             converged=best.converged,
         )
-        if is_fold and best.dev_loss is not None:
-            # A penalty that is chosen by loss may shrink one fold's predictions to a thousandth
-            # of another's. Correlated together as they are, they would score far too low.
+        if not is_fold:
+            final = partial(
+                FinalProbe, best, train, penalties[best.penalty_index], False, low, step
+            )
+            outcome = replace(outcome, final_probe=final)
+        elif len(penalties) > 1:
+            # One fold's penalty may shrink its predictions to a thousandth of another's.
+            # Correlated together as they are, they would score far too low.
             on_train = best.predict(train).astype(float)
             by_split = {
                 "dev": standardised(best.dev_predictions, on_train),
@@ -88,11 +101,23 @@ def evaluate_regression_folds(request: EvaluationRequest) -> Iterator[Outcome]:
         for outcome in _regress(request, fold, request.make_features(training), is_fold=True):
             by_variant.setdefault(outcome.variant, []).append(outcome)
     for variant, outcomes in by_variant.items():
-        yield _over_folds(variant, outcomes, examples)
+        yield _over_folds(variant, outcomes, request)
 
 
-def _over_folds(variant: int, folds: Sequence[Outcome], examples: Examples) -> Outcome:
+def _refit(request: EvaluationRequest, variant: int, penalty: float) -> FinalProbe:
+    """Train a variant's regressor on all the rows of a cross-validated task."""
+    examples = request.examples
+    rows = examples.rows("all")
+    low, step = _grading(examples, rows)
+    objective = Objective((examples.labels - low) / step, None)
+    spec = FitSpec(variant, rows, None, (penalty,))
+    (probe,) = request.setup.fit(request.features, objective, [spec], request.seed)
+    return FinalProbe(probe, rows, penalty, is_refitted=True, offset=low, scale=step)
+
+
+def _over_folds(variant: int, folds: Sequence[Outcome], request: EvaluationRequest) -> Outcome:
     """Join the folds' outcomes. Each row is test data in one fold, and dev data in another."""
+    examples = request.examples
     rows = np.arange(len(examples.labels))
     joined = {split: np.empty(len(rows)) for split in ("dev", "test")}
     extra = {name: {split: np.empty(len(rows)) for split in joined} for name in folds[0].extra}
@@ -111,5 +136,6 @@ def _over_folds(variant: int, folds: Sequence[Outcome], examples: Examples) -> O
         extra={"fold": dict.fromkeys(joined, fold_of), **extra},
         folds=[fold.values for fold in folds],
         converged=all(fold.converged for fold in folds),
+        final_probe=partial(_refit, request, variant, middle_penalty([f.penalty for f in folds])),
     )
     return noting_undefined(outcome.measured(examples, _MEASURES))

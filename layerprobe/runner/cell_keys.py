@@ -50,7 +50,7 @@ class CellKeys:
             "seed": seed,
         }
         optional = {
-            "corrections": corrections(examples),
+            "corrections": corrections(examples, self.protocol),
             "probe plugin": self._probe_origin,
             "metric plugins": {
                 name: self._metric_origins[name]
