@@ -24,6 +24,7 @@ from layerprobe.keywords import checked_keywords, public
 from layerprobe.report.results import Results
 from layerprobe.runner.arguments import encoder_entries, encoder_names
 from layerprobe.runner.extract_planning import plan_extraction
+from layerprobe.runner.protocol_choice import protocol_option
 from layerprobe.runner.running import run_extraction, run_sweep
 from layerprobe.runner.study_file import read_study_file
 from layerprobe.runner.sweep_plan import SweepPlan
@@ -138,6 +139,7 @@ def sweep(
     layers: CommaList = "all",
     pooling: CommaList | None = None,
     protocol: str | None = None,
+    probe: Any = None,
     metric: str | None = None,
     controls: CommaList | None = None,
     seeds: int = 1,
@@ -173,6 +175,8 @@ def sweep(
         protocol: How probes are trained and chosen, such as "logistic" or "senteval". The default
             is "auto": "senteval" for SentEval's tasks, and "logistic" for all others. If none is
             given, a folder that was written before "auto" existed keeps its protocol.
+        probe: A scikit-learn classifier or regressor to use instead of a protocol's probe. Each
+            training set gets a clone of it.
         metric: The main metric, which chooses the layer. By default, each task's own.
         controls: Baselines to score too, such as "majority,untrained" or "all".
         seeds: How many seeds train each probe, from `seed` upwards.
@@ -320,7 +324,8 @@ def _plan_extraction(keywords: Mapping[str, Any]) -> tuple[ExtractionJob, Encode
 
 def _plan_sweep(keywords: Mapping[str, Any]) -> SweepPlan:
     entries = encoder_entries(keywords)
-    plan = plan_sweep(entries, keywords["protocol"], keywords["out"], keywords["metric"])
+    protocol = protocol_option(keywords["protocol"], keywords.get("probe"))
+    plan = plan_sweep(entries, protocol, keywords["out"], keywords["metric"])
     for encoder_plan in plan.encoder_plans:
         pending = sum(len(task_plan.pending) for task_plan in encoder_plan.task_plans)
         store = encoder_plan.extractor.path

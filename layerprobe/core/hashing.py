@@ -17,13 +17,14 @@ def key_fields(settings: Any) -> dict[str, Any]:
     """Return the fields of a dataclass that enter a key, with nested dataclasses as dicts.
 
     A field at its default is left out, so that adding one changes no key. The exceptions are the
-    fields in the class's `ALWAYS_IN_KEY`, which released keys already hold.
+    fields in the class's `ALWAYS_IN_KEY`, which released keys already hold. A field that takes no
+    part in comparisons takes none in keys.
     """
     always: Collection[str] = getattr(settings, "ALWAYS_IN_KEY", ())
     found = {}
     for field in fields(settings):
         value = getattr(settings, field.name)
-        if field.name in always or value != _default_of(field):
+        if field.compare and (field.name in always or value != _default_of(field)):
             found[field.name] = key_fields(value) if is_dataclass(value) else value
     return found
 

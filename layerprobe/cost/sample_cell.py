@@ -44,7 +44,7 @@ def cell_cost(
     in_folds = kind.dev_split in ("train", "all")
     if in_folds and few.classes and np.bincount(few.labels).min() < protocol.kfold:
         few = examples
-    cheap = replace(protocol, probe=PROTOCOLS["quick"].probe)
+    cheap = replace(protocol, probe=PROTOCOLS["quick"].probe, estimator=None)
     (outcome,) = evaluate(made_up_vectors(few.vector_count, 2), few, cheap, 0, CPU)
     vectors = made_up_vectors(min(examples.vector_count, _CKA_ROWS), variant.raw_width)[0]
 

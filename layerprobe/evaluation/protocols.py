@@ -8,6 +8,8 @@ from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.kind import ProbeSetup
 from layerprobe.evaluation.kinds import task_kind
+from layerprobe.probes.estimator import estimator_probe
+from layerprobe.probes.estimator_identity import UserEstimator
 from layerprobe.probes.fit_types import Training
 from layerprobe.probes.probe import Probe
 from layerprobe.probes.registry import get_probe, probe_names
@@ -23,11 +25,14 @@ class Protocol:
     training: Training = field(default_factory=Training)
     kfold: int = 10
     probe: str = "torch"
-    """A name in the registry of probes."""
+    """A name in the registry of probes, unless there is an `estimator`."""
+    estimator: UserEstimator | None = None
 
     @property
     def probe_record(self) -> Probe:
-        """Its probe's entry in the registry."""
+        """The record of its probe."""
+        if self.estimator is not None:
+            return estimator_probe(self.estimator.model)
         return get_probe(self.probe)
 
     @property
@@ -46,9 +51,9 @@ class Protocol:
     def setup_for(self, task: Task) -> ProbeSetup:
         """Return the probe that it trains on this task, with the settings that the kind forces."""
         if obstacle := self.obstacle(task):
+            other = "estimator" if self.estimator else "protocol, such as logistic"
             raise LayerprobeError(
-                f"{obstacle}, which {task.name} needs. Use another protocol, such as logistic, "
-                "or leave that task out."
+                f"{obstacle}, which {task.name} needs. Use another {other}, or leave that task out."
             )
         probe, kind = self.probe_record, task_kind(task)
         if probe.fallback is not None and _lack(probe, task):
@@ -66,6 +71,8 @@ def _lack(probe: Probe, task: Task) -> str:
     kind = task_kind(task)
     if kind.regresses and not probe.regresses:
         return "cannot predict numbers"
+    if kind.uses_protocol_probe and not kind.regresses and not probe.classifies:
+        return "cannot predict classes"
     if kind.needs_logits and not probe.gives_logits:
         return "gives no probabilities"
     return ""
@@ -110,6 +117,14 @@ def get_protocol(name: str, other_choices: Sequence[str] = ()) -> Protocol:
     if name not in names:
         raise unknown_choice("protocol", name, [*other_choices, *names])
     return Protocol(name, kfold=_FOLDS_OF_A_BARE_PROBE, probe=name)
+
+
+def estimator_protocol(estimator: object) -> Protocol:
+    """Return the protocol that fits a user's scikit-learn estimator. It has the class's name."""
+    name = type(estimator).__name__
+    return Protocol(
+        name, kfold=_FOLDS_OF_A_BARE_PROBE, probe=name, estimator=UserEstimator.of(estimator)
+    )
 
 
 def automatic_protocol(examples: Examples) -> Protocol:

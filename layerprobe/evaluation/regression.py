@@ -41,9 +41,10 @@ def _merit(probe: FittedProbe) -> float:
     return probe.dev_score if probe.dev_loss is None else -probe.dev_loss
 
 
-def _grading(examples: Examples, train: Ints) -> tuple[float, float]:
+def _grading(request: EvaluationRequest, train: Ints) -> tuple[float, float]:
     """Return the label of grade 0 and the size of a grade. A user's training range is 1 to 5."""
-    if examples.task.format != "records":
+    examples = request.examples
+    if examples.task.format != "records" or not request.setup.probe.scales_labels:
         return 0.0, 1.0
     step = float(np.ptp(examples.labels[train])) / (GRADES - 1) or 1
     return examples.labels[train].min() - step, step
@@ -54,7 +55,7 @@ def _regress(
 ) -> Iterator[Outcome]:
     penalties = request.setup.penalties
     train, dev, test = (examples.rows(split) for split in ("train", "dev", "test"))
-    gold, (low, step) = examples.labels, _grading(examples, train)
+    gold, (low, step) = examples.labels, _grading(request, train)
     specs = [FitSpec(variant, train, dev, penalties) for variant in range(len(features.vectors))]
     probes = request.setup.fit(features, Objective((gold - low) / step, None), specs, request.seed)
     for candidates in in_groups(probes, lambda probe: probe.spec_index, len(penalties)):
@@ -108,7 +109,7 @@ def _refit(request: EvaluationRequest, variant: int, penalty: float) -> FinalPro
     """Train a variant's regressor on all the rows of a cross-validated task."""
     examples = request.examples
     rows = examples.rows("all")
-    low, step = _grading(examples, rows)
+    low, step = _grading(request, rows)
     objective = Objective((examples.labels - low) / step, None)
     spec = FitSpec(variant, rows, None, (penalty,))
     (probe,) = request.setup.fit(request.features, objective, [spec], request.seed)

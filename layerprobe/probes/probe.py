@@ -62,8 +62,12 @@ class Probe:
     """Other candidates, for the task kinds whose `penalty_grid` names them."""
     comparable: bool = False
     """Whether its scores can stand beside published SentEval scores. A plugin's never can."""
+    classifies: bool = True
+    """Whether it can predict classes."""
     regresses: bool = False
-    """Whether it can predict numbers as well as classes."""
+    """Whether it can predict numbers."""
+    scales_labels: bool = True
+    """Whether it learns a user's numbers on SentEval's scale of 1 to 5, and not as they are."""
     gives_logits: bool = False
     """Whether the softmax of its scores is a probability that a code length can rest on."""
     takes_mix: bool = False

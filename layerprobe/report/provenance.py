@@ -30,7 +30,9 @@ def describe_protocol(runs: ComparableRuns) -> str:
 
 def _describe_probe(protocol: SavedProtocol) -> str:
     probe = f"the probe {protocol['probe']}, from a plugin that is not installed"
-    if protocol["probe"] in probe_names():
+    if "estimator" in protocol:
+        probe = protocol["estimator"]["description"]
+    elif protocol["probe"] in probe_names():
         record = get_probe(protocol["probe"])
         probe = record.title
         if record.takes_steps:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.messages import logger
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.protocols import (
@@ -12,10 +13,22 @@ from layerprobe.evaluation.protocols import (
     PROTOCOLS,
     Protocol,
     automatic_protocol,
+    estimator_protocol,
     get_protocol,
 )
 from layerprobe.probes.fit_types import Training
 from layerprobe.results.folder import RunFolder
+
+
+def protocol_option(protocol: str | None, estimator: object) -> Protocol | str | None:
+    """Return the value of `--protocol`, or the protocol of the estimator in `probe=`."""
+    if estimator is None:
+        return protocol
+    if named_protocol(protocol) is not None:
+        raise LayerprobeError(
+            f"--protocol {protocol} has a probe of its own. Give it or `probe`, not both."
+        )
+    return estimator_protocol(estimator)
 
 
 def named_protocol(option: Protocol | str | None) -> Protocol | None:

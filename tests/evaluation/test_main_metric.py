@@ -314,9 +314,10 @@ def test_a_task_file_in_sentevals_format_can_name_its_positive_class(tmp_path, c
     assert "takes 'ham' as the positive class of mail" in capsys.readouterr().err
 
 
-def test_a_cross_validated_correlation_follows_from_the_saved_predictions(sweep):
+@pytest.mark.parametrize("protocol", ["logistic", "quick"])
+def test_a_cross_validated_correlation_follows_from_the_saved_predictions(sweep, protocol):
     scores = np.random.RandomState(0).randn(240) + np.arange(240) % 2
-    results = sweep(FOLDED.assign(label=scores), protocol="logistic")
+    results = sweep(FOLDED.assign(label=scores), protocol=protocol)
     test = results.predictions(layers=1).query("split == 'test'")
     assert results.scores().iloc[1, 0] == pytest.approx(100 * test.standardised.corr(test.label))
     assert np.isfinite(results.best().held_out).all()

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import make_dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ from layerprobe.probes.fit_types import Training
 from tests.promises.freeze_sweeps import run
 
 ARCHIVES = sorted(Path(__file__).with_name("sweeps").glob("*.zip"))
+NEW_WORK = {"0.1.0": {("scores.csv", ""), ("split.csv", "tfidf")}}
+"""The (task, role) of the cells that the changelog lists as corrected, or that `all` has gained."""
 
 
 def saved_work():
@@ -23,11 +26,19 @@ def saved_work():
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.stem)
 def test_a_released_versions_sweeps_resume_without_any_work(archive, computed):
     shutil.unpack_archive(archive)
-    before = saved_work()
+    before, expected = saved_work(), NEW_WORK.get(archive.stem, set())
     for sweep in json.loads(Path("sweeps.json").read_text()):
-        scores = run(sweep["options"]).table[["task", "metric", "value"]].dropna()
-        assert scores.to_numpy().tolist() == sweep["scores"]
-    assert not computed and saved_work() == before
+        table = run(sweep["options"]).table.dropna(subset="value")
+        scores = table[["task", "metric", "value"]].to_numpy().tolist()
+        is_old = [cell not in expected for cell in zip(table.task, table.control, strict=True)]
+        old_scores = [row for row in sweep["scores"] if (row[0], "") not in expected]
+        assert list(compress(scores, is_old)) == old_scores
+    after = saved_work()
+    assert not computed and before.items() <= after.items()
+    added = [
+        json.loads(path.read_text()) for path in after.keys() - before if path.suffix == ".json"
+    ]
+    assert {(cell["task"], cell["role"]) for cell in added} == expected
 
 
 def test_a_new_field_changes_keys_only_away_from_its_default(monkeypatch):
