@@ -9,13 +9,14 @@ from numpy.typing import DTypeLike
 from torch import nn
 
 from layerprobe.core.devices import exact_arithmetic
-from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.lists import CommaList
 from layerprobe.core.messages import logger
 from layerprobe.core.progress import showing_progress
-from layerprobe.core.value_types import PATH, SENTENCES, SWITCH, wrong_type
+from layerprobe.core.value_types import PATH, SENTENCES, SWITCH, TEXT, WHOLE_NUMBER, wrong_type
 from layerprobe.cost.estimate import Estimate
 from layerprobe.datasets.user.selection import Tasks
+from layerprobe.encoders.arrays.layers import LiveArrays, layers_in_memory
 from layerprobe.encoders.request import EncoderName
 from layerprobe.extraction.job import ExtractionJob
 from layerprobe.extraction.public_store import Store
@@ -37,6 +38,7 @@ __all__ = [
     "Store",
     "dry_run",
     "extract",
+    "from_arrays",
     "load_results",
     "open_store",
     "read_study",
@@ -132,7 +134,7 @@ def extract(
 
 @public(progress=SWITCH)
 def sweep(
-    encoders: AnyEncoder | Iterable[AnyEncoder | Mapping[str, Any]],
+    encoders: AnyEncoder | LiveArrays | Iterable[AnyEncoder | LiveArrays | Mapping[str, Any]],
     *,
     tasks: Tasks = "starter",
     layers: CommaList = "all",
@@ -166,8 +168,9 @@ def sweep(
         encoders: One encoder or a list, each as for `extract`. A dict such as
             `{"name": "elmo", "layers": "mix:all"}` gives one its own `tasks`, `layers`, `pooling`,
             `controls`, `seeds`, `weights`, `options`, `precision` or `special_tokens`.
+            Activations that were made elsewhere come from `from_arrays`, or as a file's path.
         tasks: Names of tasks or groups, or paths of your files; or a table, which is a DataFrame,
-            a dict of columns or a list of rows.
+            a dict of columns or a list of rows. For arrays, also a list or 1-D array of labels.
         layers: The layers to score, such as 6, "1-4" or "all", or combinations such as "avg:1+12".
         pooling: The poolings to score, such as "mean,cls". By default, each encoder's own.
         protocol: How probes are trained and chosen, such as "logistic" or "senteval". The default
@@ -216,6 +219,36 @@ def sweep(
     except LayerprobeError as error:
         raise TasksFailed(str(error), results) from None
     return results
+
+
+@public(name=TEXT, rows_axis=WHOLE_NUMBER)
+def from_arrays(
+    arrays: Any, *, name: str | None = None, rows_axis: int | None = None
+) -> LiveArrays:
+    """Wrap activations that were made elsewhere, so that `sweep` takes them as an encoder.
+
+    Row i of every layer belongs to row i of the labels. The arrays are not copied.
+
+    Args:
+        arrays: NumPy arrays or torch tensors of (rows, width): a dict by layer name, a list of
+            layers, or a single one. Or one 3-D array, of (rows, layers, width) or (layers, rows,
+            width).
+        name: What results call the encoder. By default "arrays".
+        rows_axis: Which axis of a 3-D array is the rows, 0 or 1. By default the longer of the two.
+
+    Returns:
+        An encoder for `sweep`.
+
+    Raises:
+        LayerprobeError: If a layer is not a (rows, width) array of numbers, or the layers' rows
+            differ in number.
+
+    Example:
+        >>> layerprobe.sweep(layerprobe.from_arrays({"0": x0, "1": x1}), tasks=labels)
+    """
+    if rows_axis is not None:
+        check_choice("rows_axis value", str(rows_axis), ("0", "1"))
+    return LiveArrays(layers_in_memory(arrays, rows_axis, name or "`arrays`"), name or None)
 
 
 @public(path=PATH)

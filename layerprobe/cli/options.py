@@ -18,7 +18,8 @@ Command = Callable[..., None]
 ENCODER_HELP = (
     "A Hugging Face name or folder, or elmo, elmo-5.5b, elmo-medium, elmo-small, glove, fasttext, "
     "word2vec, pmean, skipthought, infersent, infersent2, use-dan, use-transformer or "
-    "random-vectors. NAME@KEY=VALUE gives it options of its own."
+    "random-vectors; or for a sweep, a .npz, .npy, .safetensors or .h5 file of activations. "
+    "NAME@KEY=VALUE gives it options of its own."
 )
 TASKS_HELP = OPTIONS["tasks"].help
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from layerprobe.core.errors import closest_match, unknown_choice
 from layerprobe.core.lists import CommaList, parse_list
+from layerprobe.core.ragged import Ints
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,18 @@ KINDS_OF_FORMAT = {
     "coco": ("retrieval",),
 }
 """The kinds that a task file may declare for each of SentEval's formats, the default first."""
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledArrays:
+    """What reading a table must know of the arrays whose rows it labels."""
+
+    description: str
+    """A clause on their size, for messages."""
+    vector_ids: Ints
+    """(rows,) numbers that are equal for rows with identical vectors."""
+    text_needed_by: str = ""
+    """An encoder or control of the sweep for which the table must have text too."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +110,8 @@ class Task:
     """For a user's own task, the folder that its files are relative to."""
     table: Any = field(default=None, compare=False)
     """Rows in memory, in place of files."""
+    arrays: LabelledArrays | None = field(default=None, compare=False)
+    """Set by a sweep in which the table labels activations that were made elsewhere."""
 
     @property
     def rules(self) -> DataRules:

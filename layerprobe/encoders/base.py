@@ -128,6 +128,8 @@ class Encoder(ABC):
     """Whether a sentence's values depend on the others, so that order and repeats must be kept."""
     lookup = False
     """Whether token vectors are quicker to look up than to store. `--keep auto` then keeps none."""
+    reads_text = True
+    """Whether its input is text. If not, it is given each example's row number in place of text."""
     checks_weights = False
     """Whether loading may refuse the weights or warn of them. A store cannot replace that check."""
     opening_warnings: Sequence[str] = ()

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from pkgutil import resolve_name
 
 import torch
 
 from layerprobe.core.errors import closest_match, unknown_choice
+from layerprobe.core.lists import name_and_options
 from layerprobe.core.plugins import plugins
+from layerprobe.encoders.arrays.files import ARRAY_FORMATS
+from layerprobe.encoders.arrays.layers import LiveArrays
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.checkpoint import NoSuchModel, familiar_models
 from layerprobe.encoders.request import EncoderName, EncoderRequest, LiveModule
@@ -27,6 +31,14 @@ The class is called with the request, the devices and the precision.
 """
 
 
+def names_arrays(name: EncoderName) -> bool:
+    """Return whether `name` stands for activations that were made elsewhere, without opening it."""
+    if isinstance(name, LiveArrays):
+        return True
+    path = Path(name_and_options(str(name))[0])
+    return path.suffix.lower() in ARRAY_FORMATS and not path.expanduser().is_dir()
+
+
 def open_encoder(
     name: EncoderName,
     request: EncoderRequest,
@@ -35,13 +47,16 @@ def open_encoder(
 ) -> Encoder:
     """Open the encoder that `request` names.
 
-    It is a live module, a built-in encoder or a plugin's. Any other name is taken for a Hugging
-    Face model.
+    It is a live module, arrays, a built-in encoder or a plugin's. Any other name is taken for a
+    Hugging Face model.
     """
     key = request.name.lower()
     family = _family("huggingface.encoder:HuggingFace")
     if isinstance(name, LiveModule):
         family = partial(_family("module.encoder:ModuleEncoder"), name)
+    elif names_arrays(name):
+        live = name if isinstance(name, LiveArrays) else None
+        family = partial(_family("arrays.encoder:ArrayEncoder"), live)
     elif key in ENCODERS:
         family = _family(ENCODERS[key])
     elif key in plugins("encoders"):

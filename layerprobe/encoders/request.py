@@ -10,6 +10,7 @@ from torch import nn
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.files import local_path
 from layerprobe.core.lists import name_and_options
+from layerprobe.encoders.arrays.layers import LiveArrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class LiveModule:
         return type(self.module).__name__
 
 
-EncoderName = str | Path | LiveModule
+EncoderName = str | Path | LiveModule | LiveArrays
 
 
 def parse_options(pairs: Iterable[str]) -> dict[str, str]:

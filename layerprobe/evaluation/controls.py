@@ -32,6 +32,8 @@ class Control:
     """An encoder that takes the place of the one under test, with its own default settings."""
     encoder_options: Mapping[str, str] = field(default_factory=dict)
     """Options that it sets on the encoder under test."""
+    needs_text: bool = False
+    """Whether it reads the task's text, which a table that labels arrays may lack."""
     is_flat: bool = False
     """Whether it uses no vectors at all, and so is drawn as a level grey line."""
     own_metrics: tuple[str, ...] = ()
@@ -99,7 +101,7 @@ def _online(examples: Examples, seed: int) -> Examples | None:
 
 CONTROLS: dict[str, Control] = {
     "majority": Control("the majority class", "majority", _majority, is_flat=True),
-    "random": Control("random word vectors", "random", encoder="random-vectors"),
+    "random": Control("random word vectors", "random", encoder="random-vectors", needs_text=True),
     "untrained": Control(
         "the untrained encoder", "untrained", encoder_options={"random_init": "true"}
     ),

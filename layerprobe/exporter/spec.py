@@ -72,6 +72,11 @@ def plan_export(
     If the format cannot express it, raise a LayerprobeError that names the nearest thing that
     works.
     """
+    if not encoder.reads_text:
+        raise LayerprobeError(
+            f"Cannot export {encoder.label}: its vectors were made elsewhere, so there is no model "
+            "to cut. Export the model that made them."
+        )
     if not isinstance(encoder, HuggingFace):
         raise LayerprobeError(
             f"Cannot export {encoder.label}: only Hugging Face models have a sentence-transformers "

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -47,6 +47,15 @@ class Corpus:
             training if training.any() else None,
             examples.words is not None,
         )
+
+    @classmethod
+    def of_row_numbers(cls, examples: Examples) -> "Corpus":
+        """Return a table's row numbers, for an encoder that reads no text.
+
+        They are padded with zeros, so that they sort as numbers do.
+        """
+        rows = [f"{row:012d}" for row in examples.source_rows.tolist()]
+        return replace(cls.of_task(examples), rows=rows)
 
     @classmethod
     def of_text(cls, text: str | Path | Iterable[str], pretokenized: bool) -> "Corpus":

@@ -63,7 +63,8 @@ def pooling_label(entry: str) -> str:
     The entry is not validated.
     """
     head, *steps = entry.lower().replace(" ", "").split("/")
-    return "/".join(["+".join(_ALIASES.get(name, name) for name in head.split("+")), *steps])
+    names = "+".join(_ALIASES.get(name, name) for name in head.split("+"))
+    return "/".join([names or NONE, *steps])
 
 
 def _parse(entry: str, options: PoolingOptions) -> Pooling:
@@ -77,7 +78,7 @@ def _parse(entry: str, options: PoolingOptions) -> Pooling:
             f"In '{entry}', /{SKIP_FIRST} acts on tokens. Write it once, before the other steps."
         )
     poolers = []
-    names = [] if head == NONE else head.split("+")
+    names = [] if head in (NONE, "") else head.split("+")
     for name in names:
         if name not in POOLINGS and name not in _ALIASES and name not in plugins("poolings"):
             choices = [*POOLINGS, *_ALIASES, *plugins("poolings")]

@@ -105,6 +105,8 @@ def _reopen(about: Mapping[str, Any], device: torch.device) -> tuple[Encoder, Se
     # A live module's name is that of its class, which must not be looked up on the hub.
     if identity["family"] == "module" and options["name"].lower() not in plugins("encoders"):
         raise LayerprobeError("it was a live module")
+    if identity["family"] == "arrays":
+        raise LayerprobeError("its vectors were made elsewhere, so there is no model to run")
     given = {field.name: options[field.name] for field in fields(Settings) if field.name in options}
     settings = Settings.from_keywords(given | {"device": str(device)})
     encoder = settings.open_encoder(options["name"])

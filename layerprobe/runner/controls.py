@@ -27,6 +27,12 @@ def control_entries(entry: EncoderEntry) -> dict[str, EncoderEntry]:
     found, settings = {}, entry.settings
     for name in entry.chosen_controls:
         control = CONTROLS[name]
+        if not entry.extractor.encoder.reads_text:
+            is_named = name in entry.named_controls
+            if control.encoder_options and is_named:
+                logger.warning(f"{entry.label} has no model, so it gets no {name} control.")
+            if control.encoder_options or (control.needs_text and not is_named):
+                continue
         if control.encoder:
             plain = replace(
                 settings, weights=None, options={}, precision="fp32", special_tokens="keep"

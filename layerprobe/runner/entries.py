@@ -38,6 +38,12 @@ class EncoderEntry:
         wanted = {name.lower() for name in names}
         return [name for name in CONTROLS if name in wanted or "all" in wanted]
 
+    @property
+    def named_controls(self) -> list[str]:
+        """Those of `chosen_controls` that were asked for by name, and not only by 'all'."""
+        names = [] if self.controls is None else parse_list(self.controls, "controls")
+        return [name for name in self.chosen_controls if name in map(str.lower, names)]
+
     @cached_property
     def extractor(self) -> Extractor:
         """The encoder with its store. Opening it may download the weights."""

@@ -37,4 +37,4 @@ def executors_for(settings: Settings, encoders: Sequence[EncoderName]) -> Iterat
 
     with ExitStack() as stack:
         get_client = cache(lambda: stack.enter_context(connect(settings)))
-        yield lambda extractor, name: closing(DaskExecutor(extractor, str(name), get_client))
+        yield lambda extractor, name: closing(DaskExecutor(extractor, name, get_client))

@@ -8,6 +8,7 @@ from layerprobe.core.lists import CommaList
 from layerprobe.core.messages import logger
 from layerprobe.cost.keep import choose_keep
 from layerprobe.datasets.user.selection import Tasks, resolve_tasks
+from layerprobe.encoders.registry import names_arrays
 from layerprobe.encoders.request import EncoderName
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
@@ -28,6 +29,11 @@ def plan_extraction(
     settings: Settings,
 ) -> ExtractionJob:
     """Check the arguments of `extract`, and return its job. Nothing is written."""
+    if names_arrays(encoder):
+        raise LayerprobeError(
+            f"There is nothing to extract from {encoder}, whose vectors were made elsewhere. "
+            "Give it to `sweep`, with a table of labels."
+        )
     loaded = {}
     if pooling is not None:
         parse_poolings(pooling, settings.pooling_options)

@@ -10,6 +10,7 @@ from layerprobe.core.lists import parse_list
 from layerprobe.core.textfile import read_toml
 from layerprobe.core.value_types import wrong_type
 from layerprobe.datasets.catalogue import task_names
+from layerprobe.encoders.registry import names_arrays
 from layerprobe.options import OPTIONS
 
 _KEYWORDS = {option.flag_name or keyword: keyword for keyword, option in OPTIONS.items()}
@@ -43,6 +44,8 @@ def _read_encoder(entry: Any, folder: Path, where: str) -> dict[str, Any]:
     name = value_types.TEXT.check(f"{where}: name", table["name"])
     if name.startswith(".") or (folder / name / "config.json").exists():
         name = str((folder / name).absolute())
+    elif names_arrays(name) and "://" not in name:
+        name = str((folder / Path(name).expanduser()).absolute())
     return {"name": name, **keywords}
 
 

@@ -27,6 +27,7 @@ from layerprobe.pooling.parsing import parse_poolings
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.cell import Cell
 from layerprobe.results.folder import RunFolder
+from layerprobe.runner.array_tasks import check_array_values, tasks_with_arrays
 from layerprobe.runner.cell_keys import CellKeys
 from layerprobe.runner.controls import Scoring, control_entries, scorings
 from layerprobe.runner.diagnostics import under_training
@@ -56,10 +57,11 @@ def plan_sweep(
     names = list(dict.fromkeys(str(entry.encoder) for entry in entries))
     folder = RunFolder(local_path(out or _default_folder(names, named, settings)))
     folder.check_replaceable()
-    loaded, failures = _load([task for entry in entries for task in entry.chosen_tasks], settings)
+    loaded, failures = _load(tasks_with_arrays(entries), settings)
     if metric is not None:
         loaded = [with_main_metric(examples, metric) for examples in loaded]
     corpora = {examples.task.name: (examples, Corpus.of_task(examples)) for examples in loaded}
+    row_numbers = {e.task.name: Corpus.of_row_numbers(e) for e in loaded if e.task.arrays}
     choice, keys = ProtocolChoice.of(protocol, folder), {}
     mixed = {task.name for entry in entries if has_mix(entry.layers) for task in entry.chosen_tasks}
     keys_for = cache(CellKeys)  # each one searches the installed packages for plugins
@@ -89,11 +91,16 @@ def plan_sweep(
         for task in (task for task in entry.chosen_tasks if task.name in corpora):
             examples, corpus = corpora[task.name]
             task_keys = keys[task.name]
+            if not entry.extractor.encoder.reads_text:
+                check_array_values(entry, examples)
             for scoring in scorings(entry, controls, examples):
+                given = (
+                    corpus if scoring.entry.extractor.encoder.reads_text else row_numbers[task.name]
+                )
                 if obstacle := task_keys.protocol.obstacle(scoring.examples.task):
                     refused[scoring.role] = obstacle
                 else:
-                    _add_cells(encoder_plans, entry.label, scoring, corpus, task_keys, folder)
+                    _add_cells(encoder_plans, entry.label, scoring, given, task_keys, folder)
         others = [other for other in controls.values() if other is not entry]
         if len(entries) > 1 or others:  # or several models would be in memory at once
             for opened in [entry, *others]:
@@ -150,7 +157,7 @@ def _add_cells(
     role, entry, examples, seed = scoring
     encoder_plan = encoder_plans.setdefault(entry.label, EncoderPlan(entry, []))
     planned = all_task_plans(encoder_plans.values())
-    if _is_shared(role) and any(plan.role == role and plan.corpus is corpus for plan in planned):
+    if _is_shared(role) and any((p.role, p.corpus.name) == (role, corpus.name) for p in planned):
         return
     for task_plan in encoder_plan.task_plans:
         if task_plan.corpus is corpus and (task_plan.role, task_plan.seed) == (role, seed):

@@ -117,8 +117,11 @@ def contrast_columns(header: Sequence[object], options: Mapping[str, str]) -> li
 def is_header(row: Sequence[object], options: Mapping[str, str], *, sure: bool) -> bool:
     """Return whether a row names a text and a label or score.
 
-    With `sure`, only usual names and options count. Without it, likely names do too.
+    With `sure`, only usual names and options count. Without it, likely names do too. With
+    `text=none`, a label or score is enough.
     """
+    if options.get("text") == NO_COLUMN:
+        return bool(label_columns(row, options))
     if not sure:
         return names_a_text(row, options) and bool(label_columns(row, options))
     found = candidate_columns(row, options)
@@ -182,6 +185,14 @@ def choose_columns(
             f"FILE@label={header[found['label'][0]]} or FILE@score={header[found['score'][0]]}."
         )
     return {role: columns[0] for role, columns in found.items() if columns}
+
+
+def text_columns(
+    header: Sequence[object], long_text: Sequence[int], options: Mapping[str, str]
+) -> list[int]:
+    """Return the columns that `choose_columns` could take for the text."""
+    found = candidate_columns(header, options) | {"label": label_columns(header, options)}
+    return found["text"] or _likely_text(header, long_text, found)
 
 
 def _likely_text(

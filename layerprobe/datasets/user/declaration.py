@@ -9,7 +9,7 @@ from layerprobe.core.textfile import read_toml
 from layerprobe.datasets.catalogue import KINDS_OF_FORMAT, Task
 from layerprobe.datasets.downstream import ColumnLayout
 
-_NOT_KEYS = ("root", "table", "generator", "sources", "checksums")
+_NOT_KEYS = ("root", "table", "arrays", "generator", "sources", "checksums")
 _SPLITS = {"train", "dev", "test"}
 
 

@@ -9,7 +9,7 @@ from itertools import islice, product, zip_longest
 
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.messages import warn
-from layerprobe.datasets.user.columns import is_header
+from layerprobe.datasets.user.columns import NO_COLUMN, is_header
 from layerprobe.datasets.user.table import NumberedRows, RawTable
 
 MAX_CHARACTERS = 1_000_000
@@ -104,6 +104,8 @@ def _find_header(lines: Sequence[str], options: Mapping[str, str], where: str) -
                 if is_header(_split_line(lines[start], name), options, sure=sure):
                     return name, start
     counts = {name: [len(_split_line(lines[i], name)) for i in head] for name in names}
+    if options.get("text") == NO_COLUMN and all(counts[name][0] == 1 for name in names):
+        return names[0], head[0]  # one column, of labels
     on_every_line = [name for name in names if min(counts[name]) > 1]
     steady = [name for name in on_every_line if len(set(counts[name])) == 1] or on_every_line
     if options.get("header") == "none" and len(names) > 1 and len(steady) != 1:

@@ -48,6 +48,12 @@ class RelatedRows:
         """(sides, rows): equal for texts that differ only in case, spacing or punctuation."""
         self.texts = _number_examples(number_distinct(plain).reshape(len(records.sides), -1))
         """(rows,): equal for examples that differ only in case or spacing."""
+        self._vectors = np.arange(len(self.texts))
+        """(rows,): equal for rows whose vectors are identical in the arrays that they label."""
+        if task.arrays is not None:
+            self._vectors = number_distinct(task.arrays.vector_ids[records.source_rows].tolist())
+        if not records.has_text:
+            self.texts = self._vectors
         self.groups = self.texts
         """(rows,): equal for rows that must stay on one side, by their text or their group."""
         if "group" in records.columns:
@@ -82,6 +88,7 @@ class RelatedRows:
             return np.asarray((groups_per_number[numbers] > 1).any(0))
 
         kinds = {
+            "their vectors": self._vectors[None],
             "their text": self.texts[None],
             "their text, apart from punctuation,": _number_examples(self._words)[None],
             "their group": self.groups[None],

@@ -7,6 +7,7 @@ from itertools import compress
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.messages import warn
 from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.user.array_labels import ROW_COLUMN, read_array_labels
 from layerprobe.datasets.user.columns import (
     NO_COLUMN,
     TEXT_ROLES,
@@ -46,6 +47,8 @@ class Records:
     """Each row's index among all that were read."""
     trimmed: list[int] = field(default_factory=list)
     """The row of each text that lost whitespace at an end."""
+    keeps_empty_rows: bool = False
+    """Whether empty rows count, as they must where each row stands for a row of some arrays."""
     _places: list[tuple[str, int]] = field(default_factory=list)
 
     @property
@@ -57,6 +60,11 @@ class Records:
     def sides(self) -> list[list[str]]:
         """Return the columns of text: one, or two for pairs."""
         return [self.columns[role] for role in TEXT_ROLES if role in self.columns]
+
+    @property
+    def has_text(self) -> bool:
+        """Return whether the texts are the table's own, and not the names of an array's rows."""
+        return self.names["text"] != ROW_COLUMN
 
     def place(self, index: int) -> str:
         """Return a row's file and line, for a message."""
@@ -108,7 +116,7 @@ class Records:
                 problem = "it is not valid Unicode" if isinstance(error, UnicodeError) else error
                 raise LayerprobeError(f"{prefix} {number}: {problem}. Mend that row.") from error
             cells = [cell.replace("\r\n", "\n").strip() for cell in given]
-            if not any(cells):
+            if not any(cells) and not self.keeps_empty_rows:
                 continue
             for side in sides:
                 if cells[side] and not trim:
@@ -148,7 +156,11 @@ def read_records(task: Task) -> Records:
     for key in options:
         check_choice("table option", key, [*OPTIONS, "name", "format"])
     check_choice("whitespace value", options.get("whitespace", "keep"), ("keep", "trim"))
-    for split, table in _tables(task):
+    tables = _tables(task)
+    if task.arrays is not None:
+        labels, options = read_array_labels(task, task.arrays)
+        tables, records.keeps_empty_rows = iter([("all", labels)]), True
+    for split, table in tables:
         header = table.header
         is_labelled = label_columns(header, options) or contrast_columns(header, options)
         if split == "test" and records.names and not is_labelled:

@@ -26,6 +26,8 @@ class RawTable:
     """The name of what separates its cells, if it is delimited text."""
     trim_texts: bool = False
     """Whether spaces around a text are probably accidental, as in CSV and spreadsheets."""
+    body: range | None = None
+    """In CSV and spreadsheets, the numbers of all lines below the header, with the empty ones."""
 
     def place(self, number: int) -> str:
         """Return the file and line of the row with this number, for a message."""

@@ -46,8 +46,10 @@ def read_table_file(path: Path, options: Mapping[str, str]) -> RawTable:
             f"{path} is an old or encrypted Excel file. Save it as plain .xlsx or CSV."
         )
     if data.startswith(ZIP_MAGIC):
-        header, rows = _split_header(_read_workbook(data, path, options), options)
-        return RawTable(header, rows, str(path), trim_texts=True)
+        rows = _read_workbook(data, path, options)
+        body = _body(rows, rows[-1][0] if rows else 0, options)
+        header, rows = _split_header(rows, options)
+        return RawTable(header, rows, str(path), trim_texts=True, body=body)
     text = decode_text(data, path)
     del data  # a large file would otherwise be held three times
     if re.match(r"\s*(\[\s*)?\{", text) or content_suffix(path) in JSON_SUFFIXES:
@@ -58,8 +60,15 @@ def read_table_file(path: Path, options: Mapping[str, str]) -> RawTable:
     if is_fasttext:
         return _read_fasttext(lines, path, options)
     rows, delimiter = read_delimited(lines, options, str(path))
+    body = _body(rows, len(lines), options)
     header, rows = _split_header(rows, options)
-    return RawTable(header, rows, str(path), "line", delimiter, trim_texts=True)
+    return RawTable(header, rows, str(path), "line", delimiter, trim_texts=True, body=body)
+
+
+def _body(rows: NumberedRows, last: int, options: Mapping[str, str]) -> range:
+    """Return the numbers of the lines below the header, which is the first of `rows`."""
+    has_header = rows and options.get("header") != "none"
+    return range(rows[0][0] + 1 if has_header else 1, last + 1)
 
 
 def _split_header(
@@ -143,7 +152,7 @@ def _read_parquet(data: bytes, path: Path, options: Mapping[str, str]) -> RawTab
         file = parquet.ParquetFile(pyarrow.BufferReader(data))
         names = file.schema_arrow.names
         wanted = {index for found in candidate_columns(names, options).values() for index in found}
-        wanted.update(label_columns(names, options))
+        wanted.update(label_columns(names, options) if len(names) != 1 else [0])
         strings = pyarrow.string(), pyarrow.large_string(), pyarrow.string_view()
         for index, kind in enumerate(file.schema_arrow.types):
             if kind in strings or pyarrow.types.is_dictionary(kind):

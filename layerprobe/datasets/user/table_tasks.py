@@ -39,6 +39,8 @@ def read_table_task(task: Task, seed: int) -> Examples:
         kind = f"scores from {labels.min():g} to {labels.max():g}"
     columns = ", ".join(f"{role} from '{name}'" for role, name in records.names.items())
     noun = "pairs" if is_pairs else "texts"
+    if not records.has_text:
+        noun, columns = "rows", columns.partition(", ")[2]
     logger.info(f"{task.name}: {len(labels):,} {noun}, {kind}; {columns}; {how}.")
     relations.warn_of_leaks(splits)
     if splits[0] == "all":
@@ -92,7 +94,7 @@ def _split(
     has_splits, asks_for_folds = len(set(given.tolist())) > 1, folds not in (None, "none")
     unsplit = np.full(len(labels), "all")
     if classes and (asks_for_folds or not has_splits):
-        _check_sizes(classes, labels, relations.texts, records.place)
+        _check_sizes(classes, labels, relations.texts, records)
     if asks_for_folds:
         ignored = ", ignoring its own splits" if has_splits else ""
         return unsplit, f"cross-validated in {folds} folds{ignored}"
@@ -108,14 +110,15 @@ def _split(
     return splits, f"{how}: {sizes_of(splits)}"
 
 
-def _check_sizes(classes: list[str], labels: Ints, texts: Ints, place: RowLocation) -> None:
+def _check_sizes(classes: list[str], labels: Ints, texts: Ints, records: Records) -> None:
     distinct = _count_by_class(labels, texts)
     small = distinct < _LEAST_PER_CLASS
     if small.any():
         first = int(np.argmax(small[labels]))
+        place, noun = records.place, "text" if records.has_text else "vector"
         raise LayerprobeError(
             f"{place(first)}: class '{classes[labels[first]][:40]}' has {distinct[labels[first]]} "
-            f"distinct text(s), too few to split; {small.sum():,} class(es) have under "
+            f"distinct {noun}(s), too few to split; {small.sum():,} class(es) have under "
             f"{_LEAST_PER_CLASS}. Correct the label, add examples or remove the class. If the "
             "labels are numbers to predict, add @kind=scores to the file's name."
         )

@@ -20,6 +20,7 @@ from distributed import Client, Future, KilledWorker, as_completed, get_worker
 from layerprobe.core.cuda import release_memory
 from layerprobe.core.errors import first_line
 from layerprobe.core.version import __version__
+from layerprobe.encoders.request import EncoderName
 from layerprobe.extraction.executor import Call, Executor, Failure
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.failures import ClusterError
@@ -38,7 +39,9 @@ class DaskExecutor(Executor):
 
     remote = True
 
-    def __init__(self, extractor: Extractor, name: str, get_client: Callable[[], Client]) -> None:
+    def __init__(
+        self, extractor: Extractor, name: EncoderName, get_client: Callable[[], Client]
+    ) -> None:
         super().__init__(extractor)
         self._name, self._get_client = name, get_client
         self._token, self._numbers = uuid.uuid4().hex, count()

@@ -24,6 +24,7 @@ from layerprobe.core.plugins import origins
 from layerprobe.core.progress import showing_progress
 from layerprobe.core.version import __version__
 from layerprobe.encoders.base import Encoder
+from layerprobe.encoders.request import EncoderName
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.failures import ClusterError
 from layerprobe.store.root import find_header
@@ -37,7 +38,7 @@ class EncoderPlugin(WorkerPlugin):
     It is made on the client, and carries what a worker needs to open the same encoder and store.
     """
 
-    def __init__(self, name: str, extractor: Extractor, encoder: str) -> None:
+    def __init__(self, name: str, extractor: Extractor, encoder: EncoderName) -> None:
         self.name, self._encoder = name, encoder
         self._version, self._client_process = __version__, (platform.node(), os.getpid())
         self._label, self._identity = extractor.encoder.label, _identity(extractor.encoder)

@@ -1,0 +1,1 @@
+"""Activations that were made elsewhere, as an encoder whose input is a row's number."""
