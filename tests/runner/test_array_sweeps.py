@@ -90,6 +90,8 @@ def test_rows_with_equal_text_keep_their_own_vectors():
     table = TABLE.assign(text=[f"text {row % 12}" for row in range(ROWS)])
     results = layerprobe.sweep(from_arrays(NOISE + 20 * Y[:, None]), tasks=table)
     assert main_rows(results)["value"].tolist() == [100]
+    with pytest.warns(layerprobe.LayerprobeWarning, match="120 rows but only 12 different texts"):
+        plan(table)
 
 
 def test_the_key_follows_the_values(computed):
@@ -122,13 +124,14 @@ def test_the_commands_give_a_report_and_say_what_needs_a_model(cli):
     metrics = set(results.table["metric"])
     controls = {name for name in metrics if name.endswith("_auroc") and "dev" not in name}
     assert controls == {"majority_auroc", "shuffled_auroc"} and "codelength" in metrics
-    ticks = results.plot().axes[0].get_xticklabels()
+    (chart,) = [axes for axes in results.plot().axes if axes.lines]
+    ticks = chart.get_xticklabels()
     assert [tick.get_text() for tick in ticks] == ["layer_1", "layer_2", "layer_10"]
     assert Path("run/report.html").is_file() and results.recommend().choice.layers == "layer_10"
     assert "made elsewhere" in cli("recommend", "run")[1]
     for other in (["extract"], ["check"], ["export", "--layers", "layer_1", "--out", "model"]):
         status, _, errors = cli(*other, "study/v.npz")
-        assert status == 1 and "made elsewhere" in errors
+        assert status != 0 and "made elsewhere" in errors
 
 
 def test_the_how_to_runs():

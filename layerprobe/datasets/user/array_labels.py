@@ -92,6 +92,7 @@ def read_array_labels(task: Task, arrays: LabelledArrays) -> tuple[RawTable, dic
                 f"{table.where} holds pairs, but arrays have one vector for each row. If each "
                 "vector stands for a whole pair, write FILE@text=none."
             )
+        _warn_of_few_texts(table, options)
         return table, options
     if arrays.text_needed_by:
         raise LayerprobeError(
@@ -196,6 +197,18 @@ def _with_all_rows(table: RawTable, arrays: LabelledArrays) -> RawTable:
         f"{table.where} has {len(table.rows):,} rows{below}, but {arrays.description}. Row i of "
         "the table labels row i of the arrays, so give both the same examples in the same order."
     )
+
+
+def _warn_of_few_texts(table: RawTable, options: Mapping[str, str]) -> None:
+    """Warn if most texts are repeats, as the transcripts of spoken commands are."""
+    column = choose_columns(table.header, table.long_text_columns(), options, table.where)["text"]
+    texts = {str(row[column]) for _, row in table.rows if column < len(row)}
+    if 2 * len(texts) < len(table.rows):
+        warn(
+            f"{table.where} has {len(table.rows):,} rows but only {len(texts):,} different texts. "
+            "Each row has its own vectors, but splits that are made keep equal texts on one side. "
+            "If the text is only a remark, write FILE@text=none."
+        )
 
 
 def _with_row_column(table: RawTable, options: dict[str, str]) -> tuple[RawTable, dict[str, str]]:

@@ -48,7 +48,7 @@ class RelatedRows:
         """(sides, rows): equal for texts that differ only in case, spacing or punctuation."""
         self.texts = _number_examples(number_distinct(plain).reshape(len(records.sides), -1))
         """(rows,): equal for examples that differ only in case or spacing."""
-        self._vectors = np.arange(len(self.texts))
+        self._vectors: Ints = np.arange(len(self.texts))
         """(rows,): equal for rows whose vectors are identical in the arrays that they label."""
         if task.arrays is not None:
             self._vectors = number_distinct(task.arrays.vector_ids[records.source_rows].tolist())
