@@ -28,6 +28,7 @@ from layerprobe.runner.running import run_extraction, run_sweep
 from layerprobe.runner.study_file import read_study_file
 from layerprobe.runner.sweep_plan import SweepPlan
 from layerprobe.runner.sweep_planning import plan_sweep
+from layerprobe.trained.probe import TrainedProbe, load_probe
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -35,8 +36,10 @@ if TYPE_CHECKING:
 __all__ = [
     "Results",
     "Store",
+    "TrainedProbe",
     "dry_run",
     "extract",
+    "load_probe",
     "load_results",
     "open_store",
     "read_study",

@@ -23,13 +23,17 @@ def export(
     text: Annotated[
         str | None, Option(help="More sentences to check the model on, one on each line.")
     ] = None,
+    probe: Annotated[
+        str | None,
+        Option(help="A saved linear probe of these layers. The model then gives its scores."),
+    ] = None,
     **options: Any,
 ) -> None:
     """Write an encoder, cut at a layer, as a sentence-transformers model, and check it."""
     from layerprobe.exporter import public
 
     description = public.export(
-        encoder, layers=layers, out=out, pooling=pooling, text=text, **options
+        encoder, layers=layers, out=out, pooling=pooling, probe=probe, text=text, **options
     )
     print(description, flush=True)
     logger.info(f"Saved the model in {out}")

@@ -24,6 +24,7 @@ from layerprobe.probes.features import PIECES
 from layerprobe.probes.probe import ProblemSize
 from layerprobe.results.cell import Cell
 from layerprobe.results.folder import RunFolder
+from layerprobe.trained.cells import saved_probe_bytes
 
 _REPORT_BYTES = 90_000
 _MOST_BYTES_PER_CELL, _MOST_BYTES_PER_PREDICTION = 150_000, 200
@@ -43,6 +44,14 @@ class PendingCells:
         if not task_kind(self.examples.task).uses_vectors:
             return 0
         return vector_bytes(variant, self.examples)
+
+    def saved_bytes(self) -> int:
+        """Return the disk that the trained probes of these cells take. Only main cells keep one."""
+        return sum(
+            saved_probe_bytes(self.examples, self.protocol, variant)
+            for variant, cell in self.cells.items()
+            if not cell.role
+        )
 
     def probe_bytes(self, variant: Variant, spare: float = 0) -> int:
         """Return the memory that a probe holds beside the vectors, and cannot stream.
@@ -85,6 +94,7 @@ class ProbingCost:
         for task, cost in self._cell_costs:
             predictions = blocks.file(cost.prediction_bytes * shares.get(task.text_name, 1))
             size += math.ceil(cell_share * len(task.cells)) * (cost.fixed_bytes + predictions)
+            size += cell_share * task.saved_bytes()
         for name, text_bytes in self._unsaved_texts.items():
             size += blocks.file(text_bytes * shares.get(name, 1)) + blocks.folder
         return size
@@ -95,7 +105,7 @@ class ProbingCost:
         for task in self.pending:
             rows = len(task.examples.labels)
             size += len(task.cells) * (_MOST_BYTES_PER_CELL + _MOST_BYTES_PER_PREDICTION * rows)
-            size += 4 * sum(map(len, task.examples.sentences))
+            size += 4 * sum(map(len, task.examples.sentences)) + task.saved_bytes()
         return size
 
     def peak_memory(self) -> float:

@@ -55,6 +55,10 @@ class Examples:
     folds: int | None = None
     """The number of outer folds, if the user chose it."""
     unused_columns: tuple[str, ...] = ()
+    text_columns: tuple[str, ...] = ()
+    """A table's names for its one or two columns of text."""
+    is_trimmed: bool = False
+    """Whether reading took the whitespace off the ends of any text."""
     warnings: tuple[str, ...] = ()
     """What reading the data brought up that a reader of the scores must know."""
     named_positive: str | None = None

@@ -36,17 +36,17 @@ def kfold_sets(examples: Examples, kfold: int) -> TrainingSets:
 
 
 def nested_sets(examples: Examples, kfold: int) -> TrainingSets:
-    """Return the work of k-fold validation and a refit inside each outer fold."""
+    """Return the work of k-fold validation and a refit in each outer fold, and of a last refit."""
     outer = outer_fold_count(examples, kfold)
     inner = min(kfold, outer)
     rows = len(examples.labels) * (outer - 1) * (inner - 1) // (outer * inner)
-    return TrainingSets(outer * (inner + 0.33), rows)
+    return TrainingSets(outer * (inner + 0.33) + 0.33, rows)
 
 
 def rotating_sets(examples: Examples, kfold: int) -> TrainingSets:
-    """Return the work of testing each fold with the next as dev."""
+    """Return the work of testing each fold with the next as dev, and of a refit on all rows."""
     folds = rotating_fold_count(examples, kfold)
-    return TrainingSets(folds, len(examples.labels) * (folds - 2) // folds)
+    return TrainingSets(folds + 0.33, len(examples.labels) * (folds - 2) // folds)
 
 
 def make_folds(examples: Examples, rows: Ints, count: int, seed: int) -> list[tuple[Ints, Ints]]:

@@ -41,7 +41,12 @@ def write_folder(spec: ExportSpec, truncation: Truncation, width: int, folder: P
         transformer["modality_config"] = _modalities(spec, truncation)
         transformer["module_output_name"] = "token_embeddings"
     write_json(folder / "sentence_bert_config.json", transformer)
-    _save_modules(_modules(spec, truncation, width, classic), classic, folder)
+    chain = _modules(spec, truncation, width, classic)
+    if spec.head:
+        weight, bias = (torch.tensor(part).float() for part in (spec.head.weight, spec.head.bias))
+        chain.append(modules.Dense(weight.shape[1], len(bias), True, None, weight, bias))
+        spec.head.write_classes(folder)
+    _save_modules(chain, classic, folder)
 
     versions = {name: metadata.version(name) for name in ("sentence_transformers", "transformers")}
     config: dict[str, object] = {"model_type": "SentenceTransformer", "__version__": versions}

@@ -12,7 +12,7 @@ from layerprobe.exporter.transformers4 import needs_transformers_5
 from layerprobe.exporter.truncation import Truncation
 from layerprobe.exporter.verification import Agreement
 
-_CARD = """\
+_ENCODER_CARD = """\
 ---
 library_name: sentence-transformers
 pipeline_tag: sentence-similarity
@@ -30,7 +30,26 @@ vectors = SentenceTransformer("PATH/TO/THIS/FOLDER").encode(["A sentence.", "Ano
 ```
 
 Nothing was trained. The licence and the limits of the original model apply.
+"""
+_PROBE_CARD = """\
+---
+library_name: sentence-transformers
+tags: [sentence-transformers, layerprobe]
+---
 
+# An encoder with a linear probe, exported by layerprobe
+
+{facts}
+
+```python
+from sentence_transformers import SentenceTransformer
+
+scores = SentenceTransformer("PATH/TO/THIS/FOLDER").encode(["A sentence.", "Another one."])
+```
+
+Only the last module was trained. The licence and the limits of the original model apply.
+"""
+_VERSIONS = """
 Written by layerprobe {ours}, and checked with sentence-transformers {library} and transformers
 {transformers}.
 """
@@ -47,6 +66,8 @@ def describe_export(
         f"{truncation.blocks} of {spec.depth} blocks, vectors {variant.width} wide.",
         str(agreement),
     ]
+    if spec.head:
+        lines += spec.head.describe()
     if resolved.sources.model.revision:
         lines.append(f"From {resolved.sources.model.source} at {resolved.sources.model.revision}.")
     if resolved.limit:
@@ -92,12 +113,12 @@ def _requirements(spec: ExportSpec, truncation: Truncation, folder: Path) -> lis
     ]
 
 
-def write_card(description: str, folder: Path) -> None:
+def write_card(spec: ExportSpec, description: str, folder: Path) -> None:
     """Write the folder's README.md.
 
     The description is indented as code, so that no name or template is read as Markdown.
     """
-    card = _CARD.format(
+    card = ((_PROBE_CARD if spec.head else _ENCODER_CARD) + _VERSIONS).format(
         facts=textwrap.indent(description, "    "),
         ours=__version__,
         library=metadata.version("sentence-transformers"),

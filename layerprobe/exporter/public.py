@@ -10,17 +10,31 @@ from layerprobe.core.value_types import NAME, PATH, SENTENCES, SWITCH, TEXT, Val
 from layerprobe.exporter.writing import export_model
 from layerprobe.extraction.settings import Settings
 from layerprobe.keywords import public
+from layerprobe.trained.probe import TrainedProbe, load_probe, predictor_of
 
 _MODEL = ValueType("a Hugging Face model's name or folder", is_path, str)
+_PROBE = ValueType(
+    "a trained probe, or the folder of a saved one",
+    lambda value: isinstance(value, TrainedProbe) or is_path(value),
+)
 
 
-@public(encoder=_MODEL, layers=NAME, out=PATH, pooling=TEXT, text=SENTENCES, progress=SWITCH)
+@public(
+    encoder=_MODEL,
+    layers=NAME,
+    out=PATH,
+    pooling=TEXT,
+    probe=_PROBE,
+    text=SENTENCES,
+    progress=SWITCH,
+)
 def export(
     encoder: str | Path,
     *,
     layers: str | int,
     out: str | Path,
     pooling: str | None = None,
+    probe: TrainedProbe | str | Path | None = None,
     text: str | Path | Iterable[str] | None = None,
     weights: str | Path | None = None,
     options: Mapping[str, object] | None = None,
@@ -37,6 +51,8 @@ def export(
         layers: One layer or average, such as 6, -1, "output" or "avg:1+6".
         out: The folder to write. It must be new or empty.
         pooling: The pooling, such as "mean", "mean+max" or "cls/l2". By default, the encoder's own.
+        probe: A linear probe of these layers, or its folder. The model then gives its scores, and
+            the pooling and the encoder's options are the probe's.
         text: More sentences to check the model on: a list, or a file with one on each line.
         weights: A local file or folder to use instead of the encoder's download.
         options: The encoder's own options, such as `{"max_length": 128}`.
@@ -56,5 +72,8 @@ def export(
         >>> print(layerprobe.export("bert-base-uncased", layers=2, pooling="mean", out="shipped"))
     """
     settings = Settings.from_keywords(locals())
+    if probe is not None and not isinstance(probe, TrainedProbe):
+        probe = load_probe(probe)
+    predictor = None if probe is None else predictor_of(probe)
     with showing_progress(progress):
-        return export_model(str(encoder), str(layers), pooling, out, text, settings)
+        return export_model(str(encoder), str(layers), pooling, out, text, settings, predictor)

@@ -8,6 +8,7 @@ from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.encoder import HuggingFace, ResolvedOptions
 from layerprobe.encoders.huggingface.sentence_model import OUTPUT
 from layerprobe.encoders.huggingface.template import Template, template_overhead
+from layerprobe.exporter.head import ProbeHead
 from layerprobe.pooling.parsing import SKIP_FIRST, PoolingOptions
 from layerprobe.pooling.variants import Variant, parse_variants
 
@@ -38,6 +39,8 @@ class ExportSpec:
     """The indices in `hidden_states` that are averaged. Usually there is one."""
     before_norm: bool
     """Whether the model ends in a norm that the deepest of those states must not go through."""
+    head: ProbeHead | None = None
+    """The probe that follows the pooling, if any."""
 
     @property
     def is_output(self) -> bool:
@@ -65,7 +68,11 @@ class ExportSpec:
 
 
 def plan_export(
-    encoder: Encoder, layers: str, pooling: str | None, options: PoolingOptions
+    encoder: Encoder,
+    layers: str,
+    pooling: str | None,
+    options: PoolingOptions,
+    head: ProbeHead | None = None,
 ) -> ExportSpec:
     """Return the specification for exporting the one variant that `layers` and `pooling` name.
 
@@ -89,7 +96,7 @@ def plan_export(
         )
     states = tuple(int(top if name == OUTPUT else name.split(".")[0]) for name in names)
     before_norm = top + _PRENORM in layer_spec.widths and not {top, OUTPUT} & set(names)
-    spec = ExportSpec(encoder.label, encoder.resolved, variant, int(top), states, before_norm)
+    spec = ExportSpec(encoder.label, encoder.resolved, variant, int(top), states, before_norm, head)
     problem = (
         _model_problem(encoder)
         or _layer_problem(spec)
@@ -164,6 +171,8 @@ def _pooling_problem(spec: ExportSpec) -> str | None:
     if drops and template_overhead(resolved.tokenizer, resolved.template):
         return "the format pools special tokens too. Use --special-tokens keep"
     sentence = resolved.sources.sentence
+    if spec.is_output and spec.head and sentence and sentence.truncate_dim:
+        return "the format would apply truncate_dim after the probe. Probe a numbered layer"
     if spec.is_output and pooling.steps and sentence and sentence.truncate_dim:
         return "the format would normalise before truncate_dim, not after. Use --pooling none"
     return None

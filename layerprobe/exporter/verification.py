@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.template import prompt_length
+from layerprobe.exporter.head import ProbeHead
 from layerprobe.exporter.spec import ExportSpec
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.executor import LocalExecutor
@@ -67,6 +69,8 @@ class ReferenceVectors:
     vectors: NDArray[np.float32]
     tokenless: int
     """The number of texts that were left out, since they have no token to pool."""
+    head: ProbeHead | None
+    """The probe whose scores the model must give instead of the vectors."""
 
     @classmethod
     def compute(
@@ -85,7 +89,7 @@ class ReferenceVectors:
         fill_store(LocalExecutor(extractor), work)
         vectors = np.empty((len(texts), variant.width), np.float32)
         pool_parts([extractor.part(corpus)], variant, vectors)
-        return cls(texts, vectors, len(rows) - len(texts))
+        return cls(texts, vectors, len(rows) - len(texts), spec.head)
 
     def check(self, folder: Path, device: str) -> Agreement:
         """Load `folder` with sentence-transformers, and raise `Mismatch` if its vectors differ.
@@ -96,11 +100,11 @@ class ReferenceVectors:
 
         model = SentenceTransformer(str(folder), device=device, local_files_only=True)
         exported = np.asarray(model.encode(list(self.texts), batch_size=_BATCH))
-        if exported.shape != self.vectors.shape:
-            raise Mismatch(f"its vectors have shape {exported.shape}, not {self.vectors.shape}")
-        gaps = np.nan_to_num(np.abs(exported - self.vectors), nan=np.inf).max(1)
-        sizes = np.abs(self.vectors).max(1)
-        allowed = TOLERANCE * np.maximum(sizes / LARGE, 1)
+        expected, allowed = self._expected()
+        if exported.shape != expected.shape:
+            raise Mismatch(f"its vectors have shape {exported.shape}, not {expected.shape}")
+        gaps = np.nan_to_num(np.abs(exported - expected), nan=np.inf).max(1)
+        sizes = np.abs(expected).max(1)
         worst = int(np.argmax(gaps / allowed))
         if gaps[worst] > allowed[worst]:
             raise Mismatch(
@@ -108,6 +112,17 @@ class ReferenceVectors:
                 f"{gaps[worst]:.2g}, where {allowed[worst]:.2g} is allowed"
             )
         return Agreement(len(self.texts), float(gaps.max()), float(sizes.max()), self.tokenless)
+
+    def _expected(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return the model's (texts, outputs) values, and the (texts,) differences allowed."""
+        allowed = TOLERANCE * np.maximum(np.abs(self.vectors).max(1) / LARGE, 1)
+        if self.head is None:
+            return self.vectors, allowed
+        predictor, weight = self.head.predictor, self.head.weight
+        scores = predictor.tensors.scores(torch.from_numpy(self.vectors), predictor.variant, "")
+        # What such errors in the vectors add up to, and float32's rounding of the sum.
+        terms = (np.abs(self.vectors) @ np.abs(weight).T + np.abs(self.head.bias)).max(1)
+        return scores, allowed * np.linalg.norm(weight, axis=1).max() + 1e-6 * terms + 1e-30
 
 
 def _long_text(spec: ExportSpec) -> str:

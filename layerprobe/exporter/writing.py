@@ -13,10 +13,13 @@ from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.files import local_path
 from layerprobe.core.mapped import run_and_unmap
 from layerprobe.core.messages import logger
+from layerprobe.exporter.head import ProbeHead
 from layerprobe.exporter.spec import ExportSpec, plan_export
 from layerprobe.exporter.verification import ReferenceVectors
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.settings import Settings
+from layerprobe.pooling.parsing import PoolingOptions
+from layerprobe.trained.predictor import Predictor
 
 
 def export_model(
@@ -26,6 +29,7 @@ def export_model(
     out: str | Path,
     text: str | Path | Iterable[str] | None,
     settings: Settings,
+    probe: Predictor | None = None,
 ) -> str:
     """Export one variant of an encoder, and return a description of the saved model.
 
@@ -38,6 +42,7 @@ def export_model(
         out: The folder to write, which must be absent or empty.
         text: Further sentences to check the model on, or a file of them.
         settings: The encoder's options and device.
+        probe: A probe to put on top, which brings its own pooling and encoder's options.
     """
     target = local_path(out).resolve()
     _require_free(target)
@@ -48,8 +53,14 @@ def export_model(
     if isinstance(text, str | Path):
         text = local_path(text)
     extra_texts = [] if text is None else Corpus.of_text(text, False).rows
-    encoder = settings.open_encoder(name)
-    spec = plan_export(encoder, layers, pooling, settings.pooling_options)
+    if probe is None:
+        encoder = settings.open_encoder(name)
+        spec = plan_export(encoder, layers, pooling, settings.pooling_options)
+    else:
+        head = ProbeHead.of(probe, name, settings)
+        encoder = head.checked_encoder(layers, pooling, settings.special_tokens)
+        options = PoolingOptions(probe.info.source.special_tokens)
+        spec = plan_export(encoder, layers, head.pooling, options, head)
     width = encoder.layer_spec.widths[str(max(spec.states))]
     device = str(encoder.networks[0].device)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -100,7 +111,7 @@ def _build(
             failure = error
         else:
             description = describe_export(spec, truncation, agreement, folder)
-            write_card(description, folder)
+            write_card(spec, description, folder)
             return description
     assert failure is not None
     raise LayerprobeError(

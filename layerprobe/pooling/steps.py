@@ -11,15 +11,19 @@ from layerprobe.core.threads import one_blas_thread
 
 Transform = Callable[[Tensor], Tensor]
 """A function from a (sentences, width) tensor to another with as many rows."""
+StepParameters = dict[str, Tensor]
+"""What a step has learned from the training vectors, by name. A saved probe keeps these."""
 
 
 class PoolingStep(NamedTuple):
     """A post-processing step, such as `/l2`."""
 
-    make: Callable[[Iterable[Tensor]], Transform]
-    """Builds the transform from the training vectors, given in blocks of (sentences, width)."""
-    fitted: bool
-    """Whether the transform depends on the training vectors."""
+    apply: Callable[..., Tensor]
+    """Transforms (sentences, width) vectors. It takes the step's parameters as keywords."""
+    fit: Callable[[Iterable[Tensor]], StepParameters] | None = None
+    """Learns them from the training vectors, given in blocks of (sentences, width)."""
+    is_affine: bool = False
+    """Whether it can be folded into a linear probe's weights."""
 
 
 def _unit_length(vectors: Tensor) -> Tensor:
@@ -28,32 +32,39 @@ def _unit_length(vectors: Tensor) -> Tensor:
     return vectors / lengths.where(lengths > 0, 1)
 
 
-def _standardizer(blocks: Iterable[Tensor]) -> Transform:
-    """Fit a transform that gives each dimension zero mean and unit variance on `blocks`."""
+def _fit_scaling(blocks: Iterable[Tensor]) -> StepParameters:
+    """Return the (width,) mean and scale that give each dimension zero mean and unit variance."""
     from sklearn.preprocessing import StandardScaler
 
     scaler = StandardScaler()
     for block in blocks:
         scaler.partial_fit(block.double().numpy())
-    mean = torch.from_numpy(scaler.mean_)
-    scale = torch.from_numpy(scaler.scale_)
-    return lambda vectors: ((vectors - mean) / scale).float()
+    return {"mean": torch.from_numpy(scaler.mean_), "scale": torch.from_numpy(scaler.scale_)}
 
 
-def component_remover(blocks: Iterable[Tensor]) -> Transform:
-    """Fit SIF's last step, which projects out the uncentred vectors' first right singular vector.
+def _standardize(vectors: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
+    return ((vectors - mean) / scale).to(vectors.dtype)
 
-    `blocks` are the training vectors, each (sentences, width). The transform keeps the shape.
-    """
+
+def fit_component(blocks: Iterable[Tensor]) -> StepParameters:
+    """Return the uncentred vectors' first right singular vector, as a (width, 1) `component`."""
     from scipy.linalg import eigh
 
     with one_blas_thread():  # torch, NumPy and SciPy take turns here
         gram = np.asarray(sum(x.T @ x for x in (block.double().numpy() for block in blocks)))
         top = torch.from_numpy(eigh(gram, subset_by_index=[len(gram) - 1] * 2)[1]).float()
-    return lambda vectors: vectors - (vectors @ top) @ top.T
+    return {"component": top}
 
+
+def _remove_component(vectors: Tensor, component: Tensor) -> Tensor:
+    top = component.to(vectors.dtype)
+    return vectors - (vectors @ top) @ top.T
+
+
+SIF_STEP = PoolingStep(_remove_component, fit_component, is_affine=True)
+"""The last step of SIF pooling, which projects out the vectors' common component."""
 
 STEPS = {
-    "standardize": PoolingStep(_standardizer, fitted=True),
-    "l2": PoolingStep(lambda _: _unit_length, fitted=False),
+    "standardize": PoolingStep(_standardize, _fit_scaling, is_affine=True),
+    "l2": PoolingStep(_unit_length),
 }

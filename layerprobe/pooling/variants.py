@@ -1,7 +1,8 @@
 """Variants, each a choice of layers with a pooling, and computing their sentence vectors."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from layerprobe.core.ragged import Ints
 from layerprobe.pooling.layers import COMBINATIONS, LayerChoice, parse_layers
 from layerprobe.pooling.parsing import NONE, Pooling, PoolingOptions, parse_poolings
 from layerprobe.pooling.pooler import Pooler
-from layerprobe.pooling.steps import STEPS, Transform, component_remover
+from layerprobe.pooling.steps import SIF_STEP, STEPS, PoolingStep, StepParameters, Transform
 
 BLOCK_VALUES = 1 << 22
 """The number of values that a fitted step takes at once, which bounds its memory."""
@@ -56,7 +57,7 @@ class Variant:
     @property
     def fitted(self) -> bool:
         """Return whether its vectors depend on the training sentences."""
-        steps = (STEPS[step].fitted for step in self.pooling.steps)
+        steps = (STEPS[step].fit is not None for step in self.pooling.steps)
         return any(steps) or any(pooled_layer.is_sif for pooled_layer in self.pooled_layers)
 
     @property
@@ -87,7 +88,7 @@ class Variant:
         """
         pieces = [pooled[pooled_layer] for pooled_layer in self.pooled_layers]
         raw = pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1)
-        return raw if self.fitted else self._fit(lambda: ())(raw)
+        return raw if self.fitted else self.transform([])(raw)
 
     def finish(self, raw: NDArray[np.float32], training: Ints, out: NDArray[np.float32]) -> None:
         """Fit the steps on the training rows alone, and write every row's final vector to `out`.
@@ -97,23 +98,52 @@ class Variant:
             training: (training sentences,) indices into `raw`.
             out: (sentences, width), which is overwritten.
         """
+        parameters, size = self.fit(raw, training), max(1, BLOCK_VALUES // raw.shape[1])
+        for start in range(0, len(raw), size):
+            block = torch.from_numpy(raw[start : start + size])
+            out[start : start + size] = self.final_vectors(block, parameters)
+
+    def fit(self, raw: NDArray[np.float32], training: Ints) -> list[StepParameters]:
+        """Return the parameters of each fitted step, in order. The arguments are `finish`'s."""
         size = max(1, BLOCK_VALUES // raw.shape[1])
+        found: list[StepParameters] = []
 
         def blocks() -> Iterator[Tensor]:
             for start in range(0, len(training), size):
                 yield torch.from_numpy(raw[training[start : start + size]])
 
-        transform = self._fit(blocks)
-        for start in range(0, len(raw), size):
-            block = torch.from_numpy(raw[start : start + size])
-            # Rows without tokens stay zeros, or two of them would come to have a cosine of 1.
-            out[start : start + size] = transform(block) * block.any(1, keepdim=True)
+        def fit_step(step: PoolingStep, earlier: Transform) -> StepParameters:
+            assert step.fit is not None
+            found.append(step.fit(map(earlier, blocks())))
+            return found[-1]
 
-    def _fit(self, blocks: Callable[[], Iterable[Tensor]]) -> Transform:
-        """Build the transform from the concatenated pooled layers to the final vectors.
+        self._chain(fit_step)
+        return found
 
-        `blocks` yields the training rows afresh for each step that is fitted.
+    def final_vectors(self, raw: Tensor, parameters: Sequence[StepParameters]) -> Tensor:
+        """Map (sentences, raw_width) from `assemble` to (sentences, width), as `fit` found."""
+        if not self.fitted:
+            return raw
+        # Rows without tokens stay zeros, or two of them would come to have a cosine of 1.
+        return self.transform(parameters)(raw) * raw.any(1, keepdim=True)
+
+    def transform(self, parameters: Sequence[StepParameters]) -> Transform:
+        """Return the function from the concatenated pooled layers to the final vectors."""
+        remaining = iter(parameters)
+        return self._chain(lambda step, earlier: next(remaining))
+
+    def _chain(
+        self, parameters_of: Callable[[PoolingStep, Transform], StepParameters]
+    ) -> Transform:
+        """Join the steps into one transform.
+
+        `parameters_of` is called with each fitted step, and the transform that leads up to it.
         """
+
+        def then(earlier: Transform, step: PoolingStep) -> Transform:
+            parameters = {} if step.fit is None else parameters_of(step, earlier)
+            return _compose(earlier, partial(step.apply, **parameters))
+
         layers = []
         column = 0
         for pooled_layers in self.by_layer:
@@ -121,12 +151,10 @@ class Variant:
             for pooled_layer in pooled_layers:
                 transform = _columns(column, column + pooled_layer.width)
                 column += pooled_layer.width
-                if pooled_layer.is_sif:
-                    transform = _compose(transform, component_remover(map(transform, blocks())))
-                transforms.append(transform)
+                transforms.append(then(transform, SIF_STEP) if pooled_layer.is_sif else transform)
             layer = _joined(transforms, COMBINATIONS["concat"])
             for step in self.pooling.steps:
-                layer = _compose(layer, STEPS[step].make(map(layer, blocks())))
+                layer = then(layer, STEPS[step])
             layers.append(layer)
         return _joined(layers, COMBINATIONS[self.choice.combination])
 
@@ -161,11 +189,13 @@ def parse_variants(
     """
     poolings = parse_poolings(layer_spec.pooling if pooling is None else pooling, options)
     choices = parse_layers(layers, layer_spec, stored)
-    variants = (_variant(choice, parsed, layer_spec) for choice in choices for parsed in poolings)
+    variants = (
+        make_variant(choice, parsed, layer_spec) for choice in choices for parsed in poolings
+    )
     return list(dict.fromkeys(variants))
 
 
-def _variant(choice: LayerChoice, pooling: Pooling, layer_spec: LayerSpec) -> Variant:
+def make_variant(choice: LayerChoice, pooling: Pooling, layer_spec: LayerSpec) -> Variant:
     """Build one variant, or raise if the pooling or the combination does not suit the layers."""
     by_layer: list[tuple[PooledLayer, ...]] = []
     for layer in choice.layers:

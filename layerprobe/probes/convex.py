@@ -15,6 +15,7 @@ from layerprobe.core.threads import sklearn_threads
 from layerprobe.probes.checkpoints import Arrays
 from layerprobe.probes.features import Features
 from layerprobe.probes.fit_types import FitSpec, FittedProbe, Objective
+from layerprobe.probes.weights import ProbeWeights
 
 _ROWS_AT_ONCE = 8192
 _PARALLEL_PRODUCT = 1 << 26
@@ -28,6 +29,15 @@ class _SklearnFit(NamedTuple):
     intercept: NDArray[Any]
     classes: Ints
     converged: NDArray[np.bool_]
+
+    def weights(self, classes: int) -> ProbeWeights:
+        """Return a row for each class. One that the training rows lack scores minus infinity."""
+        weight = np.zeros((classes, self.coef.shape[1]), self.coef.dtype)
+        bias = np.full(classes, -np.inf)
+        bias[self.classes] = 0
+        with_rows = self.classes[-len(self.coef) :]  # of two classes, only the second has one
+        weight[with_rows], bias[with_rows] = self.coef, self.intercept
+        return ProbeWeights(torch.from_numpy(weight), torch.from_numpy(bias))
 
 
 def _pieces(features: Features, variant: int, rows: Ints) -> Iterator[tuple[Ints, Tensor]]:
@@ -77,7 +87,8 @@ def fit_sklearn(
             fitted = _SklearnFit(*saved)
             of_rows = partial(scores, fitted, spec.variant)
             probe = FittedProbe.scored_on_dev(spec_index, penalty_index, spec, objective, of_rows)
-            yield probe._replace(converged=bool(fitted.converged[0]))
+            weights = fitted.weights(objective.outputs)
+            yield probe._replace(weights=weights, converged=bool(fitted.converged[0]))
 
 
 def fit_ridge(
@@ -100,7 +111,8 @@ def fit_ridge(
         for penalty_index, pair in enumerate(zip(solved[::2], solved[1::2], strict=True)):
             weight, bias = (torch.tensor(array, device=features.device) for array in pair)
             of_rows = partial(scores, weight, bias, spec.variant)
-            yield FittedProbe.scored_on_dev(spec_index, penalty_index, spec, objective, of_rows)
+            probe = FittedProbe.scored_on_dev(spec_index, penalty_index, spec, objective, of_rows)
+            yield probe._replace(weights=ProbeWeights(weight.T, bias))
 
 
 def _solve(features: Features, objective: Objective, spec: FitSpec) -> Arrays:

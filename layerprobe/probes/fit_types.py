@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from layerprobe.core.ragged import Ints
+from layerprobe.probes.weights import ProbeWeights
 
 GRADES = 5
 """The relatedness regressor predicts a distribution over the scores 1 to 5."""
@@ -73,7 +74,8 @@ class FittedProbe(NamedTuple):
     dev_predictions: NDArray[Any]
     scores: Callable[[Ints], NDArray[Any]]
     """Maps example numbers to (examples, classes) scores, or to (examples,) predicted numbers."""
-    parameters: tuple[Tensor, ...] = ()
+    weights: ProbeWeights | None = None
+    """What gives those scores. A probe without them cannot be saved."""
     mix: NDArray[np.float64] | None = None
     """The layers' learned weights, and then gamma."""
     converged: bool = True

@@ -12,6 +12,7 @@ from layerprobe.core.ragged import Ints
 from layerprobe.probes.features import Features
 from layerprobe.probes.fit_types import FittedProbe, labels_from
 from layerprobe.probes.probe import FitRequest
+from layerprobe.probes.weights import ProbeWeights
 
 VALUES_AT_ONCE = 1 << 21
 """About how many features are gathered at a time."""
@@ -30,7 +31,7 @@ def linear_probe(
     """Return the probe whose scores are `features @ weight.T + bias`, with its dev results.
 
     `weight` is (outputs, width) and `bias` is (outputs,), with an output for each class, or one for
-    a number. They become its `parameters`. If the probe has several penalties it gets a `dev_loss`,
+    a number. They become its `weights`. If the probe has several penalties it gets a `dev_loss`,
     which is the cross-entropy or the squared error.
     """
     features, objective, spec = request.features, request.objective, request.specs[spec_index]
@@ -46,7 +47,8 @@ def linear_probe(
         found += bias
         return (found if objective.classes else found[:, 0]).numpy()
 
-    probe = FittedProbe(spec_index, penalty_index, np.nan, np.empty(0), scores, (weight, bias))
+    weights = ProbeWeights(weight, bias)
+    probe = FittedProbe(spec_index, penalty_index, np.nan, np.empty(0), scores, weights)
     if spec.dev is None:
         return probe
     found, gold = scores(spec.dev), objective.labels[spec.dev]

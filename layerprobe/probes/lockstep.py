@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from layerprobe.core.devices import free_memory
 from layerprobe.core.threads import one_blas_thread, torch_workers
@@ -20,6 +21,7 @@ from layerprobe.probes.autograd import AutogradEngine
 from layerprobe.probes.batched import BatchedEngine, scores_of
 from layerprobe.probes.features import Features
 from layerprobe.probes.fit_types import (
+    GRADES,
     Engine,
     FitSpec,
     FittedProbe,
@@ -30,6 +32,7 @@ from layerprobe.probes.fit_types import (
 from layerprobe.probes.mixing import initial_mix, learned_mix
 from layerprobe.probes.state import ProbeStates
 from layerprobe.probes.training_loop import train_until_stopped, with_holdout
+from layerprobe.probes.weights import ProbeWeights
 
 # On a CPU, a spec's probes gain from sharing a minibatch only while their state fits the cache.
 CPU_TILE_PARAMETERS = 1 << 18
@@ -103,7 +106,7 @@ def train_probes(
                 probe.dev_score,
                 probe.dev_predictions,
                 partial(scores_of, probe.parameters, features, objective, tile_specs[row].variant),
-                probe.parameters,
+                None if dev_only else _weights(probe.parameters, features, objective),
                 learned_mix(probe.parameters) if features.mixed and not dev_only else None,
             )
 
@@ -125,6 +128,20 @@ def train_probes(
         finally:
             stop()
             features.checkpoints.trainers.remove(stop)
+
+
+def _weights(
+    parameters: Sequence[Tensor], features: Features, objective: Objective
+) -> ProbeWeights:
+    """Name an engine's parameters: each layer's weight and bias, and then any mix's w and gamma."""
+    mix = grades = None
+    if features.mixed:
+        *parameters, shares, gamma = parameters
+        mix = shares.softmax(0) * gamma
+    if not objective.classes:
+        grades = torch.arange(1, GRADES + 1, dtype=torch.float64)
+    *hidden, weight, bias = parameters
+    return ProbeWeights(weight, bias, *hidden)._replace(mix=mix, grades=grades)
 
 
 def _fast_engine(engine: str) -> Any:

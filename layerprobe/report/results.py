@@ -29,6 +29,8 @@ from layerprobe.report.tables import paper_tables, tables
 from layerprobe.results.footnotes import footnotes, task_marks
 from layerprobe.results.reading import Run
 from layerprobe.results.warnings import saved_warnings
+from layerprobe.trained.cells import probe_of_run
+from layerprobe.trained.probe import TrainedProbe
 
 if TYPE_CHECKING:
     import torch
@@ -193,6 +195,44 @@ class Results:
         return confusions(
             self.predictions(task=task, encoder=encoder, layers=layers, pooling=pooling)
         )
+
+    @public(task=NAME, encoder=NAME, layers=NAME, pooling=NAME)
+    def probe(
+        self,
+        task: str | None = None,
+        *,
+        encoder: str | None = None,
+        layers: str | int | None = None,
+        pooling: str | None = None,
+    ) -> TrainedProbe:
+        """Return the probe that was scored, or for a cross-validated task one refitted on all rows.
+
+        Of the variants that match the arguments, that with the highest dev score is taken. Neither
+        the data nor the store is needed.
+
+        Args:
+            task: The probe's task. It can be left out if the run has probes for only one.
+            encoder: Its encoder.
+            layers: Its layer, or combination of layers.
+            pooling: Its pooling.
+
+        Returns:
+            The probe, which predicts on new text and can be saved. Print it to see what it is.
+
+        Example:
+            >>> results.probe().predict(["A fine film.", "Far too long."])
+        """
+        self._require_scores()
+        named = {"task": task, "encoder": encoder, "layers": layers, "pooling": pooling}
+        cells = self._analysis.cells
+        for column, name in named.items():
+            if name is not None:
+                labels = labels_for(self._run, column, name)
+                known = dict.fromkeys(getattr(cell, column) for cell in cells)
+                cells = [cell for cell in cells if getattr(cell, column) in labels]
+                if not cells:
+                    raise unknown_choice(column, str(name), known, f"These are in {self.path}.")
+        return probe_of_run(self._run, cells)
 
     def best(self) -> pd.DataFrame:
         """Return the variant that dev data chooses for each encoder and task.

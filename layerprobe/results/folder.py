@@ -142,6 +142,11 @@ class RunFolder:
         saved = read_json(self._arrays_path(predictions).with_suffix(".json"))
         return self._checksums.verify(saved or {}, only=predictions)
 
+    def record(self, predictions: str) -> dict[str, Any] | None:
+        """Return the record of the cell that has this predictions file, if all of it is intact."""
+        saved = read_json(self._arrays_path(predictions).with_suffix(".json"))
+        return saved if saved and self._checksums.verify(saved) else None
+
     def save(self, finished: CellResult) -> None:
         """Write the predictions, and then the record that makes the cell count as finished."""
         cell, table = finished.cell, finished.predictions

@@ -13,6 +13,7 @@ from layerprobe.results.protocols import protocol_summary
 from layerprobe.runner.diagnostics import sweep_warnings, under_training
 from layerprobe.runner.entries import EncoderEntry
 from layerprobe.runner.sweep_plan import SweepPlan
+from layerprobe.trained.source import EncoderSource
 
 
 def _options(entry: EncoderEntry) -> dict[str, object]:
@@ -84,6 +85,9 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
         "encoders": {
             encoder_plan.extractor.encoder.label + encoder_plan.extractor.settings.label_suffix: {
                 "options": _options(encoder_plan.entry),
+                "source": asdict(
+                    EncoderSource.of(encoder_plan.entry.encoder, encoder_plan.entry.settings)
+                ),
                 "store": str(encoder_plan.extractor.path),
                 "key": encoder_plan.extractor.key,
                 "identity": encoder_plan.extractor.identity,

@@ -23,6 +23,7 @@ from layerprobe.probes.checkpoints import Checkpoints
 from layerprobe.results.cell import CellResult
 from layerprobe.runner.diagnostics import dominance_in, pooling_notes
 from layerprobe.runner.sweep_plan import TaskPlan
+from layerprobe.trained.cells import with_probe
 
 
 def groups(task_plan: TaskPlan, device: torch.device) -> Iterator[list[Variant]]:
@@ -97,5 +98,9 @@ def score_group(
             found = dominance_in(variant, part, raw, task_plan.corpus.by_word)
             notes += gaps + [describe_dominance(*finding) for finding in found.items()]
             details = {"note": "; ".join(notes), "dominance": found, "converged": outcome.converged}
-            yield add_intervals(cell, outcome, examples, details, cka_arrays(variant, raw))
+            result = add_intervals(cell, outcome, examples, details, cka_arrays(variant, raw))
+            if not task_plan.role:
+                final = outcome.final_probe() if outcome.final_probe else None
+                result = with_probe(result, final, examples, protocol, variant, raw, part)
+            yield result
             checkpoints.forget(outcome.variant)

@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 import layerprobe
 from layerprobe.analysis import cka
 from layerprobe.metrics.resampling import Resampling
-from layerprobe.pooling.steps import component_remover
+from layerprobe.pooling.steps import fit_component
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes import convex
 from layerprobe.probes.compiled import CompiledEngine
@@ -118,7 +118,7 @@ def test_numpys_products_between_torchs_run_on_one_thread(spy):
             return other.view(Watched) @ np.asarray(self)
 
     vectors = np.random.RandomState(0).randn(30, 8).astype(np.float32)
-    component_remover([torch.from_numpy(vectors)])
+    fit_component([torch.from_numpy(vectors)])
     cka.gram_of(vectors.view(Watched))
     resampling = Resampling(np.arange(30))
     resampling._counts = resampling._counts.view(Watched)

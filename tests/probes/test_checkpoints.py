@@ -78,7 +78,7 @@ def grid(device, training=SHORT, mixed=0):
                 probe.dev_score,
                 probe.dev_predictions,
                 probe.predict(split.train),
-                *(each.cpu().numpy() for each in probe.parameters),
+                *(each.cpu().numpy() for each in probe.weights.tensors().values()),
             ]
             for probe in probes
         }

@@ -28,7 +28,8 @@ def device(request, monkeypatch):
 
 def assert_same(probe, correct, model):
     assert round(probe.dev_score * len(probe.dev_predictions)) == correct
-    for found, expected in zip(probe.parameters, model.parameters(), strict=True):
+    weight, bias, *hidden = probe.weights.tensors().values()
+    for found, expected in zip([*hidden, weight, bias], model.parameters(), strict=True):
         torch.testing.assert_close(found.cpu(), expected.detach(), atol=5e-4, rtol=1e-3)
 
 

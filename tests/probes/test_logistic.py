@@ -41,7 +41,7 @@ def assert_optimal(probes, x, labels):
             model.set_params(C=c).fit(standardised, labels)
         weight = model.coef_ / scaler.scale_
         best = penalised_loss(x, labels, c, weight, model.intercept_ - weight @ scaler.mean_)
-        ours = penalised_loss(x, labels, c, *(part.numpy()[known] for part in probe.parameters))
+        ours = penalised_loss(x, labels, c, *(part.numpy()[known] for part in probe.weights[:2]))
         assert probe.converged
         assert abs(ours - best) < min(1e-4, 1e-3 * best)
 

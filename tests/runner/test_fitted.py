@@ -45,7 +45,8 @@ def test_no_fit_sees_test_data(task, sweep, shared, fitted_on):
         folds = StratifiedKFold(3, shuffle=True, random_state=1111).split(
             rows, examples.labels[rows]
         )
-        assert fitted_on == [sorted(rows[train].tolist()) for train, _ in folds]
+        in_folds = [sorted(rows[train].tolist()) for train, _ in folds]
+        assert fitted_on == [*in_folds, sorted(rows.tolist())]  # the last is for the saved probe
     elif task == "STS16":
         assert fitted_on == [list(range(len(examples.sentences)))]
         assert "fitted on the scored sentences" in results.table["note"][0]

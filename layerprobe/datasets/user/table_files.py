@@ -19,7 +19,7 @@ from layerprobe.datasets.user.table import NumberedRows, RawTable, table_of_reco
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 FASTTEXT_LABEL = "__label__"
-_OLD_EXCEL_MAGIC = b"\xd0\xcf\x11\xe0"
+OLD_EXCEL_MAGIC = b"\xd0\xcf\x11\xe0"
 _FASTTEXT_LINE = re.compile(rf"\s*((?:{FASTTEXT_LABEL}\S+\s*)*)(?:,\s)?(.*)", re.DOTALL)
 
 
@@ -41,7 +41,7 @@ def read_table_file(path: Path, options: Mapping[str, str]) -> RawTable:
     data = read_unpacked(path)
     if data.startswith(b"PAR1"):
         return _read_parquet(data, path, options)
-    if data.startswith(_OLD_EXCEL_MAGIC):
+    if data.startswith(OLD_EXCEL_MAGIC):
         raise LayerprobeError(
             f"{path} is an old or encrypted Excel file. Save it as plain .xlsx or CSV."
         )
@@ -100,11 +100,11 @@ def _read_json(text: str, path: Path) -> RawTable:
                 by_row.setdefault(key, {})[name] = cell
         return table_of_records(enumerate(by_row.values(), 1), str(path), "row")
     lines = enumerate(checked_lines(text, path), 1)
-    records = ((n, _json_record(line, f"{path}, line {n}")) for n, line in lines if line.strip())
+    records = ((n, json_record(line, f"{path}, line {n}")) for n, line in lines if line.strip())
     return table_of_records(records, str(path), "line")
 
 
-def _json_record(line: str, place: str) -> Mapping[str, object]:
+def json_record(line: str, place: str) -> Mapping[str, object]:
     """Parse one line of JSON Lines, or raise an error that begins with `place`."""
     try:
         if isinstance(value := json.loads(line), dict):

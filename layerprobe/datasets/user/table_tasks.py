@@ -11,6 +11,7 @@ from layerprobe.core.messages import logger, warn
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
+from layerprobe.datasets.user.columns import TEXT_ROLES
 from layerprobe.datasets.user.labels import read_labels
 from layerprobe.datasets.user.leaks import RelatedRows
 from layerprobe.datasets.user.records import Records, read_records
@@ -62,6 +63,8 @@ def read_table_task(task: Task, seed: int) -> Examples:
         groups=groups if groups.max() + 1 < len(groups) else None,
         folds=folds,
         unused_columns=tuple(records.unused),
+        text_columns=tuple(records.names[role] for role in TEXT_ROLES if role in records.names),
+        is_trimmed=bool(records.trimmed),
     )
 
 

@@ -1,0 +1,92 @@
+"""Defines `ProbeInfo`, which is all that is saved of a probe besides its tensors."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from layerprobe.core.layer_spec import LayerSpec
+from layerprobe.pooling.layers import LayerChoice
+from layerprobe.pooling.parsing import PoolingOptions, parse_poolings
+from layerprobe.pooling.variants import Variant, make_variant
+from layerprobe.trained.source import EncoderSource
+
+
+@dataclass(frozen=True)
+class ProbeInfo:
+    """The fields of probe.json. One that is added later needs a default, so that old files open."""
+
+    # What it takes and gives. A cell's record has these fields, and the next group.
+    inputs: Literal["texts", "pairs", "words"]
+    pairs: str
+    """How the two vectors of a pair become features, as in `Task`."""
+    pretokenized: bool
+    trims: bool
+    """Whether texts lose the whitespace at their ends, as those of its task did."""
+    whitespace: str | None
+    """The task's `@whitespace=`."""
+    text_columns: list[str]
+    predicts: str
+    """A key of `OUTPUTS`."""
+    classes: list[str]
+    positive: str | None
+    gives_logits: bool
+
+    # How it was trained, and on which vectors.
+    is_refitted: bool
+    converged: bool
+    penalty: float
+    training_rows: int
+    layer_names: list[str]
+    combination: str
+    poolers: list[str]
+    """Each pooler's key, which covers SIF's word counts and a plugin's version."""
+    token_dtypes: dict[str, str]
+    """What each layer's values were rounded to before pooling."""
+
+    # From the run.
+    task: str
+    protocol: str
+    encoder: str
+    layers: str
+    pooling: str
+    widths: dict[str, int]
+    axes: dict[str, str]
+    source: EncoderSource
+    identity: dict[str, Any]
+    """The encoder's."""
+    metric: str
+    scores: dict[str, float | None]
+    """`dev`, `test`, `ci_low` and `ci_high`, in that metric."""
+    warnings: list[str]
+    versions: dict[str, str]
+
+    def variant(self) -> Variant:
+        """Return the variant that gives its vectors, without opening the encoder."""
+        options = PoolingOptions(self.source.special_tokens, self.source.word_counts)
+        (pooling,) = parse_poolings(self.pooling, options)
+        choice = LayerChoice(self.layers, tuple(self.layer_names), self.combination)
+        return make_variant(choice, pooling, LayerSpec(self.widths, self.axes))
+
+    def describe(self) -> str:
+        """Return a few lines that say what the probe is, how it scored, and what to beware of."""
+        gives = f"{len(self.classes):,} classes" if self.classes else "a number"
+        lines = [
+            f"A probe for {self.task} ({self.inputs}, {gives}), protocol {self.protocol}, on "
+            f"{self.encoder}, layers {self.layers}, pooling {self.pooling}."
+        ]
+        shown = {
+            name: "-" if value is None else f"{value:.2f}" for name, value in self.scores.items()
+        }
+        scores = (
+            f"{self.metric} {shown['dev']} on dev, and {shown['test']} on test "
+            f"(95% interval {shown['ci_low']} to {shown['ci_high']})"
+        )
+        if self.is_refitted:
+            lines.append(
+                f"It was refitted on all {self.training_rows:,} rows, and so was not itself "
+                f"tested. The probes of cross-validation scored {scores}."
+            )
+        else:
+            lines.append(f"It was trained on {self.training_rows:,} rows, and scored {scores}.")
+        if not self.converged:
+            lines.append("Warning: its solver stopped at the iteration limit.")
+        return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])

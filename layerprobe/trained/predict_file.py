@@ -1,0 +1,75 @@
+"""Writes a file's rows again with a probe's predictions, in bounded memory."""
+
+from collections.abc import Iterator, Sequence
+from itertools import tee
+from pathlib import Path
+
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.files import local_path, path_in_errors
+from layerprobe.core.lists import name_and_options
+from layerprobe.core.messages import logger, warn
+from layerprobe.core.progress import progress
+from layerprobe.datasets.user.text_table import TextTable
+from layerprobe.results.csvfile import write_csv
+from layerprobe.trained.info import ProbeInfo
+from layerprobe.trained.outputs import OUTPUTS, Scores
+from layerprobe.trained.predictor import Predictor
+
+
+def predict_file(predictor: Predictor, file: str, out: str | Path) -> int:
+    """Predict on `FILE@KEY=VALUE`, write the CSV file `out` atomically, and return its rows.
+
+    The whole input is read once before the model runs, so that a bad row costs no work.
+    """
+    info, target = predictor.info, local_path(out)
+    name, pairs = name_and_options(file)
+    path, options = local_path(name), dict(pair.split("=", 1) for pair in pairs)
+    if target.suffix.lower() != ".csv" or target.is_dir():
+        raise LayerprobeError(f"--out is {out}, but the output is CSV. Name a file ending in .csv.")
+    if target.exists() and path.exists() and target.samefile(path):
+        raise LayerprobeError(f"{out} is the input too. Choose another --out.")
+    if info.whitespace:
+        options.setdefault("whitespace", info.whitespace)
+    table = TextTable(path, options, info.text_columns, 2 if info.pairs else 1)
+    count = table.check()
+    logger.info(f"{path}: {count:,} rows; text from {' and '.join(map(repr, table.text_names))}.")
+    logger.info(f"Predicting with {predictor.encoder.label}, up to layers {info.layers}.")
+    added = ["prediction"]
+    if info.classes and info.gives_logits:
+        added.append("probability")
+    elif info.classes:
+        logger.warning(f"Protocol {info.protocol} gives no probabilities; logistic does.")
+
+    def output_rows() -> Iterator[list[object]]:
+        to_write, to_score = tee(table.rows())
+        inputs = (row.texts[0].split() if info.inputs == "words" else row.texts for row in to_score)
+        with progress("Predicting", count, "rows") as advance:
+            for scores, row in zip(predictor.score_rows(inputs), to_write, strict=True):
+                yield [*row.cells, *_predicted_cells(scores, info)[: len(added)]]
+                advance(1)
+
+    with path_in_errors(target):
+        write_csv(target, [*_renamed(table.header), *added], output_rows())
+    return count
+
+
+def _predicted_cells(scores: Scores, info: ProbeInfo) -> list[object]:
+    """Return a row's prediction and any probability. Those of words are joined by spaces."""
+    output = OUTPUTS[info.predicts]
+    columns = [output.predict(scores, info.classes).tolist()]
+    if output.probabilities is not None:
+        columns.append(output.probabilities(scores).max(1).round(6).tolist())
+    if info.inputs == "words":
+        return [" ".join(map(str, column)) for column in columns]
+    return [column[0] for column in columns]
+
+
+def _renamed(header: Sequence[str]) -> list[str]:
+    """Return the input's column names, with a prefix on those that the output needs."""
+    names = list(header)
+    for position, name in enumerate(header):
+        if name in ("prediction", "probability"):
+            while names[position] in header:
+                names[position] = f"input_{names[position]}"
+            warn(f"The input has a column '{name}', which the output keeps as '{names[position]}'.")
+    return names
