@@ -91,7 +91,7 @@ def measure_solver(bench: harness.Bench, case: str, rows: int) -> None:
     def ours(layers: int, _: Path) -> list[Any]:
         specs = [FitSpec(layer, np.arange(rows), None, probe.penalties) for layer in range(layers)]
         fits = probe.fit(FitRequest(features, Objective(labels, classes), specs, Training(), SEED))
-        return [[tensor.numpy() for tensor in fit.weights[:2]] for fit in fits]
+        return [[tensor.numpy() for tensor in fit.weights[:2]] for fit in fits if fit.weights]
 
     # One layer picks the setting, as the worst can be many times slower than the best.
     trials = {setting: f"trial with {setting} ({case})" for setting in THREAD_SETTINGS}

@@ -153,7 +153,7 @@ def _read(run: Run, cell: ScoredCell, record: Mapping[str, Any] | None) -> Train
             "folder as --out. Activations that are still in the cache are reused."
         )
     about = run.info["encoders"][cell.encoder]
-    layers, test = record["probe"]["layer_names"], cell.test
+    layers, test = list(record["probe"]["token_dtypes"]), cell.test
     scores = {"dev": cell.dev, "test": test.value, "ci_low": test.low, "ci_high": test.high}
     source = EncoderSource(**about["source"])
     if not any(key.startswith("sif.") for key in record["probe"]["poolers"]):

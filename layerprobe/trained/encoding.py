@@ -29,7 +29,7 @@ class EncodedTexts:
         self, texts: Sequence[str], encoder: Encoder, variant: Variant, info: ProbeInfo
     ) -> None:
         self._encoder, self._variant, self._dtypes = encoder, variant, info.token_dtypes
-        self._axes = {layer: encoder.layer_spec.axis(layer) for layer in variant.choice.layers}
+        self._axes = {layer: encoder.layer_spec.axis(layer) for layer in info.widths}
         self.plan: CorpusPlan = make_plan(Corpus("", "text", texts, info.pretokenized), encoder)
 
     def text_vectors(self) -> Tensor:

@@ -1,11 +1,13 @@
 """Turns a probe's scores into predictions, for each kind of thing that a probe can predict."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+
+from layerprobe.trained.info import ProbeInfo
 
 Scores = NDArray[np.float64]
 """(examples, outputs), with an output for each class, or one for a number."""
@@ -14,8 +16,8 @@ Scores = NDArray[np.float64]
 class OutputKind(NamedTuple):
     """How to read the scores of one kind of probe."""
 
-    predict: Callable[[Scores, Sequence[str]], NDArray[Any]]
-    """Gives each example's prediction. It also gets the names of the classes."""
+    predict: Callable[[Scores, ProbeInfo], NDArray[Any]]
+    """Gives each example's prediction."""
     decision: Callable[[Scores], Scores]
     """Gives scikit-learn's decision function. It is linear, so it also makes `coef_` of weights."""
     probabilities: Callable[[Scores], Scores] | None = None
@@ -28,9 +30,9 @@ def _class_decision(scores: Scores) -> Scores:
 
 OUTPUTS = {
     "class": OutputKind(
-        lambda scores, classes: np.array(classes, object)[scores.argmax(1)],
+        lambda scores, info: np.array(info.classes, object)[scores.argmax(1)],
         _class_decision,
         lambda scores: torch.from_numpy(scores).softmax(1).numpy(),
     ),
-    "number": OutputKind(lambda scores, classes: scores[:, 0], lambda scores: scores[:, 0]),
+    "number": OutputKind(lambda scores, info: scores[:, 0], lambda scores: scores[:, 0]),
 }

@@ -56,7 +56,7 @@ def predict_file(predictor: Predictor, file: str, out: str | Path) -> int:
 def _predicted_cells(scores: Scores, info: ProbeInfo) -> list[object]:
     """Return a row's prediction and any probability. Those of words are joined by spaces."""
     output = OUTPUTS[info.predicts]
-    columns = [output.predict(scores, info.classes).tolist()]
+    columns = [output.predict(scores, info).tolist()]
     if output.probabilities is not None:
         columns.append(output.probabilities(scores).max(1).round(6).tolist())
     if info.inputs == "words":

@@ -1,5 +1,6 @@
 """Defines the public `TrainedProbe`, and `load_probe`."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -84,8 +85,8 @@ class TrainedProbe:
         Example:
             >>> probe.predict(["A fine film.", "Far too long."])
         """
-        classes = self._predictor.info.classes
-        return self._apply(lambda scores: self._output.predict(scores, classes), texts)
+        info = self._predictor.info
+        return self._apply(lambda scores: self._output.predict(scores, info), texts)
 
     @public()
     def predict_proba(self, texts: Any) -> Any:
@@ -130,7 +131,7 @@ class TrainedProbe:
         columns = {
             "token": [tokenized.tokens.vocabulary[i] for i in tokenized.tokens.ids],
             "special": tokenized.special,
-            "prediction": self._output.predict(scores, info.classes),
+            "prediction": self._output.predict(scores, info),
         }
         if decision.ndim == 1:
             return pd.DataFrame({**columns, "score": decision})
@@ -152,7 +153,11 @@ class TrainedProbe:
             >>> hidden_states += 4 * torch.from_numpy(probe.direction("true"))
         """
         info, weight = self._predictor.info, self._linear_map()[0]
-        if info.pairs or weight.shape[1] != info.widths[info.layer_names[0]]:
+        if (
+            info.pairs
+            or len(set(info.widths.values())) > 1
+            or weight.shape[1] not in info.widths.values()
+        ):
             raise LayerprobeError(
                 "This probe reads several vectors side by side, so it has no one direction in a "
                 "layer. Take a probe of single texts, with one layer and a pooling such as mean."
@@ -225,7 +230,7 @@ class TrainedProbe:
             )
         return predictor.tensors.linear_map(predictor.variant)
 
-    def _apply(self, read: Any, texts: Any) -> Any:
+    def _apply(self, read: Callable[[Scores], NDArray[Any]], texts: Any) -> Any:
         """Return `read` of the inputs' scores: for a probe of words, of each sentence's."""
         predictor, info = self._predictor, self._predictor.info
         vectors = as_vectors(texts, 2 if info.pairs else 1, predictor.variant.raw_width)

@@ -62,6 +62,7 @@ def test_every_format_keeps_its_rows_and_cells(name):
         ("a.csv", "id,text\n1,a\n\n,\n2\n", {}, ["a", "", ""]),
         ("a.csv", 'id, text\n1, "a, b"\n', {}, ["a, b"]),
         ("a.csv", "id,words\r1,one two three\r", {}, ["one two three"]),
+        ("a.csv", "words,kind\na b c,review\nd e f,x\n", {}, ["a b c", "d e f"]),
         ("a.csv", "1;a\n2;b\n", {"header": "none", "text": "2"}, ["a", "b"]),
         ("a.csv", "a, b\n", {"format": "lines"}, ["a, b"]),
         ("a.tsv", 'text\tid\n"so" it\t1\n"a\t2\n', {}, ['"so" it', '"a']),

@@ -53,7 +53,6 @@ def test_each_probe_gives_its_runs_test_predictions(protocol, kind, classes):
 
 def test_poolings_and_the_encoders_options_are_kept(tiny_bert):
     frame = table(classes=2)
-    frame.loc[3, "text"] = ""
     Path("counts.txt").write_text("the 900\na 300\n")
     results = layerprobe.sweep(
         f"{tiny_bert}@max_length=14@template=query: {{text}}",

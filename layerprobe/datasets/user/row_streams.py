@@ -131,10 +131,19 @@ def _whole(path: Path, options: Mapping[str, str], is_header: HeaderTest) -> Row
     header, rows = table.header, table.rows
     if table.trim_texts and not is_header(header) and options.get("header") != "none":
         for position, (_, row) in enumerate(rows[:TITLE_ROWS]):
-            if is_header(row):
+            if is_header(row) and _are_titles([header, *(r for _, r in rows[:position])], row):
                 header, rows = row, rows[position + 1 :]
                 break
     return RowStream(header, lambda: rows, table.unit, table.delimiter, table.trim_texts)
+
+
+def _are_titles(above: Sequence[Sequence[object]], header: Sequence[object]) -> bool:
+    """Return whether the rows above a header are narrower, and so are not rows of the table."""
+
+    def filled(row: Sequence[object]) -> int:
+        return sum(cell is not None and bool(str(cell).strip()) for cell in row)
+
+    return all(filled(row) < filled(header) for row in above)
 
 
 def _parquet(path: Path) -> RowStream:
@@ -230,7 +239,9 @@ def _find_header(
                 # A sentence may list a word such as "message" between two commas.
                 is_regular = name == "tab" or all(len(cells(i, name)) == len(row) for i in filled)
                 if is_header(row) and (is_table or (len(row) > 1 and is_regular)):
-                    return name, index
+                    above = [cells(i, name) for i in filled if i < index]
+                    if _are_titles(above, row) or (len(row) > 1 and not sample[index - 1].strip()):
+                        return name, index
     if not is_table:
         return None
     if not filled:
