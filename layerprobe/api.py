@@ -135,6 +135,7 @@ def sweep(
     encoders: AnyEncoder | Iterable[AnyEncoder | Mapping[str, Any]],
     *,
     tasks: Tasks = "starter",
+    test_on: Tasks = None,
     layers: CommaList = "all",
     pooling: CommaList | None = None,
     protocol: str | None = None,
@@ -168,6 +169,8 @@ def sweep(
             `controls`, `seeds`, `weights`, `options`, `precision` or `special_tokens`.
         tasks: Names of tasks or groups, or paths of your files; or a table, which is a DataFrame,
             a dict of columns or a list of rows.
+        test_on: Further tables, as files or in memory, on which each trained probe is scored too.
+            Those scores have the task "SOURCE -> TARGET", and the dev score of the source.
         layers: The layers to score, such as 6, "1-4" or "all", or combinations such as "avg:1+12".
         pooling: The poolings to score, such as "mean,cls". By default, each encoder's own.
         protocol: How probes are trained and chosen, such as "logistic" or "senteval". The default
@@ -320,9 +323,11 @@ def _plan_extraction(keywords: Mapping[str, Any]) -> tuple[ExtractionJob, Encode
 
 def _plan_sweep(keywords: Mapping[str, Any]) -> SweepPlan:
     entries = encoder_entries(keywords)
-    plan = plan_sweep(entries, keywords["protocol"], keywords["out"], keywords["metric"])
+    plan = plan_sweep(
+        entries, keywords["protocol"], keywords["out"], keywords["metric"], keywords["test_on"]
+    )
     for encoder_plan in plan.encoder_plans:
-        pending = sum(len(task_plan.pending) for task_plan in encoder_plan.task_plans)
+        pending = sum(task_plan.unsaved_count for task_plan in encoder_plan.task_plans)
         store = encoder_plan.extractor.path
         logger.debug(
             f"{encoder_plan.entry.label} has {pending} cell(s) to score. Its store is {store}."

@@ -174,6 +174,12 @@ class SweepOptions:
         key="cell",
         per_encoder=True,
     )
+    test_on: Any = _option(
+        None,
+        types.TASKS,
+        "Comma list of tables on which each trained probe is scored too, as SOURCE -> TARGET.",
+        key=None,  # it adds cells, and changes none
+    )
     layers: CommaList = _option(
         "all",
         types.NAMES,

@@ -62,6 +62,7 @@ def other_weights(model):
 
 OTHER_VALUES = {
     "tasks": lambda model: save_table("other.tsv", 50),
+    "test_on": lambda model: save_table("other.tsv", 50),
     "layers": lambda model: 2,
     "pooling": lambda model: "max",
     "protocol": lambda model: "sklearn",

@@ -12,6 +12,7 @@ from layerprobe.evaluation.controls import CONTROLS, all_controls
 from layerprobe.metrics.measure import Measure, dev_measure, fold_measures
 from layerprobe.metrics.predictions import from_frame
 from layerprobe.metrics.resampling import Draws
+from layerprobe.results.cell import TransferInfo
 from layerprobe.results.reading import Run
 
 _ROUNDING = 0.05
@@ -90,6 +91,12 @@ class ScoredCell:
     def under_trained(self) -> bool:
         """Whether its probe may have stopped after too few steps."""
         return bool(self.run.info["tasks"][self.task].get("under_trained"))
+
+    @property
+    def transfer(self) -> TransferInfo | None:
+        """Its source and target, if its probe was trained on another task than it was tested on."""
+        saved = self.run.info["tasks"][self.task].get("transfer")
+        return TransferInfo(**saved) if saved else None
 
     @property
     def controls(self) -> dict[str, Score]:

@@ -50,6 +50,8 @@ class VariantChoice:
 
 def choose_variant(cells: Sequence[ScoredCell]) -> VariantChoice | None:
     """Choose among the variants of one encoder on one task. Return None if no score is defined."""
+    if cells and cells[0].transfer and not _source_can_choose(cells):
+        return None
     cells = [cell for cell in cells if not np.isnan(cell.test.value)]
     if not cells:
         return None
@@ -61,6 +63,15 @@ def choose_variant(cells: Sequence[ScoredCell]) -> VariantChoice | None:
     worse = [cell for cell, gap in gaps.items() if gap.low > 0]
     better = [cell for cell, gap in gaps.items() if gap.high < 0]
     return VariantChoice(best, on_dev, tied, worse, better, comparison, _held_out_score(cells))
+
+
+def _source_can_choose(cells: Sequence[ScoredCell]) -> bool:
+    """Return whether the source's dev data prefers a variant, and that has a score on the target.
+
+    To fall back on another variant would let the target choose.
+    """
+    scores = {cell: cell.dev for cell in cells if cell.dev is not None}
+    return bool(scores) and not np.isnan(max(scores, key=scores.__getitem__).test.value)
 
 
 def _held_out_score(cells: Sequence[ScoredCell]) -> float | None:

@@ -18,6 +18,8 @@ def task_correlations(cells: Sequence[ScoredCell]) -> pd.DataFrame | None:
     scores: dict[str, dict[tuple[str, str, str], float]] = {}
     probing = {}
     for cell in cells:
+        if cell.transfer:  # its probe is counted with its source
+            continue
         variant = cell.encoder, cell.layers, cell.pooling
         scores.setdefault(cell.task, {})[variant] = cell.test.value
         probing[cell.task] = cell.run.info["tasks"][cell.task]["probing"]

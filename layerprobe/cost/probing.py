@@ -37,12 +37,24 @@ class PendingCells:
     text_name: str
     protocol: Protocol
     cells: Mapping[Variant, Cell]
+    targets: Sequence["PendingCells"] = ()
+    """The unfinished cells in which the same probes are tested on other tables."""
+    saved: int = 0
+    """How many of `cells` are finished, and are trained again only for the targets."""
+
+    def to_save(self) -> list[tuple["PendingCells", int, float]]:
+        """Return the task and each target, with its unsaved cells and their relative size."""
+        rows = int((self.examples.splits != "train").sum())
+        if task_kind(self.examples.task).tests_every_row:
+            rows *= 2  # each is both dev and test
+        of_targets = [(t, len(t.cells), len(t.examples.labels) / rows) for t in self.targets]
+        return [(self, len(self.cells) - self.saved, 1.0), *of_targets]
 
     def vector_bytes(self, variant: Variant) -> int:
         """Return the memory that a variant's vectors take."""
         if not task_kind(self.examples.task).uses_vectors:
             return 0
-        return vector_bytes(variant, self.examples)
+        return sum(vector_bytes(variant, task.examples) for task in [self, *self.targets])
 
     def probe_bytes(self, variant: Variant, spare: float = 0) -> int:
         """Return the memory that a probe holds beside the vectors, and cannot stream.
@@ -82,9 +94,11 @@ class ProbingCost:
         size = self._scratch_bytes(shares)
         if not self.folder.earlier:
             size += _REPORT_BYTES + 4 * blocks.folder
-        for task, cost in self._cell_costs:
-            predictions = blocks.file(cost.prediction_bytes * shares.get(task.text_name, 1))
-            size += math.ceil(cell_share * len(task.cells)) * (cost.fixed_bytes + predictions)
+        for source, cost in self._cell_costs:
+            for task, count, scale in source.to_save():
+                scale *= shares.get(task.text_name, 1)
+                predictions = blocks.file(cost.prediction_bytes * scale)
+                size += math.ceil(cell_share * count) * (cost.fixed_bytes + predictions)
         for name, text_bytes in self._unsaved_texts.items():
             size += blocks.file(text_bytes * shares.get(name, 1)) + blocks.folder
         return size
@@ -92,7 +106,7 @@ class ProbingCost:
     def most_disk(self) -> float:
         """Return an upper bound on `disk()`, without scoring anything."""
         size = self._scratch_bytes({}) + _REPORT_BYTES
-        for task in self.pending:
+        for task in self._with_targets:
             rows = len(task.examples.labels)
             size += len(task.cells) * (_MOST_BYTES_PER_CELL + _MOST_BYTES_PER_PREDICTION * rows)
             size += 4 * sum(map(len, task.examples.sentences))
@@ -120,7 +134,7 @@ class ProbingCost:
         timed: dict[object, float] = {}
         seconds = 0.0
         for task, cost in self._cell_costs:
-            seconds += len(task.cells) * cost.seconds
+            seconds += sum(count * scale for _, count, scale in task.to_save()) * cost.seconds
             for variants in alike_variants(task.cells):
                 first, count = variants[0], len(variants)
                 key = task.examples.task.name, task.examples.task.scheme, group_key(first), count
@@ -135,7 +149,8 @@ class ProbingCost:
     def lines(self, store_bytes: float) -> list[str]:
         """Return the lines of a dry run that give the cells and the disk."""
         scratch = self._scratch_bytes({})
-        folder, cells = self.disk() - scratch, sum(len(task.cells) for task in self.pending)
+        folder = self.disk() - scratch
+        cells = sum(len(task.cells) - task.saved for task in self._with_targets)
         temporary = f", and for a time {human_bytes(scratch)} of vectors" if scratch else ""
         protocols = " and ".join(self.protocol_names)
         return [
@@ -143,6 +158,10 @@ class ProbingCost:
             f"Disk: about {human_bytes(store_bytes + folder)}: {human_bytes(store_bytes)} in "
             f"stores, {human_bytes(folder)} in the run folder{temporary}.",
         ]
+
+    @property
+    def _with_targets(self) -> list[PendingCells]:
+        return [task for source in self.pending for task in (source, *source.targets)]
 
     @cached_property
     def _cell_costs(self) -> list[tuple[PendingCells, CellCost]]:
@@ -162,7 +181,7 @@ class ProbingCost:
     def _unsaved_texts(self) -> dict[str, int]:
         """The bytes of each text that the run folder has yet to get, by its name."""
         sizes = {}
-        for task in self.pending:
+        for task in self._with_targets:
             is_control = any(cell.role for cell in task.cells.values())
             if not is_control and not self.folder.texts_path(task.examples.key).is_file():
                 texts = task.examples.scored_texts().values()

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
-from layerprobe.evaluation.kind import EvaluationRequest
+from layerprobe.evaluation.kind import EvaluationRequest, TargetRequest
 from layerprobe.metrics.resampling import Floats
 from layerprobe.probes.fit_types import FittedProbe
 
@@ -45,7 +45,7 @@ def standardised(values: NDArray[Any], reference: Floats) -> Floats:
 
 
 def confidence_columns(
-    request: EvaluationRequest,
+    request: EvaluationRequest | TargetRequest,
     sizes: Mapping[str, int],
     scores: Mapping[str, NDArray[Any]],
     margins_by_split: Mapping[str, Floats | None],

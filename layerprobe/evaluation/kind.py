@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
@@ -58,6 +59,23 @@ class EvaluationRequest:
         return self.make_features(rows if len(rows) else np.arange(len(self.examples.splits)))
 
 
+class TargetRequest(NamedTuple):
+    """Everything that is needed to score one variant's probe on a table of `--test-on`."""
+
+    source: Outcome
+    """The variant's outcome on the task that trained the probe."""
+    examples: Examples
+    """The target's, all in the test split, and labelled with the source's classes."""
+    rows: Ints
+    """Their numbers in the source's features, where they follow its own examples."""
+    setup: ProbeSetup
+
+    def scores(self) -> NDArray[Any]:
+        """Return the final probe's (examples, classes) scores, or its (examples,) numbers."""
+        assert self.source.final_probe is not None
+        return self.source.final_probe().scores(self.rows)
+
+
 class TrainingSets(NamedTuple):
     """About how many sets of rows one cell trains probes on, and how many rows each has."""
 
@@ -103,6 +121,8 @@ class TaskKind:
     """Estimates the training in one cell, from the examples and the protocol's folds."""
     sample_rows: int = 3000
     """How many rows of each split a cost estimate may run `evaluate` on."""
+    score_target: Callable[[TargetRequest], Outcome] | None = None
+    """Scores what it trained on another table. Without this, `--test-on` refuses its tasks."""
 
     @property
     def tests_every_row(self) -> bool:

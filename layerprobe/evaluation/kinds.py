@@ -11,27 +11,33 @@ from layerprobe.evaluation import classification, folds, online, regression, sim
 from layerprobe.evaluation.kind import TaskKind
 from layerprobe.evaluation.retrieval import evaluate_retrieval
 from layerprobe.evaluation.tagging import evaluate_words
+from layerprobe.evaluation.transfer import classify_target, majority_on_target, regress_target
 
 _UNTRAINED = partial(TaskKind, trains=False, uses_protocol_probe=False)
 _OWN_PROBE = partial(TaskKind, uses_protocol_probe=False)
+_CLASSES = partial(TaskKind, score_target=classify_target)
 _REGRESSION = partial(
-    TaskKind, regresses=True, penalty_grid="none", training=regression.regressor_training
+    TaskKind,
+    regresses=True,
+    penalty_grid="none",
+    training=regression.regressor_training,
+    score_target=regress_target,
 )
 
 TASK_KINDS: dict[str, TaskKind] = {
-    "split": TaskKind(classification.evaluate_split),
-    "snli": TaskKind(
+    "split": _CLASSES(classification.evaluate_split),
+    "snli": _CLASSES(
         classification.evaluate_split,
         penalty_grid="weakest",
         training=lambda training, task: replace(training, max_epoch=15, epoch_size=1),
     ),
-    "kfold": TaskKind(
+    "kfold": _CLASSES(
         classification.evaluate_kfold,
         penalty_grid="wide",
         dev_split="train",
         training_sets=folds.kfold_sets,
     ),
-    "nested": TaskKind(
+    "nested": _CLASSES(
         classification.evaluate_nested,
         dev_split="all",
         test_split="all",
@@ -51,7 +57,12 @@ TASK_KINDS: dict[str, TaskKind] = {
     "distance": _OWN_PROBE(partial(trees.evaluate_trees, trees.tree_distances), sample_rows=20),
     "depth": _OWN_PROBE(partial(trees.evaluate_trees, np.asarray), sample_rows=20),
     # Controls turn a task into one of these two.
-    "majority": _UNTRAINED(classification.evaluate_majority, uses_vectors=False, dev_split=""),
+    "majority": _UNTRAINED(
+        classification.evaluate_majority,
+        uses_vectors=False,
+        dev_split="",
+        score_target=majority_on_target,
+    ),
     "online": TaskKind(
         online.evaluate_online, needs_logits=True, dev_split="", training_sets=online.online_sets
     ),

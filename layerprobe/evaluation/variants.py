@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 
@@ -65,6 +66,9 @@ def evaluate_variants(
 
     `raw` is (variants, sentences, raw_width), for variants of one `group_key`. `scratch` takes
     vectors that do not fit in memory. `Features` explains `checkpoints` and `siblings`.
+
+    Further sentences may follow the task's own in `raw`. Nothing is fitted on those, but an
+    outcome's `final_probe` can score them. It trains at most once, however often it is called.
     """
     kind, first, notes = task_kind(examples.task), variants[0], []
     averages_layers = bool(first.mixed) and not kind.uses_protocol_probe
@@ -101,6 +105,8 @@ def evaluate_variants(
         if outcome.mix is not None:
             layers = variants[outcome.variant].choice.layers
             outcome = outcome.with_values(_mix_values(outcome.mix, layers))
+        if outcome.final_probe is not None:
+            outcome = replace(outcome, final_probe=cache(outcome.final_probe))
         yield replace(outcome, notes=outcome.notes + notes)
 
 

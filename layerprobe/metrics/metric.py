@@ -41,6 +41,9 @@ class Metric:
     """Gives the best score of a guess that ignores the text, from the (classes,) shares of the rows
     and the number of the positive class. With this, `--metric` can name it on the tasks with
     classes that it `applies_to`, so more must be better."""
+    inverted_below: float | None = None
+    """For a metric of ranking: its value for unrelated predictions, below which they are in the
+    wrong order."""
     requirement: str = ""
     """Completes 'it needs ...' in the error for a task whose main metric it cannot be."""
     dev_metric: str = ""

@@ -62,7 +62,8 @@ class Correlation:
             return Draws(100 * np.average(values, 0, sizes if how == "wmean" else None))
 
         title = {"all": "{}", "mean": "mean {}", "wmean": "weighted mean {}"}[how]
-        return Metric(title.format(self.title), value, CORRELATION_BOUNDS, resampled)
+        title = title.format(self.title)
+        return Metric(title, value, CORRELATION_BOUNDS, resampled, inverted_below=0.0)
 
 
 def _resampled_pearson(predictions: Predictions) -> Draws:

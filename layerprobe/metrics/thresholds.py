@@ -120,6 +120,7 @@ def _metric(
         applies_to=partial(_has_rows, least_negatives),
         needs_margins=True,
         chance=chance,
+        inverted_below=50.0 if which == _AUROC else None,
         requirement=f"two classes, and at least 1 positive and {least_negatives} negative "
         "example(s) in both dev and test",
     )

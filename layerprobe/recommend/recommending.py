@@ -66,7 +66,9 @@ def recommend_variant(
 
 def _cells_by_task(run: Run, tasks: CommaList | None) -> dict[str, list[ScoredCell]]:
     """Return the cells of each task that `--tasks` names, by default of all the run's tasks."""
-    known, cells = list(run.info["tasks"]), scored_cells(run)
+    # A row of `--test-on` has the dev score of its source, which would then count twice.
+    known = [task for task, about in run.info["tasks"].items() if "transfer" not in about]
+    cells = scored_cells(run)
     if not cells:
         raise LayerprobeError(f"No cell of {run.path} is finished. Run the sweep again.")
     chosen = []

@@ -7,8 +7,10 @@ from typing import NamedTuple
 from layerprobe.analysis.choice import VariantChoice
 from layerprobe.report.comparable_runs import ComparableRuns, EncoderComparison, has_clear_best
 from layerprobe.report.phrases import control_name, counted, listed, metric_name, with_interval
+from layerprobe.report.transfer_findings import describe_transfer, transfer_caveats
 
 _UNDEFINED = "A correlation with constant scores has no value."
+_UNDEFINED_ON_TARGET = "The variant that the source's dev data prefers has none on this target."
 
 
 class Finding(NamedTuple):
@@ -33,7 +35,13 @@ def findings(runs: ComparableRuns) -> list[Finding]:
             found.append(_describe_encoders(runs, task, comparison))
         for label in [label for of_task, label in runs.variants if of_task == task]:
             encoder = runs.encoder_names[label] if len(runs.encoder_names) > 1 else ""
-            if choice := runs.choices.get((task, label)):
+            choice, is_transfer = runs.choices.get((task, label)), "transfer" in runs.tasks[task]
+            if choice and is_transfer:
+                caveats = (*transfer_caveats(runs, choice), *_control_caveats(runs, choice, "It"))
+                finding = Finding(task, encoder, *describe_transfer(runs, choice), caveats)
+            elif is_transfer:
+                finding = Finding(task, encoder, "No score is defined.", _UNDEFINED_ON_TARGET)
+            elif choice:
                 headline, details = _describe_choice(runs, choice)
                 caveats = tuple(_caveats(runs, choice))
                 finding = Finding(task, encoder, headline, details, caveats, has_clear_best(choice))
@@ -46,13 +54,15 @@ def findings(runs: ComparableRuns) -> list[Finding]:
 
 def overview(runs: ComparableRuns) -> list[str]:
     """Return a line or two that sum up the findings, if there are three tasks or more."""
-    if len(runs.tasks) < 3:
+    tasks = [task for task, about in runs.tasks.items() if "transfer" not in about]
+    if len(tasks) < 3:
         return []
     lines = []
     for label, name in runs.encoder_names.items():
         choices = [
             choice
-            for (_, encoder), choice in runs.choices.items()
+            for (task, encoder), choice in runs.choices.items()
+            if task in tasks
             if encoder == label and choice.on_dev and len(choice.comparison.cells) > 1
         ]
         if choices:
@@ -61,7 +71,7 @@ def overview(runs: ComparableRuns) -> list[str]:
                 f"For {name}, a best variant stands out on {clear} of "
                 f"{counted(len(choices), 'task')} with validation data."
             )
-    if comparisons := runs.encoder_comparisons.values():
+    if comparisons := [found for task, found in runs.encoder_comparisons.items() if task in tasks]:
         wins = Counter(
             comparison.leader.encoder for comparison in comparisons if comparison.has_winner
         )
@@ -170,6 +180,11 @@ def _caveats(runs: ComparableRuns, choice: VariantChoice) -> Iterator[str]:
     if choice.better and not best.under_trained:
         named = runs.variant_names(*choice.better) if choice.stands_out else "another variant"
         yield f"Dev and test disagree: on test, {named} clearly beat the one that dev prefers."
+    yield from _control_caveats(runs, choice, who)
+
+
+def _control_caveats(runs: ComparableRuns, choice: VariantChoice, who: str) -> Iterator[str]:
+    """Yield a sentence on the controls that the chosen variant, called `who`, fails to beat."""
     gaps = runs.control_gaps[choice.best.task, choice.best.encoder]
     unbeaten = [
         f"{control_name(name)} ({choice.best.controls[name].value:z.1f})"

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from layerprobe.analysis.disagreement import Disagreement, disagreements
 from layerprobe.core.files import write_text
-from layerprobe.report import curves, heatmaps
+from layerprobe.report import curves, heatmaps, transfer_maps
 from layerprobe.report.comparable_runs import ComparableRuns, has_clear_best
 from layerprobe.report.curves import Chart, CurvePoint
 from layerprobe.report.findings import findings, general_warnings, overview
@@ -74,7 +74,7 @@ def _templates() -> Environment:
     )
     templates.globals |= {
         "ChartArea": ChartArea,
-        "ABOUT": {**heatmaps.ABOUT, "curves": curves.ABOUT},
+        "ABOUT": {**heatmaps.ABOUT, "curves": curves.ABOUT, "transfer": transfer_maps.ABOUT},
     }
     templates.filters |= {"counted": counted, "with_interval": with_interval}
     return templates
@@ -110,6 +110,7 @@ def _findings_context(runs: ComparableRuns) -> dict[str, Any]:
 def _part_context(runs: ComparableRuns) -> dict[str, Any]:
     """Return the values from which the template renders one part of the page."""
     figures = heatmaps.all_heatmaps(runs)
+    figures["transfer"] = list(transfer_maps.transfer_heatmaps(runs))
     return _findings_context(runs) | {
         "heatmaps": figures,
         "chart_groups": curves.chart_groups(runs),

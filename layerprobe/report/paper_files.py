@@ -5,7 +5,7 @@ from pathlib import Path
 
 from layerprobe.core.files import write_text
 from layerprobe.core.messages import logger
-from layerprobe.report import curves, heatmaps
+from layerprobe.report import curves, heatmaps, transfer_maps
 from layerprobe.report.comparable_runs import GAP_COLUMNS, ComparableRuns
 from layerprobe.report.findings import as_paragraphs
 from layerprobe.report.latex import latex_document, latex_table
@@ -78,11 +78,12 @@ def _write_figures(
     notes: Sequence[str],
     folder: Path,
 ) -> None:
-    about = {**heatmaps.ABOUT, "curves": curves.ABOUT}
+    about = {**heatmaps.ABOUT, "curves": curves.ABOUT, "transfer": transfer_maps.ABOUT}
     about["heatmap"] += f" Layers run across. {_MARKS}"
     drawn: dict[str, Sequence[heatmaps.Heatmap | curves.ChartGroup]] = {
         **figures,
         "curves": curves.chart_groups(runs),
+        "transfer": list(transfer_maps.transfer_heatmaps(runs)),
     }
     has_all_glyphs = [
         save_figure(content, " ".join([about[key], *notes]), folder / f"{key}-{number}")

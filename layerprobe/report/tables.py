@@ -196,7 +196,7 @@ def _gap(gap: Gap) -> TableNumber:
 
 def _chosen_text(runs: ComparableRuns, choice: VariantChoice) -> str:
     """Return the chosen variant's name, or the reason why none is named."""
-    if has_clear_best(choice) or len(choice.comparison.cells) == 1:
+    if has_clear_best(choice) or len(choice.comparison.cells) == 1 or choice.best.transfer:
         return runs.variant_names(choice.best)
     if choice.best.under_trained:
         return "none: may be under-trained"

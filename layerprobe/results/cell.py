@@ -34,6 +34,19 @@ class Cell:
     """Empty for a main cell. Else `SEED_ROLE` or a control's name, with the main cell's labels."""
 
 
+class TransferInfo(NamedTuple):
+    """What run.json says of a task of `--test-on`, under that task's `transfer`."""
+
+    source: str
+    """The task that trained the probes, and whose dev data chooses among them."""
+    target: str
+    """The table that they were tested on."""
+    rows: str
+    """'test' if that was the target's test split, or 'all'."""
+    target_as_source: str | None
+    """The target's name among the sweep's own tasks, if it is one of them."""
+
+
 class CellResult(NamedTuple):
     """Everything that is saved of a scored cell. It is small, and can be pickled."""
 

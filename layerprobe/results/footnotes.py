@@ -51,8 +51,12 @@ def footnotes(
     if table["limit"].notna().any():
         notes.append(f"subsample: --limit {table['limit'].max():.0f}.")
     notes += _protocol_notes(protocols or task_protocols(info))
+    has_targets = any("transfer" in info["tasks"][task] for task in table["task"].unique())
+    if has_targets:
+        notes.append("A -> B: trained on A and tested on B. Its dev scores are those on A.")
     if table["value"].isna().any():
-        notes.append("-: undefined, because the scores were constant.")
+        or_target = ", or a target had too few examples of a class" if has_targets else ""
+        notes.append(f"-: undefined, because the scores were constant{or_target}.")
     if info["finished_cells"] < info["cells"]:
         notes.append(
             f"Unfinished run: {info['finished_cells']} of {info['cells']} cells are finished."

@@ -40,14 +40,15 @@ def probe_tasks(
             continue
         logger.warning(f"{problem.summary}; extracting it again.")
         try:
-            repair_arrays(executor, task_plan.corpus, sources(task_plan.pending))
+            for plan in task_plan.with_targets:
+                if plan.pending:
+                    repair_arrays(executor, plan.corpus, sources(plan.pending))
         except ClusterError:
             raise
         except TASK_ERRORS as error:
             failed.append((task_plan, reason_for(error)))
         else:
-            unsaved = [v for v in task_plan.pending if not sweep.folder.result(task_plan.cells[v])]
-            repaired.append(replace(task_plan, pending=unsaved))
+            repaired.append(task_plan.afresh(sweep.folder))
         executor.extractor.unload()
     for task_plan, problem in _score_and_save(sweep, executor, repaired):
         failed.append((task_plan, problem.reason if isinstance(problem, Failure) else str(problem)))
@@ -66,7 +67,7 @@ def _score_and_save(
         function = partial(_score, positions=positions, run_folder=folder)
         calls.append(Call("probe", task_plan.corpus.title, function, task_plan, uses_encoder=False))
     problems: dict[int, tuple[TaskPlan, Failure | DamagedStore]] = {}
-    cells = sum(len(task_plan.pending) for task_plan in task_plans)
+    cells = sum(task_plan.unsaved_count for task_plan in task_plans)
     with (
         progress(f"Probing {executor.extractor.encoder.label}", cells, "cells") as advance,
         closing(executor.run(calls)) as results,

@@ -48,7 +48,9 @@ def sweep_warnings(sweep: SweepPlan) -> list[SavedWarning]:
         extractor, encoder = encoder_plan.extractor, encoder_plan.entry.label
         for task_plan in encoder_plan.main_plans:
             examples, task = task_plan.examples, task_plan.examples.task.name
-            of_task = [*examples.warnings, under_training(examples, task_plan.protocol)]
+            of_task = list(examples.warnings)
+            if task_plan.transfer is None:
+                of_task.append(under_training(examples, task_plan.protocol))
             found += [SavedWarning(task, "", text) for text in of_task if text]
             of_both = extractor.text_warnings(task_plan.corpus)
             of_both += convergence_warnings(task_plan, encoder, sweep)

@@ -12,7 +12,7 @@ from layerprobe.evaluation.protocols import Protocol
 from layerprobe.results.protocols import protocol_summary
 from layerprobe.runner.diagnostics import sweep_warnings, under_training
 from layerprobe.runner.entries import EncoderEntry
-from layerprobe.runner.sweep_plan import SweepPlan
+from layerprobe.runner.sweep_plan import SweepPlan, TaskPlan
 
 
 def _options(entry: EncoderEntry) -> dict[str, object]:
@@ -38,6 +38,32 @@ def _protocol(protocol: Protocol) -> dict[str, Any]:
     return {**key_fields(protocol), "comparable": protocol.comparable}
 
 
+def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
+    """Describe a task. `source` trains its probes: it is the same plan, except for a target."""
+    examples = task_plan.examples
+    about = {
+        "data": examples.origin,
+        "hash": examples.key,
+        "examples": len(examples.labels),
+        "metric": examples.task.metric,
+        "protocol": task_plan.protocol.name,
+        "limit": examples.limit,
+        "citation": examples.task.citation,
+        "classes": len(examples.classes),
+        "positive": examples.positive if len(examples.classes) == 2 else None,
+        "chance": {
+            "dev": chance_score(source.examples, "dev"),
+            "test": chance_score(examples, "test"),
+        },
+        "under_trained": bool(under_training(source.examples, task_plan.protocol)),
+        "probing": examples.words is not None
+        or bool({"probing", "starter"} & set(examples.task.groups)),
+    }
+    if task_plan.transfer is not None:
+        about["transfer"] = task_plan.transfer._asdict()
+    return about
+
+
 def run_info(sweep: SweepPlan) -> dict[str, object]:
     """Return the content of run.json. An option that all encoders share is listed once."""
     options = [_options(entry) for entry in sweep.entries]
@@ -58,28 +84,11 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
         "failures": sweep.failures,
         "warnings": [warning._asdict() for warning in sweep_warnings(sweep)],
         "tasks": {
-            task_plan.examples.task.name: {
-                "data": task_plan.examples.origin,
-                "hash": task_plan.examples.key,
-                "examples": len(task_plan.examples.labels),
-                "metric": task_plan.examples.task.metric,
-                "protocol": task_plan.protocol.name,
-                "limit": task_plan.examples.limit,
-                "citation": task_plan.examples.task.citation,
-                "classes": len(task_plan.examples.classes),
-                "positive": task_plan.examples.positive
-                if len(task_plan.examples.classes) == 2
-                else None,
-                "chance": {
-                    name: chance_score(task_plan.examples, name) for name in ("dev", "test")
-                },
-                "under_trained": bool(under_training(task_plan.examples, task_plan.protocol)),
-                "probing": task_plan.examples.words is not None
-                or bool({"probing", "starter"} & set(task_plan.examples.task.groups)),
-            }
+            plan.examples.task.name: _task(plan, source)
             for encoder_plan in sweep.encoder_plans
-            for task_plan in encoder_plan.task_plans
-            if not task_plan.role
+            for source in encoder_plan.task_plans
+            for plan in source.with_targets
+            if not plan.role
         },
         "encoders": {
             encoder_plan.extractor.encoder.label + encoder_plan.extractor.settings.label_suffix: {
@@ -90,7 +99,7 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
                 "anatomy": asdict(encoder_plan.extractor.layer_spec),
                 "parts": {
                     task_plan.corpus.name: encoder_plan.extractor.part(task_plan.corpus).summary()
-                    for task_plan in encoder_plan.task_plans
+                    for task_plan in encoder_plan.all_plans
                 },
             }
             for encoder_plan in sweep.encoder_plans

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
 from layerprobe.core.memory import memory_cap
 from layerprobe.core.messages import logger, warn
@@ -91,7 +92,7 @@ def _run_encoder(sweep: SweepPlan, encoder_plan: EncoderPlan, executor: Executor
         logger.info(f"Nothing to extract or train for {label}: all cells are saved.")
     finished = {
         id(task_plan.corpus): task_plan.corpus
-        for task_plan in encoder_plan.task_plans
+        for task_plan in encoder_plan.all_plans
         if not task_plan.pending
     }
     for corpus in finished.values():
@@ -103,7 +104,11 @@ def _run_encoder(sweep: SweepPlan, encoder_plan: EncoderPlan, executor: Executor
         return
     _record_failures(sweep, label, failed)
     failed_ids = {id(task_plan) for task_plan, _ in failed}
-    extracted = [task_plan for task_plan in task_plans if id(task_plan) not in failed_ids]
+    extracted = [
+        replace(plan, targets=[target for target in plan.targets if id(target) not in failed_ids])
+        for plan in task_plans
+        if id(plan) not in failed_ids
+    ]
     extractor.unload()
     _record_failures(sweep, label, probe_tasks(sweep, executor, extracted))
     extractor.unload()
@@ -139,7 +144,7 @@ def _extract(
 
 
 def _tasks_that_need_vectors(encoder_plan: EncoderPlan) -> list[TaskPlan]:
-    return [plan for plan in encoder_plan.task_plans if plan.pending and plan.kind.uses_vectors]
+    return [plan for plan in encoder_plan.all_plans if plan.pending and plan.kind.uses_vectors]
 
 
 def _record_failures(sweep: SweepPlan, label: str, failed: Sequence[tuple[TaskPlan, str]]) -> None:

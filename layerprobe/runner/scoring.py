@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from layerprobe.analysis.intervals import add_intervals, cka_arrays
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.messages import logger
 from layerprobe.core.scratch import VECTORS_SHARE, allocate_vectors
-from layerprobe.evaluation.schemes import evaluate_without_vectors
+from layerprobe.evaluation.schemes import check_finite, evaluate_without_vectors
 from layerprobe.evaluation.variants import alike_variants, evaluate_variants, vector_bytes
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.vectors import read_vectors
@@ -23,13 +24,15 @@ from layerprobe.probes.checkpoints import Checkpoints
 from layerprobe.results.cell import CellResult
 from layerprobe.runner.diagnostics import dominance_in, pooling_notes
 from layerprobe.runner.sweep_plan import TaskPlan
+from layerprobe.runner.transfers import score_targets
 
 
 def groups(task_plan: TaskPlan, device: torch.device) -> Iterator[list[Variant]]:
     """Yield the unfinished variants in groups that can be scored together, and fit in memory."""
     for variants in alike_variants(task_plan.pending):
         budget = VECTORS_SHARE * min(free_memory(device), free_memory(CPU))
-        size = max(1, int(budget // vector_bytes(variants[0], task_plan.examples)))
+        plans = [plan for plan in task_plan.with_targets if plan.pending]
+        size = max(1, int(budget // sum(vector_bytes(variants[0], p.examples) for p in plans)))
         for start in range(0, len(variants), size):
             yield variants[start : start + size]
 
@@ -37,9 +40,19 @@ def groups(task_plan: TaskPlan, device: torch.device) -> Iterator[list[Variant]]
 def _vectors(
     extractor: Extractor, task_plan: TaskPlan, group: Sequence[Variant], scratch: Path
 ) -> tuple[NDArray[np.float32], list[str]]:
-    """Return the group's (variants, sentences, raw_width) vectors, and notes on them."""
-    shape = len(group), task_plan.examples.vector_count, group[0].raw_width
-    vectors = allocate_vectors(shape, scratch)
+    """Return the group's (variants, sentences, raw_width) vectors, and notes on them.
+
+    The sentences of the plan's targets follow its own.
+    """
+    edges = np.cumsum([plan.examples.vector_count for plan in task_plan.with_targets])
+    everything = allocate_vectors((len(group), edges[-1], group[0].raw_width), scratch)
+    vectors, *of_targets = np.split(everything, edges[:-1], 1)
+    for target, of_target in zip(task_plan.targets, of_targets, strict=True):
+        wanted = {v: out for v, out in zip(group, of_target, strict=True) if v in target.pending}
+        of_target[:] = 0  # a variant whose cell is saved need not be in the store
+        read_vectors(extractor.part(target.corpus), list(wanted), list(wanted.values()))
+        for out in wanted.values():
+            check_finite(out, target.examples)
 
     def read() -> list[str]:
         part = extractor.part(task_plan.corpus)
@@ -49,7 +62,7 @@ def _vectors(
         bare = read_word_vectors(part, group, task_plan.examples, list(vectors))
         return [f"{bare} word(s) have no token, and so a vector of zeros"] if bare else []
 
-    return vectors, read()
+    return everything, read()
 
 
 def score_group(
@@ -64,10 +77,16 @@ def score_group(
     `scratch` takes vectors that do not fit in memory, and checkpoints that the store refuses.
     """
     examples, protocol = task_plan.examples, task_plan.protocol
+    unfinished = [
+        target for target in task_plan.targets if not set(group).isdisjoint(target.pending)
+    ]
+    task_plan = replace(task_plan, targets=unfinished)
     if not task_plan.kind.uses_vectors:
         outcome = evaluate_without_vectors(examples, protocol, task_plan.seed)
         for variant in group:
-            yield add_intervals(task_plan.cells[variant], outcome, examples, {"note": ""}, {})
+            if variant not in task_plan.saved:
+                yield add_intervals(task_plan.cells[variant], outcome, examples, {"note": ""}, {})
+            yield from score_targets(task_plan, variant, outcome)
         return
     folders = [extractor.path / "checkpoints", scratch / "checkpoints"]
     keys = [task_plan.cells[variant].key for variant in group]
@@ -88,7 +107,7 @@ def score_group(
             checkpoints,
             len(task_plan.cells),
         ):
-            variant, raw = group[outcome.variant], vectors[outcome.variant]
+            variant, raw = group[outcome.variant], vectors[outcome.variant, : examples.vector_count]
             cell, notes = task_plan.cells[variant], outcome.notes + pooling_notes(variant, part)
             if notes and not task_plan.role:
                 logger.warning(
@@ -97,5 +116,7 @@ def score_group(
             found = dominance_in(variant, part, raw, task_plan.corpus.by_word)
             notes += gaps + [describe_dominance(*finding) for finding in found.items()]
             details = {"note": "; ".join(notes), "dominance": found, "converged": outcome.converged}
-            yield add_intervals(cell, outcome, examples, details, cka_arrays(variant, raw))
+            if variant not in task_plan.saved:
+                yield add_intervals(cell, outcome, examples, details, cka_arrays(variant, raw))
+            yield from score_targets(task_plan, variant, outcome)
             checkpoints.forget(outcome.variant)

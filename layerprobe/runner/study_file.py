@@ -65,7 +65,7 @@ def _read_options(
 
 def _read_value(key: str, value: Any, folder: Path) -> Any:
     option = OPTIONS[_KEYWORDS[key]]
-    if key == "tasks":
+    if option.type is value_types.TASKS:
         names = parse_list(value_types.NAMES.check(key, value), key)
         return [_task_beside(name, folder) for name in names]
     value = option.check(key, value)

@@ -1,7 +1,7 @@
 """Holds the plan of a sweep: its cells, grouped by encoder and by task."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.cost.estimate import Estimate
@@ -15,7 +15,7 @@ from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.job import ExtractionJob, Needs, keep_for
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.variants import Variant
-from layerprobe.results.cell import Cell
+from layerprobe.results.cell import Cell, TransferInfo
 from layerprobe.results.folder import RunFolder
 from layerprobe.runner.entries import EncoderEntry
 
@@ -30,15 +30,39 @@ class TaskPlan:
     """The same for every plan of this task in a sweep."""
     cells: dict[Variant, Cell]
     pending: list[Variant]
-    """Those without a saved result."""
+    """Those without a saved result, here or on one of the `targets`."""
     seed: int
     role: str = ""
     """As in `Cell`."""
+    targets: Sequence["TaskPlan"] = ()
+    """The plans of the cells in which its probes are tested on the tables of `--test-on`."""
+    saved: Collection[Variant] = ()
+    """Those whose own result is saved, if it has targets. They may be pending for the targets."""
+    transfer: TransferInfo | None = None
+    """Its source and target, if it is one of another plan's `targets`."""
 
     @property
     def kind(self) -> TaskKind:
         """The record of the task's kind, as any control has changed it."""
         return task_kind(self.examples.task)
+
+    @property
+    def with_targets(self) -> list["TaskPlan"]:
+        """The plan itself, and then those of its targets."""
+        return [self, *self.targets]
+
+    @property
+    def unsaved_count(self) -> int:
+        """The number of its cells, and of those on its targets, that have yet to be saved."""
+        return sum(v not in plan.saved for plan in self.with_targets for v in plan.pending)
+
+    def afresh(self, folder: RunFolder) -> "TaskPlan":
+        """Return the plan with just that pending which the folder now lacks."""
+        targets = [target.afresh(folder) for target in self.targets]
+        saved = {variant for variant, cell in self.cells.items() if folder.result(cell)}
+        for_targets = {variant for target in targets for variant in target.pending}
+        pending = [v for v in self.cells if v not in saved or v in for_targets]
+        return replace(self, pending=pending, targets=targets, saved=saved)
 
 
 @dataclass(frozen=True)
@@ -55,15 +79,20 @@ class EncoderPlan:
         return self.entry.extractor
 
     @property
+    def all_plans(self) -> list[TaskPlan]:
+        """Its task plans, each followed by those of its targets."""
+        return [plan for task_plan in self.task_plans for plan in task_plan.with_targets]
+
+    @property
     def needs(self) -> Needs:
         """What its unfinished cells need from the store."""
-        unfinished = [plan for plan in self.task_plans if plan.pending]
+        unfinished = [plan for plan in self.all_plans if plan.pending]
         return [(plan.corpus, plan.pending) for plan in unfinished if plan.kind.uses_vectors]
 
     @property
     def main_plans(self) -> list[TaskPlan]:
         """The plans of the results themselves, without those of controls and further seeds."""
-        return [plan for plan in self.task_plans if not plan.role]
+        return [plan for plan in self.all_plans if not plan.role]
 
 
 @dataclass(frozen=True)
@@ -93,7 +122,7 @@ class SweepPlan:
     @property
     def cells(self) -> list[Cell]:
         """All the cells, finished or not."""
-        plans = all_task_plans(self.encoder_plans)
+        plans = [plan for encoder_plan in self.encoder_plans for plan in encoder_plan.all_plans]
         return [cell for plan in plans for cell in plan.cells.values()]
 
     @property
@@ -109,16 +138,24 @@ class SweepPlan:
 
     def estimate(self, encoder_plans: Sequence[EncoderPlan]) -> Estimate:
         """Return the cost of what these encoders still have to do."""
-        pending = []
-        for plan in all_task_plans(encoder_plans):
-            if cells := {variant: plan.cells[variant] for variant in plan.pending}:
-                pending.append(PendingCells(plan.examples, plan.corpus.name, plan.protocol, cells))
+        pending = [_pending_cells(plan) for plan in all_task_plans(encoder_plans) if plan.pending]
         names = [protocol.name for protocol in self.protocols]
         probing = ProbingCost(pending, len(self.cells), names, self.folder, self.settings)
         jobs = [self.job(plan, plan.needs) for plan in encoder_plans]
         return Estimate(self.settings, jobs, probing)
 
 
+def _pending_cells(plan: TaskPlan) -> PendingCells:
+    return PendingCells(
+        plan.examples,
+        plan.corpus.name,
+        plan.protocol,
+        {variant: plan.cells[variant] for variant in plan.pending},
+        [_pending_cells(target) for target in plan.targets if target.pending],
+        sum(variant in plan.saved for variant in plan.pending),
+    )
+
+
 def all_task_plans(encoder_plans: Iterable[EncoderPlan]) -> list[TaskPlan]:
-    """Return the task plans of all these encoders."""
+    """Return the task plans of all these encoders, without those of their targets."""
     return [plan for encoder_plan in encoder_plans for plan in encoder_plan.task_plans]

@@ -11,7 +11,8 @@ from layerprobe.core.messages import logger, warn
 from layerprobe.cost.keep import choose_keep
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
-from layerprobe.datasets.user.selection import resolve_tasks
+from layerprobe.datasets.user.selection import Tasks, resolve_tasks
+from layerprobe.datasets.user.targets import resolve_targets
 from layerprobe.evaluation.controls import CONTROLS
 from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.main_metric import with_main_metric
@@ -33,6 +34,7 @@ from layerprobe.runner.diagnostics import under_training
 from layerprobe.runner.entries import EncoderEntry
 from layerprobe.runner.protocol_choice import ProtocolChoice, named_protocol
 from layerprobe.runner.sweep_plan import EncoderPlan, SweepPlan, TaskPlan, all_task_plans
+from layerprobe.runner.transfers import match_targets, with_transfers
 
 
 def plan_sweep(
@@ -40,6 +42,7 @@ def plan_sweep(
     protocol: Protocol | str | None,
     out: str | Path | None,
     metric: str | None = None,
+    test_on: Tasks = None,
 ) -> SweepPlan:
     """Return the plan of a sweep. Cheap checks come first, then the data, then the models.
 
@@ -56,9 +59,12 @@ def plan_sweep(
     names = list(dict.fromkeys(str(entry.encoder) for entry in entries))
     folder = RunFolder(local_path(out or _default_folder(names, named, settings)))
     folder.check_replaceable()
-    loaded, failures = _load([task for entry in entries for task in entry.chosen_tasks], settings)
+    tasks = [task for entry in entries for task in entry.chosen_tasks]
+    targets = [] if test_on is None else resolve_targets(test_on, tasks)
+    loaded, failures = _load(tasks, settings)
     if metric is not None:
         loaded = [with_main_metric(examples, metric) for examples in loaded]
+    transfers = match_targets(targets, loaded, settings)
     corpora = {examples.task.name: (examples, Corpus.of_task(examples)) for examples in loaded}
     choice, keys = ProtocolChoice.of(protocol, folder), {}
     mixed = {task.name for entry in entries if has_mix(entry.layers) for task in entry.chosen_tasks}
@@ -76,6 +82,8 @@ def plan_sweep(
             )
         get_metric(examples.task.metric)
         folder.add_texts(examples.key, examples.scored_texts)
+        for transfer in transfers[examples.task.name]:
+            folder.add_texts(transfer.examples.key, transfer.examples.scored_texts)
         if warning := under_training(examples, chosen):
             warn(warning)
     encoder_plans: dict[str, EncoderPlan] = {}
@@ -99,6 +107,12 @@ def plan_sweep(
             for opened in [entry, *others]:
                 opened.extractor.encoder.unload()
     plans = list(encoder_plans.values())
+    for plan in plans:
+        for position, task_plan in enumerate(plan.task_plans):
+            name = task_plan.examples.task.name
+            if transfers[name]:
+                extended = with_transfers(task_plan, transfers[name], plan.extractor, keys[name])
+                plan.task_plans[position] = extended.afresh(folder)
     _note_idle_controls(entries, plans, refused)
     keep = _keep(settings, plans, folder)
     return SweepPlan(plans, choice.kept, settings, keep, folder, entries, failures)

@@ -1,7 +1,7 @@
 """Finding a table's duplicate and grouped rows, and warning of those that leak across a split."""
 
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 
 import numpy as np
@@ -27,6 +27,17 @@ def _normalized(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
+def _words(plain: str) -> str:
+    """Return a normalised text without its punctuation, unless that is all that it has."""
+    return " ".join(plain.translate(_punctuation()).split()) or plain
+
+
+def found_among(texts: Iterable[str], others: Iterable[str]) -> NDArray[np.bool_]:
+    """Return a (texts,) mask of those among `others`, apart from case, spacing and punctuation."""
+    known = {_words(_normalized(text)) for text in others}
+    return np.array([_words(_normalized(text)) in known for text in texts], bool)
+
+
 def _number_examples(sides: Ints) -> Ints:
     """Convert (sides, rows) text numbers to (rows,) example numbers.
 
@@ -42,9 +53,7 @@ class RelatedRows:
         self._task = task
         self._records = records
         plain = [_normalized(text) for side in records.sides for text in side]
-        marks = _punctuation()
-        words = (" ".join(text.translate(marks).split()) or text for text in plain)
-        self._words = number_distinct(words).reshape(len(records.sides), -1)
+        self._words = number_distinct(map(_words, plain)).reshape(len(records.sides), -1)
         """(sides, rows): equal for texts that differ only in case, spacing or punctuation."""
         self.texts = _number_examples(number_distinct(plain).reshape(len(records.sides), -1))
         """(rows,): equal for examples that differ only in case or spacing."""

@@ -1,0 +1,215 @@
+"""Reads the tables of `--test-on`, and labels their rows as the task that a probe learned does.
+
+That task is the *source*, and such a table a *target*. A target is only scored, so it is never
+split, and may be of any size.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.messages import collecting_warnings, logger
+from layerprobe.core.ragged import Ints
+from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.examples import Examples
+from layerprobe.datasets.user.leaks import RelatedRows, found_among
+from layerprobe.datasets.user.records import Records, read_records
+from layerprobe.datasets.user.selection import Tasks, resolve_tasks
+from layerprobe.datasets.user.unlabelled import drop_unlabelled
+from layerprobe.datasets.user.values import class_name, look_like_scores, read_scores
+
+_NOT_ABOUT_CONTENT = ("group", "folds", "positive")
+"""Options that change neither the rows of a table nor their texts and labels."""
+_LISTED_CLASSES = 6
+
+
+@dataclass(frozen=True)
+class TargetTable:
+    """The rows of a target that get scored, with their labels still as text."""
+
+    task: Task
+    records: Records
+    groups: Ints
+    """(rows,) equal for rows that an interval must resample together."""
+    is_test_split: bool
+    """If not, these are all its labelled rows."""
+    warnings: tuple[str, ...]
+
+    def examples_for(self, source: Examples, limit: int | None, seed: int) -> Examples:
+        """Return the rows as test examples of the task `SOURCE -> TARGET`, in the source's classes.
+
+        Raises if the source's probe cannot be scored on them.
+        """
+        if source.sides != len(self.records.sides):
+            ours, theirs = ("single texts", "pairs")[:: 1 if source.sides == 2 else -1]
+            raise LayerprobeError(
+                f"{self.task.name} has {ours}, but {source.task.name} has {theirs}. Name its "
+                "columns with FILE@text=COLUMN and @text2=COLUMN or @text2=none."
+            )
+        labels = self._classes(source) if source.classes else self._scores(source)
+        name = f"{source.task.name} -> {self.task.name}"
+        examples = Examples(
+            replace(source.task, name=name, size=len(labels), groups=[], citation="", table=None),
+            "own" if source.origin == "official" else source.origin,
+            [text for row in zip(*self.records.sides, strict=True) for text in row],
+            source.classes,
+            labels,
+            np.full(len(labels), "test"),
+            np.array(self.records.source_rows),
+            groups=self.groups if self.groups.max() + 1 < len(labels) else None,
+            named_positive=source.named_positive,
+        )
+        if limit:
+            examples = examples.subsample(limit, seed)
+        found = [*self._leak_warnings(source, examples), *self._class_warnings(source, examples)]
+        return replace(examples, limit=examples.limit or source.limit, warnings=tuple(found))
+
+    @property
+    def _stated_kind(self) -> str:
+        """'classes' or 'scores' if an option or a column's name says which, or else ''."""
+        return self.task.options.get("kind", "scores" if "score" in self.records.columns else "")
+
+    def _classes(self, source: Examples) -> Ints:
+        """Return the (rows,) numbers of the source's classes that the labels name."""
+        cells, name = self.records.answers, self.task.name
+        numbers = {_without_zeros(label): i for i, label in enumerate(source.classes)}
+        numbers |= {label: i for i, label in enumerate(source.classes)}
+
+        def number_of(cell: str) -> int | None:
+            return numbers.get(class_name(cell), numbers.get(_without_zeros(cell)))
+
+        found = {cell: number_of(cell) for cell in dict.fromkeys(cells)}
+        unknown = [cell for cell, number in found.items() if number is None]
+        may_be_scores = bool(unknown) and not self._stated_kind
+        if self._stated_kind == "scores" or (
+            may_be_scores and look_like_scores(cells, self.records.place)
+        ):
+            raise LayerprobeError(
+                f"{name} has scores, but {source.task.name} has classes. If its labels are those "
+                "classes, add @kind=classes to its name."
+            )
+        if unknown:
+            more = f", and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
+            raise LayerprobeError(
+                f"{self.records.place(cells.index(unknown[0]))}: {source.task.name} lacks the "
+                f"class '{unknown[0][:40]}'{more}, so its probe cannot predict that. It has "
+                f"{_quoted(source.classes)}. Rename the labels of {name} to match, or remove "
+                "those rows."
+            )
+        positive = self.task.options.get("positive")
+        if positive is not None and number_of(positive) != numbers[source.positive]:
+            raise LayerprobeError(
+                f"{name} names the positive class '{positive}', but that of {source.task.name} "
+                f"is '{source.positive}'. Give @positive= to the task in --tasks."
+            )
+        return np.array([found[cell] for cell in cells])
+
+    def _scores(self, source: Examples) -> NDArray[Any]:
+        cells, place = self.records.answers, self.records.place
+        kind = self._stated_kind or ("scores" if look_like_scores(cells, place) else "classes")
+        if kind != "scores":
+            raise LayerprobeError(
+                f"{self.task.name} has classes, but {source.task.name} has scores. If its labels "
+                "are such numbers, add @kind=scores to its name."
+            )
+        return np.array(read_scores(cells, self.task.options.get("decimal", "auto"), place))
+
+    def _leak_warnings(self, source: Examples, examples: Examples) -> list[str]:
+        """Warn of rows with a text that trained the probe, or that chose its penalty and layer."""
+        is_seen = np.repeat(source.splits != "test", source.sides)
+        seen = [text for text, wanted in zip(source.sentences, is_seen, strict=True) if wanted]
+        leaked = found_among(examples.sentences, seen).reshape(-1, examples.sides).any(1)
+        if not leaked.any():
+            return []
+        first = self.records.source_rows.index(examples.source_rows[leaked.argmax()])
+        return [
+            f"{leaked.sum():,} of {len(leaked):,} example(s) of {self.task.name} share a text with "
+            f"the training or dev rows of {source.task.name}. This leak may distort scores. "
+            f"First: {self.records.place(first)}."
+        ]
+
+    def _class_warnings(self, source: Examples, examples: Examples) -> list[str]:
+        if not source.classes:
+            return []
+        counts = np.bincount(examples.labels, minlength=len(source.classes))
+        absent = [name for name, count in zip(source.classes, counts, strict=True) if not count]
+        if not absent:
+            return []
+        effect = "The probe may still predict those, and macro F1 then counts each as 0."
+        if np.count_nonzero(counts) == 1:
+            effect = "With one class, accuracy is that class's recall, and AUROC is undefined."
+        return [
+            f"{self.task.name} has no example of {len(absent):,} class(es) of {source.task.name}: "
+            f"{_quoted(absent)}. {effect}"
+        ]
+
+
+def resolve_targets(test_on: Tasks, sources: Sequence[Task]) -> list[Task]:
+    """Return the tables that `--test-on` names or holds. No data is read."""
+    try:
+        found = resolve_tasks(test_on)
+    except LayerprobeError as error:
+        raise LayerprobeError(str(error).replace("--tasks", "--test-on")) from None
+    targets = [_named_apart(task, sources) for task in found]
+    for target in targets:
+        if target.format != "records":
+            raise LayerprobeError(
+                f"--test-on takes tables of texts or pairs, and {target.name} is not one. Give a "
+                "file such as a CSV, with a column of texts and a column of labels."
+            )
+        if any(s.name == target.name and not is_same_table(s, target) for s in sources):
+            raise LayerprobeError(
+                f"Two different tables are called {target.name}. Rename one: FILE@name=NAME."
+            )
+    return targets
+
+
+def _named_apart(target: Task, sources: Sequence[Task]) -> Task:
+    """Call a table in memory that has no name 'target', or as it is called among the sources."""
+    if target.table is None or "name" in getattr(target.table, "attrs", {}):
+        return target
+    names = (source.name for source in sources if is_same_table(source, target))
+    return replace(target, name=next(names, target.name.replace("table", "target")))
+
+
+def is_same_table(a: Task, b: Task) -> bool:
+    """Return whether two tasks read the same texts and labels from the same table."""
+
+    def content(task: Task) -> tuple[object, ...]:
+        options = {k: v for k, v in task.options.items() if k not in _NOT_ABOUT_CONTENT}
+        return task.format, task.root, task.files, id(task.table), options
+
+    return content(a) == content(b)
+
+
+def read_target(task: Task) -> TargetTable:
+    """Read a target's test split if it names one, or else all its labelled rows."""
+    check_choice("kind", task.options.get("kind", "classes"), ("classes", "scores"))
+    with collecting_warnings() as warnings:
+        records = read_records(task)
+        drop_unlabelled(task, records)
+        in_test = [split == "test" for split in records.splits()]
+        if any(in_test):
+            records.keep(in_test)
+        groups = RelatedRows(task, records).groups
+    which = "the rows of its test split" if any(in_test) else "all its labelled rows"
+    columns = ", ".join(f"{role} from '{name}'" for role, name in records.names.items())
+    logger.info(f"{task.name}: testing on {which}, {len(groups):,}; {columns}.")
+    return TargetTable(task, records, groups, any(in_test), tuple(warnings))
+
+
+def _without_zeros(label: str) -> str:
+    """Return '1' for '1.000000', and any label that is not such a whole number as it is."""
+    whole = re.fullmatch(r"([+-]?[0-9]+)\.0+", label)
+    return whole[1] if whole else label
+
+
+def _quoted(classes: Sequence[str]) -> str:
+    shown = ", ".join(f"'{name[:40]}'" for name in classes[:_LISTED_CLASSES])
+    hidden = len(classes) - _LISTED_CLASSES
+    return f"{shown} and {hidden:,} more" if hidden > 0 else shown

@@ -1,0 +1,134 @@
+"""Plans and scores the cells of `--test-on`, in which a source's probe is tested on a target."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from layerprobe.analysis.intervals import add_intervals
+from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.hashing import digest
+from layerprobe.core.messages import logger, warn
+from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.examples import Examples
+from layerprobe.datasets.user.targets import TargetTable, is_same_table, read_target
+from layerprobe.evaluation.kind import TargetRequest
+from layerprobe.evaluation.kinds import task_kind
+from layerprobe.evaluation.outcome import Outcome
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.extractor import Extractor
+from layerprobe.extraction.settings import Settings
+from layerprobe.pooling.variants import Variant
+from layerprobe.results.cell import CellResult, TransferInfo
+from layerprobe.runner.cell_keys import CellKeys
+from layerprobe.runner.sweep_plan import TaskPlan
+
+
+class Transfer(NamedTuple):
+    """A target as one source is tested on it."""
+
+    examples: Examples
+    corpus: Corpus
+    info: TransferInfo
+
+
+def match_targets(
+    targets: Sequence[Task], sources: Sequence[Examples], settings: Settings
+) -> dict[str, list[Transfer]]:
+    """Read the targets, and return those that suit each source, by the source's name.
+
+    Raises if a target suits no source but itself.
+    """
+    found: dict[str, list[Transfer]] = {source.task.name: [] for source in sources}
+    for task in targets:
+        table, reasons = read_target(task), {}
+        others = [source for source in sources if not is_same_table(source.task, task)]
+        own_name = next((s.task.name for s in sources if is_same_table(s.task, task)), None)
+        for source in others:
+            try:
+                found[source.task.name].append(_transfer(source, table, own_name, settings))
+            except LayerprobeError as error:
+                reasons[source.task.name] = str(error)
+        if not others:
+            logger.warning(f"{task.name} is the only task, so it is not tested on itself.")
+        elif len(reasons) == len(others):
+            raise LayerprobeError("\n".join([f"Cannot test on {task.name}.", *reasons.values()]))
+        for name, reason in reasons.items():
+            logger.warning(f"{name} is not tested on {task.name}. {reason}")
+    return found
+
+
+def _transfer(
+    source: Examples, table: TargetTable, own_name: str | None, settings: Settings
+) -> Transfer:
+    """Return a target as `source` is tested on it. `own_name` is its name among the sources."""
+    if task_kind(source.task).score_target is None:
+        raise LayerprobeError(
+            f"{source.task.name} trains no probe that can score a table of texts or pairs. Give "
+            "--tasks a task with classes or scores for whole texts."
+        )
+    examples = table.examples_for(source, settings.limit, settings.seed)
+    for warning in examples.warnings:
+        warn(warning)
+    examples = replace(examples, warnings=(*table.warnings, *examples.warnings))
+    limit = f"@limit={settings.limit}" if len(examples.labels) < len(table.groups) else ""
+    # The name differs from a source's, whose entry in the store also lists its training rows.
+    corpus = Corpus(f"{table.task.name}{limit} (target)", "own", examples.sentences, False)
+    rows = "test" if table.is_test_split else "all"
+    info = TransferInfo(source.task.name, table.task.name, rows, own_name)
+    return Transfer(examples, corpus, info)
+
+
+def with_transfers(
+    task_plan: TaskPlan, transfers: Sequence[Transfer], extractor: Extractor, keys: CellKeys
+) -> TaskPlan:
+    """Return a source's plan with a plan for each target. `pending` is left to `TaskPlan.afresh`.
+
+    A control gets them too, unless its kind cannot score a target.
+    """
+    if task_plan.kind.score_target is None:
+        return task_plan
+    plans = []
+    for examples, corpus, info in transfers:
+        # A control may have changed the source's kind.
+        task = replace(examples.task, scheme=task_plan.examples.task.scheme)
+        plan = replace(
+            task_plan, examples=replace(examples, task=task), corpus=corpus, cells={}, transfer=info
+        )
+        for variant, cell in task_plan.cells.items():
+            plan.cells[variant] = replace(
+                cell,
+                key=digest({"source": cell.key, "target": keys.of(extractor, plan, variant)}),
+                task=task.name,
+                data=examples.origin,
+                limit=examples.limit,
+                comparable=False,
+            )
+        plans.append(plan)
+    return replace(task_plan, targets=plans)
+
+
+def score_targets(task_plan: TaskPlan, variant: Variant, source: Outcome) -> Iterator[CellResult]:
+    """Yield a variant's unfinished cells on the targets, each with the dev scores of the source.
+
+    In the features that gave the outcome `source`, the targets' examples must follow the task's.
+    """
+    score = task_plan.kind.score_target
+    setup = task_plan.protocol.setup_for(task_plan.examples.task)
+    dev = {m.name: value for m, value in source.values.items() if m.split == "dev"}
+    starts = np.cumsum([len(plan.examples.labels) for plan in task_plan.with_targets])[:-1]
+    for target, start in zip(task_plan.targets, starts, strict=True):
+        if variant not in target.pending:
+            continue
+        assert score is not None
+        examples = target.examples
+        rows = start + np.arange(len(examples.labels))
+        outcome = score(TargetRequest(source, examples, rows, setup))
+        details: dict[str, object] = {"note": "; ".join(outcome.notes)}
+        if source.final_probe is not None:
+            final = source.final_probe()
+            outcome = replace(outcome, penalty=final.penalty)
+            details["converged"] = final.fitted.converged
+        result = add_intervals(target.cells[variant], outcome, examples, details, {})
+        yield result._replace(metrics={**result.metrics, **dev})
