@@ -408,6 +408,10 @@ def _format_scores(run: Run) -> str:
     headers: list[tuple[str, ...]] = [(task, run.main_metrics[task]) for task in scores.columns]
     if any(marks.values()):
         headers = [(task, metric, marks[task]) for task, metric in headers]
+    transfers = {task: about.get("transfer") for task, about in run.info["tasks"].items()}
+    if any(transfers.values()):  # their names take two lines, or the table would be twice as wide
+        names = {t: (x["source"], f"-> {x['target']}") for t, x in transfers.items() if x}
+        headers = [(*names.get(task, (task, "")), *rest) for task, *rest in headers]
     scores = scores.set_axis(pd.MultiIndex.from_tuples(headers), axis=1)
     blocks = []
     for encoder, of_encoder in scores.groupby(level=0, sort=False):

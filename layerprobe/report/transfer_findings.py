@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.choice import VariantChoice
-from layerprobe.analysis.inversion import direction_metric, is_inverted
-from layerprobe.metrics.measure import Measure
+from layerprobe.analysis.inversion import direction_metric, is_inverted, ranks_rightly
 from layerprobe.report.comparable_runs import ComparableRuns
-from layerprobe.report.phrases import metric_name, with_interval
+from layerprobe.report.phrases import counted, metric_name, with_interval
 
 
 def describe_transfer(runs: ComparableRuns, choice: VariantChoice) -> tuple[str, str]:
@@ -17,7 +15,10 @@ def describe_transfer(runs: ComparableRuns, choice: VariantChoice) -> tuple[str,
     name, direction = runs.variant_names(best), direction_metric(best)
     metrics = dict.fromkeys(filter(None, [best.metric, direction]))
     scores = ", ".join(f"{metric_name(m)} {with_interval(best.scores[m])}" for m in metrics)
-    rows = "the test split" if transfer.rows == "test" else "all rows"
+    limit = runs.tasks[best.task]["limit"]
+    rows = f"up to {counted(limit, 'row')}" if limit else "all rows"
+    if transfer.rows == "test":
+        rows += " of the test split"
     details = [f"On {rows} of {transfer.target}: {scores}."]
     for own in runs.variants.get((transfer.source, best.encoder), []):
         if (own.layers, own.pooling) == (best.layers, best.pooling):
@@ -33,17 +34,14 @@ def describe_transfer(runs: ComparableRuns, choice: VariantChoice) -> tuple[str,
         headline = f"The probe transfers at {name}."
     elif best.chance() == 100:  # the target has one class
         headline = f"The target cannot show whether the probe transfers at {name}."
-    elif direction and _ranks_rightly(best, direction):
-        headline = f"The probe's ranking transfers at {name}, but its threshold does not."
+    elif ranks_rightly(best):
+        headline = (
+            f"The probe's ranking transfers at {name}, but its {metric_name(best.metric)} is not "
+            "clearly above chance."
+        )
     else:
         headline = f"The probe does not clearly transfer at {name}."
     return headline, " ".join(details)
-
-
-def _ranks_rightly(cell: ScoredCell, direction: str) -> bool:
-    """Return whether the ranking beats chance, and the main metric is one of predicted classes."""
-    ranks, main = Measure(direction).record, Measure(cell.metric).record
-    return not main.needs_margins and cell.scores[direction].low > (ranks.inverted_below or 0)
 
 
 def transfer_caveats(runs: ComparableRuns, choice: VariantChoice) -> Iterator[str]:

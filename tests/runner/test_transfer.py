@@ -15,7 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import layerprobe
-from layerprobe.analysis.cells import scored_cells
+from layerprobe.analysis.cells import Score, scored_cells
+from layerprobe.analysis.choice import choose_variant
 from layerprobe.analysis.correlations import task_correlations
 from layerprobe.evaluation import classification
 from layerprobe.recommend.recommending import _cells_by_task
@@ -195,7 +196,7 @@ def test_a_targets_split_groups_classes_and_leaks():
     results = sweep(test_on="b.csv@group=author,ones.csv", metric="auroc", protocol="quick")
     found = results.predictions(task="a.csv -> b.csv@group=author")
     assert found.row.tolist() == b.index[b.split == "test"].tolist() and found.group.nunique() == 3
-    assert "On the test split of b.csv" in str(results)
+    assert "On all rows of the test split of b.csv" in str(results)
     leaks = [warning for warning in results.info["warnings"] if "leak" in warning["text"]]
     assert [warning["task"] for warning in leaks] == ["a.csv -> b.csv@group=author"]
     assert "1 of 60" in leaks[0]["text"] and "b.csv, line 3" in leaks[0]["text"]
@@ -243,7 +244,7 @@ def test_a_target_that_does_not_suit_is_refused_before_any_work(tasks, test_on, 
     assert re.search(message, error), error
 
 
-def test_the_report_and_the_choice_of_a_layer(tiny_bert, capsys):
+def test_the_report_and_the_choice_of_a_layer(tiny_bert):
     cues = ("the", "a")
     save(table(120, 0, cues, split=SPLITS), "a.csv"), save(table(60, 1, cues[::-1]), "b.csv")
     save(table(60, 2, cues="pqr"), "c.csv")
@@ -273,8 +274,41 @@ def test_the_report_and_the_choice_of_a_layer(tiny_bert, capsys):
 
     assert list(_cells_by_task(results._run, None)) == ["a.csv", "b.csv@folds=2", "c.csv"]
     results.info["tasks"]["a.csv"]["probing"] = True
-    correlations = task_correlations(scored_cells(results._run))
-    assert correlations is None or not any("->" in name for name in correlations.columns)
+    assert list(task_correlations(scored_cells(results._run))) == ["b.csv@folds=2", "c.csv"]
+
+
+def test_a_target_does_not_choose_where_the_sources_choice_has_no_score(tiny_bert):
+    save(table(60, 0, ("the", "a")), "a.csv"), save(table(30, 1, ("the", "a")), "b.csv")
+    results = layerprobe.sweep(
+        tiny_bert, tasks="a.csv", test_on="b.csv", layers="0,1", protocol="mean-diff"
+    )
+    cells = [cell for cell in scored_cells(results._run) if cell.transfer]
+    choose_variant(cells).best.scores["acc"] = Score(np.nan, np.nan, np.nan)
+    assert choose_variant(cells) is None
+
+
+def test_senteval_probes_and_a_mix_give_a_copy_of_the_test_split_its_own_score(tiny_bert):
+    a = save(table(90, 0, ("the", "a"), split=SPLITS), "a.csv")
+    save(a, "copy.csv")
+    results = layerprobe.sweep(
+        tiny_bert, tasks="a.csv", test_on="copy.csv", layers="mix:0+1", protocol="senteval-fast"
+    )
+    own = results.predictions(task="a.csv").query("split == 'test'")
+    found = results.predictions(task="a.csv -> copy.csv")
+    assert found.row.tolist() == own.row.tolist()
+    np.testing.assert_allclose(found["margin:1"], own["margin:1"], atol=1e-3)
+
+
+def test_a_damaged_target_is_extracted_again():
+    save(table(60, 0), "a.csv"), save(table(30, 1), "b.csv")
+    first = sweep(test_on="b.csv", protocol="mean-diff")
+    (about,) = first.info["encoders"].values()
+    for shard in Path(about["store"]).glob("parts/*/pooled/**/c/*/*"):
+        shard.write_bytes(bytes(shard.stat().st_size))
+        damaged = shard
+    again = sweep(test_on="b.csv", protocol="mean-diff", out="again")
+    pd.testing.assert_frame_equal(again.table, first.table)
+    assert any(damaged.read_bytes())
 
 
 def test_the_figure_is_exported():
@@ -295,7 +329,7 @@ def test_a_probe_of_truth_is_inverted_on_negations(shared, cli):
     assert "neg_cities.csv: The probe is inverted at layer 16." in output
     results = layerprobe.load_results("run")
     rows = rows_of(results, "cities.csv@group=city -> neg_cities.csv")
-    assert rows.value["auroc"] < 10 and abs(rows.value["acc"] - 50) < 5
+    assert rows.value[["acc", "auroc"]].tolist() == pytest.approx([49.9, 5.5], abs=1)  # reference
     (about,) = json.loads(Path("run/run.json").read_text())["encoders"].values()
     store = layerprobe.open_store(about["store"])
     source, target = pd.read_csv(truth / "cities.csv"), pd.read_csv(truth / "neg_cities.csv")

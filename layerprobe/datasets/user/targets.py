@@ -128,7 +128,7 @@ class TargetTable:
             return []
         first = self.records.source_rows.index(examples.source_rows[leaked.argmax()])
         return [
-            f"{leaked.sum():,} of {len(leaked):,} example(s) of {self.task.name} share a text with "
+            f"{leaked.sum():,} of {leaked.size:,} example(s) of {self.task.name} share a text with "
             f"the training or dev rows of {source.task.name}. This leak may distort scores. "
             f"First: {self.records.place(first)}."
         ]
