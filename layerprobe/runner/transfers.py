@@ -25,7 +25,7 @@ from layerprobe.runner.cell_keys import CellKeys
 from layerprobe.runner.sweep_plan import TaskPlan
 
 
-class Transfer(NamedTuple):
+class MatchedTarget(NamedTuple):
     """A target as one source is tested on it."""
 
     examples: Examples
@@ -35,12 +35,12 @@ class Transfer(NamedTuple):
 
 def match_targets(
     targets: Sequence[Task], sources: Sequence[Examples], settings: Settings
-) -> dict[str, list[Transfer]]:
+) -> dict[str, list[MatchedTarget]]:
     """Read the targets, and return those that suit each source, by the source's name.
 
     Raises if a target suits no source but itself.
     """
-    found: dict[str, list[Transfer]] = {source.task.name: [] for source in sources}
+    found: dict[str, list[MatchedTarget]] = {source.task.name: [] for source in sources}
     for task in targets:
         table, reasons = read_target(task), {}
         others = [source for source in sources if not is_same_table(source.task, task)]
@@ -61,7 +61,7 @@ def match_targets(
 
 def _transfer(
     source: Examples, table: TargetTable, own_name: str | None, settings: Settings
-) -> Transfer:
+) -> MatchedTarget:
     """Return a target as `source` is tested on it. `own_name` is its name among the sources."""
     if task_kind(source.task).score_target is None:
         raise LayerprobeError(
@@ -77,11 +77,11 @@ def _transfer(
     corpus = Corpus(f"{table.task.name}{limit} (target)", "own", examples.sentences, False)
     rows = "test" if table.is_test_split else "all"
     info = TransferInfo(source.task.name, table.task.name, rows, own_name)
-    return Transfer(examples, corpus, info)
+    return MatchedTarget(examples, corpus, info)
 
 
 def with_transfers(
-    task_plan: TaskPlan, transfers: Sequence[Transfer], extractor: Extractor, keys: CellKeys
+    task_plan: TaskPlan, transfers: Sequence[MatchedTarget], extractor: Extractor, keys: CellKeys
 ) -> TaskPlan:
     """Return a source's plan with a plan for each target. `pending` is left to `TaskPlan.afresh`.
 
