@@ -93,7 +93,7 @@ class ProbingCost:
         """Return an upper bound on `disk()`, without scoring anything."""
         size = self._scratch_bytes({}) + _REPORT_BYTES
         for task in self.pending:
-            rows = len(task.examples.labels)
+            rows = task.examples.labels.size  # each label of a multi-label task has a score
             size += len(task.cells) * (_MOST_BYTES_PER_CELL + _MOST_BYTES_PER_PREDICTION * rows)
             size += 4 * sum(map(len, task.examples.sentences))
         return size

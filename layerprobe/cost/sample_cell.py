@@ -42,7 +42,7 @@ def cell_cost(
     kind = task_kind(examples.task)
     few = examples.subsample(kind.sample_rows, 0)
     in_folds = kind.dev_split in ("train", "all")
-    if in_folds and few.classes and np.bincount(few.labels).min() < protocol.kfold:
+    if in_folds and few.classes and few.class_counts(few.labels).min() < protocol.kfold:
         few = examples
     cheap = replace(protocol, probe=PROTOCOLS["quick"].probe)
     (outcome,) = evaluate(made_up_vectors(few.vector_count, 2), few, cheap, 0, CPU)

@@ -84,7 +84,9 @@ def _time_fits(
     vectors = made_up_vectors(examples.sides * (rows + dev_rows), width)
     rank = vectors[0, :: examples.sides, :4].sum(1).argsort().argsort() / (rows + dev_rows)
     labels = (rank * classes).astype(int) if classes else 1 + 4 * rank
-    if setup.probe.takes_steps:  # a dev score that cannot improve stops after the fewest passes
+    if examples.is_multilabel:
+        labels = labels[:, None] == np.arange(classes)
+    elif setup.probe.takes_steps:  # a dev score that cannot improve stops after the fewest passes
         labels[rows:] = -1 if classes else 1
     features = Features(torch.from_numpy(vectors), examples.task.pairs, mixed=mixed).on(device)
     spec = FitSpec(0, np.arange(rows), rows + np.arange(dev_rows), setup.penalties)

@@ -24,11 +24,15 @@ class DataRules:
     """Whether SentEval sorts by a pair's second side first, and by the label as a string."""
 
 
+_MULTILABEL = DataRules(("macro_f1", "micro_f1", "average_precision"))
 DATA_RULES = {
     "snli": DataRules(sorts_by_hypothesis=True),
     "kfold": DataRules(needs_dev=False),
     "regression": DataRules(("pearson", "spearman"), has_classes=False),
     "regression-folds": DataRules(("pearson", "spearman"), has_classes=False),
+    "multilabel-split": _MULTILABEL,
+    "multilabel-folds": _MULTILABEL,
+    "multilabel-majority": _MULTILABEL,
     "cosine": DataRules(("spearman", "pearson"), has_classes=False, needs_pairs=True),
     "sts": DataRules(
         tuple(f"{r}_{how}" for r in ("spearman", "pearson") for how in ("all", "mean", "wmean")),

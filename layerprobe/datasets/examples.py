@@ -31,6 +31,12 @@ class WordIndex(NamedTuple):
         return WordIndex(*(column[rows] for column in self))  # type: ignore[arg-type]
 
 
+def rarest_labels(labels: NDArray[np.bool_]) -> Ints:
+    """Return (rows,) the rank by rarity of each row's rarest label. Rows without any come last."""
+    by_rarity = labels[:, np.argsort(labels.sum(0), kind="stable")]
+    return np.where(labels.any(1), by_rarity.argmax(1), labels.shape[1])
+
+
 @dataclass(frozen=True)
 class Examples:
     """A task's data, once read. An example is a sentence, a pair, a caption or a word."""
@@ -42,7 +48,8 @@ class Examples:
     classes: list[str]
     """In SentEval's numbering. Empty where the labels are not classes."""
     labels: NDArray[Any]
-    """Each example's class, score, head, depth, or row of `images`."""
+    """Each example's class, score, head, depth, or row of `images`. In a multi-label task it is
+    (examples, classes), and says whether each example has each."""
     splits: NDArray[np.str_]
     """'train', 'dev' or 'test'; 'all' under nested validation; the subset in STS12 to STS16."""
     source_rows: Ints
@@ -59,6 +66,16 @@ class Examples:
     """What reading the data brought up that a reader of the scores must know."""
     named_positive: str | None = None
     """The positive class, if the user chose another than the default."""
+
+    @property
+    def is_multilabel(self) -> bool:
+        """Whether an example may have any number of the `classes`."""
+        return self.labels.ndim == 2
+
+    @property
+    def strata(self) -> NDArray[Any]:
+        """The (examples,) values that a sample keeps in proportion: labels, or the rarest ones."""
+        return rarest_labels(self.labels) if self.is_multilabel else self.labels
 
     @property
     def positive(self) -> str:
@@ -106,6 +123,12 @@ class Examples:
             rows = self.splits != "test"
         return np.asarray(self.labels[rows])
 
+    def class_counts(self, labels: NDArray[Any]) -> Ints:
+        """Return (classes,) how many of these rows of `labels` have each class."""
+        if self.is_multilabel:
+            return np.asarray(labels.sum(0))
+        return np.bincount(labels, minlength=len(self.classes))
+
     def scored_texts(self) -> dict[int, str]:
         """Return the texts outside the training split, by source row or, for words, sentence."""
         rows = np.flatnonzero(self.splits != "train")
@@ -120,7 +143,7 @@ class Examples:
         That is a stable sort by word count, side by side, and then by label.
         """
         rows = np.flatnonzero(self.splits == split)
-        if self.images is not None or self.words is not None:
+        if self.images is not None or self.words is not None or self.is_multilabel:
             return rows
         keys = [
             np.array([len(self.sentences[self.sides * row + side].split()) for row in rows])
@@ -151,11 +174,14 @@ class Examples:
                 kept.append(rows[np.isin(sentences, rng.permutation(np.unique(sentences))[:limit])])
                 continue
             rows = rng.permutation(rows)
-            rows = rows[np.argsort(self.labels[rows], kind="stable")]
+            rows = rows[np.argsort(self.strata[rows], kind="stable")]
             size = min(limit, len(rows))
             # Even steps through rows sorted by label give each its share, to within one.
             kept.append(rows[(2 * np.arange(size) + 1) * len(rows) // (2 * size)])
-            if self.classes and split in ("train", "all"):
+            if self.is_multilabel and split in ("train", "all"):
+                lost = self.labels[rows].any(0) & ~self.labels[kept[-1]].any(0)
+                kept.append(np.unique(rows[self.labels[rows].argmax(0)[lost]]))
+            elif self.classes and split in ("train", "all"):
                 firsts = rows[np.unique(self.labels[rows], return_index=True)[1]]
                 kept.append(firsts[~np.isin(self.labels[firsts], self.labels[kept[-1]])])
         chosen = np.sort(np.concatenate(kept))

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,13 +21,16 @@ from layerprobe.datasets.examples import CAPTIONS_PER_IMAGE, DataOrigin, Example
 from layerprobe.datasets.fetch import download_task, is_official
 from layerprobe.datasets.probing import SPLITS, parse_probing
 from layerprobe.datasets.starter import GENERATORS
+from layerprobe.datasets.user.label_lists import LabelListError
 from layerprobe.datasets.user.labels import with_positive_class
+from layerprobe.datasets.user.multilabel_tasks import read_multilabel_task
 from layerprobe.datasets.user.table_tasks import read_table_task
 from layerprobe.datasets.user.word_tasks import read_word_task
 
 TABLE_READERS: dict[str, Callable[[Task, int], Examples]] = {
     "classes": read_table_task,
     "scores": read_table_task,
+    "multilabel": read_multilabel_task,
 }
 """The reader for each `FILE@kind=`. It gets the task and the seed, and sets the task's `scheme`."""
 
@@ -68,7 +72,9 @@ def load_examples(task: Task, data: str | Path | None = None, seed: int = 1111) 
 
 def _read_table(task: Task, seed: int) -> Examples:
     if "kind" not in task.options:  # the labels will tell classes from scores
-        return read_table_task(task, seed)
+        with suppress(LabelListError):
+            return read_table_task(task, seed)
+        return read_multilabel_task(task, seed)
     check_choice("kind", task.options["kind"], TABLE_READERS)
     return TABLE_READERS[task.options["kind"]](task, seed)
 

@@ -64,14 +64,14 @@ def confidence_columns(
         columns["probability"] = blank | {split: probabilities(s) for split, s in scores.items()}
     if len(request.examples.classes) == 2:
         columns["margin"] = blank | {
-            split: _shortened(values)
+            split: shortened(values)
             for split, values in margins_by_split.items()
             if values is not None
         }
     return columns
 
 
-def _shortened(values: Floats) -> Floats:
+def shortened(values: Floats) -> Floats:
     """Round to 8 significant digits, which is all that float32 scores hold, for smaller files."""
     exponents = np.floor(np.log10(np.abs(values).clip(1e-300)))
     scale = 10.0 ** (7 - exponents)

@@ -60,7 +60,8 @@ class Control:
 def _majority(examples: Examples, seed: int) -> Examples | None:
     if not examples.classes:
         return None
-    return replace(examples, task=replace(examples.task, scheme="majority"))
+    scheme = "multilabel-majority" if examples.is_multilabel else "majority"
+    return replace(examples, task=replace(examples.task, scheme=scheme))
 
 
 def _shuffled(examples: Examples, seed: int) -> Examples | None:
@@ -85,7 +86,7 @@ def _control_task(examples: Examples, seed: int) -> Examples | None:
 
 def _online(examples: Examples, seed: int) -> Examples | None:
     """Ask for an online code. Without dev data, a tenth of the training data stops the probes."""
-    if not examples.classes:
+    if not examples.classes or examples.is_multilabel:
         return None
     splits = np.where(examples.splits == "all", "train", examples.splits)
     if "dev" not in splits:

@@ -22,6 +22,8 @@ class FinalProbe(NamedTuple):
     offset: float = 0.0
     scale: float = 1.0
     """A regressor learns (label - offset) / scale."""
+    thresholds: NDArray[Any] | None = None
+    """(labels,) in a multi-label task, where a label is predicted if its score is above its own."""
 
     def scores(self, rows: Ints) -> NDArray[Any]:
         """Return (rows, classes) scores, or (rows,) numbers on the scale of the labels."""

@@ -13,6 +13,7 @@ from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.outcome import Outcome
 from layerprobe.probes.features import Features
 from layerprobe.probes.fit_types import FitSpec, FittedProbe, Objective, Training
+from layerprobe.probes.one_vs_rest import fit_each_label
 from layerprobe.probes.probe import FitRequest, Probe
 
 
@@ -34,7 +35,10 @@ class ProbeSetup(NamedTuple):
         dev_only: bool = False,
     ) -> Iterator[FittedProbe]:
         """Yield a fitted probe for each spec and each of its penalties, in any order."""
-        return self.probe.fit(FitRequest(features, objective, specs, self.training, seed, dev_only))
+        request = FitRequest(features, objective, specs, self.training, seed, dev_only)
+        if objective.is_multilabel and not self.probe.takes_multilabel:
+            return fit_each_label(self.probe, request)
+        return self.probe.fit(request)
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,8 @@ class TaskKind:
     """False if its scores do not depend on the encoder, so that nothing is extracted for it."""
     regresses: bool = False
     """Whether the probe must predict numbers."""
+    is_multilabel: bool = False
+    """Whether an example has any number of labels, so that the probe must score each."""
     needs_logits: bool = False
     """Whether the probe's scores must be the logits of probabilities."""
     penalty_grid: str = ""

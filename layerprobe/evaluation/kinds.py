@@ -9,6 +9,11 @@ from layerprobe.core.errors import check_choice
 from layerprobe.datasets.catalogue import Task
 from layerprobe.evaluation import classification, folds, online, regression, similarity, trees
 from layerprobe.evaluation.kind import TaskKind
+from layerprobe.evaluation.multilabel import (
+    evaluate_commonest_labels,
+    evaluate_multilabel,
+    evaluate_multilabel_folds,
+)
 from layerprobe.evaluation.retrieval import evaluate_retrieval
 from layerprobe.evaluation.tagging import evaluate_words
 
@@ -45,12 +50,23 @@ TASK_KINDS: dict[str, TaskKind] = {
         test_split="all",
         training_sets=folds.rotating_sets,
     ),
+    "multilabel-split": TaskKind(evaluate_multilabel, is_multilabel=True),
+    "multilabel-folds": TaskKind(
+        evaluate_multilabel_folds,
+        is_multilabel=True,
+        dev_split="all",
+        test_split="all",
+        training_sets=folds.rotating_sets,
+    ),
     "cosine": _UNTRAINED(similarity.evaluate_cosine),
     "sts": _UNTRAINED(similarity.evaluate_sts, dev_split=""),
     "retrieval": _OWN_PROBE(evaluate_retrieval, sample_rows=150),
     "distance": _OWN_PROBE(partial(trees.evaluate_trees, trees.tree_distances), sample_rows=20),
     "depth": _OWN_PROBE(partial(trees.evaluate_trees, np.asarray), sample_rows=20),
-    # Controls turn a task into one of these two.
+    # Controls turn a task into one of these.
+    "multilabel-majority": _UNTRAINED(
+        evaluate_commonest_labels, is_multilabel=True, uses_vectors=False, dev_split=""
+    ),
     "majority": _UNTRAINED(classification.evaluate_majority, uses_vectors=False, dev_split=""),
     "online": TaskKind(
         online.evaluate_online, needs_logits=True, dev_split="", training_sets=online.online_sets

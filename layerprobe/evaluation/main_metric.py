@@ -18,7 +18,8 @@ def with_main_metric(examples: Examples, metric: str) -> Examples:
     task, suitable = examples.task, main_metrics(examples)
     name = metric if metric in suitable else metric.lower()
     if name in suitable:
-        if name not in _ALIKE_FOR_EITHER_CLASS and len(examples.classes) == 2:
+        has_positive = len(examples.classes) == 2 and not examples.is_multilabel
+        if name not in _ALIKE_FOR_EITHER_CLASS and has_positive:
             logger.warning(
                 f"{name} takes '{examples.positive}' as the positive class of {task.name}."
             )
@@ -26,6 +27,8 @@ def with_main_metric(examples: Examples, metric: str) -> Examples:
     requirement = get_metric(name).requirement
     reason = f": it needs {requirement}" if requirement else ""
     has = f"{len(examples.classes):,} classes" if examples.classes else "no classes"
+    if examples.is_multilabel:
+        has, reason = "several labels for each text", ""
     raise LayerprobeError(
         f"{name} cannot be the main metric of {task.name}, which has {has}{reason}. "
         f"Give --metric one of {', '.join(suitable)}, or sweep that task on its own."
@@ -34,6 +37,8 @@ def with_main_metric(examples: Examples, metric: str) -> Examples:
 
 def main_metrics(examples: Examples) -> list[str]:
     """Return the metrics by which a task's variants can be chosen. For all, more is better."""
+    if examples.is_multilabel:
+        return list(examples.task.rules.main_metrics)
     if not examples.classes:
         rules = examples.task.rules
         return [examples.task.metric] if rules.has_classes else list(rules.main_metrics)
@@ -54,9 +59,11 @@ def main_metrics(examples: Examples) -> list[str]:
 
 def chance_score(examples: Examples, split: str) -> float:
     """Return the main metric's best score on 'dev' or 'test' for a guess that ignores the text."""
-    chance = get_metric(examples.task.metric).chance
+    chance = get_metric(examples.task.metric).form(examples.is_multilabel).chance
     if not examples.classes or chance is None:
         return 0.0
     labels = examples.scored_labels(split)
-    shares = np.bincount(labels, minlength=len(examples.classes)) / len(labels)
+    shares = examples.class_counts(labels) / len(labels)
+    if examples.is_multilabel:  # its means cover only the labels that these rows have
+        return round(chance(shares[shares > 0], 0), 2) if shares.any() else 0.0
     return round(float(chance(shares, examples.classes.index(examples.positive))), 2)

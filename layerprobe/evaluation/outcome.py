@@ -58,7 +58,8 @@ class Outcome:
 
         Those that need margins are left out if it has none.
         """
-        measures = [m for m in measures if "margin" in self.extra or not m.record.needs_margins]
+        can_rank = "margin" in self.extra or examples.is_multilabel
+        measures = [m for m in measures if can_rank or not m.record.needs_margins]
         if not measures:
             return self
         tables = split_predictions(self._table(examples, measures), self.dev_splits)
@@ -90,7 +91,7 @@ class Outcome:
             columns["group"] = examples.groups[which]
         for name, by_split in {**self.baselines, **self.extra}.items():
             columns[name] = np.concatenate([by_split[split] for split in self.predictions])
-        if examples.classes:
+        if examples.classes and not examples.is_multilabel:
             for name in ("label", "prediction", *self.baselines):
                 columns[name] = np.array(examples.classes, object)[columns[name]]
         if self.class_scores is not None and any(m.record.needs_scores for m in measures):

@@ -66,6 +66,9 @@ def _lack(probe: Probe, task: Task) -> str:
     kind = task_kind(task)
     if kind.regresses and not probe.regresses:
         return "cannot predict numbers"
+    if kind.is_multilabel and probe.takes_steps:
+        # It stops when dev accuracy does not rise, and for a rare label that is at once.
+        return "cannot learn several labels for each text"
     if kind.needs_logits and not probe.gives_logits:
         return "gives no probabilities"
     return ""

@@ -62,13 +62,13 @@ class Measure:
 
     def value(self, predictions: Predictions) -> float:
         """Compute it from the predictions of its split."""
-        compute = self.record.value
+        compute = self.record.form(predictions.is_multilabel).value
         assert compute is not None, f"{self.metric} does not follow from predictions"
         return float(compute(self._select(predictions)))
 
     def draws(self, predictions: Predictions) -> Draws:
         """Compute it from the predictions of its split, and then on each resample of them."""
-        return self.record.draws(self._select(predictions))
+        return self.record.form(predictions.is_multilabel).draws(self._select(predictions))
 
     def _select(self, predictions: Predictions) -> Predictions:
         if self.control:  # a baseline, whose predictions are a column beside the probe's

@@ -51,6 +51,12 @@ class Metric:
     """A sentence for the report, if the dev score needs explaining."""
     citation: str = ""
     """A line for the references of a report that uses it."""
+    multilabel: "Metric | None" = None
+    """What computes it on a multi-label task, if the same name serves other tasks too."""
+
+    def form(self, is_multilabel: bool) -> "Metric":
+        """Return the record whose `value`, `resampled` and `chance` suit such a task."""
+        return (self.multilabel or self) if is_multilabel else self
 
     def draws(self, predictions: Predictions) -> Draws:
         """Return the metric on the rows as they are, and then on each bootstrap resample."""

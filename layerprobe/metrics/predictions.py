@@ -1,5 +1,6 @@
 """Holds the predictions that a metric is computed from."""
 
+import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,8 @@ DEV_SPLITS = ("dev", "dev-i2t", "dev-t2i")
 """The values of the `split` column that mark dev rows. All other rows count as test rows."""
 SCORE_PREFIX = "score:"
 """A predictions file holds `scores` as one column for each class, named by this and the class."""
+LABEL_SCORE_PREFIX = "label-score:"
+"""The same for a multi-label task. There, `label` and `prediction` are JSON lists of names."""
 MARGIN_PREFIX = "margin:"
 """A predictions file names the column `margin` by this and the positive class."""
 _CAPTION_SPLITS = ("dev-i2t", "dev-t2i", "test-i2t", "test-t2i")
@@ -28,7 +31,8 @@ class Predictions:
     `predictions[name]` is a column of the predictions file, as an array. Every table has `row`,
     `split`, `label` and `prediction`; classes appear under their names. For a metric that
     `needs_scores`, test rows also have the probe's `scores`, of shape (rows, classes). With two
-    classes, `margin` is higher the more a row looks like the `positive` one.
+    classes, `margin` is higher the more a row looks like the `positive` one. In a multi-label task,
+    `label` and `prediction` are (rows, classes) booleans, and every row has `scores`.
 
     Args:
         columns: The arrays, each with one entry for each row.
@@ -61,6 +65,11 @@ class Predictions:
 
     def __len__(self) -> int:
         return len(self["label"])
+
+    @property
+    def is_multilabel(self) -> bool:
+        """Whether a row has any number of labels."""
+        return self["label"].ndim == 2
 
     @property
     def is_cross_validated(self) -> bool:
@@ -112,8 +121,11 @@ def to_frame(whole: Predictions) -> pd.DataFrame:
     flat = dict(whole.columns)
     if "margin" in flat:
         flat[MARGIN_PREFIX + whole.positive] = flat.pop("margin")
+    if whole.is_multilabel:
+        flat |= {name: _as_lists(flat[name], whole.classes) for name in ("label", "prediction")}
     if "scores" in flat:
-        names = [SCORE_PREFIX + name for name in whole.classes]
+        prefix = LABEL_SCORE_PREFIX if whole.is_multilabel else SCORE_PREFIX
+        names = [prefix + name for name in whole.classes]
         flat |= dict(zip(names, flat.pop("scores").T, strict=True))
     return pd.DataFrame(flat)
 
@@ -121,12 +133,34 @@ def to_frame(whole: Predictions) -> pd.DataFrame:
 def from_frame(table: pd.DataFrame) -> dict[str, Predictions]:
     """Return the 'dev' rows and the 'test' rows of a predictions file."""
     columns = {name: table[name].to_numpy() for name in table.columns}
-    scored = [name for name in columns if name.startswith(SCORE_PREFIX)]
+    prefix = LABEL_SCORE_PREFIX if holds_label_lists(table) else SCORE_PREFIX
+    scored = [name for name in columns if name.startswith(prefix)]
     if scored:
         columns["scores"] = table[scored].to_numpy()
     positive = None
     for name in table.columns:
         if name.startswith(MARGIN_PREFIX):
             columns["margin"], positive = columns.pop(name), name.removeprefix(MARGIN_PREFIX)
-    classes = [name.removeprefix(SCORE_PREFIX) for name in scored]
+    classes = [name.removeprefix(prefix) for name in scored]
+    if holds_label_lists(table):
+        columns |= {name: _from_lists(columns[name], classes) for name in ("label", "prediction")}
     return split_predictions(Predictions(columns, classes, positive))
+
+
+def holds_label_lists(table: pd.DataFrame) -> bool:
+    """Return whether a predictions file is that of a multi-label task."""
+    return any(name.startswith(LABEL_SCORE_PREFIX) for name in table.columns)
+
+
+def _as_lists(matrix: NDArray[np.bool_], classes: Sequence[str]) -> NDArray[Any]:
+    """Return each row of (rows, classes) booleans as a JSON list of names."""
+    names = np.array(classes, object)
+    return np.array([json.dumps(list(names[row]), ensure_ascii=False) for row in matrix], object)
+
+
+def _from_lists(cells: NDArray[Any], classes: Sequence[str]) -> NDArray[np.bool_]:
+    numbers = {name: number for number, name in enumerate(classes)}
+    matrix = np.zeros((len(cells), len(classes)), bool)
+    for row, cell in zip(matrix, cells, strict=True):
+        row[[numbers[name] for name in json.loads(cell)]] = True
+    return matrix

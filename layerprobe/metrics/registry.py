@@ -1,15 +1,18 @@
 """Lists the metrics by name, and finds those that other packages add as entry points."""
 
+from dataclasses import replace
+
 from layerprobe.core import plugins
 from layerprobe.core.errors import unknown_choice
 from layerprobe.datasets.examples import Examples
-from layerprobe.metrics import classification, ranking, regression, thresholds, trees
+from layerprobe.metrics import classification, multilabel, ranking, regression, thresholds, trees
 from layerprobe.metrics.metric import Metric
 
 METRICS: dict[str, Metric] = {
     "acc": classification.ACCURACY,
     "f1": classification.F1,
-    "macro_f1": classification.MACRO_F1,
+    "macro_f1": replace(classification.MACRO_F1, multilabel=multilabel.MACRO_F1),
+    "micro_f1": multilabel.MICRO_F1,
     "span_f1": classification.SPAN_F1,
     **thresholds.THRESHOLD_METRICS,
     **regression.CORRELATION_METRICS,
@@ -65,5 +68,7 @@ def plugin_metrics() -> dict[str, Metric]:
 
 def added_metrics(examples: Examples) -> dict[str, Metric]:
     """Return the metrics, ours and plugins', whose `applies_to` accepts this task."""
+    if examples.is_multilabel:  # they expect one label in a row
+        return {}
     metrics = METRICS | plugin_metrics()
     return {name: metric for name, metric in metrics.items() if metric.applies_to(examples)}

@@ -4,6 +4,7 @@ Rows with equal margins fall on the same side of every threshold, as in scikit-l
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
+from layerprobe.metrics import multilabel
 from layerprobe.metrics.metric import PERCENT, Metric
 from layerprobe.metrics.predictions import Predictions
 from layerprobe.metrics.resampling import RESAMPLES, Draws, Floats, half_count
@@ -127,8 +129,11 @@ def _metric(
 
 THRESHOLD_METRICS = {
     "auroc": _metric(_AUROC, "AUROC", lambda shares, positive: 50.0),
-    "average_precision": _metric(
-        _AVERAGE_PRECISION, "average precision", lambda shares, positive: 100 * shares[positive]
+    "average_precision": replace(
+        _metric(
+            _AVERAGE_PRECISION, "average precision", lambda shares, positive: 100 * shares[positive]
+        ),
+        multilabel=multilabel.AVERAGE_PRECISION,
     ),
     "recall_at_1pct_fpr": _metric(
         _RECALL,

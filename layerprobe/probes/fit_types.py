@@ -119,6 +119,11 @@ class Objective:
     Any other loss trains on the autograd engine, so it needs no hand-written gradient."""
 
     @property
+    def is_multilabel(self) -> bool:
+        """Whether `labels` is (examples, classes) booleans, and not one value for each example."""
+        return self.labels.ndim == 2
+
+    @property
     def outputs(self) -> int:
         """The number of logits for each example."""
         return self.classes or GRADES

@@ -47,7 +47,7 @@ def linear_probe(
         return (found if objective.classes else found[:, 0]).numpy()
 
     probe = FittedProbe(spec_index, penalty_index, np.nan, np.empty(0), scores, (weight, bias))
-    if spec.dev is None:
+    if spec.dev is None or objective.is_multilabel:  # whose predictions await thresholds
         return probe
     found, gold = scores(spec.dev), objective.labels[spec.dev]
     predictions = labels_from(found)

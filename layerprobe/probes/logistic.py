@@ -2,7 +2,8 @@
 
 A penalty is scikit-learn's C: a fit minimises C times the summed loss plus half the squared norm of
 the weights, and leaves the bias free. As there, two classes share one row of weights. For numbers
-the loss is half the squared error, which makes it `Ridge(alpha=1 / C)`.
+the loss is half the squared error, which makes it `Ridge(alpha=1 / C)`. In a multi-label task each
+label is a problem of two classes, and all of them share the features and the products with them.
 
 The features are rotated to their principal axes. That changes neither the loss nor the penalty, but
 makes the Hessian nearly diagonal, so that L-BFGS needs few steps.
@@ -27,6 +28,7 @@ from layerprobe.probes.features import Features
 from layerprobe.probes.fit_types import FitSpec, FittedProbe, Objective
 from layerprobe.probes.lbfgs import HISTORY, Evaluation, minimise
 from layerprobe.probes.linear import VALUES_AT_ONCE, in_pieces, linear_probe
+from layerprobe.probes.one_vs_rest import constant_logits, varying_labels
 from layerprobe.probes.probe import FitRequest, ProblemSize
 
 _MEMORY_SHARE = 0.6  # of what is free beside the vectors
@@ -105,7 +107,9 @@ def fit_logistic(request: FitRequest) -> Iterator[FittedProbe]:
 
 
 def _known_classes(objective: Objective, spec: FitSpec) -> Ints:
-    """Return the classes that the training rows have. Numbers have none."""
+    """Return the training rows' classes, or their labels that vary. Numbers have none."""
+    if objective.is_multilabel:
+        return varying_labels(objective.labels[spec.train])
     return np.unique(objective.labels[spec.train]) if objective.classes else np.empty(0, np.int64)
 
 
@@ -155,12 +159,17 @@ class _TrainingSet:
         self._features, self.spec = features, spec
         self.classes = _known_classes(objective, spec)
         labels = objective.labels[spec.train]
+        self.is_multilabel = objective.is_multilabel
+        if self.is_multilabel:
+            labels = labels[:, self.classes]
+        elif objective.classes:
+            labels = np.searchsorted(self.classes, labels)
         self.targets = torch.as_tensor(
-            np.searchsorted(self.classes, labels) if objective.classes else labels,
-            dtype=torch.float32 if len(self.classes) <= 2 else torch.int64,
+            labels,
+            dtype=torch.float32 if len(self.classes) <= 2 or self.is_multilabel else torch.int64,
             device=features.device,
         )
-        """(rows,) numbers, or positions in `classes`."""
+        """(rows,) numbers or positions in `classes`, or (rows, labels) zeros and ones."""
         self.mean, self.scale = self._moments()
         self.axes: Tensor | None = None
         """(width, axes), with orthonormal columns."""
@@ -252,14 +261,19 @@ def _block(rows: slice, x: Tensor, *, packed: bool) -> _Block:
 class _Problems:
     """The mean loss plus the penalty, for L training sets with equally many classes.
 
-    A point is (outputs, axes + 1), with the bias last. Smaller sets are padded with zeros.
+    A point is (outputs, axes + 1), with the bias last. Smaller sets are padded with zeros. In a
+    multi-label task each penalty has a point for every label, so that each converges on its own.
     """
 
     def __init__(self, sets: Sequence[_TrainingSet], penalties: int) -> None:
-        self._sets, self._classes = sets, len(sets[0].classes)
+        self._sets, self._classes, self._labels = sets, len(sets[0].classes), 1
+        if sets[0].is_multilabel:
+            self._classes, self._labels = 2, len(sets[0].classes)
         self._outputs = _outputs(self._classes)
         pad = partial(torch.nn.utils.rnn.pad_sequence, batch_first=True)
-        self._targets = pad([one.targets for one in sets])[:, None, None]
+        targets = pad([one.targets.view(-1, self._labels) for one in sets])
+        self._targets = targets.mT[:, :, None].contiguous()
+        """(L, labels, 1, rows)."""
         device, rows = self._targets.device, self._targets.shape[3]
         is_row = pad([torch.ones(len(one.targets), device=device) for one in sets])[:, None, None]
         self._shares = is_row / is_row.sum(3, keepdim=True)
@@ -269,7 +283,7 @@ class _Problems:
         self._variances = functional.pad(variances, (0, 1), value=1)[:, None, None]
         self._is_weight = functional.pad(variances.new_ones(width), (0, 1))
 
-        columns = penalties * self._outputs
+        columns = penalties * self._labels * self._outputs
         logits = _CPU_LOGITS_AT_ONCE if device.type == "cpu" else _GPU_LOGITS_AT_ONCE
         size = max(_FEWEST_ROWS, logits // (len(sets) * columns))
         held = [one.held for one in sets if one.held is not None]
@@ -296,31 +310,35 @@ class _Problems:
             yield _block(some, only.standardised(only.spec.train[some])[None], packed=False)
 
     def start(self, penalties: int) -> Tensor:
-        """Return the (L, penalties, outputs, axes + 1) points that are best without features."""
-        shape = len(self._sets), penalties, self._outputs, len(self._is_weight)
+        """Return the (L, penalties * labels, outputs, axes + 1) best points without features."""
+        shape = len(self._sets), penalties * self._labels, self._outputs, len(self._is_weight)
         points = self._shares.new_zeros(shape)
         for point, one in zip(points, self._sets, strict=True):
             if self._classes > 2:
                 logits = one.targets.bincount().log()
                 point[..., -1] = logits - logits.mean()
             else:
-                point[..., -1] = one.targets.mean().logit() if self._classes else one.targets.mean()
+                means = one.targets.mean(0).repeat(penalties)
+                point[:, 0, -1] = means.logit() if self._classes else means
         return points
 
     def evaluate(self, strengths: Tensor, points: Tensor, columns: Tensor) -> Evaluation:
-        """Evaluate these `columns` of the (L, K) `strengths`, each of which is 1 / (C * rows)."""
+        """Evaluate these `columns` of the points. Each of (L, K) `strengths` is 1 / (C * rows)."""
         weights, bias = points[..., :-1].flatten(1, 2).contiguous(), points[..., -1:]
         axes = None if self._sets[0].is_rotated else self._sets[0].axes
         if axes is not None:
             weights = weights @ axes.T
-        decay = strengths[:, columns, None, None] * self._is_weight
+        decay = strengths[:, columns // self._labels, None, None] * self._is_weight
         gradient = decay * points
         value = (gradient * points).sum((2, 3), keepdim=True) / 2
         of_weights, bend = torch.zeros_like(weights), torch.zeros_like(bias)
         for block in self._blocks():
             logits = block.forward(weights).view(*points.shape[:3], -1).add_(bias)
             shares = self._shares[..., block.rows]
-            losses, errors = self._losses(logits, self._targets[..., block.rows])
+            targets = self._targets[..., block.rows]
+            if self._labels > 1:
+                targets = targets[:, columns % self._labels]
+            losses, errors = self._losses(logits, targets)
             errors *= shares
             value += (losses * shares).sum(3, keepdim=True)
             of_weights += block.backward(errors.flatten(1, 2))
@@ -361,9 +379,10 @@ def _solve(
         [[1 / (c * len(spec.train)) for c in spec.penalties] for spec in specs],
         device=features.device,
     )
-    if len(sets[0].classes) == 1:  # there is nothing to tell apart
+    known = len(sets[0].classes)
+    if known == (0 if objective.is_multilabel else 1):  # there is nothing to tell apart
         width = max(len(one.variances) for one in sets)
-        points = strengths.new_zeros(*strengths.shape, 1, width + 1)
+        points = strengths.new_zeros(*strengths.shape, known, width + 1)
         converged = torch.ones_like(strengths, dtype=torch.bool)
     else:
         problems = _Problems(sets, plan.penalties)
@@ -372,8 +391,11 @@ def _solve(
         else:
             start = problems.start(plan.penalties)
             points, converged = minimise(partial(problems.evaluate, strengths), start)
+        if objective.is_multilabel:  # the labels become the outputs
+            points = points.view(*strengths.shape, known, -1)
+            converged = converged.view(*strengths.shape, known).all(2)
     return [
-        [tensor.cpu().numpy() for tensor in (*_folded(one, point, objective.classes), flags)]
+        [tensor.cpu().numpy() for tensor in (*_folded(one, point, objective), flags)]
         for one, point, flags in zip(sets, points, converged, strict=True)
     ]
 
@@ -387,8 +409,11 @@ def _along_the_path(problems: _Problems, strengths: Tensor) -> tuple[Tensor, Ten
         start = points[-1] if points else problems.start(1)
         if len(points) > 1:
             # Once the classes are separated, the weights grow evenly with the logarithm of C.
-            further, only = 2 * start - points[-2], start.new_zeros(1, dtype=torch.int64)
-            is_lower = evaluate(further, only).value < evaluate(start, only).value
+            further, every = (
+                2 * start - points[-2],
+                torch.arange(start.shape[1], device=start.device),
+            )
+            is_lower = evaluate(further, every).value < evaluate(start, every).value
             start = torch.where(is_lower, further, start)
         point, converged = minimise(evaluate, start)
         points.append(point)
@@ -396,22 +421,25 @@ def _along_the_path(problems: _Problems, strengths: Tensor) -> tuple[Tensor, Ten
     return torch.cat(points, 1), torch.cat(flags, 1)
 
 
-def _folded(one: _TrainingSet, points: Tensor, classes: int | None) -> tuple[Tensor, Tensor]:
+def _folded(one: _TrainingSet, points: Tensor, objective: Objective) -> tuple[Tensor, Tensor]:
     """Return the (K, outputs, width) weights and (K, outputs) biases for features as they come.
 
     The known classes' logits sum to zero. A class that the n training rows lack gets the logit
-    -log(n + 1), so that it is never predicted, and yet has a finite loss and code length.
+    -log(n + 1), so that it is never predicted, and yet has a finite loss and code length. So does
+    such a label, and one that all rows have gets the opposite.
     """
     weight = points[..., : len(one.variances)]
     if one.axes is not None:
         weight = weight @ one.axes.T
     weight = weight * one.scale
     bias = points[..., -1] - weight.double() @ one.mean.double()
-    if not classes:
+    if not (classes := objective.classes):
         return weight, bias
-    if len(one.classes) == 2:
+    if len(one.classes) == 2 and not one.is_multilabel:
         weight, bias = torch.cat([-weight, weight], 1) / 2, torch.cat([-bias, bias], 1) / 2
     known = torch.as_tensor(one.classes, dtype=torch.int64, device=points.device)
     weights = weight.new_zeros(len(points), classes, weight.shape[2])
     biases = bias.new_full((len(points), classes), -math.log(len(one.targets) + 1))
+    if one.is_multilabel:
+        biases[:] = torch.from_numpy(constant_logits(objective.labels[one.spec.train]))
     return weights.index_copy_(1, known, weight), biases.index_copy_(1, known, bias)

@@ -68,6 +68,9 @@ class Probe:
     """Whether the softmax of its scores is a probability that a code length can rest on."""
     takes_mix: bool = False
     """Whether it can learn the weights of a `mix:` of layers."""
+    takes_multilabel: bool = False
+    """Whether `fit` solves all the labels of a multi-label task at once. If not, it is called for
+    each label, with two classes."""
     takes_steps: bool = False
     """Whether it trains by minibatch steps under the protocol's `Training`, and stops early."""
     is_seeded: bool = True

@@ -51,6 +51,7 @@ PROBES: dict[str, Probe] = {
         regresses=True,
         gives_logits=True,
         is_seeded=False,
+        takes_multilabel=True,
         working_bytes=least_bytes,
         preferred_bytes=most_bytes,
     ),

@@ -162,7 +162,8 @@ class Results:
         The arguments pick the cell, as for `predictions`.
 
         Returns:
-            A DataFrame of `label`, `examples`, and `precision`, `recall` and `f1`, x100.
+            A DataFrame of `label`, `examples`, and `precision`, `recall` and `f1`, x100. A
+            multi-label task also has each label's `average_precision`.
 
         Example:
             >>> results.per_class(task="TREC", layers=6)

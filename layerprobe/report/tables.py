@@ -83,6 +83,7 @@ def tables(runs: ComparableRuns) -> dict[str, ReportTable]:
             _best_table,
             _encoders_table,
             _thresholds_table,
+            _multilabel_table,
             _controls_table,
             _probes_table,
             _seeds_table,
@@ -96,7 +97,8 @@ def class_tables(runs: ComparableRuns) -> dict[str, ReportTable]:
     """Return the page's tables of weak classes and of confusions, for three classes or more."""
     class_rows, confusion_rows = [], []
     for (task, _), choice in runs.choices.items():
-        if runs.tasks[task]["classes"] < 3:
+        is_multilabel = runs.tasks[task].get("multilabel")
+        if runs.tasks[task]["classes"] < 3 and not is_multilabel:
             continue
         with suppress(LayerprobeError):  # the other tables are worth showing without predictions
             predictions, where = choice.best.predictions(), _variant_columns(runs, choice.best)
@@ -112,6 +114,8 @@ def class_tables(runs: ComparableRuns) -> dict[str, ReportTable]:
                 }
                 for row in weakest.head(_MOST_CLASSES).to_dict("records")
             ]
+            if is_multilabel:
+                continue
             confusion_rows += [
                 {
                     **where,
@@ -262,7 +266,7 @@ def _thresholds_table(runs: ComparableRuns) -> ReportTable:
             metric.title[0].upper() + metric.title[1:]: _metric(choice.best, name)
             for name, metric in THRESHOLD_METRICS.items()
         }
-        if any(scores.values()):
+        if any(scores.values()) and not runs.tasks[task].get("multilabel"):
             positive = runs.tasks[task].get("positive", "")
             rows.append({**_variant_columns(runs, choice.best), "Positive": positive, **scores})
     about = (
@@ -270,6 +274,24 @@ def _thresholds_table(runs: ComparableRuns) -> ReportTable:
         "with 95% intervals. Recall at 1% false positives needs 100 negative examples."
     )
     return _table("thresholds", "Two classes", about, rows)
+
+
+def _multilabel_table(runs: ComparableRuns) -> ReportTable:
+    rows = [
+        {
+            **_variant_columns(runs, choice.best),
+            "Macro F1": _metric(choice.best, "macro_f1"),
+            "Micro F1": _metric(choice.best, "micro_f1"),
+            "Average precision": _metric(choice.best, "average_precision"),
+        }
+        for (task, _), choice in runs.choices.items()
+        if runs.tasks[task].get("multilabel")
+    ]
+    about = (
+        "Test scores of the variant that dev prefers, with 95% intervals. Macro F1 and average "
+        "precision are means over the labels that have a test example. Micro F1 pools all labels."
+    )
+    return _table("multilabel", "Several labels", about, rows)
 
 
 def _controls_table(runs: ComparableRuns) -> ReportTable:

@@ -9,7 +9,7 @@ import pandas as pd
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path, read_json
 from layerprobe.core.messages import logger
-from layerprobe.metrics.predictions import MARGIN_PREFIX, SCORE_PREFIX
+from layerprobe.metrics.predictions import LABEL_SCORE_PREFIX, MARGIN_PREFIX, SCORE_PREFIX
 from layerprobe.results.cell import Cell
 from layerprobe.results.csvfile import parse_csv, read_csv
 from layerprobe.results.folder import (
@@ -69,9 +69,8 @@ class Run:
             )
         table = pd.DataFrame(read_csv(self.path / name))
         numbers = ["correct", "spearman", "bits", "probability", "standardised", "baseline_margin"]
-        numbers += [
-            name for name in table.columns if name.startswith((SCORE_PREFIX, MARGIN_PREFIX))
-        ]
+        prefixes = SCORE_PREFIX, LABEL_SCORE_PREFIX, MARGIN_PREFIX
+        numbers += [name for name in table.columns if name.startswith(prefixes)]
         if not self.info["tasks"][task]["classes"]:
             numbers += ["label", "prediction"]
         for column in table.columns.intersection(numbers):

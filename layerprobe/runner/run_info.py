@@ -67,8 +67,9 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
                 "limit": task_plan.examples.limit,
                 "citation": task_plan.examples.task.citation,
                 "classes": len(task_plan.examples.classes),
+                "multilabel": task_plan.examples.is_multilabel,
                 "positive": task_plan.examples.positive
-                if len(task_plan.examples.classes) == 2
+                if len(task_plan.examples.classes) == 2 and not task_plan.examples.is_multilabel
                 else None,
                 "chance": {
                     name: chance_score(task_plan.examples, name) for name in ("dev", "test")

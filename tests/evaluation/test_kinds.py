@@ -33,6 +33,9 @@ def examples_for(name, folder):
         return Examples(
             replace(task, metric="i2t_r1"), "own", [""] * ROWS, [], *columns, images=images
         )
+    if kind.is_multilabel:
+        labels, task = rng.random((ROWS, 3)) < 0.4, replace(task, metric="macro_f1")
+        return Examples(task, "own", [""] * ROWS, ["a", "b", "c"], labels, splits, rows)
     has_classes = not kind.uses_vectors or (kind.uses_protocol_probe and not kind.regresses)
     if has_classes:
         return Examples(task, "own", [""] * ROWS, ["a", "b"], rows % 2, splits, rows)
@@ -62,4 +65,5 @@ def test_a_kind_does_what_its_record_says(name, tmp_path, monkeypatch):
         assert found[0] != found[1]
     if not kind.trains:
         assert scores(seed=2) == found
-    assert (scores("senteval-fast") != found) == kind.uses_protocol_probe
+    another = "logistic" if kind.is_multilabel else "senteval-fast"
+    assert (scores(another) != found) == kind.uses_protocol_probe

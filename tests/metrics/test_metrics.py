@@ -173,6 +173,11 @@ def sample_tables():
             prediction=scores.argmax(0).astype(str),
             **{"score:0": scores[0], "score:1": scores[1], "margin:1": scores[1] - scores[0]},
         ),
+        "labels": base.assign(
+            label=rng.choice(['["a"]', '["a", "b"]', "[]"], 120),
+            prediction=rng.choice(['["a"]', '["b"]'], 120),
+            **{"label-score:a": scores[0], "label-score:b": scores[1]},
+        ),
         "numbers": table_for("pearson", rng, 120),
         "entities": base.assign(label=tags[0], prediction=tags[1], sentence=rows // 6),
         "ranks": base.assign(
@@ -192,6 +197,7 @@ def sample_tables():
 
 LAYOUTS = {
     "entities": ["span_f1"],
+    "labels": ["micro_f1"],
     "ranks": [name for name in METRICS if name.startswith(("i2t", "t2i", "recall_sum"))],
     "trees": ["uuas", "root_acc", "tree_spearman"],
     "numbers": [name for name in METRICS if name.startswith(("pearson", "spearman", "mse"))],

@@ -13,12 +13,17 @@ def describe_examples(examples: Examples) -> str:
     """Return a text with the classes and their counts, splits, unused columns and two examples."""
     labels = examples.labels
     if examples.classes:
-        counts = np.bincount(labels, minlength=len(examples.classes))
+        counts = examples.class_counts(labels)
         listed = [f"{name!r} {n:,}" for name, n in zip(examples.classes, counts, strict=True)]
         if len(listed) > _MAX_LISTED_CLASSES:
             listed[_MAX_LISTED_CLASSES:] = [f"and {len(listed) - _MAX_LISTED_CLASSES:,} more"]
-        facts = {"classes": ", ".join(listed)}
-        if len(examples.classes) == 2:
+        facts = {"labels" if examples.is_multilabel else "classes": ", ".join(listed)}
+        if examples.is_multilabel:
+            sizes = labels.sum(1)
+            facts["labels in a row"] = (
+                f"from {sizes.min()} to {sizes.max()}, mean {sizes.mean():.3g}"
+            )
+        elif len(examples.classes) == 2:
             facts["positive class"] = repr(examples.positive)
     else:
         facts = {"values": f"from {labels.min():g} to {labels.max():g}, mean {labels.mean():.3g}"}
@@ -31,7 +36,7 @@ def describe_examples(examples: Examples) -> str:
     if examples.task.format == "records":
         facts["unused columns"] = ", ".join(map(repr, examples.unused_columns)) or "none"
     lines = [f"{name}: {text}" for name, text in facts.items()]
-    with_another_label = int(np.argmax(labels != labels[0]))
+    with_another_label = int(np.argmax((labels != labels[0]).reshape(len(labels), -1).any(1)))
     lines += [f"example: {_example(examples, row)}" for row in (0, with_another_label)]
     return "\n  ".join([examples.task.name, *lines])
 
@@ -45,6 +50,8 @@ def _example(examples: Examples, row: int) -> str:
         sentence = examples.sentences[examples.words.sentence[row]]
         shown = f"{_quoted(examples.words.forms[row])} in {_quoted(sentence)}"
     label = examples.labels[row]
+    if examples.is_multilabel:
+        return f"{shown} -> [{', '.join(_quoted(examples.classes[i]) for i in label.nonzero()[0])}]"
     return f"{shown} -> {_quoted(examples.classes[label]) if examples.classes else f'{label:g}'}"
 
 

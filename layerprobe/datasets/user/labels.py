@@ -45,6 +45,11 @@ def number_classes(names: list[str], place: RowLocation, advice: str) -> tuple[l
 
 def read_labels(task: Task, records: Records) -> tuple[list[str], NDArray[Any]]:
     """Return the classes and (rows,) class numbers or, for scores, [] and (rows,) scores."""
+    if "separator" in task.options:
+        raise LayerprobeError(
+            f"{task.name}: @separator= splits a cell into labels. Add @kind=multilabel, or for "
+            "what separates columns use @delimiter=."
+        )
     cells = records.answers
     kind = task.options.get("kind")
     if kind is None and "score" in records.columns:
@@ -75,6 +80,8 @@ def with_positive_class(examples: Examples) -> Examples:
     task, classes = examples.task, examples.classes
     if "positive" not in task.options:
         return examples
+    if examples.is_multilabel:
+        raise LayerprobeError(f"{task.name} is multi-label, so has no @positive=. Leave it out.")
     if len(classes) != 2:
         raise LayerprobeError(
             f"@positive= names one of two classes, but {task.name} has {len(classes):,}. "
@@ -111,14 +118,15 @@ def _check_for_id_lists(task: Task, cells: list[str], place: RowLocation) -> Non
     found = f"{place(cells.index(first))}: '{first}' may be several labels, or a number"
     if several_commas or uneven_decimals or (ascending and tails_are_ids and some_lack_comma):
         raise LayerprobeError(
-            f"{found} with a decimal comma. For numbers, add @kind=scores@decimal=comma to the "
-            "file's name. Multi-label tasks are not supported: @kind=classes makes each "
+            f"{found} with a decimal comma. For several labels, add @kind=multilabel to the "
+            "file's name; for numbers, @kind=scores@decimal=comma. @kind=classes makes each "
             "combination a class of its own."
         )
     if tails_are_ids and some_lack_comma and "0" not in tails:
         warn(
             f"{found} with a decimal comma; {task.name} is read as scores. Confirm that with "
-            "FILE@kind=scores, or make each combination a class with FILE@kind=classes."
+            "FILE@kind=scores, read several labels with FILE@kind=multilabel, or make each "
+            "combination a class with FILE@kind=classes."
         )
 
 
@@ -189,6 +197,6 @@ def _warn_of_another_kind(task: Task, classes: Sequence[str]) -> None:
         if is_list or "|" in name.strip("|"):
             warn(
                 f"The label '{name[:40]}' of {task.name} looks like several labels, but is read "
-                "as one class: multi-label tasks are not supported. FILE@kind=classes confirms it."
+                "as one class. FILE@kind=classes confirms it; FILE@kind=multilabel reads several."
             )
             return

@@ -19,6 +19,7 @@ from layerprobe.datasets.user.columns import (
 from layerprobe.datasets.user.contrast import one_text_per_row
 from layerprobe.datasets.user.delimited import MAX_CHARACTERS, check_extra_cells
 from layerprobe.datasets.user.folders import tables_by_split
+from layerprobe.datasets.user.label_lists import with_lists_as_text
 from layerprobe.datasets.user.memory import read_memory
 from layerprobe.datasets.user.splitting import split_named
 from layerprobe.datasets.user.table import RawTable
@@ -28,7 +29,7 @@ from layerprobe.datasets.user.values import cell_text
 OPTIONS = (
     *USUAL_NAMES,
     *("contrast", "kind", "decimal", "delimiter", "quotes", "header", "sheet"),
-    *("unlabelled", "whitespace", "folds", "positive"),
+    *("unlabelled", "whitespace", "folds", "positive", "separator"),
 )
 
 
@@ -46,6 +47,8 @@ class Records:
     """Each row's index among all that were read."""
     trimmed: list[int] = field(default_factory=list)
     """The row of each text that lost whitespace at an end."""
+    label_lists: bool = False
+    """Whether a label may be a list, which is then kept as JSON."""
     _places: list[tuple[str, int]] = field(default_factory=list)
 
     @property
@@ -72,6 +75,8 @@ class Records:
             long_text = table.long_text_columns()
             chosen = choose_columns(table.header, long_text, options, table.where)
             names = {role: str(table.header[column]).strip() for role, column in chosen.items()}
+            if "label" in chosen:
+                table = with_lists_as_text(table, chosen["label"], allowed=self.label_lists)
             check_extra_cells(table, chosen)
         if split != "all" and "split" in chosen:
             del chosen["split"], names["split"]
@@ -141,10 +146,10 @@ class Records:
         return [splits[name] for name in names]
 
 
-def read_records(task: Task) -> Records:
+def read_records(task: Task, *, label_lists: bool = False) -> Records:
     """Read the task's files, or its table in memory. Rows without a label are still there."""
     options = task.options
-    records = Records()
+    records = Records(label_lists=label_lists)
     for key in options:
         check_choice("table option", key, [*OPTIONS, "name", "format"])
     check_choice("whitespace value", options.get("whitespace", "keep"), ("keep", "trim"))

@@ -124,11 +124,13 @@ def _read_fasttext(lines: Sequence[str], path: Path, options: Mapping[str, str])
     for number, line in enumerate(lines, 1):
         if match := _FASTTEXT_LINE.fullmatch(line):
             labels = sorted({word.removeprefix(FASTTEXT_LABEL) for word in match[1].split()})
+            if options.get("kind") == "multilabel":
+                rows.append((number, [match[2], labels or None]))
+                continue
             if len(labels) > 1 and options.get("kind") != "classes":
                 raise LayerprobeError(
-                    f"{path}, line {number} has several labels, and multi-label tasks are not "
-                    "supported. Keep one label on each line, or add @kind=classes to the file's "
-                    "name to make each combination a class."
+                    f"{path}, line {number} has several labels. Add @kind=multilabel to the "
+                    "file's name, or @kind=classes to make each combination a class."
                 )
             rows.append((number, [match[2], "|".join(labels)]))
     return RawTable(["text", "label"], rows, str(path), "line", trim_texts=True)

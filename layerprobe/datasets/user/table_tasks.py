@@ -10,7 +10,7 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.messages import logger, warn
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
-from layerprobe.datasets.examples import Examples
+from layerprobe.datasets.examples import Examples, rarest_labels
 from layerprobe.datasets.user.labels import read_labels
 from layerprobe.datasets.user.leaks import RelatedRows
 from layerprobe.datasets.user.records import Records, read_records
@@ -30,11 +30,20 @@ def read_table_task(task: Task, seed: int) -> Examples:
     records = read_records(task)
     drop_unlabelled(task, records)
     classes, labels = read_labels(task, records)
-    relations, folds = RelatedRows(task, records), _folds(task, classes)
-    splits, how = _split(task, records, classes, labels, relations, seed)
+    return split_examples(task, records, classes, labels, seed)
+
+
+def split_examples(
+    task: Task, records: Records, classes: list[str], labels: NDArray[Any], seed: int
+) -> Examples:
+    """Split a table's rows. `labels` is (rows,), or (rows, classes) in a multi-label task."""
+    # Only classes that exclude each other must all be in every training set.
+    exclusive = classes if labels.ndim == 1 else []
+    relations, folds = RelatedRows(task, records), _folds(task, exclusive)
+    splits, how = _split(task, records, exclusive, labels, relations, seed)
     is_pairs, groups = len(records.sides) > 1, relations.groups
     if classes:
-        kind = f"{len(classes):,} classes"
+        kind = f"{len(classes):,} {'classes' if exclusive else 'labels'}"
     else:
         kind = f"scores from {labels.min():g} to {labels.max():g}"
     columns = ", ".join(f"{role} from '{name}'" for role, name in records.names.items())
@@ -43,10 +52,10 @@ def read_table_task(task: Task, seed: int) -> Examples:
     relations.warn_of_leaks(splits)
     if splits[0] == "all":
         scheme = "nested" if classes else "regression-folds"
-        _check_groups(task, classes, labels, groups, folds)
+        _check_groups(task, exclusive, labels, groups, folds)
     else:
         scheme = "split" if classes else "regression"
-        _check_splits(task, classes, labels, splits, records.place)
+        _check_splits(task, exclusive, labels, splits, records.place)
         advice = "FILE@folds=5 tests every row, by cross-validation."
         warn_of_small_test(task.name, groups[splits == "test"], "example", "group", advice)
     pairs: Any = (task.pairs or ("directed" if classes else "symmetric")) if is_pairs else ""
@@ -99,7 +108,10 @@ def _split(
     may_use_folds = folds is None and not has_splits
     if may_use_folds and len(labels) < SMALL:
         return unsplit, "cross-validated, as it is small"
-    strata = labels if classes else np.searchsorted(np.sort(labels), labels) * 10 // len(labels)
+    if labels.ndim == 2:
+        strata = rarest_labels(labels)
+    else:
+        strata = labels if classes else np.searchsorted(np.sort(labels), labels) * 10 // len(labels)
     splits, how = complete_splits(given, strata, relations.groups, seed)
     held_out = min(len(np.unique(relations.groups[splits == name])) for name in ("dev", "test"))
     if may_use_folds and held_out < _LEAST_HELD_OUT_GROUPS:
@@ -166,8 +178,7 @@ def _check_splits(
             f"{task.name} has too few rows or groups to split ({sizes_of(splits)}). Add more, or "
             "ignore the groups with FILE@group=none."
         )
-    untrained = ~np.isin(labels, labels[splits == "train"])
-    if classes and untrained.any():
+    if classes and (untrained := ~np.isin(labels, labels[splits == "train"])).any():
         first = int(np.argmax(untrained))
         raise LayerprobeError(
             f"{place(first)}: class '{classes[labels[first]][:40]}' has no training example, so no "

@@ -42,7 +42,9 @@ def test_among_scores_only_nan_is_missing():
 
 @pytest.mark.parametrize("labels", ["8,20 2 2,3", "1 2 3 1,2 2,3", "4 1,4,7"])
 def test_lists_of_label_numbers_are_not_taken_for_scores(labels):
-    with pytest.raises(LayerprobeError, match=r"several labels.*@kind=scores.*@kind=classes"):
+    with pytest.raises(
+        LayerprobeError, match=r"several labels.*=multilabel.*=scores.*@kind=classes"
+    ):
         read(labels)
     assert read(labels, "@kind=classes").classes == sorted(labels.split())
 
