@@ -284,7 +284,8 @@ class Results:
         Args:
             table: "scores" for every variant's test score, or "best" for those that dev chooses.
                 If the run has them, also "encoders", "controls", "seeds", "thresholds" for two
-                classes, or "probes" for selectivity and description length.
+                classes, "multilabel" for several labels, or "probes" for selectivity and
+                description length.
 
         Returns:
             One `table` environment, or several if one would not fit a page.

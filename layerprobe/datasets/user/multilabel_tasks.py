@@ -1,6 +1,7 @@
 """Reads a table in which a text may have any number of labels."""
 
 import re
+import unicodedata
 from dataclasses import replace
 
 import numpy as np
@@ -110,6 +111,10 @@ def _label_matrix(
     for row, names in enumerate(by_row):
         labels[row, [numbers[name] for name in names]] = True
     warn_of_lookalikes(task, list(numbers))
+    for name in numbers:
+        plain = unicodedata.normalize("NFKC", name).rstrip(".")
+        if plain != name and plain in numbers:
+            warn(f"{task.name} has both '{plain}' and '{name}', which are read as two labels.")
     if labels.sum(1).max() == 1:
         warn(f"No row of {task.name} has several labels. Check the label column and @separator=.")
     fractions = [name for name in numbers if re.fullmatch(r"[0-9]+\.[0-9]+", name)]

@@ -78,6 +78,20 @@ def test_rows_of_zeros_and_ones_are_read_by_position():
     assert "each position" in examples.warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["a,b", "a.", "b"], "both 'a' and 'a.'"),
+        (["a,b", "\uff41", "b"], "read as two labels"),
+        (["a,b", "A", "b"], "only in case"),
+        (["1,2", "8.2", "2"], "line 3: the label '8.2'"),
+        (["a b", "a", "b"], "has several labels"),
+    ],
+)
+def test_doubtful_labels_get_a_warning(cells, message):
+    assert message in read(cells).warnings[0]
+
+
 def test_an_empty_cell_is_never_guessed_at():
     cells = ["a,b", "", "a", "[]", "b"]
     with pytest.raises(LayerprobeError, match=r"line 3 has an empty.*=keep.*=skip"):
