@@ -73,6 +73,9 @@ def _lack(probe: Probe, task: Task) -> str:
         return "cannot predict numbers"
     if kind.uses_protocol_probe and not kind.regresses and not probe.classifies:
         return "cannot predict classes"
+    if kind.is_multilabel and probe.takes_steps:
+        # It stops when dev accuracy does not rise, and for a rare label that is at once.
+        return "cannot learn several labels for each text"
     if kind.needs_logits and not probe.gives_logits:
         return "gives no probabilities"
     return ""

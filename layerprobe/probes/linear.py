@@ -49,7 +49,7 @@ def linear_probe(
 
     weights = ProbeWeights(weight, bias)
     probe = FittedProbe(spec_index, penalty_index, np.nan, np.empty(0), scores, weights)
-    if spec.dev is None:
+    if spec.dev is None or objective.is_multilabel:  # whose predictions await thresholds
         return probe
     found, gold = scores(spec.dev), objective.labels[spec.dev]
     predictions = labels_from(found)

@@ -164,7 +164,8 @@ class Results:
         The arguments pick the cell, as for `predictions`.
 
         Returns:
-            A DataFrame of `label`, `examples`, and `precision`, `recall` and `f1`, x100.
+            A DataFrame of `label`, `examples`, and `precision`, `recall` and `f1`, x100. A
+            multi-label task also has each label's `average_precision`.
 
         Example:
             >>> results.per_class(task="TREC", layers=6)
@@ -323,7 +324,8 @@ class Results:
         Args:
             table: "scores" for every variant's test score, or "best" for those that dev chooses.
                 If the run has them, also "encoders", "controls", "seeds", "thresholds" for two
-                classes, or "probes" for selectivity and description length.
+                classes, "multilabel" for several labels, or "probes" for selectivity and
+                description length.
 
         Returns:
             One `table` environment, or several if one would not fit a page.

@@ -51,7 +51,8 @@ def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
         "limit": examples.limit,
         "citation": examples.task.citation,
         "classes": len(examples.classes),
-        "positive": examples.positive if len(examples.classes) == 2 else None,
+        "multilabel": examples.is_multilabel,
+        "positive": examples.positive if examples.is_binary else None,
         "chance": {
             "dev": chance_score(source.examples, "dev"),
             "test": chance_score(examples, "test"),
