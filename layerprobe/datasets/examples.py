@@ -132,6 +132,10 @@ class Examples:
             rows = self.splits != "test"
         return np.asarray(self.labels[rows])
 
+    def sentence_numbers(self, rows: Ints) -> Ints:
+        """Return the (rows * sides,) positions of these examples' vectors."""
+        return (self.sides * rows[:, None] + np.arange(self.sides)).ravel()
+
     def class_counts(self, labels: NDArray[Any]) -> Ints:
         """Return (classes,) how many of these rows of `labels` have each class."""
         if self.is_multilabel:

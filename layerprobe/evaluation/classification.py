@@ -75,7 +75,7 @@ def evaluate_majority(request: EvaluationRequest) -> Iterator[Outcome]:
     known = np.isin(examples.splits, ["train", "all"])
     test = np.flatnonzero(np.isin(examples.splits, ["test", "all"]))
     found = np.full(len(test), np.bincount(examples.labels[known]).argmax())
-    extra = {"margin": {"test": np.zeros(len(test))}} if len(examples.classes) == 2 else {}
+    extra = {"margin": {"test": np.zeros(len(test))}} if examples.is_binary else {}
     outcome = Outcome(0, {"test": (test, found)}, extra=extra)
     yield outcome.measured(examples, _test_measures(examples.task))
 
@@ -94,7 +94,7 @@ def evaluate_split(request: EvaluationRequest) -> Iterator[Outcome]:
         best = max(candidates, key=lambda probe: (_merit(probe), -probe.penalty_index))
         scores = {"dev": best.scores(dev), "test": best.scores(test)}
         found = {}
-        if len(examples.classes) == 2:
+        if examples.is_binary:
             found = {split: margins(of_split, examples) for split, of_split in scores.items()}
         outcome = Outcome(
             best.spec_index,
@@ -339,7 +339,7 @@ def _test_margins(
     scores: NDArray[Any], probe: FittedProbe, train: Ints, examples: Examples
 ) -> Floats | None:
     """Return a refitted probe's test margins, or None unless there are two classes."""
-    if len(examples.classes) != 2:
+    if not examples.is_binary:
         return None
     if "test" in examples.splits:  # one probe scores all the test rows
         return margins(scores, examples)

@@ -62,7 +62,7 @@ def confidence_columns(
     columns = {}
     if request.setup.probe.gives_logits:
         columns["probability"] = blank | {split: probabilities(s) for split, s in scores.items()}
-    if len(request.examples.classes) == 2:
+    if request.examples.is_binary:
         columns["margin"] = blank | {
             split: shortened(values)
             for split, values in margins_by_split.items()

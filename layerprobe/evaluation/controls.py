@@ -8,6 +8,8 @@ import numpy as np
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.user.splitting import stratified_split
 from layerprobe.evaluation.kinds import task_kind
+from layerprobe.evaluation.tfidf import tfidf_vectors
+from layerprobe.evaluation.variants import Vectorizer
 from layerprobe.metrics.measure import Measure
 
 
@@ -19,7 +21,7 @@ def _unchanged(examples: Examples, seed: int) -> Examples:
 class Control:
     """A control, with all that the rest of the package knows of it.
 
-    It scores the task again with other labels, under another kind, or on another encoder.
+    It scores the task again with other labels, under another kind, or on other vectors.
     """
 
     title: str
@@ -32,10 +34,12 @@ class Control:
     """An encoder that takes the place of the one under test, with its own default settings."""
     encoder_options: Mapping[str, str] = field(default_factory=dict)
     """Options that it sets on the encoder under test."""
+    vectorize: Vectorizer | None = None
+    """Computes vectors from the text itself, in place of an encoder's."""
     needs_text: bool = False
     """Whether it reads the task's text, which a table that labels arrays may lack."""
     is_flat: bool = False
-    """Whether it uses no vectors at all, and so is drawn as a level grey line."""
+    """Whether it uses no encoder, and so is drawn as a level grey line."""
     own_metrics: tuple[str, ...] = ()
     """The metrics that it reports in place of the task's main one."""
     gap_metric: str = ""
@@ -57,6 +61,10 @@ class Control:
         if self.gap_metric:
             return [self.measure(main), Measure(self.gap_metric)]
         return [self.measure(main)]
+
+
+def _unless_of_words(examples: Examples, seed: int) -> Examples | None:
+    return examples if examples.words is None else None
 
 
 def _majority(examples: Examples, seed: int) -> Examples | None:
@@ -103,6 +111,14 @@ def _online(examples: Examples, seed: int) -> Examples | None:
 CONTROLS: dict[str, Control] = {
     "majority": Control("the majority class", "majority", _majority, is_flat=True),
     "random": Control("random word vectors", "random", encoder="random-vectors", needs_text=True),
+    "tfidf": Control(
+        "TF-IDF of the words",
+        "tfidf",
+        _unless_of_words,
+        vectorize=tfidf_vectors,
+        needs_text=True,
+        is_flat=True,
+    ),
     "untrained": Control(
         "the untrained encoder", "untrained", encoder_options={"random_init": "true"}
     ),

@@ -7,7 +7,15 @@ import numpy as np
 
 from layerprobe.core.errors import check_choice
 from layerprobe.datasets.catalogue import Task
-from layerprobe.evaluation import classification, folds, online, regression, similarity, trees
+from layerprobe.evaluation import (
+    classification,
+    folds,
+    online,
+    regression,
+    similarity,
+    transfer,
+    trees,
+)
 from layerprobe.evaluation.kind import TaskKind
 from layerprobe.evaluation.multilabel import (
     evaluate_commonest_labels,
@@ -16,17 +24,17 @@ from layerprobe.evaluation.multilabel import (
 )
 from layerprobe.evaluation.retrieval import evaluate_retrieval
 from layerprobe.evaluation.tagging import evaluate_words
-from layerprobe.evaluation.transfer import classify_target, majority_on_target, regress_target
 
 _UNTRAINED = partial(TaskKind, trains=False, uses_protocol_probe=False)
 _OWN_PROBE = partial(TaskKind, uses_protocol_probe=False)
-_CLASSES = partial(TaskKind, score_target=classify_target)
+_CLASSES = partial(TaskKind, score_target=transfer.classify_target)
+_LABELS = partial(TaskKind, is_multilabel=True, score_target=transfer.label_target)
 _REGRESSION = partial(
     TaskKind,
     regresses=True,
     penalty_grid="none",
     training=regression.regressor_training,
-    score_target=regress_target,
+    score_target=transfer.regress_target,
 )
 
 TASK_KINDS: dict[str, TaskKind] = {
@@ -56,10 +64,9 @@ TASK_KINDS: dict[str, TaskKind] = {
         test_split="all",
         training_sets=folds.rotating_sets,
     ),
-    "multilabel-split": TaskKind(evaluate_multilabel, is_multilabel=True),
-    "multilabel-folds": TaskKind(
+    "multilabel-split": _LABELS(evaluate_multilabel),
+    "multilabel-folds": _LABELS(
         evaluate_multilabel_folds,
-        is_multilabel=True,
         dev_split="all",
         test_split="all",
         training_sets=folds.rotating_sets,
@@ -71,13 +78,17 @@ TASK_KINDS: dict[str, TaskKind] = {
     "depth": _OWN_PROBE(partial(trees.evaluate_trees, np.asarray), sample_rows=20),
     # Controls turn a task into one of these.
     "multilabel-majority": _UNTRAINED(
-        evaluate_commonest_labels, is_multilabel=True, uses_vectors=False, dev_split=""
+        evaluate_commonest_labels,
+        is_multilabel=True,
+        uses_vectors=False,
+        dev_split="",
+        score_target=transfer.commonest_labels_on_target,
     ),
     "majority": _UNTRAINED(
         classification.evaluate_majority,
         uses_vectors=False,
         dev_split="",
-        score_target=majority_on_target,
+        score_target=transfer.majority_on_target,
     ),
     "online": TaskKind(
         online.evaluate_online, needs_logits=True, dev_split="", training_sets=online.online_sets

@@ -18,8 +18,7 @@ def with_main_metric(examples: Examples, metric: str) -> Examples:
     task, suitable = examples.task, main_metrics(examples)
     name = metric if metric in suitable else metric.lower()
     if name in suitable:
-        has_positive = len(examples.classes) == 2 and not examples.is_multilabel
-        if name not in _ALIKE_FOR_EITHER_CLASS and has_positive:
+        if name not in _ALIKE_FOR_EITHER_CLASS and examples.is_binary:
             logger.warning(
                 f"{name} takes '{examples.positive}' as the positive class of {task.name}."
             )
@@ -43,7 +42,7 @@ def main_metrics(examples: Examples) -> list[str]:
         rules = examples.task.rules
         return [examples.task.metric] if rules.has_classes else list(rules.main_metrics)
     names = ["acc", "macro_f1"]
-    if len(examples.classes) == 2:
+    if examples.is_binary:
         names.append("f1")
     if marks_spans(examples):
         names.append("span_f1")

@@ -198,6 +198,10 @@ def evaluate_commonest_labels(request: EvaluationRequest) -> Iterator[Outcome]:
     known = examples.labels[np.isin(examples.splits, ["train", "all"])]
     sets, counts = np.unique(known, axis=0, return_counts=True)
     test = np.flatnonzero(np.isin(examples.splits, ["test", "all"]))
-    scores = np.tile(1.0 * sets[counts.argmax()], (len(test), 1))
-    guess = LabelScores(test, scores, np.full(len(examples.classes), 0.5))
-    yield multilabel_outcome(0, examples, {"test": guess})
+    yield constant_labels_outcome(examples, test, sets[counts.argmax()])
+
+
+def constant_labels_outcome(examples: Examples, test: Ints, labels: NDArray[np.bool_]) -> Outcome:
+    """Return the outcome of predicting the same (labels,) for all these test rows."""
+    guess = LabelScores(test, np.tile(1.0 * labels, (len(test), 1)), np.full(len(labels), 0.5))
+    return multilabel_outcome(0, examples, {"test": guess})

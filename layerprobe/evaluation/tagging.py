@@ -53,7 +53,7 @@ def evaluate_words(request: EvaluationRequest) -> Iterator[Outcome]:
     measures = [Measure(examples.task.metric, control="baseline")]
     if marks_spans(examples):
         measures.append(Measure("span_f1"))
-    shares = positive_share(examples) if len(examples.classes) == 2 else None
+    shares = positive_share(examples) if examples.is_binary else None
     for outcome in evaluate_split(request):
         rows_of = {split: rows for split, (rows, _) in outcome.predictions.items()}
         guesses = {split: baseline[rows] for split, rows in rows_of.items()}

@@ -7,6 +7,11 @@ import numpy as np
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.confidence import confidence_columns, margins
 from layerprobe.evaluation.kind import TargetRequest
+from layerprobe.evaluation.multilabel import (
+    LabelScores,
+    constant_labels_outcome,
+    multilabel_outcome,
+)
 from layerprobe.evaluation.outcome import Outcome
 from layerprobe.evaluation.similarity import TEST_CORRELATIONS, noting_undefined
 from layerprobe.metrics.measure import Measure
@@ -17,7 +22,7 @@ from layerprobe.probes.fit_types import labels_from
 def classify_target(request: TargetRequest) -> Outcome:
     """Predict the classes of a target's rows with the source's final probe."""
     examples, scores = request.examples, request.scores()
-    found = {"test": margins(scores, examples)} if len(examples.classes) == 2 else {}
+    found = {"test": margins(scores, examples)} if examples.is_binary else {}
     outcome = Outcome(
         request.source.variant,
         {"test": (np.arange(len(scores)), labels_from(scores))},
@@ -31,9 +36,24 @@ def majority_on_target(request: TargetRequest) -> Outcome:
     """Predict the source's commonest class for every row of a target."""
     examples, (_, on_source) = request.examples, request.source.predictions["test"]
     rows = np.arange(len(examples.labels))
-    extra = {"margin": {"test": np.zeros(len(rows))}} if len(examples.classes) == 2 else {}
+    extra = {"margin": {"test": np.zeros(len(rows))}} if examples.is_binary else {}
     outcome = Outcome(0, {"test": (rows, np.full(len(rows), on_source[0]))}, extra=extra)
     return _with_class_metrics(outcome, examples)
+
+
+def label_target(request: TargetRequest) -> Outcome:
+    """Predict the labels of a target's rows with a multi-label source's probe and thresholds."""
+    assert request.source.final_probe is not None
+    scores, thresholds = request.scores(), request.source.final_probe().thresholds
+    assert thresholds is not None
+    found = LabelScores(np.arange(len(scores)), scores, thresholds)
+    return multilabel_outcome(request.source.variant, request.examples, {"test": found})
+
+
+def commonest_labels_on_target(request: TargetRequest) -> Outcome:
+    """Predict the source's commonest set of labels for every row of a target."""
+    examples, (_, on_source) = request.examples, request.source.predictions["test"]
+    return constant_labels_outcome(examples, np.arange(len(examples.labels)), on_source[0])
 
 
 def regress_target(request: TargetRequest) -> Outcome:

@@ -1,6 +1,6 @@
 """Scores variants from their pooled vectors, fitting any pooling on training data only."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import groupby
@@ -23,6 +23,9 @@ from layerprobe.metrics.registry import added_metrics
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.checkpoints import Checkpoints
 from layerprobe.probes.features import Features
+
+Vectorizer = Callable[[Sequence[str], Ints, Path | None], NDArray[np.float32]]
+"""Gets texts, the numbers of those to fit on, and a scratch folder. Returns (1, texts, width)."""
 
 
 def group_key(variant: Variant) -> tuple[int, int, int, bool]:
@@ -80,7 +83,7 @@ def evaluate_variants(
     def make_features(training: Ints) -> Features:
         vectors, mixed = raw, first.mixed
         if first.fitted:
-            sentences = (examples.sides * training[:, None] + np.arange(examples.sides)).ravel()
+            sentences = examples.sentence_numbers(training)
             vectors = allocate_vectors((*raw.shape[:2], first.width), scratch)
             for variant, source, target in zip(variants, raw, vectors, strict=True):
                 variant.finish(source, sentences, target)
@@ -91,9 +94,46 @@ def evaluate_variants(
         checked = features_of(vectors, examples, device, mixed)
         return replace(checked, checkpoints=checkpoints, siblings=siblings)
 
+    for outcome in _complete_outcomes(make_features, examples, protocol, seed, first.fitted):
+        if outcome.mix is not None:
+            layers = variants[outcome.variant].choice.layers
+            outcome = outcome.with_values(_mix_values(outcome.mix, layers))
+        yield replace(outcome, notes=outcome.notes + notes)
+
+
+def evaluate_texts(
+    vectorize: Vectorizer,
+    texts: Sequence[str],
+    examples: Examples,
+    protocol: Protocol,
+    seed: int,
+    device: torch.device,
+    scratch: Path,
+) -> Outcome:
+    """Return the outcome on vectors that are fitted to each set of training texts.
+
+    `texts` has one for each of the task's sentences, and then any others, as `raw` has above.
+    """
+
+    def make_features(training: Ints) -> Features:
+        vectors = vectorize(texts, examples.sentence_numbers(training), scratch)
+        return features_of(vectors, examples, device)
+
+    (outcome,) = _complete_outcomes(make_features, examples, protocol, seed, True)
+    return outcome
+
+
+def _complete_outcomes(
+    make_features: Callable[[Ints], Features],
+    examples: Examples,
+    protocol: Protocol,
+    seed: int,
+    fits_pooling: bool,
+) -> Iterator[Outcome]:
+    """Yield the evaluator's outcomes with the added metrics, and a `final_probe` that is cached."""
     added = added_metrics(examples)
     for outcome in evaluate_features(
-        make_features, examples, protocol, seed, fits_pooling=first.fitted
+        make_features, examples, protocol, seed, fits_pooling=fits_pooling
     ):
         measures = [
             Measure(name)
@@ -102,12 +142,9 @@ def evaluate_variants(
         ]
         if Measure(examples.task.metric) in outcome.values:  # an online code predicts nothing
             outcome = outcome.measured(examples, measures)
-        if outcome.mix is not None:
-            layers = variants[outcome.variant].choice.layers
-            outcome = outcome.with_values(_mix_values(outcome.mix, layers))
         if outcome.final_probe is not None:
             outcome = replace(outcome, final_probe=cache(outcome.final_probe))
-        yield replace(outcome, notes=outcome.notes + notes)
+        yield outcome
 
 
 def _mix_values(mix: NDArray[np.float64], layers: Sequence[str]) -> dict[Measure, float]:

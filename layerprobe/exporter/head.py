@@ -71,6 +71,11 @@ class ProbeHead:
         lines = [info.describe()]
         if not info.classes:
             lines.append("The model's one output is the predicted number.")
+        elif info.thresholds is not None:
+            lines.append(
+                "The model gives a score for each label, in the order of classes.json. A label "
+                "applies where its score is above its entry in thresholds.json."
+            )
         else:
             lines.append("The model gives a score for each class, in the order of classes.json.")
             if info.gives_logits:
@@ -81,6 +86,9 @@ class ProbeHead:
         return lines
 
     def write_classes(self, folder: Path) -> None:
-        """Write classes.json, which names the model's outputs, if they are classes."""
-        if self.predictor.info.classes:
-            write_json(folder / "classes.json", self.predictor.info.classes)
+        """Write classes.json, which names the model's outputs, and any labels' thresholds."""
+        info = self.predictor.info
+        if info.classes:
+            write_json(folder / "classes.json", info.classes)
+        if info.thresholds is not None:
+            write_json(folder / "thresholds.json", info.thresholds)

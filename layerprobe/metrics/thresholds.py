@@ -105,7 +105,7 @@ def _resampled(which: int, predictions: Predictions) -> Draws:
 
 def _has_rows(least_negatives: int, examples: Examples) -> bool:
     """Return whether a task has two classes, and tests a positive row and enough negative ones."""
-    if len(examples.classes) != 2:
+    if not examples.is_binary:
         return False
     is_positive = examples.scored_labels("test") == examples.classes.index(examples.positive)
     return bool(is_positive.any() and (~is_positive).sum() >= least_negatives)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError, first_line
@@ -16,6 +17,7 @@ from layerprobe.core.value_types import wrong_type
 from layerprobe.probes.fit_types import FittedProbe
 from layerprobe.probes.linear import in_pieces
 from layerprobe.probes.probe import FitRequest, Probe
+from layerprobe.probes.weights import ProbeWeights
 
 _PARALLEL_VALUES = 1 << 24
 """The size of the training features from which matrix products use several threads."""
@@ -100,7 +102,11 @@ def _fit_all(estimator: Any, request: FitRequest) -> Iterator[FittedProbe]:
             method = _scoring_method(model, sample) if objective.classes else "predict"
         of_rows = partial(scores, model, method, spec.variant)
         probe = FittedProbe.scored_on_dev(spec_index, 0, spec, objective, of_rows)
-        yield probe._replace(converged=converged)
+        weights = None
+        if not request.dev_only and _ends_in_linear_model(model):
+            with _naming_failures(model), sklearn_threads(parallel_products=False):
+                weights = _weights(model, method, sample, objective.classes)
+        yield probe._replace(weights=weights, converged=converged)
 
 
 def _fit(estimator: Any, x: NDArray[np.float32], y: NDArray[Any], seed: int) -> tuple[Any, bool]:
@@ -163,3 +169,37 @@ def _scores(model: Any, method: str, x: NDArray[np.float32], classes: int | None
     own, top = scores[rows, predicted[rows]], scores[rows].max(1)
     scores[rows, predicted[rows]] = top + 1e-6 / (1 + top - own)
     return scores
+
+
+def _ends_in_linear_model(model: Any) -> bool:
+    """Return whether a fitted model has coefficients, within any search or pipeline."""
+    if hasattr(model, "best_estimator_"):
+        return _ends_in_linear_model(model.best_estimator_)
+    if hasattr(model, "steps"):
+        return _ends_in_linear_model(model.steps[-1][1])
+    return hasattr(model, "coef_")
+
+
+def _weights(
+    model: Any, method: str, sample: NDArray[np.float32], classes: int | None
+) -> ProbeWeights | None:
+    """Return the weights that give a model's scores on a `sample` of features, if there are any.
+
+    They are measured, by moving one feature at a time, so that they include any scaling or
+    projection in a pipeline.
+    """
+    outputs = model.classes_ if classes else [0]
+
+    def scores(x: NDArray[Any]) -> NDArray[np.float64]:
+        return _scores(model, method, x, classes).reshape(len(x), -1)[:, outputs]
+
+    start = sample[:1].astype(float)
+    step = float(sample.std()) or 1.0
+    at_start = scores(start)[0]
+    slopes = (scores(start + step * np.eye(sample.shape[1])) - at_start).T / step
+    offsets, expected = at_start - slopes @ start[0], scores(sample)
+    if not np.allclose(sample @ slopes.T + offsets, expected, 0, 1e-4 * np.abs(expected).max()):
+        return None
+    weight, bias = np.zeros((classes or 1, sample.shape[1])), np.full(classes or 1, -np.inf)
+    weight[outputs], bias[outputs] = slopes, offsets
+    return ProbeWeights(torch.from_numpy(weight), torch.from_numpy(bias))

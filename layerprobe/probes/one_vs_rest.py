@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.checkpoints import Checkpoints
 from layerprobe.probes.fit_types import FittedProbe, Objective
 from layerprobe.probes.probe import FitRequest, Probe
+from layerprobe.probes.weights import ProbeWeights
 
 
 def varying_labels(labels: NDArray[np.bool_]) -> Ints:
@@ -50,7 +50,7 @@ def fit_each_label(probe: Probe, request: FitRequest) -> Iterator[FittedProbe]:
                 np.nan,
                 np.empty(0),
                 partial(_scores, by_label, constants),
-                _parameters(by_label, constants, features.width),
+                _weights(by_label, constants, features.width),
                 converged=all(fitted.converged for fitted in by_label.values()),
             )
 
@@ -65,16 +65,15 @@ def _scores(
     return found
 
 
-def _parameters(
+def _weights(
     by_label: Mapping[int, FittedProbe], constants: NDArray[np.float64], width: int
-) -> tuple[Tensor, ...]:
-    """Return the (labels, width) weight and (labels,) bias, or () unless all probes give theirs."""
+) -> ProbeWeights | None:
+    """Return a row of weights for each label, or None unless every label's probe is linear."""
     weight = torch.zeros(len(constants), width, dtype=torch.float64)
     bias = torch.tensor(constants)
     for label, fitted in by_label.items():
-        if [tuple(part.shape) for part in fitted.parameters] != [(2, width), (2,)]:
-            return ()
-        weight[label], bias[label] = (
-            part.cpu().double().diff(dim=0)[0] for part in fitted.parameters
-        )
-    return weight, bias
+        if fitted.weights is None or fitted.weights.hidden_weight is not None:
+            return None
+        rows, biases = fitted.weights.weight.cpu().double(), fitted.weights.bias.cpu().double()
+        weight[label], bias[label] = rows[1] - rows[0], biases[1] - biases[0]
+    return ProbeWeights(weight, bias)

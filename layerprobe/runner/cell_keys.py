@@ -29,9 +29,11 @@ class CellKeys:
             self._probe_origin = plugins.origins("probes").get(protocol.probe, "")
 
     def of(self, extractor: Extractor, task_plan: TaskPlan, variant: Variant) -> str:
-        """Return the key of a variant's cell. A cell that uses no vectors ignores the encoder."""
+        """Return the key of a variant's cell. A cell that reads no store ignores the encoder."""
         fields = self._scoring_fields(task_plan.examples, task_plan.seed)
-        if task_plan.kind.uses_vectors:
+        if task_plan.vectorize is not None:
+            fields["vectors"] = task_plan.role
+        if task_plan.reads_store:
             fields["store"] = [extractor.key, extractor.part(task_plan.corpus).key]
             fields["variant"] = [
                 variant.choice.combination,

@@ -144,7 +144,7 @@ def _extract(
 
 
 def _tasks_that_need_vectors(encoder_plan: EncoderPlan) -> list[TaskPlan]:
-    return [plan for plan in encoder_plan.all_plans if plan.pending and plan.kind.uses_vectors]
+    return [plan for plan in encoder_plan.all_plans if plan.pending and plan.reads_store]
 
 
 def _record_failures(sweep: SweepPlan, label: str, failed: Sequence[tuple[TaskPlan, str]]) -> None:

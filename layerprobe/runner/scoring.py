@@ -13,8 +13,14 @@ from layerprobe.analysis.intervals import add_intervals, cka_arrays
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.messages import logger
 from layerprobe.core.scratch import VECTORS_SHARE, allocate_vectors
+from layerprobe.evaluation.outcome import Outcome
 from layerprobe.evaluation.schemes import check_finite, evaluate_without_vectors
-from layerprobe.evaluation.variants import alike_variants, evaluate_variants, vector_bytes
+from layerprobe.evaluation.variants import (
+    alike_variants,
+    evaluate_texts,
+    evaluate_variants,
+    vector_bytes,
+)
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.vectors import read_vectors
 from layerprobe.extraction.word_vectors import read_word_vectors
@@ -66,6 +72,15 @@ def _vectors(
     return everything, read()
 
 
+def _evaluate_without_store(task_plan: TaskPlan, device: torch.device, scratch: Path) -> Outcome:
+    """Return the outcome of a control that ignores the encoder."""
+    examples, protocol, seed = task_plan.examples, task_plan.protocol, task_plan.seed
+    if task_plan.vectorize is None:
+        return evaluate_without_vectors(examples, protocol, seed)
+    texts = [text for plan in task_plan.with_targets for text in plan.examples.sentences]
+    return evaluate_texts(task_plan.vectorize, texts, examples, protocol, seed, device, scratch)
+
+
 def score_group(
     extractor: Extractor,
     task_plan: TaskPlan,
@@ -82,11 +97,12 @@ def score_group(
         target for target in task_plan.targets if not set(group).isdisjoint(target.pending)
     ]
     task_plan = replace(task_plan, targets=unfinished)
-    if not task_plan.kind.uses_vectors:
-        outcome = evaluate_without_vectors(examples, protocol, task_plan.seed)
+    if not task_plan.reads_store:
+        outcome = _evaluate_without_store(task_plan, device, scratch)
+        details = {"note": "", "converged": outcome.converged}
         for variant in group:
             if variant not in task_plan.saved:
-                yield add_intervals(task_plan.cells[variant], outcome, examples, {"note": ""}, {})
+                yield add_intervals(task_plan.cells[variant], outcome, examples, details, {})
             yield from score_targets(task_plan, variant, outcome)
         return
     folders = [extractor.path / "checkpoints", scratch / "checkpoints"]

@@ -7,9 +7,11 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.cost.estimate import Estimate
 from layerprobe.cost.probing import PendingCells, ProbingCost
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.controls import CONTROLS
 from layerprobe.evaluation.kind import TaskKind
 from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.protocols import Protocol
+from layerprobe.evaluation.variants import Vectorizer
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.job import ExtractionJob, Needs, keep_for
@@ -45,6 +47,16 @@ class TaskPlan:
     def kind(self) -> TaskKind:
         """The record of the task's kind, as any control has changed it."""
         return task_kind(self.examples.task)
+
+    @property
+    def vectorize(self) -> Vectorizer | None:
+        """What computes its vectors from the text, if it is a control that needs no encoder."""
+        return CONTROLS[self.role].vectorize if self.role in CONTROLS else None
+
+    @property
+    def reads_store(self) -> bool:
+        """Whether its scores depend on the encoder's activations."""
+        return self.kind.uses_vectors and self.vectorize is None
 
     @property
     def with_targets(self) -> list["TaskPlan"]:
@@ -87,7 +99,7 @@ class EncoderPlan:
     def needs(self) -> Needs:
         """What its unfinished cells need from the store."""
         unfinished = [plan for plan in self.all_plans if plan.pending]
-        return [(plan.corpus, plan.pending) for plan in unfinished if plan.kind.uses_vectors]
+        return [(plan.corpus, plan.pending) for plan in unfinished if plan.reads_store]
 
     @property
     def main_plans(self) -> list[TaskPlan]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -42,11 +43,12 @@ def match_targets(
     """
     found: dict[str, list[MatchedTarget]] = {source.task.name: [] for source in sources}
     for task in targets:
-        table, reasons = read_target(task), {}
+        read, reasons = cache(partial(read_target, task)), {}
         others = [source for source in sources if not is_same_table(source.task, task)]
         own_name = next((s.task.name for s in sources if is_same_table(s.task, task)), None)
         for source in others:
             try:
+                table = read(is_multilabel=source.is_multilabel)
                 found[source.task.name].append(_transfer(source, table, own_name, settings))
             except LayerprobeError as error:
                 reasons[source.task.name] = str(error)
@@ -63,6 +65,11 @@ def _transfer(
     source: Examples, table: TargetTable, own_name: str | None, settings: Settings
 ) -> MatchedTarget:
     """Return a target as `source` is tested on it. `own_name` is its name among the sources."""
+    if source.task.arrays:
+        raise LayerprobeError(
+            f"{source.task.name} labels arrays, which have no model to encode another table with. "
+            "Append the other rows to the arrays and the table, and mark them in a split column."
+        )
     if task_kind(source.task).score_target is None:
         raise LayerprobeError(
             f"{source.task.name} trains no probe that can score a table of texts or pairs. Give "

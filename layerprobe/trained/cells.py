@@ -48,14 +48,13 @@ def with_probe(
     if final is None or final.fitted.weights is None:
         reason = "trains no classifier or regressor"
         if final is not None:
-            reason = f"was scored by a probe that gives no weights, that of {protocol.name}"
+            reason = f"was scored by {protocol.name}, whose probe is not linear or gives no weights"
         return result._replace(details={**result.details, "no_probe": reason})
     weights, steps = final.fitted.weights, []
     if not examples.classes:
         weights = weights.rescaled(float(final.offset), float(final.scale))
     if variant.fitted:  # on the rows of the evaluator's own fit, in its order
-        sentences = examples.sides * np.sort(final.train)[:, None] + np.arange(examples.sides)
-        steps = variant.fit(raw, sentences.ravel())
+        steps = variant.fit(raw, examples.sentence_numbers(np.sort(final.train)))
     arrays = ProbeTensors(weights, steps).arrays()
     inputs = "pairs" if examples.task.pairs else "texts"
     fields = {
@@ -65,9 +64,10 @@ def with_probe(
         "trims": examples.is_trimmed,
         "whitespace": examples.task.options.get("whitespace"),
         "text_columns": list(examples.text_columns),
-        "predicts": "class" if examples.classes else "number",
+        "predicts": _output_kind(examples),
+        "thresholds": None if final.thresholds is None else final.thresholds.tolist(),
         "classes": list(examples.classes),
-        "positive": examples.positive if len(examples.classes) == 2 else None,
+        "positive": examples.positive if examples.is_binary else None,
         "gives_logits": protocol.setup_for(examples.task).probe.gives_logits,
         "is_refitted": final.is_refitted,
         "converged": final.fitted.converged,
@@ -80,6 +80,13 @@ def with_probe(
     }
     details = {**result.details, "probe": fields, "probe_arrays": list(arrays)}
     return result._replace(details=details, arrays={**result.arrays, **arrays})
+
+
+def _output_kind(examples: Examples) -> str:
+    """Return the key in `OUTPUTS` of what a task's probe predicts."""
+    if examples.is_multilabel:
+        return "labels"
+    return "class" if examples.classes else "number"
 
 
 def _token_dtypes(variant: Variant, part: Part) -> dict[str, str]:

@@ -59,6 +59,9 @@ class ProbeInfo:
     warnings: list[str]
     versions: dict[str, str]
 
+    thresholds: list[float] | None = None
+    """For a multi-label task, the score above which each label is predicted."""
+
     def variant(self) -> Variant:
         """Return the variant that gives its vectors, without opening the encoder."""
         options = PoolingOptions(self.source.special_tokens, self.source.word_counts)
@@ -68,7 +71,8 @@ class ProbeInfo:
 
     def describe(self) -> str:
         """Return a few lines that say what the probe is, how it scored, and what to beware of."""
-        gives = f"{len(self.classes):,} classes" if self.classes else "a number"
+        unit = "classes" if self.thresholds is None else "labels"
+        gives = f"{len(self.classes):,} {unit}" if self.classes else "a number"
         lines = [
             f"A probe for {self.task} ({self.inputs}, {gives}), protocol {self.protocol}, on "
             f"{self.encoder}, layers {self.layers}, pooling {self.pooling}."

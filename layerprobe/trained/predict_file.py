@@ -1,5 +1,6 @@
 """Writes a file's rows again with a probe's predictions, in bounded memory."""
 
+import json
 from collections.abc import Iterator, Sequence
 from itertools import tee
 from pathlib import Path
@@ -54,14 +55,18 @@ def predict_file(predictor: Predictor, file: str, out: str | Path) -> int:
 
 
 def _predicted_cells(scores: Scores, info: ProbeInfo) -> list[object]:
-    """Return a row's prediction and any probability. Those of words are joined by spaces."""
+    """Return a row's prediction and any probability.
+
+    Those of words are joined by spaces, and those of several labels are JSON lists.
+    """
     output = OUTPUTS[info.predicts]
     columns = [output.predict(scores, info).tolist()]
-    if output.probabilities is not None:
-        columns.append(output.probabilities(scores).max(1).round(6).tolist())
+    if output.confidence is not None:
+        columns.append(output.confidence(scores, info))
     if info.inputs == "words":
         return [" ".join(map(str, column)) for column in columns]
-    return [column[0] for column in columns]
+    cells = [column[0] for column in columns]
+    return [json.dumps(c, ensure_ascii=False) if isinstance(c, list) else c for c in cells]
 
 
 def _renamed(header: Sequence[str]) -> list[str]:

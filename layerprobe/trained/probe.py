@@ -80,7 +80,7 @@ class TrainedProbe:
 
     @public()
     def predict(self, texts: Any) -> Any:
-        """Return the (rows,) predicted classes, as strings, or the predicted numbers.
+        """Return the (rows,) predicted classes as strings, or lists of labels, or numbers.
 
         Example:
             >>> probe.predict(["A fine film.", "Far too long."])
@@ -96,8 +96,8 @@ class TrainedProbe:
             raise NoSuchAttribute(f"The probe for {self.task} predicts a number. Use `predict`.")
         if not info.gives_logits:
             warn(
-                f"Runs of protocol {info.protocol} report no probabilities. These are the softmax "
-                "of its scores, and may be far from calibrated. Protocol logistic gives its own."
+                f"Runs of protocol {info.protocol} report no probabilities. These are made "
+                "from its scores, and may be far from calibrated. Protocol logistic gives its own."
             )
         return self._apply(probabilities, texts)
 
@@ -144,7 +144,8 @@ class TrainedProbe:
 
         Args:
             label: The class. Its weights are taken less the mean of the other classes'. Of two
-                classes, the default is the positive one. For a number, leave it out.
+                classes, the default is the positive one. A label of a multi-label task has its own
+                weights. For a number, leave it out.
 
         Returns:
             (width,) in float32.
@@ -171,7 +172,9 @@ class TrainedProbe:
         vector = weight[0]
         if label is not None:
             check_choice("class", str(label), list(self.classes_))
-            vector = weight[info.classes.index(str(label))] - weight.mean(0)
+            vector = weight[info.classes.index(str(label))]
+            if info.thresholds is None:  # classes compete, whereas labels do not
+                vector = vector - weight.mean(0)
         return np.asarray(vector / (np.linalg.norm(vector) or 1), np.float32)
 
     @public(encoder=_ENCODER, allow_changed=SWITCH)

@@ -67,6 +67,11 @@ class EncoderSource:
 
     def open(self, identity: Mapping[str, Any], device: str, live: LiveModule | None) -> Encoder:
         """Open the encoder, or else `live`. A hub's model is opened at the commit in `identity`."""
+        if identity.get("family") == "arrays":
+            raise LayerprobeError(
+                "This probe was trained on arrays, so it has no model that reads text. In Python, "
+                "give it more vectors of the same kind: probe.predict(array)."
+            )
         settings = Settings(device=device, precision=self.precision)
         options = dict(self.options)
         if live is not None:

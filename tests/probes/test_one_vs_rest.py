@@ -58,7 +58,7 @@ def test_each_label_reaches_scikit_learns_objective(rows, width, device, monkeyp
             weight = model.coef_ / scaler.scale_
             best = penalised_loss(x, y, c, weight, model.intercept_ - weight @ scaler.mean_)
             for probe in probes:
-                ours = penalised_loss(x, y, c, *(p.numpy()[[label]] for p in probe.parameters))
+                ours = penalised_loss(x, y, c, *(p.numpy()[[label]] for p in probe.weights[:2]))
                 assert probe.converged and abs(ours - best) < min(1e-4, 1e-3 * best)
         assert (np.sign(probes[0].scores(spec.train)[:, [1, 4]]) == [-1, 1]).all()
 
@@ -78,11 +78,8 @@ def test_each_label_scores_as_it_would_alone(name, tmp_path):
             ):
                 expected = np.diff(alone.scores(rows))[:, 0]
                 np.testing.assert_allclose(ours.scores(rows)[:, label], expected, atol=0.02)
-    if together[0].parameters:
-        weight, bias = (part.double().numpy() for part in together[0].parameters)
-        np.testing.assert_allclose(
-            vectors[0] @ weight.T + bias, together[0].scores(rows), atol=1e-3
-        )
+    found = together[0].weights.scores(torch.from_numpy(vectors[0]))
+    np.testing.assert_allclose(found, together[0].scores(rows), atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["logistic", "ridge"])

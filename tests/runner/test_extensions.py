@@ -151,10 +151,13 @@ def test_a_plugins_metric_gets_scores_and_an_interval(table, install, sweep):
 @pytest.mark.parametrize("name", CONTROLS)
 def test_each_control_is_a_field_of_its_rows(name, tiny_bert, tmp_path):
     task = f"{save_treebank(tmp_path / 'ud', {'train': 30, 'test': 15})}@target=upos"
+    control, expected = CONTROLS[name], {"", "baseline", name}
+    if control.vectorize:  # it has no vector for a word
+        task, expected = TABLE, {"", name}
     results = layerprobe.sweep(tiny_bert, tasks=task, layers=1, protocol="quick", controls=name)
-    control, rows = CONTROLS[name], results.table[results.table["control"] == name]
+    rows = results.table[results.table["control"] == name]
     assert rows["metric"].tolist() == [measure.name for measure in control.measures("acc")]
-    assert rows["value"].notna().all() and set(results.table["control"]) == {"", "baseline", name}
+    assert rows["value"].notna().all() and set(results.table["control"]) == expected
     if control.prefix:
         assert control.title.removeprefix("the ") in (results.path / "report.html").read_text()
 

@@ -59,7 +59,7 @@ def test_the_probe_is_scikit_learns_with_matched_thresholds_and_sees_no_test_row
 
     (outcome,) = evaluate(vectors, examples, PROTOCOLS["logistic"], 0)
     final = outcome.final_probe()
-    weight, bias = (part.numpy() for part in final.fitted.parameters)
+    weight, bias = (part.numpy() for part in final.fitted.weights[:2])
     assert outcome.penalty == final.penalty == c
     np.testing.assert_allclose(final.thresholds, thresholds, atol=0.03)
     np.testing.assert_allclose(vectors[0] @ weight.T + bias, logits[c], atol=0.05)

@@ -23,7 +23,7 @@ def describe_examples(examples: Examples) -> str:
             facts["labels in a row"] = (
                 f"from {sizes.min()} to {sizes.max()}, mean {sizes.mean():.3g}"
             )
-        elif len(examples.classes) == 2:
+        elif examples.is_binary:
             facts["positive class"] = repr(examples.positive)
     else:
         facts = {"values": f"from {labels.min():g} to {labels.max():g}, mean {labels.mean():.3g}"}

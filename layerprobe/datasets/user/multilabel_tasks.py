@@ -26,13 +26,19 @@ _FEW_EXAMPLES = 10
 
 def read_multilabel_task(task: Task, seed: int) -> Examples:
     """Read a table and split it. Its `labels` are (examples, labels) booleans."""
-    records = read_records(task, label_lists=True)
-    _settle_empty_cells(task, records)
-    names, labels = _label_matrix(task, records, _labels_by_row(task, records))
+    records = read_multilabel_records(task)
+    names, labels = _label_matrix(task, records, labels_by_row(task, records))
     examples = split_examples(task, records, names, labels, seed)
     _check_rare_labels(examples)
     scheme = "multilabel-folds" if examples.splits[0] == "all" else "multilabel-split"
     return replace(examples, task=replace(examples.task, scheme=scheme, metric="macro_f1"))
+
+
+def read_multilabel_records(task: Task) -> Records:
+    """Read the labelled rows of a table whose label cells may each hold several labels."""
+    records = read_records(task, label_lists=True)
+    _settle_empty_cells(task, records)
+    return records
 
 
 def _settle_empty_cells(task: Task, records: Records) -> None:
@@ -62,7 +68,7 @@ def _settle_empty_cells(task: Task, records: Records) -> None:
     drop_unlabelled(task, records)
 
 
-def _labels_by_row(task: Task, records: Records) -> list[list[str]]:
+def labels_by_row(task: Task, records: Records) -> list[list[str]]:
     """Return each row's labels as they are written, with any repeats."""
     separator = task.options.get("separator", "comma")
     check_choice("separator", separator, DELIMITERS)
@@ -85,7 +91,19 @@ def _labels_by_row(task: Task, records: Records) -> list[list[str]]:
                     f"If that separates them, add @separator={name} to the file's name; if it is "
                     f"part of a label, @separator={separator}."
                 )
-    return [found[cell] for cell in cells]
+    return _indicators_as_names(task, [found[cell] for cell in cells])
+
+
+def _indicators_as_names(task: Task, by_row: list[list[str]]) -> list[list[str]]:
+    """If all rows are zeros and ones of one length, return the positions of the ones."""
+    distinct, lengths = {name for names in by_row for name in names}, set(map(len, by_row))
+    if not (distinct <= _INDICATORS.keys() and len(lengths) == 1 and min(lengths) > 1):
+        return by_row
+    warn(
+        f"Every row of {task.name} has {min(lengths)} zeros and ones, so each position is read "
+        "as a label, and named by its number from 0."
+    )
+    return [[str(i) for i, name in enumerate(row) if _INDICATORS[name]] for row in by_row]
 
 
 def _label_matrix(
@@ -93,14 +111,6 @@ def _label_matrix(
 ) -> tuple[list[str], NDArray[np.bool_]]:
     """Return the sorted labels, and (rows, labels) whether each row has each."""
     distinct = {name for names in by_row for name in names}
-    lengths = set(map(len, by_row))
-    if distinct <= _INDICATORS.keys() and len(lengths) == 1 and min(lengths) > 1:
-        warn(
-            f"Every row of {task.name} has {min(lengths)} zeros and ones, so each position is "
-            "read as a label, and named by its number from 0."
-        )
-        by_row = [[str(i) for i, name in enumerate(row) if _INDICATORS[name]] for row in by_row]
-        distinct = {name for names in by_row for name in names}
     if not 2 <= len(distinct) <= MAX_CLASSES:
         raise LayerprobeError(
             f"{records.place(0)} and on: found {len(distinct):,} label(s), but a task needs from 2 "

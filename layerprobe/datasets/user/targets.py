@@ -18,6 +18,7 @@ from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.user.leaks import RelatedRows, found_among
+from layerprobe.datasets.user.multilabel_tasks import labels_by_row, read_multilabel_records
 from layerprobe.datasets.user.records import Records, read_records
 from layerprobe.datasets.user.selection import Tasks, resolve_tasks
 from layerprobe.datasets.user.unlabelled import drop_unlabelled
@@ -39,6 +40,8 @@ class TargetTable:
     is_test_split: bool
     """If not, these are all its labelled rows."""
     warnings: tuple[str, ...]
+    label_lists: list[list[str]] | None
+    """Each row's labels, if it was read for a multi-label source."""
 
     def examples_for(self, source: Examples, limit: int | None, seed: int) -> Examples:
         """Return the rows as test examples of the task `SOURCE -> TARGET`, in the source's classes.
@@ -51,7 +54,10 @@ class TargetTable:
                 f"{self.task.name} has {ours}, but {source.task.name} has {theirs}. Name its "
                 "columns with FILE@text=COLUMN and @text2=COLUMN or @text2=none."
             )
-        labels = self._classes(source) if source.classes else self._scores(source)
+        if self.label_lists is not None:
+            labels = self._label_matrix(source, self.label_lists)
+        else:
+            labels = self._classes(source) if source.classes else self._scores(source)
         name = f"{source.task.name} -> {self.task.name}"
         examples = Examples(
             replace(source.task, name=name, size=len(labels), groups=[], citation="", table=None),
@@ -94,13 +100,7 @@ class TargetTable:
                 "classes, add @kind=classes to its name."
             )
         if unknown:
-            more = f", and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
-            raise LayerprobeError(
-                f"{self.records.place(cells.index(unknown[0]))}: {source.task.name} lacks the "
-                f"class '{unknown[0][:40]}'{more}, so its probe cannot predict that. It has "
-                f"{_quoted(source.classes)}. Rename the labels of {name} to match, or remove "
-                "those rows."
-            )
+            raise self._unknown_classes(source, unknown, cells.index(unknown[0]))
         positive = self.task.options.get("positive")
         if positive is not None and number_of(positive) != numbers[source.positive]:
             raise LayerprobeError(
@@ -108,6 +108,30 @@ class TargetTable:
                 f"is '{source.positive}'. Give @positive= to the task in --tasks."
             )
         return np.array([found[cell] for cell in cells])
+
+    def _label_matrix(self, source: Examples, by_row: list[list[str]]) -> NDArray[np.bool_]:
+        """Return (rows, labels) whether each row has each of the source's labels."""
+        numbers = {label: i for i, label in enumerate(source.classes)}
+        names = dict.fromkeys(name for row in by_row for name in row)
+        if unknown := [name for name in names if name not in numbers]:
+            first = next(i for i, row in enumerate(by_row) if unknown[0] in row)
+            raise self._unknown_classes(source, unknown, first)
+        if not names:
+            raise LayerprobeError(f"No row of {self.task.name} has a label. Check its columns.")
+        labels = np.zeros((len(by_row), len(numbers)), bool)
+        for has, row in zip(labels, by_row, strict=True):
+            has[[numbers[name] for name in row]] = True
+        return labels
+
+    def _unknown_classes(self, source: Examples, unknown: list[str], row: int) -> LayerprobeError:
+        """Return the error for labels that the source lacks. `row` has the first of them."""
+        more = f", and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
+        return LayerprobeError(
+            f"{self.records.place(row)}: {source.task.name} lacks the class "
+            f"'{unknown[0][:40]}'{more}, so its probe cannot predict that. It has "
+            f"{_quoted(source.classes)}. Rename the labels of {self.task.name} to match, or "
+            "remove those rows."
+        )
 
     def _scores(self, source: Examples) -> NDArray[Any]:
         cells, place = self.records.answers, self.records.place
@@ -136,12 +160,14 @@ class TargetTable:
     def _class_warnings(self, source: Examples, examples: Examples) -> list[str]:
         if not source.classes:
             return []
-        counts = np.bincount(examples.labels, minlength=len(source.classes))
+        counts = examples.class_counts(examples.labels)
         absent = [name for name, count in zip(source.classes, counts, strict=True) if not count]
         if not absent:
             return []
         effect = "The probe may still predict those, and macro F1 then counts each as 0."
-        if np.count_nonzero(counts) == 1:
+        if examples.is_multilabel:
+            effect = "They are left out of macro_f1 and average_precision."
+        elif np.count_nonzero(counts) == 1:
             effect = "With one class, accuracy is that class's recall, and AUROC is undefined."
         return [
             f"{self.task.name} has no example of {len(absent):,} class(es) of {source.task.name}: "
@@ -187,20 +213,34 @@ def is_same_table(a: Task, b: Task) -> bool:
     return content(a) == content(b)
 
 
-def read_target(task: Task) -> TargetTable:
-    """Read a target's test split if it names one, or else all its labelled rows."""
-    check_choice("kind", task.options.get("kind", "classes"), ("classes", "scores"))
+def read_target(task: Task, *, is_multilabel: bool) -> TargetTable:
+    """Read a target's test split if it names one, or else all its labelled rows.
+
+    `is_multilabel` says whether the source is. The label cells are then read as its are.
+    """
+    kind = task.options.get("kind", "multilabel" if is_multilabel else "classes")
+    check_choice("kind", kind, ("classes", "scores", "multilabel"))
+    if (kind == "multilabel") != is_multilabel:
+        raise LayerprobeError(
+            f"{task.name} has @kind={kind}, but the source is {'' if is_multilabel else 'not '}"
+            "multi-label. Give both the same kind."
+        )
     with collecting_warnings() as warnings:
-        records = read_records(task)
-        drop_unlabelled(task, records)
+        if is_multilabel:
+            task = replace(task, options={**task.options, "kind": kind})
+            records = read_multilabel_records(task)
+        else:
+            records = read_records(task)
+            drop_unlabelled(task, records)
         in_test = [split == "test" for split in records.splits()]
         if any(in_test):
             records.keep(in_test)
         groups = RelatedRows(task, records).groups
+        label_lists = labels_by_row(task, records) if is_multilabel else None
     which = "the rows of its test split" if any(in_test) else "all its labelled rows"
     columns = ", ".join(f"{role} from '{name}'" for role, name in records.names.items())
     logger.info(f"{task.name}: testing on {which}, {len(groups):,}; {columns}.")
-    return TargetTable(task, records, groups, any(in_test), tuple(warnings))
+    return TargetTable(task, records, groups, any(in_test), tuple(warnings), label_lists)
 
 
 def _without_zeros(label: str) -> str:
