@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from layerprobe.core.layer_spec import LayerSpec
+from layerprobe.core.prefix_tree import PrefixTree
 from layerprobe.core.ragged import Ints, Tokenized
 
 Padding = Literal["packed", "masked", "leaks"]
@@ -83,6 +84,14 @@ Forward = Callable[[Batch], object]
 """A function that runs one batch. Its result is ignored: hooks on the taps read the values."""
 
 
+class TreeLimits(NamedTuple):
+    """The largest prefix trees in which a network gives each row the values that it has alone."""
+
+    row_tokens: int
+    """The most tokens in one row: a sentence, or a window of one."""
+    nodes: int
+
+
 class Network(ABC):
     """An encoder's weights on one device, with the forward pass that uses them."""
 
@@ -94,6 +103,8 @@ class Network(ABC):
     """The size of a batch on a CPU, in tokens."""
     window: int | None = None
     """If set, a longer sentence is run in pieces of this many tokens."""
+    tree_limits: TreeLimits | None = None
+    """If set, batches whose sentences begin alike go to `run_tree`."""
 
     @abstractmethod
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
@@ -106,6 +117,13 @@ class Network(ABC):
         row for every token or for every sentence, and must not use `Batch.rows`.
         """
         return [np.arange(len(lengths))]
+
+    def run_tree(self, tree: PrefixTree, layers: Collection[str]) -> None:
+        """Run a batch as one row of the tree's nodes, so that shared prefixes are computed once.
+
+        A tap gives a vector for each node, or for each sentence. `layers` is as in `Batch`.
+        """
+        raise NotImplementedError
 
     def arrange(self, tap: Tap, values: Tensor, lengths: Ints) -> Tensor:
         """Return a tap's values, for rows of these lengths, in a shape that `Tap` describes."""

@@ -7,6 +7,7 @@ import numpy as np
 from layerprobe.core.devices import free_memory
 from layerprobe.core.ragged import Ints, offsets_of
 from layerprobe.encoders.base import Network
+from layerprobe.extraction.sharing import PrefixSharing
 
 # Launching a batch costs the host the same whatever its size, and a fast GPU waits for the host.
 MAX_DEVICE_TOKENS = 65536
@@ -37,11 +38,14 @@ def batch_limits(
     return tokens, {"packed": None, "masked": padding, "leaks": 0}[network.padding]
 
 
-def batch_bounds(lengths: Ints, tokens: int, padding: int | None) -> Ints:
+def batch_bounds(
+    lengths: Ints, tokens: int, padding: int | None, sharing: PrefixSharing | None = None
+) -> Ints:
     """Return (batches + 1,): the first sentence of each batch, and then the number of sentences.
 
     `lengths` is (sentences,), in tokens. A sentence over the limit gets a batch of its own. Unless
     `padding` is None, `lengths` must descend, and empty sentences share a batch with no others.
+    With `sharing`, a batch that will run as a prefix tree is sized by its nodes instead.
     """
     offsets = offsets_of(lengths)
     bounds = [0]
@@ -53,5 +57,7 @@ def batch_bounds(lengths: Ints, tokens: int, padding: int | None) -> Ints:
             window = lengths[start : start + tokens // max(longest, 1)]
             fits = (np.cumsum(longest - window) <= padding) & ((window > 0) == (longest > 0))
             size = int(fits.sum())
+        if sharing is not None:
+            size = max(size, sharing.batch_size(start, tokens))
         bounds.append(start + max(size, 1))
     return np.array(bounds)

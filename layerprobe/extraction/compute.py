@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,14 @@ from torch.nn.functional import pad
 from layerprobe.core.cuda import HostCopy, to_device
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.layer_spec import SENTENCE, TOKENS, LayerSpec
+from layerprobe.core.prefix_tree import PrefixTree
 from layerprobe.core.ragged import Ints, gather_index, offsets_of
-from layerprobe.encoders.base import Batch, Network, Tap
+from layerprobe.encoders.base import Batch, Forward, Network, Tap
 from layerprobe.encoders.long_texts import window_lengths
+from layerprobe.extraction.batching import batch_bounds
 from layerprobe.extraction.corpus import CorpusPlan
 from layerprobe.extraction.hooks import run_tapped
+from layerprobe.extraction.sharing import PrefixSharing
 from layerprobe.pooling.pooler import Pooler, TextPooler
 from layerprobe.store.part import ArrayName
 
@@ -72,6 +76,7 @@ class BatchRunner:
         self._layer_spec, self._stateful = layer_spec, stateful
         self._forward = network.start(plan.text, plan.tokenized)
         self._pooler = cache(lambda pooler, axis: TextPooler(pooler, plan.axes[axis]))
+        self._sharing = PrefixSharing.of(plan, network)
         self._tokens_that_failed: float = np.inf
 
     def run(
@@ -79,13 +84,17 @@ class BatchRunner:
     ) -> Iterator[BatchOutputs]:
         """Yield the rows of each array in `wanted` for sentences `start` to `stop`.
 
-        A batch that runs out of memory is halved, as are later ones of that size.
+        They may come in several parts, in order. A batch that runs out of memory is halved, as are
+        later ones of that size.
         """
         tokens = int(self._plan.offsets[stop] - self._plan.offsets[start])
         divisible = stop - start > 1 and not self._stateful
         if tokens < self._tokens_that_failed or not divisible:
             try:
-                computed = self._compute(start, stop, wanted)
+                for computed in self._compute_in_parts(start, stop, wanted):
+                    start = computed.stop
+                    yield computed
+                return
             except torch.OutOfMemoryError:
                 if not divisible:
                     raise LayerprobeError(
@@ -93,23 +102,69 @@ class BatchRunner:
                         "or use --precision bf16, --set max_length=N or --device cpu."
                     ) from None
                 self._tokens_that_failed = tokens
-            else:
-                yield computed
-                return
         # Outside the except block, whose traceback would keep the failed batch's tensors alive.
         middle = (start + stop) // 2
-        yield from self.run(start, middle, wanted)
+        if start < middle:
+            yield from self.run(start, middle, wanted)
         yield from self.run(middle, stop, wanted)
 
-    def _compute(
+    def _compute_in_parts(
         self, start: int, stop: int, wanted: Mapping[ArrayName, OutputSpec]
+    ) -> Iterator[BatchOutputs]:
+        """Yield a batch's outputs: all at once, or if it runs as a prefix tree, a few at a time.
+
+        A tree may stand for far more tokens than fit in memory. So only the nodes' values are kept,
+        and they are copied out to about as many tokens at a time.
+        """
+        if self._sharing is None or not self._sharing.is_tree(start, stop):
+            yield self._compute(start, stop, wanted)
+            return
+        network, tokens = self._network, self._plan.tokenized.tokens
+        offsets, lengths = self._plan.offsets[start : stop + 1], tokens.lengths[start:stop]
+        ids = tokens.ids[offsets[0] : offsets[-1]]
+        tree = PrefixTree.of(ids, window_lengths(lengths, network.window))
+        values = self._run_tree(tree, slice(start, stop), wanted)
+        token_nodes = to_device(tree.token_nodes, network.device)
+
+        def rows_of(first: int, last: int, layer: str) -> Tensor:
+            if self._layer_spec.axis(layer) == SENTENCE:
+                return values[layer][first:last]
+            nodes = token_nodes[offsets[first] - offsets[0] : offsets[last] - offsets[0]]
+            return values[layer].index_select(0, nodes)
+
+        size = max(len(tree.ids), network.cpu_batch_tokens)
+        for first, last in pairwise(batch_bounds(lengths, size, None).tolist()):
+            yield self._compute(start + first, start + last, wanted, partial(rows_of, first, last))
+
+    def _run_tree(
+        self, tree: PrefixTree, sentences: slice, wanted: Mapping[ArrayName, OutputSpec]
+    ) -> dict[str, Tensor]:
+        """Run a tree, and return each wanted layer as (nodes, width) or (sentences, width)."""
+        network, found = self._network, dict[str, Tensor]()
+
+        def keep(layer: str, values: Tensor) -> None:
+            found[layer] = values.to(network.device, copy=True).flatten(0, -2)
+
+        taps = {name.layer: network.taps[name.layer] for name in wanted}
+        one_row = Batch(tree.ids, np.array([len(tree.ids)]), sentences, taps)
+        self._one_pass(one_row, taps, keep, lambda batch: network.run_tree(tree, batch.layers))
+        return found
+
+    def _compute(
+        self,
+        start: int,
+        stop: int,
+        wanted: Mapping[ArrayName, OutputSpec],
+        from_tree: Callable[[str], Tensor] | None = None,
     ) -> BatchOutputs:
+        """Run the sentences, unless `from_tree` gives each layer's packed values for them."""
         for hook in _batch_hooks:
             hook(self._plan.text[start:stop])
         device, text, layer_spec = self._network.device, self._plan.tokenized, self._layer_spec
         span = slice(self._plan.offsets[start], self._plan.offsets[stop])
         ids, lengths = text.tokens.ids[span], text.tokens.lengths[start:stop]
         runs = window_lengths(lengths, self._network.window)
+        is_packed = from_tree is not None or self._network.padding == "packed"
         outputs: dict[ArrayName, Tensor] = {}
         ranges: dict[str, tuple[Tensor, Tensor]] = {}
 
@@ -117,11 +172,11 @@ class BatchRunner:
         def rows_on(axis: str) -> Tensor | None:
             """Return which of the network's rows belong to `axis`, or None if all do."""
             places = np.arange(len(ids))
-            if self._network.padding != "packed":
+            if not is_packed:
                 places = np.flatnonzero(np.arange(runs.max()) < runs[:, None])
             if axis != TOKENS:
                 return to_device(places[text.subsets[axis][span]], device)
-            padded = self._network.padding != "packed" and runs.min() < runs.max()
+            padded = not is_packed and runs.min() < runs.max()
             return to_device(places, device) if padded else None
 
         @cache
@@ -156,7 +211,10 @@ class BatchRunner:
                 outputs[name] = pooling(pooler, axis)(rounded[dtype]) if pooler else rounded[dtype]
 
         taps = {name.layer: self._network.taps[name.layer] for name in wanted}
-        if len(ids) or self._stateful:
+        if from_tree is not None:
+            for layer in taps:
+                take(layer, from_tree(layer))
+        elif len(ids) or self._stateful:
             batch, passes = Batch(ids, runs, slice(start, stop), taps), self._network.passes(runs)
             if len(passes) > 1:
                 for layer, values in self._in_passes(batch, passes, taps).items():
@@ -172,12 +230,16 @@ class BatchRunner:
         return BatchOutputs(start, stop, list(ranges), HostCopy(outputs, device))
 
     def _one_pass(
-        self, batch: Batch, taps: Mapping[str, Tap], take: Callable[[str, Tensor], None]
+        self,
+        batch: Batch,
+        taps: Mapping[str, Tap],
+        take: Callable[[str, Tensor], None],
+        forward: Forward | None = None,
     ) -> None:
         def arranged(layer: str, values: Tensor) -> None:
             take(layer, self._network.arrange(taps[layer], values, batch.lengths))
 
-        run_tapped(lambda: self._forward(batch), taps, arranged)
+        run_tapped(partial(forward or self._forward, batch), taps, arranged)
 
     def _in_passes(
         self, batch: Batch, passes: list[Ints], taps: Mapping[str, Tap]

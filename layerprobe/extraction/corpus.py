@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.hashing import digest
 from layerprobe.core.layer_spec import SENTENCE, TOKENS
+from layerprobe.core.prefix_tree import shared_prefix_lengths
 from layerprobe.core.ragged import Ints, Tokenized, counts_in, offsets_of
 from layerprobe.core.textfile import read_sentences
 from layerprobe.datasets.examples import Examples
@@ -96,6 +97,11 @@ class CorpusPlan:
     def offsets(self) -> Ints:
         """(sentences + 1,) where each sentence's tokens begin."""
         return offsets_of(self.tokenized.tokens.lengths)
+
+    @cached_property
+    def shared_prefixes(self) -> Ints:
+        """(sentences,) how many tokens each sentence begins with that the one before does too."""
+        return shared_prefix_lengths(self.tokenized.tokens.ids, self.tokenized.tokens.lengths)
 
     @cached_property
     def axes(self) -> dict[str, Tokenized]:

@@ -18,6 +18,7 @@ from layerprobe.encoders.base import Encoder
 from layerprobe.extraction.batching import batch_bounds, batch_limits
 from layerprobe.extraction.compute import NORMS, RANGES, BatchOutputs, BatchRunner, OutputSpec
 from layerprobe.extraction.corpus import CorpusPlan
+from layerprobe.extraction.sharing import PrefixSharing
 from layerprobe.pooling.dominance import first_ratio
 from layerprobe.pooling.pooler import Pooler
 from layerprobe.store.array import ShardedArray
@@ -91,7 +92,10 @@ def batches_of(plan: CorpusPlan, encoder: Encoder, names: OutputArrays) -> Ints:
     widths = {layer: layer_spec.widths[layer] for layer in layers}
     pooled = all(names[name] or layer_spec.axis(name.layer) == SENTENCE for name in names)
     limits = batch_limits(encoder.networks, widths, pooled)
-    return batch_bounds(plan.tokenized.tokens.lengths, *limits)
+    sharing = None
+    if len({network.tree_limits for network in encoder.networks}) == 1:  # any may get any batch
+        sharing = PrefixSharing.of(plan, encoder.networks[0])
+    return batch_bounds(plan.tokenized.tokens.lengths, *limits, sharing)
 
 
 def _batches_for(writer: ShardWriter, edges: Ints) -> NDArray[np.bool_]:

@@ -18,7 +18,7 @@ _SPARSE, _FULL = "block_sparse", "original_full"
 
 def depends_on_length(config: Mapping[str, Any]) -> bool:
     """Return whether a config.json's contents call for LongRoPE or BigBird's sparse attention."""
-    return _has_long_rope(config) or any(map(_is_sparse, _sections(config)))
+    return _has_long_rope(config) or any(map(_is_sparse, config_sections(config)))
 
 
 class LengthRules:
@@ -30,7 +30,7 @@ class LengthRules:
         self._thresholds: list[int] = []
         if _has_long_rope(config):  # it has other frequencies beyond its original length
             lengths = {
-                section.get("original_max_position_embeddings") for section in _sections(config)
+                section.get("original_max_position_embeddings") for section in config_sections(config)
             }
             self._thresholds = sorted(length for length in lengths if length)
         self._big_bird = None
@@ -39,7 +39,7 @@ class LengthRules:
             # transformers' own rule: up to here the sparse pattern would cover every token.
             self._full_limit = (5 + 2 * config["num_random_blocks"]) * self._block_size
         text = model.config.get_text_config().to_dict()
-        is_dynamic = any(section.get("rope_type") == "dynamic" for section in _sections(text))
+        is_dynamic = any(section.get("rope_type") == "dynamic" for section in config_sections(text))
         self._dynamic_limit = text.get("max_position_embeddings") if is_dynamic else None
 
     @property
@@ -71,17 +71,17 @@ class LengthRules:
             self._big_bird.set_attention_type(_SPARSE if length > self._full_limit else _FULL)
 
 
-def _sections(config: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+def config_sections(config: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
     """Yield the configuration, and every mapping within it."""
     yield config
     for value in config.values():
         if isinstance(value, Mapping):
-            yield from _sections(value)
+            yield from config_sections(value)
 
 
 def _has_long_rope(config: Mapping[str, Any]) -> bool:
     return any(
-        "long_factor" in section or "long_mscale" in section for section in _sections(config)
+        "long_factor" in section or "long_mscale" in section for section in config_sections(config)
     )
 
 

@@ -1,6 +1,6 @@
 """Running a Hugging Face model on one device, with a tap for each of its layers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from transformers.pytorch_utils import Conv1D
 from layerprobe.core.cuda import exact_cudnn, to_device
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.kernels import pack_linears
+from layerprobe.core.prefix_tree import PrefixTree
 from layerprobe.core.ragged import Ints, Tokenized
 from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, manual_taps
 from layerprobe.encoders.huggingface.discovery import (
@@ -28,6 +29,8 @@ from layerprobe.encoders.huggingface.packing import find_packing
 from layerprobe.encoders.huggingface.sentence_head import SentenceHead
 from layerprobe.encoders.huggingface.sentence_model import OUTPUT
 from layerprobe.encoders.huggingface.sublayers import find_sublayers
+from layerprobe.encoders.huggingface.tree_attention import forward_tree
+from layerprobe.encoders.huggingface.tree_limits import find_tree_limits
 
 # cuDNN's attention compiles a kernel for each new shape, and sorted batches have many shapes.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -42,7 +45,7 @@ class HuggingFaceNetwork(Network):
     """A transformers model on one device.
 
     It packs a batch into one row where it can. Otherwise it pads on the right, so that no position
-    moves, and masks by length.
+    moves, and masks by length. A causal model can also run a batch as a prefix tree.
     """
 
     cpu_batch_tokens = 2048
@@ -119,6 +122,11 @@ class HuggingFaceNetwork(Network):
             longer_than = positions if self._rows_exceed_positions else None
             self._packed = find_packing(model, sample, blocks[0], longer_than)
         self.padding: Padding = "packed" if self._packed else self._find_padding()
+        if self.padding != "leaks" and self._shortest_row is None:
+            with sdpa_kernel(_ATTENTION):
+                self.tree_limits = find_tree_limits(
+                    model, sample, device, blocks[0], positions, self._rules.short_limit
+                )
 
     def use_windows(self, name: str, size: int | None) -> None:
         """From now on, run a longer sentence as several rows of `size` tokens and a shorter one."""
@@ -157,6 +165,21 @@ class HuggingFaceNetwork(Network):
         if tap.length_first:
             values = values.transpose(0, 1)
         return values[:, : lengths.max()]
+
+    def run_tree(self, tree: PrefixTree, layers: Collection[str]) -> None:
+        """Run the tree's nodes as one row, in which each attends to its ancestors."""
+        longest = int(tree.lengths.max())
+        self._rules.prepare(longest)
+        with sdpa_kernel(_ATTENTION), exact_cudnn():
+            values = forward_tree(self._model, tree, self.device).to(self.device)
+        if self._head is not None and OUTPUT in layers:
+            paths = to_device(tree.token_nodes, self.device).split(tree.lengths.tolist())
+            # A few sentences at a time, since all their tokens may not fit in memory.
+            size, vectors = max(len(values), self.cpu_batch_tokens) // longest, []
+            for i in range(0, len(paths), size):
+                nodes = pad_sequence(list(paths[i : i + size]), batch_first=True)
+                vectors.append(self._head(values[nodes], tree.lengths[i : i + size]))
+            self.taps[OUTPUT].module(torch.cat(vectors))
 
     def _run(self, batch: Batch) -> None:
         self._rules.prepare(int(batch.lengths.max()))
