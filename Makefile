@@ -5,7 +5,8 @@ INSTALLED := .venv/.installed
 RUN ?= $(BIN)/python
 BENCH = PYTHONPATH=$(CURDIR):$$PYTHONPATH $(RUN)
 
-.PHONY: install demo test test-fast lint test-gpu bench bench-gpu test-allennlp bench-allennlp
+.PHONY: install demo test test-fast lint test-gpu bench bench-gpu test-allennlp bench-allennlp \
+	bench-lmprobe
 
 install: $(INSTALLED)
 
@@ -42,6 +43,8 @@ test-gpu: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BENCH) benchmarks/extraction.py
+	$(BENCH) benchmarks/extraction.py --case unshared --keep pooled --repeats 5
+	$(if $(LAYERPROBE_TEST_DATA),$(BENCH) benchmarks/extraction.py --case chat --keep pooled)
 	$(BENCH) benchmarks/elmo.py
 	$(BENCH) benchmarks/store.py
 	$(BENCH) benchmarks/scale.py
@@ -75,3 +78,11 @@ test-allennlp: .venv-allennlp/.installed
 
 bench-allennlp: .venv-allennlp/.installed
 	PYTHONPATH=$(CURDIR) .venv-allennlp/bin/python benchmarks/elmo.py $(ARGS)
+
+.venv-lmprobe/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-lmprobe
+	.venv-lmprobe/bin/pip install --quiet --constraint constraints.txt --editable . lmprobe==0.10.3
+	touch $@
+
+bench-lmprobe: .venv-lmprobe/.installed
+	PYTHONPATH=$(CURDIR) .venv-lmprobe/bin/python benchmarks/truth_sweep.py $(ARGS)

@@ -1,5 +1,11 @@
-"""BERT-base, all 13 layers, against the plain transformers loop and sentence-transformers."""
+"""Extraction of all layers, in three cases.
 
+bert: BERT-base, against the plain transformers loop and sentence-transformers.
+chat: SmolLM2-135M on chat-formatted `cities`, with shared prefixes computed once and without that.
+unshared: the same comparison on film reviews, which have no template and seldom begin alike.
+"""
+
+import argparse
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -99,11 +105,56 @@ def measure(bench: harness.Bench, folder: Path, text: list[str], precision: str,
         bench.compare(ours, encode)
 
 
+def measure_sharing(
+    bench: harness.Bench, model: str, text: list[str], settings: Settings, rounds: int
+) -> None:
+    """Time one loaded model with prefix trees and without, by turns."""
+    encoder = settings.open_encoder(model)
+    limits = encoder.networks[0].tree_limits
+    if limits is None:
+        raise SystemExit(f"{model} cannot share prefixes here, so there is nothing to compare.")
+    tokens = len(encoder.tokenize(text, True).tokens.ids)
+    bench.facts |= {"model": model, "sentences": len(text), "tokens": tokens}
+    extract, vectors = partial(harness.extract, encoder), {}
+    for turn in range(rounds):
+        for name, allowed in (("sharing", limits), ("no sharing", None)):
+            for network in encoder.networks:
+                network.tree_limits = allowed
+            warm_up = partial(extract, text[: len(text) // 32 + 1], settings) if turn == 0 else None
+            store = bench.time(name, partial(extract, text, settings), warm_up)
+            vectors[name] = store.pool("concat:all")
+    error = relative_error(vectors["sharing"], vectors["no sharing"])
+    bench.agree("error of sharing", error, BOUNDS[settings.precision])
+    bench.compare("sharing", "no sharing")
+
+
+def sharing_case(arguments: argparse.Namespace) -> None:
+    name = f"extraction-{arguments.case}-{arguments.precision}-{arguments.keep}"
+    rounds, arguments.repeats = arguments.repeats, 1  # so that the two sides take turns
+    with harness.bench(name, arguments) as bench:
+        if arguments.case == "chat":
+            model, source = f"{harness.SMOLLM2}@template=chat", "cities"
+            text = harness.cities(arguments.cities)["statement"].tolist()[: arguments.size]
+        else:
+            model = harness.SMOLLM2
+            text, source = harness.sentences(bench.size(256, 5000))
+        bench.facts["text"] = source
+        settings = Settings(
+            device=str(bench.device), precision=arguments.precision, keep=arguments.keep
+        )
+        measure_sharing(bench, model, text, settings, rounds)
+
+
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--precision", choices=list(PRECISIONS), default="fp32")
     parser.add_argument("--keep", choices=["tokens", "pooled"], default="tokens")
+    parser.add_argument("--case", choices=["bert", "chat", "unshared"], default="bert")
+    parser.add_argument("--cities", type=Path, help="cities.csv; by default the test data's")
     arguments = parser.parse_args()
+    if arguments.case != "bert":
+        sharing_case(arguments)
+        return
     with harness.bench(f"extraction-{arguments.precision}-{arguments.keep}", arguments) as bench:
         text, source = harness.sentences(
             bench.size(512, 50_000 if arguments.keep == "pooled" else 10_000)

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import pandas as pd
 import torch
 from matplotlib.figure import Figure
 
@@ -26,6 +27,7 @@ from layerprobe.pooling.variants import parse_variants
 from tests.support.models import generated_sentences
 
 Result = TypeVar("Result")
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -47,6 +49,14 @@ def sentences(count: int) -> tuple[list[str], str]:
         if count <= len(distinct):
             return distinct[:count], "MR"
     return generated_sentences(count), "generated"
+
+
+def cities(path: Path | None) -> pd.DataFrame:
+    """Marks and Tegmark's true and false statements, from `path` or else from the test data."""
+    path = path or Path(os.environ.get("LAYERPROBE_TEST_DATA", "")) / "data/truth/cities.csv"
+    if not path.is_file():
+        raise SystemExit(f"There is no {path}. Pass --cities FILE, or set LAYERPROBE_TEST_DATA.")
+    return pd.read_csv(path)
 
 
 def extract(encoder: Encoder, text: list[str], settings: Settings, out: Path) -> Store:

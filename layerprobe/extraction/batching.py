@@ -58,6 +58,6 @@ def batch_bounds(
             fits = (np.cumsum(longest - window) <= padding) & ((window > 0) == (longest > 0))
             size = int(fits.sum())
         if sharing is not None:
-            size = max(size, sharing.batch_size(start, tokens))
+            size = sharing.batch_size(start, tokens) or size
         bounds.append(start + max(size, 1))
     return np.array(bounds)

@@ -1,4 +1,4 @@
-"""Decides which batches of a text run as prefix trees, and how many sentences such a batch takes."""
+"""Decides which batches of a text run as prefix trees, and how many sentences each takes."""
 
 import numpy as np
 

@@ -30,7 +30,8 @@ class LengthRules:
         self._thresholds: list[int] = []
         if _has_long_rope(config):  # it has other frequencies beyond its original length
             lengths = {
-                section.get("original_max_position_embeddings") for section in config_sections(config)
+                section.get("original_max_position_embeddings")
+                for section in config_sections(config)
             }
             self._thresholds = sorted(length for length in lengths if length)
         self._big_bird = None

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from layerprobe.core.cuda import to_device
 from layerprobe.core.prefix_tree import PrefixTree
 
 _NAME = "layerprobe_tree"
 _SHORTEST_SPAN, _LONGEST_SPAN = 32, 512
-_MASK_VALUES = 1 << 23  # in one call of attention, unless a single span needs more
+_MASK_VALUES = 1 << 22  # in one call of attention, unless a single span needs more
 
 
 class _Spans(NamedTuple):
@@ -62,6 +62,10 @@ def _attention(
         raise ValueError("this model's attention depends on a mask")
     if not getattr(module, "is_causal", True):
         raise ValueError("this model's attention is not causal")
+    is_grouped = key.shape[1] < query.shape[1]
+    if is_grouped and query.device.type != "cpu":  # no fast GPU kernel takes groups with a mask
+        repeats, is_grouped = query.shape[1] // key.shape[1], False
+        key, value = key.repeat_interleave(repeats, 1), value.repeat_interleave(repeats, 1)
 
     def rows(tensor: Tensor, nodes: Tensor) -> Tensor:
         """Return (spans, heads, nodes of a span, size)."""
@@ -69,13 +73,16 @@ def _attention(
         return chosen.view(*nodes.shape, *chosen.shape[1:]).transpose(1, 2)
 
     outputs = []
-    for spans in options.pop(_NAME):
+    for spans in options[_NAME]:
         # A model that is spread over several GPUs has its blocks on different ones.
         queries, keys, ends = (tensor.to(query.device) for tensor in spans)
         nodes = queries[:, None, :, None]
         attends = (keys[:, None, None] <= nodes) & (nodes < ends[:, None, None])
         q, k, v = rows(query, queries), rows(key, keys), rows(value, keys)
-        outputs.append(sdpa_attention_forward(module, q, k, v, attends, **options)[0].flatten(0, 1))
+        output = scaled_dot_product_attention(
+            q, k, v, attends, scale=options.get("scaling"), enable_gqa=is_grouped
+        )
+        outputs.append(output.transpose(1, 2).flatten(0, 1))
     return torch.cat(outputs)[None, : query.shape[2]], None
 
 

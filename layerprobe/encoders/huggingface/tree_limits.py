@@ -2,6 +2,7 @@
 
 import re
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,10 @@ _UNTESTABLE = re.compile(
     "window|local|attention_chunk|sparse_attention|index_topk|capacity|attn_temperature"
 )
 # These have such names, but are harmless. `sliding_window` becomes a limit on a text's length.
-_HARMLESS = re.compile("sliding_window|max_window_layers|num_local_experts|rope_local_base_freq")
-_LONGEST_TESTED_ROW = 4096
+_HARMLESS = re.compile(
+    "(use_)?sliding_window|_?sliding_window_pattern|max_window_layers|num_local_experts"
+)
+_LONGEST_TESTED_ROW = {"cpu": 4096, "cuda": 16384}  # a tree of more nodes fills the device anyway
 _SAME = 1e-5  # for values that differ only in where they lie in the row
 
 
@@ -50,7 +53,9 @@ def find_tree_limits(
         for key, value in section.items()
         if value
     ]
-    untestable = any(_UNTESTABLE.search(key) and not _HARMLESS.search(key) for key, _ in settings)
+    untestable = any(
+        _UNTESTABLE.search(key) and not _HARMLESS.fullmatch(key) for key, _ in settings
+    )
     if config._attn_implementation != "sdpa" or untestable:
         return None
     windows = [value for key, value in settings if key == "sliding_window"]
@@ -63,19 +68,15 @@ def find_tree_limits(
     pad = getattr(config, "pad_token_id", None)
     if isinstance(pad, int) and 0 <= pad < config.vocab_size:
         sample[1] = pad  # text may spell the pad token
-    # A tree may have more nodes than the model has positions, if a test shows that it can.
-    long_row = positions if positions and positions <= _LONGEST_TESTED_ROW else None
-    try:
-        holds = _holds_on_sample(model, sample, device)
-        if holds and long_row:
-            holds = _holds_in_long_row(model, sample, device, first_block, long_row)
-    except torch.OutOfMemoryError:
-        raise
-    except Exception:  # whatever the model raises, it can run without a tree instead
-        return None
-    if not holds:
-        return None
-    return TreeLimits(longest, positions if positions and not long_row else sys.maxsize)
+    with suppress(Exception):  # whatever the model raises, it can run without a tree instead
+        if not _holds_on_sample(model, sample, device):
+            return None
+        if positions is None or positions > _LONGEST_TESTED_ROW.get(device.type, 0):
+            return TreeLimits(longest, positions or sys.maxsize)
+        # With few positions, a tree of a useful size has more nodes than that.
+        if _holds_in_long_row(model, sample, device, first_block, positions):
+            return TreeLimits(longest, sys.maxsize)
+    return None
 
 
 def _sample_tree(sample: Ints, branches: int) -> PrefixTree:
