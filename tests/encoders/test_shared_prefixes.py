@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 import layerprobe
 from layerprobe.encoders.base import TreeLimits
@@ -120,6 +120,19 @@ def test_a_model_whose_values_a_tree_would_change_gets_none(kind, precision, tmp
     assert encoder.networks[0].tree_limits is None
 
 
+def test_the_text_model_within_a_multimodal_one_shares(tmp_path, trees):
+    text = {**GROUPED, "vocab_size": len(LETTERS), "sliding_window": 40}
+    vision = {**SMALL, "image_size": 8, "patch_size": 4}
+    config = AutoConfig.for_model(
+        "gemma3", text_config=text, vision_config=vision, mm_tokens_per_image=4
+    )
+    torch.manual_seed(0)
+    AutoModel.from_config(config).save_pretrained(tmp_path / "m")
+    LETTERS.save_pretrained(tmp_path / "m")
+    assert_as_alone(tmp_path / "m", prompted(10))
+    assert trees
+
+
 def test_half_precision_shares_too(llama, trees):
     assert_as_alone(llama, prompted(20), 0.1, precision="bf16")
     assert trees
@@ -213,6 +226,13 @@ def test_a_batch_is_cut_to_the_most_nodes_that_a_model_takes(llama):
         rows = [row.split() for row in plan.text[start:stop]]
         assert len({tuple(row[: i + 1]) for row in rows for i in range(len(row))}) <= 50
     assert len(bounds) < len(plan.text) / 3
+
+
+def test_the_cost_estimate_times_trees(llama, trees, cli, tmp_path):
+    (tmp_path / "text.txt").write_text("\n".join(prompted(50)))
+    status, _, errors = cli("extract", llama, "text.txt", "--dry-run")
+    assert status == 0, errors
+    assert [len(tree.lengths) for tree in trees] == [len(set(prompted(50)))]
 
 
 def test_a_resumed_run_computes_few_trees_and_the_same_bytes(
