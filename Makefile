@@ -46,6 +46,7 @@ bench: $(INSTALLED)
 	$(BENCH) benchmarks/store.py
 	$(BENCH) benchmarks/scale.py
 	$(BENCH) benchmarks/scale.py --capped
+	$(BENCH) benchmarks/large_model.py
 	$(BENCH) benchmarks/probes.py
 	$(BENCH) benchmarks/threads.py
 	$(BENCH) benchmarks/sweep.py

@@ -96,6 +96,12 @@ def packed_linear(weight: Tensor, bias: Tensor | None) -> LinearMap:
     return _plain(weight, bias)
 
 
+def packed_bytes(size: int, dtype: torch.dtype, free: int) -> int:
+    """Return the bytes that `pack_linears` adds to `size` bytes of weights, with `free` left."""
+    is_packed = size <= free // 3 and _should_use_onednn(torch.empty(0, dtype=dtype, device=CPU))
+    return size if is_packed else 0
+
+
 def pack_linears(model: nn.Module, transposed: type[nn.Module]) -> None:
     """Route a frozen model's linear layers through `packed_linear`, if memory allows a copy.
 

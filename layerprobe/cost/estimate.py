@@ -14,6 +14,7 @@ from layerprobe.cost.alternatives import DiskUse
 from layerprobe.cost.disk import same_disk
 from layerprobe.cost.extraction import ExtractionCost, most_store_bytes
 from layerprobe.cost.probing import ProbingCost
+from layerprobe.encoders.base import ModelTooLarge
 from layerprobe.extraction.failures import TASK_ERRORS, reason_for
 from layerprobe.extraction.job import ExtractionJob
 from layerprobe.extraction.settings import Settings
@@ -36,6 +37,7 @@ class Estimate:
     ) -> None:
         self._settings, self._jobs, self._probing = settings, jobs, probing
         self._failures: list[str] = []
+        self._too_large: list[str] = []
         self._resting_memory = used_memory()
 
     def check(self) -> None:
@@ -88,7 +90,11 @@ class Estimate:
                 costs.append(ExtractionCost(job))
             except TASK_ERRORS as error:  # a sweep goes on without it, too
                 label = job.extractor.encoder.label
-                self._failures.append(f"{label} would fail: {reason_for(error)}")
+                reason = reason_for(error)
+                if isinstance(error, ModelTooLarge) and self._settings.memory:
+                    self._too_large.append(reason)
+                    reason = "it does not fit, so the figures leave it out."
+                self._failures.append(f"{label} would fail: {reason}")
             job.extractor.encoder.unload()
         self._resting_memory = max(self._resting_memory, used_memory())
         return costs
@@ -106,7 +112,7 @@ class Estimate:
             return []
         refusals = [] if self._surely_fits() else [use.refusal() for use in self._disk_uses()]
         if self._settings.memory:
-            refusals += [self._model_over_cap(), self._probes_over_cap()]
+            refusals += [self._model_over_cap(), *self._too_large, self._probes_over_cap()]
         return [refusal for refusal in refusals if refusal]
 
     def _surely_fits(self) -> bool:

@@ -51,6 +51,7 @@ class ExtractionCost:
         self._samples: dict[str, TextSample] = {}
         self._overflowing: set[str] = set()
         if self.work:
+            job.extractor.require_layers(name.layer for _, names in self.work for name in names)
             with memory_cap(None):
                 self._measure(job.extractor)
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.ragged import Ints, Tokenized
 
@@ -20,6 +21,10 @@ Padding = Literal["packed", "masked", "leaks"]
 'packed' takes sentences end to end, and never pads. 'masked' pads without effect on real tokens.
 'leaks' lets padding change real tokens, so its batches must not be padded.
 """
+
+
+class ModelTooLarge(LayerprobeError):
+    """The error for weights that would not fit the memory. None of them has been read."""
 
 
 @dataclass(frozen=True)
@@ -151,6 +156,15 @@ class Encoder(ABC):
     @abstractmethod
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
         """Split `texts` into tokens and words. With `pretokenized`, spaces separate the words."""
+
+    def require_layers(  # noqa: B027 (most encoders have nothing to leave out)
+        self, layers: Collection[str] | None, memory: int | None = None
+    ) -> None:
+        """Say which layers will be read next, or None for all. This loads nothing.
+
+        Until the next call or `unload`, `networks` may lack the taps of other layers, and their
+        weights. Without a call it has them all. `memory` is the cap of `--memory`, in bytes.
+        """
 
     def load_warnings(self) -> list[str]:
         """Return what a reader of its scores must know about its weights and tokeniser.

@@ -87,6 +87,7 @@ def plan_export(
             f"These layers and poolings make {len(others) + 1} variants, and a folder holds one. "
             f"Name one, such as --layers {variant.choice.label} --pooling {variant.pooling.label}."
         )
+    encoder.require_layers(names)
     states = tuple(int(top if name == OUTPUT else name.split(".")[0]) for name in names)
     before_norm = top + _PRENORM in layer_spec.widths and not {top, OUTPUT} & set(names)
     spec = ExportSpec(encoder.label, encoder.resolved, variant, int(top), states, before_norm)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from transformers import MODEL_FOR_TEXT_ENCODING_MAPPING
 
+from layerprobe.encoders.huggingface.fitting import LoadRequest
 from layerprobe.encoders.huggingface.loading import load_model
 from layerprobe.encoders.random_init import seeded
 from layerprobe.exporter.spec import ExportSpec
@@ -41,12 +42,17 @@ def truncations(spec: ExportSpec) -> list[Truncation]:
 
 
 class FullModel:
-    """The whole encoder in float32 on the CPU, with any adapter merged."""
+    """The encoder in float32 on the CPU, with any adapter merged.
 
-    def __init__(self, spec: ExportSpec) -> None:
+    Unless `whole` is set or there is an adapter, blocks that no truncation keeps may be unread.
+    """
+
+    def __init__(self, spec: ExportSpec, *, whole: bool) -> None:
         resolved = spec.resolved
-        model, missing = load_model(
-            resolved.sources, torch.float32, resolved.trust_remote_code, resolved.init_seed, None
+        blocks = None if whole or resolved.sources.adapter else max(spec.states) + 1
+        request = LoadRequest(spec.label, torch.float32, blocks=blocks)
+        model, missing, _, _ = load_model(
+            resolved.sources, request, resolved.trust_remote_code, resolved.init_seed
         )
         if resolved.sources.adapter and resolved.init_seed is None:
             from layerprobe.encoders.huggingface.adapter import merge  # peft is optional

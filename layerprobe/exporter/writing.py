@@ -52,6 +52,7 @@ def export_model(
     spec = plan_export(encoder, layers, pooling, settings.pooling_options)
     width = encoder.layer_spec.widths[str(max(spec.states))]
     device = str(encoder.networks[0].device)
+    whole = set(encoder.networks[0].taps) == set(encoder.layer_spec.widths)
     target.parent.mkdir(parents=True, exist_ok=True)
     # Beside the target, so that the last step is a rename.
     with TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch, exact_arithmetic():
@@ -59,7 +60,7 @@ def export_model(
         encoder.unload()
         folder = Path(scratch) / "model"
         with _quiet():
-            description = _build(spec, width, reference, device, folder)
+            description = _build(spec, width, reference, device, folder, whole)
         _require_free(target)
         if target.exists():
             target.rmdir()
@@ -75,15 +76,23 @@ def _require_free(target: Path) -> None:
 
 
 def _build(
-    spec: ExportSpec, width: int, reference: ReferenceVectors, device: str, folder: Path
+    spec: ExportSpec,
+    width: int,
+    reference: ReferenceVectors,
+    device: str,
+    folder: Path,
+    whole: bool,
 ) -> str:
-    """Write to `folder` the cheapest truncation that passes the check; return its description."""
+    """Write to `folder` the cheapest truncation that passes the check; return its description.
+
+    `whole` says that the encoder loaded all its blocks, and so may not load with fewer.
+    """
     # These import sentence-transformers, which is optional and slow to load.
     from layerprobe.exporter.folder import write_folder
     from layerprobe.exporter.model_card import describe_export, write_card
     from layerprobe.exporter.truncation import FullModel, truncations
 
-    full_model, failure = FullModel(spec), None
+    full_model, failure = FullModel(spec, whole=whole), None
     for truncation in truncations(spec):
         if failure:
             logger.info(

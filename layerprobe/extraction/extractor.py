@@ -1,6 +1,6 @@
 """Defines `Extractor`, the handle on one encoder and its store that all extraction code uses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -11,6 +11,7 @@ from layerprobe.core.devices import describe_device
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.hashing import digest
 from layerprobe.core.layer_spec import LayerSpec
+from layerprobe.core.lists import CommaList, parse_list
 from layerprobe.core.memory import memory_cap
 from layerprobe.core.messages import logger, warn
 from layerprobe.encoders.base import Encoder
@@ -97,6 +98,19 @@ class Extractor:
     def part(self, corpus: Corpus) -> Part:
         """Return the part of the store that holds this text, or will."""
         return part_at(self.path, corpus.key(self.encoder))
+
+    def require_layers(self, layers: Iterable[str]) -> None:
+        """Say which layers will be computed next, so that the encoder need load no others."""
+        self.encoder.require_layers(set(layers), self.settings.memory)
+
+    def expect_layers(self, layers: CommaList) -> None:
+        """Take note of `--layers` before it is parsed, which may load the encoder.
+
+        If it plainly asks for the last layer, one load then serves both planning and extraction.
+        """
+        is_local = not (self.settings.workers or self.settings.scheduler)
+        if is_local and {"all", "-1"} & set(parse_list(layers, "layers")):
+            self.encoder.require_layers(None, self.settings.memory)
 
     def load(self) -> Header:
         """Load the weights, and return the header that a store made here and now would have."""

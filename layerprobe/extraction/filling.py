@@ -40,7 +40,7 @@ def fill_store(executor: Executor, work: Work) -> None:
     """
     if not work:
         return
-    _create_store(executor)
+    _create_store(executor, {name.layer for _, names in work for name in names})
     texts = [_Text(corpus, names, executor.extractor.part(corpus)) for corpus, names in work]
     _Filling(executor, texts).run()
     if reasons := {text.part.key: text.failure for text in texts if text.failure}:
@@ -60,9 +60,9 @@ def repair_arrays(executor: Executor, corpus: Corpus, names: OutputArrays) -> No
     fill_store(executor, [(corpus, read)])
 
 
-def _create_store(executor: Executor) -> None:
+def _create_store(executor: Executor, layers: Collection[str]) -> None:
     """Load the weights once before anything is written, so that bad ones leave no store."""
-    call = Call("load", executor.extractor.encoder.label, _load)
+    call = Call("load", executor.extractor.encoder.label, _load, layers)
     ((_, header),) = executor.run(deque([call]))
     if isinstance(header, Failure):
         raise CannotLoad(header.reason)
@@ -173,7 +173,8 @@ def _announce(corpus: Corpus, overflowed: Sequence[ArrayName]) -> None:
 # The functions of the calls, which may run on a worker.
 
 
-def _load(extractor: Extractor, _: None) -> Header:
+def _load(extractor: Extractor, layers: Collection[str]) -> Header:
+    extractor.require_layers(layers)
     return extractor.load()
 
 
@@ -181,6 +182,7 @@ def _tokenize(
     extractor: Extractor, text: tuple[Corpus, OutputArrays]
 ) -> tuple[Corpus, OutputArrays, CorpusPlan]:
     corpus, names = text
+    extractor.require_layers(name.layer for name in names)
     return corpus, names, make_plan(corpus, extractor.encoder)
 
 
@@ -220,6 +222,7 @@ def _write_piece(
     extractor: Extractor, names: OutputArrays, key: str, pretokenized: bool, piece: Piece
 ) -> Float16Overflow | None:
     """Write what is left of a piece of the part `key`, or return the overflow that stopped it."""
+    extractor.require_layers(name.layer for name in names)
     part, plan = part_at(extractor.path, key), extractor.stored_plan(key, pretokenized)
     try:
         fill_shards(part, plan, extractor.encoder, names, piece.unfinished_shards(part), key)

@@ -85,6 +85,7 @@ def _timed_costs(
     layers = {name: parse_layers(name.layers, layer_spec)[0].layers for name in names}
     wanted = {layer for of_variant in layers.values() for layer in of_variant}
     used = [layer for layer in layer_spec.widths if layer in wanted]
+    encoder.require_layers(used)
     seconds, found = seconds_per_text(encoder, used, texts), {}
     for name, of_variant in layers.items():
         arguments, problem = None, ""

@@ -47,6 +47,7 @@ class EncoderEntry:
     def variants(self) -> list[Variant]:
         """Every combination of the chosen layers and poolings."""
         options = self.settings.pooling_options
+        self.extractor.expect_layers(self.layers)
         return parse_variants(self.layers, self.pooling, self.extractor.layer_spec, options)
 
     @cached_property

@@ -45,6 +45,7 @@ def plan_extraction(
     else:
         corpora = [Corpus.of_text(text, pretokenized)]
     extractor = Extractor(settings.open_encoder(encoder), settings, out)
+    extractor.expect_layers(layers)
     variants = parse_variants(layers, pooling, extractor.layer_spec, settings.pooling_options)
     needs = [(corpus, variants) for corpus in corpora]
     keep = choose_keep([(extractor, needs)]) if settings.keep == "auto" else settings.keep

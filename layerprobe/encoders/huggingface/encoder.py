@@ -1,9 +1,10 @@
 """The encoder for Hugging Face models: its options, its identity and its loading."""
 
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, replace
-from functools import cached_property, partial
+from functools import cached_property
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,8 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import torch
 
-from layerprobe.core.devices import free_memory
-from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.cuda import release_memory
+from layerprobe.core.errors import LayerprobeError, check_choice, first_line
 from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.messages import logger, warn
 from layerprobe.core.ragged import Tokenized
@@ -47,7 +48,7 @@ _DEFAULTS = {
     "base": "",
     **RANDOM_INIT_DEFAULTS,
 }
-_WEIGHTS_SHARE = 0.9  # of a GPU's free memory; batches need the rest
+_ALL_BLOCKS = sys.maxsize
 
 
 class ResolvedOptions(NamedTuple):
@@ -72,12 +73,15 @@ class _LoadedModel(NamedTuple):
     tokenizer: SubwordTokenizer
     resolved: ResolvedOptions
     warnings: list[str]
+    blocks: int
+    """How many blocks have their weights, or `_ALL_BLOCKS`."""
 
 
 class HuggingFace(Encoder):
     """An encoder for a transformers model, a sentence-transformers model or a LoRA adapter.
 
-    Layer i is `hidden_states[i]`. An encoder-decoder contributes its encoder.
+    Layer i is `hidden_states[i]`. An encoder-decoder contributes its encoder. Of a large model,
+    only the blocks that `require_layers` asks for are loaded, and to list its layers only one.
     """
 
     checks_weights = True
@@ -105,6 +109,10 @@ class HuggingFace(Encoder):
         self._sentence = self._sources.sentence
         self._template = template or (self._sentence.template if self._sentence else Template())
         self._devices, self._precision = devices, precision
+        self._required_blocks: int | None = None
+        self._memory: int | None = None
+        self._whole_because = ""
+        self._issued_warnings: set[str] = set()
         self.label = request.label(_DEFAULTS, self._sources.fingerprint)
         versions = [torch.__version__.split("+")[0], metadata.version("transformers")]
         self.identity: Mapping[str, object] = {
@@ -168,14 +176,29 @@ class HuggingFace(Encoder):
     @property
     def layer_spec(self) -> LayerSpec:
         """The layers that were found by running a sample sentence."""
-        widths = self.networks[0].widths
+        widths = self._loaded.networks[0].widths
         axes = {OUTPUT: SENTENCE} if OUTPUT in widths else {}
         return LayerSpec(widths, axes, self._sentence.pooling if self._sentence else "mean")
 
     @property
     def networks(self) -> Sequence["HuggingFaceNetwork"]:
         """A copy on each device, or one spread over all GPUs if it fits none alone."""
+        self._required_blocks = self._required_blocks or _ALL_BLOCKS
+        if self._loaded.blocks < self._required_blocks:
+            del self._loaded
+            release_memory()
         return self._loaded.networks
+
+    def require_layers(self, layers: Collection[str] | None, memory: int | None = None) -> None:
+        """From now on, load the blocks up to the deepest of `layers`, or all of them for None."""
+        numbers = [layer.partition(".")[0] for layer in ([OUTPUT] if layers is None else layers)]
+        blocks = [int(number) if number.isdecimal() else _ALL_BLOCKS for number in numbers]
+        self._required_blocks, self._memory = max([1, *blocks]), memory
+
+    def unload(self) -> None:
+        """Free the weights, and forget which layers were required."""
+        super().unload()
+        self._required_blocks, self._memory, self._issued_warnings = None, None, set()
 
     @property
     def resolved(self) -> ResolvedOptions:
@@ -186,7 +209,7 @@ class HuggingFace(Encoder):
         """Tokenise `texts` with the model's tokeniser. `pretokenized` makes no difference."""
         tokenized = self._loaded.tokenizer(texts)
         highest = int(tokenized.tokens.ids.max(initial=0))
-        if highest >= self.networks[0].vocabulary_size:
+        if highest >= self._loaded.networks[0].vocabulary_size:
             raise LayerprobeError(
                 f"The tokeniser of {self.label} gives '{tokenized.tokens.vocabulary[highest]}' "
                 f"(id {highest}), for which the model has no embedding. Use the tokeniser that "
@@ -196,29 +219,53 @@ class HuggingFace(Encoder):
 
     @cached_property
     def _loaded(self) -> _LoadedModel:
-        """The tokeniser, and the model on its devices."""
+        """The tokeniser, and the model on its devices: its required blocks, or else all."""
         if self._sources.adapter and self._init_seed is None and not find_spec("peft"):
             raise LayerprobeError(
                 f"{self.label} is a LoRA adapter, which needs peft: pip install 'layerprobe[lora]'"
             )
         # Importing transformers takes seconds, which a finished job should not pay.
+        from layerprobe.encoders.huggingface.unread_blocks import NeedsAllBlocks
+
+        try:
+            return self._load()
+        except NeedsAllBlocks as error:
+            self._whole_because = str(error)
+        # Outside the except block, whose traceback would keep the first model alive.
+        logger.info(f"Loading every block of {self.label}, since {self._whole_because}.")
+        release_memory()
+        return self._load()
+
+    def _load(self) -> _LoadedModel:
+        """Load the tokeniser and the model. Raises `NeedsAllBlocks` if fewer will not do."""
         from layerprobe.encoders.huggingface import loading
+        from layerprobe.encoders.huggingface.fitting import LoadRequest
         from layerprobe.encoders.huggingface.network import HuggingFaceNetwork
         from layerprobe.encoders.huggingface.sentence_head import SentenceHead
+        from layerprobe.encoders.huggingface.unread_blocks import NeedsAllBlocks, copy_to
 
         warnings: list[str] = []
 
         def warn_once(warning: str) -> None:
             if warning not in warnings:
                 warnings.append(warning)
+            if warning not in self._issued_warnings:  # perhaps by a load of fewer blocks
+                self._issued_warnings.add(warning)
                 warn(warning)
 
         # The weights download last, so that a cache that has them has the tokeniser too.
         tokenizer = loading.load_tokenizer(self._sources.tokenizer, self._trust, warn_once)
-        load = partial(
-            loading.load_model, self._sources, self._precision, self._trust, self._init_seed
+        request = LoadRequest(
+            self.label,
+            self._precision,
+            self._devices,
+            self._required_blocks or 1,
+            self._memory,
+            self._whole_because,
         )
-        model, missing = load(None, warn_once)
+        model, missing, blocks, is_spread = loading.load_model(
+            self._sources, request, self._trust, self._init_seed, warn_once
+        )
         sentence, head = self._sentence, None
         if sentence and sentence.lower_case and not lower_case(tokenizer):
             warn_once(f"The tokeniser of {self.label} ignores do_lower_case, so case is kept.")
@@ -230,24 +277,20 @@ class HuggingFace(Encoder):
             head = SentenceHead(sentence, prompt_length(tokenizer, template), self._init_seed)
 
         def build_network(model: Any, device: torch.device) -> HuggingFaceNetwork:
-            return HuggingFaceNetwork(
-                self.label, model, device, sample, positions, missing, deepcopy(head)
-            )
+            try:
+                return HuggingFaceNetwork(
+                    self.label, model, device, sample, positions, missing, deepcopy(head), blocks
+                )
+            except (NeedsAllBlocks, torch.OutOfMemoryError):
+                raise
+            except Exception as error:  # a model may raise anything
+                if blocks is None:
+                    raise
+                raise NeedsAllBlocks(f"it fails with fewer ({first_line(error)})") from error
 
-        size = sum(parameter.nbytes for parameter in model.parameters())
-        gpus = [device for device in self._devices if device.type == "cuda"]
-        if any(size > _WEIGHTS_SHARE * free_memory(gpu) for gpu in gpus):
-            logger.warning(f"{self.label} does not fit one GPU; spreading it with device_map.")
-            del model
-            budget = {gpu.index: int(_WEIGHTS_SHARE * free_memory(gpu)) for gpu in gpus}
-            model, missing = load(budget, warn_once)
-            networks = [build_network(model, gpus[0])]
-        else:
-            models = [model, *(deepcopy(model) for _ in self._devices[1:])]
-            networks = [
-                build_network(copy.to(device), device)
-                for copy, device in zip(models, self._devices, strict=True)
-            ]
+        devices = self._devices[:1] if is_spread else self._devices
+        models = [model, *(copy_to(model, device) for device in devices[1:])]
+        networks = list(map(build_network, models, devices))
         if self._long == "windows":
             for network in networks:
                 network.use_windows(self.label, limit)
@@ -258,7 +301,7 @@ class HuggingFace(Encoder):
             tokenize = SubwordTokenizer(tokenizer, limit, self._long)
         else:
             tokenize = TemplateTokenizer(tokenizer, limit, template, self._long)
-        return _LoadedModel(networks, tokenize, resolved, warnings)
+        return _LoadedModel(networks, tokenize, resolved, warnings, blocks or _ALL_BLOCKS)
 
     def _limit(
         self, default: int | None, most: int | None, fixed: int, warn_once: Callable[[str], None]

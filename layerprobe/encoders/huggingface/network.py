@@ -28,6 +28,7 @@ from layerprobe.encoders.huggingface.packing import find_packing
 from layerprobe.encoders.huggingface.sentence_head import SentenceHead
 from layerprobe.encoders.huggingface.sentence_model import OUTPUT
 from layerprobe.encoders.huggingface.sublayers import find_sublayers
+from layerprobe.encoders.huggingface.unread_blocks import UnreadBlocks
 
 # cuDNN's attention compiles a kernel for each new shape, and sorted batches have many shapes.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -56,6 +57,7 @@ class HuggingFaceNetwork(Network):
         positions: int | None,
         missing: Sequence[str],
         head: SentenceHead | None,
+        loaded_blocks: int | None = None,
     ) -> None:
         """Run `model` on a sample, to find its layers and how it may be batched.
 
@@ -67,7 +69,10 @@ class HuggingFaceNetwork(Network):
             positions: The most tokens that it takes in a row, if it has a limit.
             missing: The weights that the checkpoint lacks, which have been set to NaN.
             head: The sentence-transformers modules that give the layer `output`, if any.
+            loaded_blocks: How many blocks have their weights, if not all. `widths` still lists
+                every layer, but only those up to there have a tap.
         """
+        unread = UnreadBlocks(model, loaded_blocks) if loaded_blocks else None
         self._model = model
         self._head = None if head is None else head.to(device)
         self.device, self.model_class = device, type(model)
@@ -86,7 +91,7 @@ class HuggingFaceNetwork(Network):
         if not is_by_token(traced, len(sample)):
             raise no_layers_error(name, traced, len(sample))
         # Only now, since it copies the weights, and RWKV rescales them in its first forward pass.
-        pack_linears(model, Conv1D)
+        pack_linears(unread.other_modules() if unread else model, Conv1D)
         found = find_layers(traced)
         finite = all(
             bool(values.isfinite().all()) for values in (*traced.hidden_states, traced.final)
@@ -112,6 +117,14 @@ class HuggingFaceNetwork(Network):
             layers[OUTPUT] = manual_taps([OUTPUT])[OUTPUT], head.width(traced.final.to(device))
         self.taps: Mapping[str, Tap] = {layer: tap for layer, (tap, _) in layers.items()}
         self.widths = {layer: width for layer, (_, width) in layers.items()}
+        if unread and loaded_blocks:
+            with sdpa_kernel(_ATTENTION):
+                unread.skip(traced, found.stack, ids)
+            self.taps = {
+                layer: tap
+                for layer, tap in self.taps.items()
+                if layer != OUTPUT and _block_number(layer) <= loaded_blocks
+            }
         self._sample, self._packed = sample, None
         # A packed row may be longer than any text that the model is meant for.
         self._rows_exceed_positions = positions is not None and positions < self.cpu_batch_tokens

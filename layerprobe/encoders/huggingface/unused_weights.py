@@ -46,7 +46,7 @@ def check_unused(
         path = key.removeprefix(prefix) if is_prefixed else key
         parents, rest = _modules_along(whole, path)
         parent = parents[-1]
-        if parent not in inside or _HARMLESS.search(path) or not all(map(_reads_text, parents[1:])):
+        if parent not in inside or _HARMLESS.search(path) or not all(map(reads_text, parents[1:])):
             continue
         if rest[0] in parent._non_persistent_buffers_set:
             continue
@@ -77,7 +77,7 @@ def _modules_along(model: nn.Module, path: str) -> tuple[list[nn.Module], list[s
     return modules, names
 
 
-def _reads_text(module: nn.Module) -> bool:
+def reads_text(module: nn.Module) -> bool:
     """Return False for the image or audio encoder of a multimodal model."""
     return bool(getattr(module, "main_input_name", "input_ids") == "input_ids")
 
