@@ -138,7 +138,7 @@ class Estimate:
     def _model_over_cap(self) -> str | None:
         for cost in self._extractions:
             extractor = cost.job.extractor
-            advice = "a smaller model, or less text at a time (--limit, or a shorter --text)"
+            advice = "lower --layers, a smaller model, or less text (--limit, or a shorter --text)"
             if extractor.settings.precision == "fp32":
                 advice = f"--precision bf16, {advice}"
             if refusal := self._over_cap(cost.memory, f"running {extractor.encoder.label}", advice):

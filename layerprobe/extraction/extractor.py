@@ -99,9 +99,12 @@ class Extractor:
         """Return the part of the store that holds this text, or will."""
         return part_at(self.path, corpus.key(self.encoder))
 
-    def require_layers(self, layers: Iterable[str]) -> None:
-        """Say which layers will be computed next, so that the encoder need load no others."""
-        self.encoder.require_layers(set(layers), self.settings.memory)
+    def require_layers(self, layers: Iterable[str] | None) -> None:
+        """Say which layers will be computed next, or None for all. No others need be loaded."""
+        memory = self.settings.memory
+        # A local worker's cap may be just its share of the machine, which only probing keeps to.
+        cap = None if memory is None or self.settings.workers else int(memory)
+        self.encoder.require_layers(None if layers is None else set(layers), cap)
 
     def expect_layers(self, layers: CommaList) -> None:
         """Take note of `--layers` before it is parsed, which may load the encoder.
@@ -110,7 +113,7 @@ class Extractor:
         """
         is_local = not (self.settings.workers or self.settings.scheduler)
         if is_local and {"all", "-1"} & set(parse_list(layers, "layers")):
-            self.encoder.require_layers(None, self.settings.memory)
+            self.require_layers(None)
 
     def load(self) -> Header:
         """Load the weights, and return the header that a store made here and now would have."""

@@ -104,7 +104,7 @@ def gpu_budget(
     Raises `ModelTooLarge` if they cannot be spread either. A quantised model's size does not
     follow from `sizes`, and is given as `quantised_bytes`.
     """
-    rooms = {gpu.index: _gpu_room(gpu) for gpu in request.devices}
+    rooms: dict[int | str, int] = {gpu.index: _gpu_room(gpu) for gpu in request.devices}
     room, blocks, host = min(rooms.values()), _blocks(sizes, request), _free_on_host()
     needed = quantised_bytes or sizes.total(blocks, request.precision)
     if needed <= room:

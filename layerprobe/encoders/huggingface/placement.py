@@ -67,13 +67,14 @@ class Placement:
                 config = replace(config, device_map=device_map or config.device_map)
             return original(model, state, files, config, *args, **kwargs)
 
+        library: Any = PreTrainedModel
         with _one_load_at_a_time:
-            original = PreTrainedModel._load_pretrained_model
-            PreTrainedModel._load_pretrained_model = staticmethod(read)  # type: ignore[method-assign]
+            original = library._load_pretrained_model
+            library._load_pretrained_model = staticmethod(read)
             try:
                 yield
             finally:
-                PreTrainedModel._load_pretrained_model = staticmethod(original)  # type: ignore[method-assign]
+                library._load_pretrained_model = staticmethod(original)
 
     def _device_map(
         self, whole: Any, files: Sequence[str], is_quantised: bool
