@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from layerprobe.analysis.cells import ScoredCell
-from layerprobe.analysis.comparison import Comparison, compare
+from layerprobe.analysis.comparison import Comparison, compare_with_chosen
 from layerprobe.metrics.measure import Measure
 from layerprobe.metrics.predictions import from_frame
 
@@ -55,7 +55,8 @@ def choose_variant(cells: Sequence[ScoredCell]) -> VariantChoice | None:
         return None
     on_dev = any(cell.dev is not None for cell in cells)
     scores = np.array([cell.dev if on_dev else cell.test.value for cell in cells], float)
-    best, comparison = cells[np.nan_to_num(scores, nan=-np.inf).argmax()], compare(cells)
+    best = cells[np.nan_to_num(scores, nan=-np.inf).argmax()]
+    comparison = compare_with_chosen(cells, [best])
     gaps = {cell: comparison.gap(best, cell) for cell in cells if cell is not best}
     tied = [cell for cell, gap in gaps.items() if not gap.significant]
     worse = [cell for cell, gap in gaps.items() if gap.low > 0]

@@ -17,7 +17,10 @@ def layers(encoder: EncoderArgument, **options: Any) -> None:
     size = max(12, *(len(name) + 2 for name in spec.widths))
     print(f"{'layer':<{size}}{'width':>6}  axis")
     for name, width in spec.widths.items():
-        print(f"{name:<{size}}{width:>6}  {spec.axis(name)}")
+        line = f"{name:<{size}}{width:>6}  {spec.axis(name)}"
+        if count := spec.head_count(name):
+            line += f"  (head0 to head{count - 1}, each {width // count} wide)"
+        print(line)
     logger.info(f"Default pooling: {spec.pooling}")
 
 

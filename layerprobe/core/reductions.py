@@ -26,6 +26,16 @@ def power_means(tokens: Tensor) -> Tensor:
     return torch.cat([values.mean(1), values.amax(1), values.amin(1), roots], 1)
 
 
+def reduce_each_head(reduction: Reduction, heads: int, tokens: Tensor) -> Tensor:
+    """Apply `reduction` to each attention head alone, and concatenate the results head by head.
+
+    `tokens` is (sentences, length, heads * size). Reducing all columns at once would scatter a
+    head's values under `power_means`, and let a plugin's pooling mix the heads.
+    """
+    by_head = tokens.unflatten(2, (heads, -1)).transpose(1, 2).flatten(0, 1)
+    return reduction(by_head).unflatten(0, (len(tokens), heads)).flatten(1)
+
+
 def pool(reduction: Reduction, tokens: Tensor, lengths: Ints, width: int) -> Tensor:
     """Apply `reduction` to each sentence's tokens, and return (sentences, `width`) in float32.
 

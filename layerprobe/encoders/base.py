@@ -130,6 +130,8 @@ class Encoder(ABC):
     """Whether token vectors are quicker to look up than to store. `--keep auto` then keeps none."""
     checks_weights = False
     """Whether loading may refuse the weights or warn of them. A store cannot replace that check."""
+    loads_on_opening = False
+    """Whether opening it loads the weights, so that a store's list of its layers saves nothing."""
     opening_warnings: Sequence[str] = ()
     """Warnings for a reader of its scores that are known before the weights load."""
 

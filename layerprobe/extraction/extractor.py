@@ -66,15 +66,19 @@ class Extractor:
                 f"{', '.join(differ)}. Use the same encoder and options, or another --out."
             )
         self._load_warnings_shown = False
-        if self._header is not None and self._header.warnings is None and encoder.checks_weights:
+        if self._header is not None and self._header.is_incomplete and encoder.checks_weights:
             self._check_weights(self._header)
 
     def _check_weights(self, header: Header) -> None:
-        """Load the encoder of an earlier release's store, which may hold weights that we refuse."""
+        """Load the encoder of an earlier release's store, which may hold weights that we refuse.
+
+        The store's header gains the warnings and the attention heads, which that release left out.
+        """
         logger.info(
             f"Loading {self.encoder.label} to check it, since an earlier release made its store."
         )
-        self._header = replace(header, warnings=self.encoder.load_warnings())
+        warnings = self.encoder.load_warnings()
+        self._header = replace(header, warnings=warnings, anatomy=self.encoder.layer_spec)
         self._load_warnings_shown = True
         with suppress(OSError, LayerprobeError):  # a finished store may be read-only
             rewrite_header(self.path, self._header)
@@ -82,7 +86,9 @@ class Extractor:
     @cached_property
     def layer_spec(self) -> LayerSpec:
         """The encoder's layers; from the store if there is one, which spares loading the model."""
-        return self.encoder.layer_spec if self._header is None else self._header.anatomy
+        if self._header is None or self.encoder.loads_on_opening:
+            return self.encoder.layer_spec
+        return self._header.anatomy
 
     @property
     def has_header(self) -> bool:

@@ -16,7 +16,7 @@ from layerprobe.core.files import (
     local_path,
     preallocate,
 )
-from layerprobe.core.layer_spec import SENTENCE
+from layerprobe.core.layer_spec import SENTENCE, list_layers
 from layerprobe.core.lists import CommaList, parse_list
 from layerprobe.core.mapped import run_and_unmap
 from layerprobe.core.messages import logger
@@ -102,7 +102,7 @@ class Store:
         if len(variants) != 1 or not variants[0].pooled_layers:
             raise LayerprobeError(
                 f"pool writes one variant, but these layers and poolings give {len(variants)}. "
-                f"Name one stored layer ({', '.join(dict.fromkeys(stored))}) or a combination "
+                f"Name one stored layer ({list_layers(dict.fromkeys(stored))}) or a combination "
                 "such as concat:all, and one pooling such as mean or mean+max."
             )
         choice = variants[0].choice
@@ -113,7 +113,7 @@ class Store:
             )
         if "all" in str(layers).lower() and not {*self._header.anatomy.main_layers} <= {*stored}:
             logger.warning(
-                f"Not every layer is stored, so this uses {', '.join(choice.layers)} only."
+                f"Not every layer is stored, so this uses {list_layers(choice.layers)} only."
             )
         if not self._extracted:  # or `extract` has just said so
             for part in parts:
@@ -134,7 +134,7 @@ class Store:
 
         Args:
             row: The row's number in the input, counted from 0.
-            layer: A layer whose tokens are stored.
+            layer: A layer or attention head whose tokens are stored.
             tasks: Which part to read, as for `pool`.
 
         Returns:
@@ -150,7 +150,8 @@ class Store:
         if len(parts) != 1 or len(choices) != 1 or len(choices[0].layers) != 1:
             raise LayerprobeError("sentence() reads one layer of one task. Name just one of each.")
         part, rows = parts[0], parts[0].index("rows")
-        array = part.array(ArrayName(choices[0].layers[0]))
+        name, head = self._header.anatomy.locate(choices[0].layers[0])
+        array = part.array(ArrayName(name))
         if array is None:
             raise LayerprobeError(
                 f"{self.path} has no tokens for layer {layer}. Extract it with --keep tokens."
@@ -166,13 +167,16 @@ class Store:
             spans[kind] = slice(*part.index(f"{kind}/offsets")[rows[row] : rows[row] + 2].tolist())
             ids = part.index(f"{kind}/ids")[spans[kind]]
             strings[kind] = part.index(f"{kind}/vocabulary")[ids].tolist()
+        values = array.read(spans[axis].start, spans[axis].stop)
+        if head is not None:
+            values = np.hsplit(values, self._header.anatomy.head_count(name))[head]
         return Sentence(
             str(part.index("text")[rows[row]]),
             strings["words"],
             strings[axis],
             part.index(f"{axis}/word")[spans[axis]].copy(),
             part.index(f"{axis}/special")[spans[axis]].copy(),
-            array.read(spans[axis].start, spans[axis].stop).copy(),
+            values.copy(),
         )
 
     def verify(self) -> list[str]:

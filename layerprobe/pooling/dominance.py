@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerprobe.core.ragged import Ints, offsets_of
+from layerprobe.pooling.parsing import SKIP_FIRST
 from layerprobe.pooling.variants import Variant
 
 NORM_RATIO = 5
@@ -47,7 +48,8 @@ def dominance(
         for layer, pooler, _ in variant.pooled_layers
         if pooler and not pooler.skip_first and pooler.name not in ("first", "last")
     ]
-    if max(ratios, default=0) >= NORM_RATIO:
+    # The norms are those of a block's heads together, which say nothing of one head.
+    if max(ratios, default=0) >= NORM_RATIO and not variant.has_heads:
         found["position"] = max(ratios)
     if "standardize" not in variant.pooling.steps and vectors.shape[1] >= _MIN_WIDTH:
         variances = vectors[:: -(-len(vectors) // _SAMPLE_ROWS)].var(0, dtype=np.float64)
@@ -56,14 +58,23 @@ def dominance(
     return found
 
 
-def describe_dominance(kind: str, size: float, bound: str = "") -> str:
-    """Describe one finding of `dominance`, and name the pooling step that helps.
+def describe_dominance(kind: str, size: float, pooling: str, bound: str = "") -> str:
+    """Describe one finding of `dominance`, and name the pooling to use instead.
 
     Args:
         kind: 'position' or 'dimension'.
         size: The finding's ratio or percentage.
+        pooling: The label of the pooling that was used.
         bound: Words to put before the number, such as 'up to '.
     """
     if kind == "dimension":
-        return f"one dimension holds {bound}{size:.0f}% of the variance (try /standardize)"
-    return f"the first token's norm is {bound}{size:.0f} times the others' (try /skip-first)"
+        return (
+            f"one dimension holds {bound}{size:.0f}% of the variance "
+            f"(try --pooling {pooling}/standardize)"
+        )
+    poolers, *steps = pooling.split("/")
+    return (
+        f"the first token's norm is {bound}{size:.0f} times the others' "
+        f"(use --pooling {'/'.join([poolers, SKIP_FIRST, *steps])}, or in a causal model "
+        "--pooling last)"
+    )

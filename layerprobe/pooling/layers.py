@@ -8,9 +8,10 @@ from fnmatch import fnmatchcase
 import torch
 from torch import Tensor
 
-from layerprobe.core.errors import check_choice, closest_match, unknown_choice
-from layerprobe.core.layer_spec import LayerSpec
+from layerprobe.core.errors import LayerprobeError, check_choice, closest_match, unknown_choice
+from layerprobe.core.layer_spec import HEADS, LayerSpec
 from layerprobe.core.lists import CommaList, parse_list
+from layerprobe.core.messages import logger
 
 COMBINATIONS: dict[str, Callable[[list[Tensor]], Tensor]] = {
     "avg": lambda vectors: torch.stack(vectors).mean(0),
@@ -21,6 +22,7 @@ COMBINATIONS: dict[str, Callable[[list[Tensor]], Tensor]] = {
 
 _SYNTAX_HINT = "Also -1 for the last, ranges such as 1-4, all, avg:1+2, concat:all and mix:all."
 _MAX_LISTED = 60
+_ASKS_FOR_HEADS = re.compile(r"[^.a-z]+\.head.*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -49,19 +51,63 @@ def has_mix(text: CommaList) -> bool:
     return any(entry.replace(" ", "").lower().startswith("mix:") for entry in entries)
 
 
+def note_vocabulary_layers(text: CommaList, layer_spec: LayerSpec) -> None:
+    """Tell the user if `all` or a negative number passes over a layer as wide as the vocabulary."""
+    entries = [entry.replace(" ", "").lower() for entry in parse_list(text, "layers")]
+    terms = {term for entry in entries for term in entry.rpartition(":")[2].split("+")}
+    if "all" in terms or any(re.search(r"(^|-)-[0-9]", term) for term in terms):
+        for layer in layer_spec.vocabulary_layers:
+            if layer.lower() not in terms:
+                logger.warning(
+                    f"Leaving out {layer}, which is as wide as the vocabulary "
+                    f"({layer_spec.widths[layer]:,}), so the last layer is "
+                    f"{layer_spec.main_layers[-1]}. Name it in --layers to include it."
+                )
+
+
+def _unknown_head(name: str, layer_spec: LayerSpec) -> LayerprobeError:
+    """Return the error for a name or glob that asks for attention heads and matches none."""
+    if layer_spec.head_counts is None:
+        return LayerprobeError(
+            f"Cannot give '{name}': no attention heads are known for this encoder. Only a Hugging "
+            "Face model has them, if it is named by its folder or its name on the hub. A store "
+            "from an earlier release learns of them when `extract` or `sweep` next uses it."
+        )
+    if not layer_spec.head_counts:
+        return LayerprobeError(
+            f"Cannot give '{name}': no attention heads were found in this model. In none of its "
+            "blocks does a linear layer take the product of attention weights and values "
+            "unchanged. Choose other layers; `layerprobe layers` lists them."
+        )
+    blocks: dict[int, list[str]] = {}
+    for layer, count in layer_spec.head_counts.items():
+        blocks.setdefault(count, []).append(layer.removesuffix(HEADS))
+    known = "; ".join(
+        f"head0 to head{count - 1} in layer(s) {', '.join(numbers)}"
+        for count, numbers in blocks.items()
+    )
+    example = next(iter(layer_spec.heads))
+    return LayerprobeError(
+        f"Unknown head '{name}'. This model has {known}. Write one as {example}, or all as *.head*."
+    )
+
+
 def parse_layers(
     text: CommaList, layer_spec: LayerSpec, stored: Sequence[str] | None = None
 ) -> list[LayerChoice]:
     """Parse `--layers` against an encoder's layers, dropping duplicates.
 
-    If `stored` is given, `all` and globs match only those layers.
+    If `stored` is given, `all` and globs match only those layers. A glob matches attention heads
+    only if it spells out `.head`, so `12.*` is that block's sublayers.
     """
     main = layer_spec.main_layers
-    names = list(layer_spec.widths)
+    names = [name for name in layer_spec.widths if not layer_spec.head_count(name)]
     listed = names if len(names) <= _MAX_LISTED else [*main, "and the parts of these"]
 
     def only_stored(layers: list[str]) -> list[str]:
-        return [name for name in layers if stored is None or name in stored]
+        if stored is None:
+            return layers
+        return [name for name in layers if name in stored or layer_spec.locate(name)[0] in stored]
 
     def resolve(name: str) -> str:
         """Return the name of the one layer that a number or a name in any case refers to."""
@@ -76,6 +122,10 @@ def parse_layers(
         for known in sorted(names, key=lambda known: known != name):  # an exact match first
             if known.lower() == name.lower():
                 return known
+        if name.lower() in layer_spec.heads or name.lower() in layer_spec.widths:
+            return name.lower()
+        if _ASKS_FOR_HEADS.fullmatch(name):
+            raise _unknown_head(name, layer_spec)
         raise unknown_choice(
             "layer", name, listed, _SYNTAX_HINT, closest_match(name, [*names, "all"])
         )
@@ -86,6 +136,10 @@ def parse_layers(
             return "all", only_stored(main) or only_stored(names) or main
         if "*" in term and (matches := only_stored([n for n in names if _matches(n, term)])):
             return term, matches
+        if "*" in term and _ASKS_FOR_HEADS.fullmatch(term):
+            heads = [name for name in layer_spec.heads if _matches(name, term.lower())]
+            if heads:
+                return term.lower(), only_stored(heads) or heads
         if ends := re.fullmatch(r"(-?[0-9]+)-(-?[0-9]+)", term):
             first, last = map(resolve, ends.groups())
             if {first, last} <= set(main):

@@ -4,8 +4,8 @@ Extraction uses this on the device, and so does reading token vectors back from 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from layerprobe.core.cuda import to_device
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.hashing import digest
 from layerprobe.core.ragged import Tokenized, counts_in, offsets_of
-from layerprobe.core.reductions import Reduction, pool
+from layerprobe.core.reductions import Reduction, pool, reduce_each_head
 from layerprobe.pooling.poolings import POOLINGS
 from layerprobe.pooling.sif import WordCounts
 
@@ -32,6 +32,8 @@ class Pooler:
     """A digest of what else decides its values: SIF's word counts, or a plugin's version."""
     reduction: Reduction = field(default=POOLINGS["mean"], compare=False)
     counts: WordCounts | None = field(default=None, compare=False)
+    heads: int = 1
+    """The number of attention heads in its layer, each of which it pools alone."""
 
     @classmethod
     def named(
@@ -73,6 +75,11 @@ class Pooler:
         if self.drop_special:
             key += ".no-special"
         return key
+
+    def by_head(self, heads: int) -> "Pooler":
+        """Return this pooler for a layer that holds so many attention heads side by side."""
+        reduction = partial(reduce_each_head, self.reduction, heads)
+        return replace(self, reduction=reduction, heads=heads)
 
     @cache  # noqa: B019 (poolers are few and small)
     def width(self, token_width: int) -> int:

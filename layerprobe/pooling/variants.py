@@ -39,6 +39,17 @@ class PooledLayer(NamedTuple):
         """Return whether the pooler is SIF, whose last step must be fitted."""
         return self.pooler is not None and self.pooler.name == "sif"
 
+    def width_of(self, head: int | None) -> int:
+        """Return the width of one attention head's share, or for None, the whole width."""
+        if head is None or self.pooler is None:
+            return self.width
+        return self.width // self.pooler.heads
+
+    def columns_of(self, head: int | None) -> slice:
+        """Return the columns of one attention head, or for None, all of them."""
+        start = (head or 0) * self.width_of(head)
+        return slice(start, start + self.width_of(head))
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -47,6 +58,21 @@ class Variant:
     choice: LayerChoice
     pooling: Pooling
     by_layer: tuple[tuple[PooledLayer, ...], ...]
+    heads: tuple[int | None, ...]
+    """For each of `by_layer`, the one attention head that is taken from it, or None for all."""
+
+    @property
+    def has_heads(self) -> bool:
+        """Return whether it takes a single attention head from any layer."""
+        return any(head is not None for head in self.heads)
+
+    @property
+    def layer_widths(self) -> list[int]:
+        """Return the width of each of its layers or heads, once pooled."""
+        return [
+            sum(pooled_layer.width_of(head) for pooled_layer in layer)
+            for layer, head in zip(self.by_layer, self.heads, strict=True)
+        ]
 
     @property
     def pooled_layers(self) -> list[PooledLayer]:
@@ -67,17 +93,12 @@ class Variant:
     @property
     def width(self) -> int:
         """Return the width of the final vectors."""
-        layers = self.by_layer[:1] if self.choice.combination == "avg" else self.by_layer
-        return sum(pooled_layer.width for layer in layers for pooled_layer in layer)
+        return self.layer_widths[0] if self.choice.combination == "avg" else sum(self.layer_widths)
 
     @property
     def raw_width(self) -> int:
         """Return the width of the vectors that `assemble` returns."""
-        return (
-            sum(pooled_layer.width for pooled_layer in self.pooled_layers)
-            if self.fitted
-            else self.width
-        )
+        return sum(self.layer_widths) if self.fitted else self.width
 
     def assemble(self, pooled: Mapping[PooledLayer, Tensor]) -> Tensor:
         """Combine each pooled layer's (sentences, width) vectors into (sentences, raw_width).
@@ -85,7 +106,11 @@ class Variant:
         These are the final vectors, unless the variant is `fitted`. Then they are only
         concatenated, and must go through `finish`.
         """
-        pieces = [pooled[pooled_layer] for pooled_layer in self.pooled_layers]
+        pieces = [
+            pooled[pooled_layer][:, pooled_layer.columns_of(head)]
+            for layer, head in zip(self.by_layer, self.heads, strict=True)
+            for pooled_layer in layer
+        ]
         raw = pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1)
         return raw if self.fitted else self._fit(lambda: ())(raw)
 
@@ -116,11 +141,11 @@ class Variant:
         """
         layers = []
         column = 0
-        for pooled_layers in self.by_layer:
+        for pooled_layers, head in zip(self.by_layer, self.heads, strict=True):
             transforms = []
             for pooled_layer in pooled_layers:
-                transform = _columns(column, column + pooled_layer.width)
-                column += pooled_layer.width
+                transform = _columns(column, column + pooled_layer.width_of(head))
+                column += pooled_layer.width_of(head)
                 if pooled_layer.is_sif:
                     transform = _compose(transform, component_remover(map(transform, blocks())))
                 transforms.append(transform)
@@ -168,13 +193,16 @@ def parse_variants(
 def _variant(choice: LayerChoice, pooling: Pooling, layer_spec: LayerSpec) -> Variant:
     """Build one variant, or raise if the pooling or the combination does not suit the layers."""
     by_layer: list[tuple[PooledLayer, ...]] = []
-    for layer in choice.layers:
-        width = layer_spec.widths[layer]
+    layers, heads = zip(*map(layer_spec.locate, choice.layers), strict=True)
+    for layer in layers:
+        width, poolers = layer_spec.widths[layer], pooling.poolers
+        if count := layer_spec.head_count(layer):
+            poolers = tuple(pooler.by_head(count) for pooler in poolers)
         if layer_spec.axis(layer) == SENTENCE:
             by_layer.append((PooledLayer(layer, None, width),))
-        elif pooling.poolers:
+        elif poolers:
             by_layer.append(
-                tuple(PooledLayer(layer, pooler, pooler.width(width)) for pooler in pooling.poolers)
+                tuple(PooledLayer(layer, pooler, pooler.width(width)) for pooler in poolers)
             )
         else:
             raise LayerprobeError(
@@ -183,10 +211,12 @@ def _variant(choice: LayerChoice, pooling: Pooling, layer_spec: LayerSpec) -> Va
             )
     if all(layer_spec.axis(layer) == SENTENCE for layer in choice.layers):
         pooling = replace(pooling, poolers=())
-    widths = {
-        pooled[0].layer: sum(pooled_layer.width for pooled_layer in pooled) for pooled in by_layer
-    }
+    variant = Variant(choice, pooling, tuple(by_layer), heads)
+    widths = dict(zip(choice.layers, variant.layer_widths, strict=True))
     if choice.combination != "concat" and len(set(widths.values())) > 1:
+        if variant.has_heads:  # there may be hundreds, so name one of each width
+            by_width = {width: layer for layer, width in widths.items()}
+            widths = {layer: width for width, layer in by_width.items()}
         sizes = ", ".join(f"{layer} is {width} wide" for layer, width in widths.items())
         raise LayerprobeError(f"Cannot average '{choice.label}': {sizes}. Use concat: instead.")
-    return Variant(choice, pooling, tuple(by_layer))
+    return variant

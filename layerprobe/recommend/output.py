@@ -9,6 +9,7 @@ import pandas as pd
 
 from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.comparison import Gap
+from layerprobe.analysis.heads import with_best_heads
 from layerprobe.core.files import slug
 from layerprobe.options import flag_of
 from layerprobe.recommend.ranking import (
@@ -101,9 +102,11 @@ def _number(value: float | None, form: str = ".2f") -> str:
 
 
 def _ranking_table(ranking: TaskRanking, costs: VariantCosts) -> str:
-    """Return a table of a task's variants, cheapest first."""
+    """Return a table of a task's variants, cheapest first, with only the best of many heads."""
+    shown = {name_of(cell) for cell in with_best_heads(list(ranking.cells.values()))}
+    shown.update(cheapest(as_good_on_all([ranking]), costs), runners_up([ranking], costs))
     rows = []
-    for name in by_cost(ranking.cells, costs):
+    for name in by_cost([name for name in ranking.cells if name in shown], costs):
         cell, seconds = ranking.cells[name], costs[name].seconds
         milliseconds = None if seconds is None else 1000 * seconds
         gap = ranking.gaps.get(name)
@@ -120,7 +123,10 @@ def _ranking_table(ranking: TaskRanking, costs: VariantCosts) -> str:
     table = pd.DataFrame(rows)
     if not _has_several_encoders(costs):
         table = table.drop(columns="encoder")
-    return str(table.to_string(index=False))
+    text = str(table.to_string(index=False))
+    if hidden := len(ranking.cells) - len(rows):
+        text += f"\n{hidden} more head(s), no higher on dev, were rated but are not listed."
+    return text
 
 
 def _gap_text(gap: Gap) -> str:

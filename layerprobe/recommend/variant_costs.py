@@ -63,7 +63,7 @@ def measure_costs(
     found = {}
     for name in names:
         try:
-            layers = parse_layers(name.layers, layer_spec)[0].layers
+            layers = _extracted_layers(name, layer_spec)
         except LayerprobeError:  # a combination of layers that only the lost store could name
             layers = tuple(layer_spec.widths)
         depth, count = _depth_and_vector_count(name, layers, layer_spec)
@@ -82,7 +82,7 @@ def _timed_costs(
         raise LayerprobeError("the run's texts are missing. Run the sweep again to restore them")
     logger.info(f"Timing {names[0].encoder} on {len(texts)} texts.")
     layer_spec = encoder.layer_spec
-    layers = {name: parse_layers(name.layers, layer_spec)[0].layers for name in names}
+    layers = {name: _extracted_layers(name, layer_spec) for name in names}
     wanted = {layer for of_variant in layers.values() for layer in of_variant}
     used = [layer for layer in layer_spec.widths if layer in wanted]
     seconds, found = seconds_per_text(encoder, used, texts), {}
@@ -97,6 +97,12 @@ def _timed_costs(
         depth, count = _depth_and_vector_count(name, of_variant, layer_spec)
         found[name] = VariantCost(depth, count, slowest, arguments, problem)
     return found
+
+
+def _extracted_layers(name: VariantName, layer_spec: LayerSpec) -> tuple[str, ...]:
+    """Return the layer that must be computed for each of a variant's layers and heads."""
+    choice = parse_layers(name.layers, layer_spec)[0]
+    return tuple(layer_spec.locate(layer)[0] for layer in choice.layers)
 
 
 def _reopen(about: Mapping[str, Any], device: torch.device) -> tuple[Encoder, Settings]:

@@ -3,14 +3,23 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
 
 from layerprobe.analysis.cells import ScoredCell, scored_cells
 from layerprobe.analysis.choice import VariantChoice, choose_variant
-from layerprobe.analysis.comparison import Gap, compare, compare_with_controls
+from layerprobe.analysis.comparison import (
+    MANY_VARIANTS,
+    Comparison,
+    Gap,
+    compare,
+    compare_with_chosen,
+    compare_with_controls,
+)
+from layerprobe.analysis.heads import BEST_HEADS_NOTE, with_best_heads
+from layerprobe.core.layer_spec import name_few_heads
 from layerprobe.evaluation.protocols import FOR_OTHER_TASKS, FOR_SENTEVAL_TASKS
 from layerprobe.report.phrases import layer_ranges, listed
 from layerprobe.results.footnotes import footnotes, task_marks
@@ -76,6 +85,15 @@ class ComparableRuns:
             self._poolings[cell.encoder] |= {cell.pooling} - {"none"}
 
     @cached_property
+    def brief_cells(self) -> list[ScoredCell]:
+        """The cells with only the best attention heads, for where there is no room for all."""
+        return with_best_heads(self.cells)
+
+    def brief_about(self, about: str) -> str:
+        """Return a caption for a view of `brief_cells`, which says if heads are left out."""
+        return about if len(self.brief_cells) == len(self.cells) else f"{about} {BEST_HEADS_NOTE}"
+
+    @cached_property
     def choices(self) -> dict[tuple[str, str], VariantChoice]:
         """The chosen variant for each task and encoder that has a defined score."""
         return {
@@ -138,14 +156,20 @@ class ComparableRuns:
     def paired_gaps(self, task: str) -> Iterator[tuple[object, ...]]:
         """Yield a row of `GAP_COLUMNS` for every pair of a task's variants, of all encoders."""
         cells = [cell for cell in self.cells if cell.task == task and is_defined(cell)]
-        if len(cells) < 2:
-            return
-        comparison = compare(cells)
-        for a, b in combinations(cells, 2):
-            gap = comparison.gap(a, b)
-            labels = a.encoder, a.layers, a.pooling, b.encoder, b.layers, b.pooling
-            clear = bool(gap.significant) and not a.under_trained
-            yield *labels, a.metric, gap.value, gap.low, gap.high, gap.p, clear
+        if len(cells) > 1:
+            yield from _gap_rows(compare(cells), combinations(cells, 2))
+
+    def exported_gaps(self, task: str) -> Iterator[tuple[object, ...]]:
+        """Yield `paired_gaps`, or among many variants, the pairs with each encoder's chosen one."""
+        choices = [choice for key, choice in self.choices.items() if key[0] == task]
+        cells = [cell for choice in choices for cell in choice.comparison.cells]
+        if len(cells) <= MANY_VARIANTS:
+            return self.paired_gaps(task)
+        chosen = [choice.best for choice in choices]
+        pairs = [(a, b) for i, a in enumerate(chosen) for b in cells if b not in chosen[: i + 1]]
+        if len(choices) == 1:
+            return _gap_rows(choices[0].comparison, pairs)
+        return _gap_rows(compare_with_chosen(cells, chosen), pairs)
 
     def task_name(self, task: str) -> str:
         """Return a task's name with its mark, such as 'Tense (subsample)'."""
@@ -160,15 +184,27 @@ class ComparableRuns:
         """Name some variants of one encoder: 'layer 6', or 'layers 1-4 and 7 (max pooling)'."""
         phrases = []
         for pooling in dict.fromkeys(cell.pooling for cell in cells):
-            labels = [cell.layers for cell in cells if cell.pooling == pooling]
+            labels, heads = name_few_heads(cell.layers for cell in cells if cell.pooling == pooling)
             layers = [label for label in labels if is_layer(label)]
-            phrase = listed(layer_ranges(layers) + [x for x in labels if not is_layer(x)])
+            others = [label for label in labels if not is_layer(label)]
+            phrase = listed(filter(None, [*layer_ranges(layers), *others, heads]))
             if layers:
                 phrase = f"layer {phrase}" if len(layers) == 1 else f"layers {phrase}"
             if len(self._poolings[cells[0].encoder]) > 1 and pooling != "none":
                 phrase += f" ({pooling} pooling)"
             phrases.append(phrase)
         return listed(phrases)
+
+
+def _gap_rows(
+    comparison: Comparison, pairs: Iterable[tuple[ScoredCell, ScoredCell]]
+) -> Iterator[tuple[object, ...]]:
+    """Yield a row of `GAP_COLUMNS` for each pair."""
+    for a, b in pairs:
+        gap = comparison.gap(a, b)
+        labels = a.encoder, a.layers, a.pooling, b.encoder, b.layers, b.pooling
+        clear = bool(gap.significant) and not a.under_trained
+        yield *labels, a.metric, gap.value, gap.low, gap.high, gap.p, clear
 
 
 def group_comparable(runs: Sequence[Run]) -> tuple[list[ComparableRuns], list[str]]:

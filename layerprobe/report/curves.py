@@ -6,6 +6,8 @@ from itertools import cycle
 from typing import NamedTuple
 
 from layerprobe.analysis.cells import Score, ScoredCell
+from layerprobe.analysis.heads import best_first
+from layerprobe.core.layer_spec import split_head
 from layerprobe.evaluation.controls import all_controls
 from layerprobe.report.comparable_runs import ComparableRuns, in_depth_order, is_defined, is_layer
 from layerprobe.report.heatmaps import MIN_SCORE_SPAN
@@ -17,6 +19,7 @@ GREY = "#59636E"
 _DASHES = ((1, 2), (6, 2, 1, 2), (5, 3), (2, 5), (3, 2, 1, 2, 1, 2), (10, 3), (8, 2, 3, 2))
 ABOUT = "Test scores with their 95% intervals. A ring marks a choice on dev that stands out."
 _MOST_TICKS = 9
+_BEST_HEAD = "each layer's best head on dev"
 
 
 class CurvePoint(NamedTuple):
@@ -162,19 +165,36 @@ def _chart(runs: ComparableRuns, task: str, curves: Sequence[Curve]) -> Chart:
     return Chart(task, runs.marks[task], metric_name(runs.tasks[task]["metric"]), curves)
 
 
+def _one_head_per_layer(cells: Sequence[ScoredCell]) -> list[ScoredCell]:
+    """Keep of each layer's heads the one that dev prefers, for each task and pooling.
+
+    Without dev data none is kept, as the best on test would flatter the curve.
+    """
+    heads: dict[tuple[str, str, int], list[ScoredCell]] = {}
+    for cell in cells:
+        if (head := split_head(cell.layers)) and cell.dev is not None:
+            heads.setdefault((cell.task, cell.pooling, head[0]), []).append(cell)
+    best = {best_first(of_layer)[0] for of_layer in heads.values()}
+    return [cell for cell in cells if cell in best or not split_head(cell.layers)]
+
+
 def _one_encoder(runs: ComparableRuns, label: str) -> Iterator[ChartGroup]:
     """Yield an encoder's charts, with a curve for each pooling and kind of sublayer.
 
     If there are more curves than colours, they are spread over several groups.
     """
     cells = [cell for cell in runs.cells if cell.encoder == label and is_defined(cell)]
+    cells = _one_head_per_layer(cells)
     if not cells:
         return
     positions, ticks = _axis(in_depth_order([cell.layers for cell in cells]))
     curve_of = {}
     for cell in cells:
         _, sublayer = _depth_and_sublayer(cell.layers)
-        curve_of[cell] = cell.pooling, sublayer
+        if split_head(cell.layers):
+            curve_of[cell] = cell.pooling, _BEST_HEAD
+        else:
+            curve_of[cell] = cell.pooling, f"*{sublayer}" if sublayer else ""
     curve_keys = list(dict.fromkeys(curve_of.values()))
     for start in range(0, len(curve_keys), len(COLOURS)):
         shown, charts = curve_keys[start : start + len(COLOURS)], []
@@ -187,7 +207,7 @@ def _one_encoder(runs: ComparableRuns, label: str) -> Iterator[ChartGroup]:
                     continue
                 name = pooling_name(pooling)
                 if sublayer:
-                    name += f", *{sublayer}"
+                    name += f", {sublayer}"
                 if len(shown) > 1:
                     curves += _control_curves(on_curve, positions, colour, f" ({name})")
                 else:

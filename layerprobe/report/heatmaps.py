@@ -38,7 +38,11 @@ class Heatmap:
     extra_columns: Mapping[str, Sequence[TableNumber]] = field(default_factory=dict)
     """Further columns, which are not shaded."""
     hide_numbers: bool = False
-    """Set for a map too large for numbers. The shades must then be the values, to fit the scale."""
+    """Set for a map too large for numbers, which gets a colour bar instead."""
+    scale: tuple[float, float] = (0, 1)
+    """The values at the two ends of that bar, whose shades must be 0 and 1."""
+    across: str = ""
+    """What the columns are, if their labels do not say."""
 
     def text(self, row: int, column: int) -> str:
         """Return a value as it is written in its square."""
@@ -72,6 +76,10 @@ class Heatmap:
 
 ABOUT = {
     "heatmap": "Test scores. Darker is better, on a scale of each task's own.",
+    "heads": (
+        "The test score of each attention head. Darker is better, on a scale of each task's own. "
+        "The highest of so many scores is partly luck, so quote the head that dev chooses."
+    ),
     "correlations": (
         "Spearman's correlation between probing tasks and downstream tasks, over the variants. "
         "Layers of one encoder are not independent, so read it as a description, not a test."
@@ -97,11 +105,12 @@ def all_heatmaps(runs: ComparableRuns) -> dict[str, list[Heatmap]]:
 def score_heatmaps(runs: ComparableRuns) -> Iterator[Heatmap]:
     """Yield a map of test scores for each encoder and pooling: tasks down, layers across."""
     scales = {
-        task: _colour_scale([cell for cell in runs.cells if cell.task == task])
+        task: colour_scale([cell for cell in runs.cells if cell.task == task])
         for task in runs.tasks
     }
-    for label, pooling in dict.fromkeys((cell.encoder, cell.pooling) for cell in runs.cells):
-        cells = [cell for cell in runs.cells if (cell.encoder, cell.pooling) == (label, pooling)]
+    shown = runs.brief_cells
+    for label, pooling in dict.fromkeys((cell.encoder, cell.pooling) for cell in shown):
+        cells = [cell for cell in shown if (cell.encoder, cell.pooling) == (label, pooling)]
         tasks = list(dict.fromkeys(cell.task for cell in cells))
         layers = in_depth_order([cell.layers for cell in cells])
         values, statuses = np.full((len(tasks), len(layers)), np.nan), {}
@@ -123,7 +132,7 @@ def _task_with_metric(runs: ComparableRuns, task: str) -> str:
     return f"{runs.task_name(task)} [{metric_name(metric)}]"
 
 
-def _colour_scale(cells: Sequence[ScoredCell]) -> tuple[float, float]:
+def colour_scale(cells: Sequence[ScoredCell]) -> tuple[float, float]:
     """Return the middle and the span of the scores that a task's colours cover.
 
     The span is at least two typical intervals, which keeps noise faint.
@@ -154,7 +163,7 @@ def _similarities(runs: ComparableRuns) -> Iterator[Heatmap]:
 
     Between encoders, each is taken at the pooling for which it has most layers.
     """
-    found = cka_matrix(runs.cells)
+    found = cka_matrix(runs.brief_cells)
     if found is None:
         return
     positions: dict[tuple[str, str], dict[str, int]] = {}

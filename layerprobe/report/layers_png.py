@@ -16,6 +16,7 @@ from matplotlib.textpath import TextPath
 from matplotlib.transforms import IdentityTransform
 from numpy.typing import NDArray
 
+from layerprobe.analysis.heads import scores_with_best_heads
 from layerprobe.core.files import atomic_write
 from layerprobe.metrics.registry import DEFAULT_METRIC
 from layerprobe.report.heatmaps import MIN_SCORE_SPAN
@@ -27,7 +28,8 @@ from layerprobe.results.warnings import pointer_to_warnings, saved_warnings
 
 def draw_layers_png(run: Run, path: Path) -> None:
     """Save a figure with a panel for each encoder and pooling: tasks down, layers across."""
-    scores, marks = run.scores(), task_marks(run.table)
+    scores, heads_note = scores_with_best_heads(run)
+    marks = task_marks(run.table)
     for task in marks:
         if (metric := run.info["tasks"][task]["metric"]) != DEFAULT_METRIC:
             marks[task] = f"[{metric}] {marks[task]}"
@@ -44,6 +46,7 @@ def draw_layers_png(run: Run, path: Path) -> None:
     notes = [
         f"Test scores under protocol {run.info['protocol']['name']}: accuracy, unless named. "
         "Brightest is the task's highest.",
+        *heads_note,
         *footnotes(run.table, run.info),
         *pointer_to_warnings(saved_warnings(run.info), "report.html"),
     ]
@@ -65,7 +68,8 @@ def _draw_panel(
     # parse_math is off because a $ in a folder's name is not the start of a formula.
     title = "\n".join(textwrap.wrap(f"{encoder}, {pooling} pooling", 60, break_on_hyphens=False))
     axes.set_title(title, fontsize=11, parse_math=False)
-    layers = [label.replace(":", ":\n") for label in panel.index.get_level_values("layers")]
+    labels = panel.index.get_level_values("layers")
+    layers = [label.replace(":", ":\n").replace(".head", ".\nhead") for label in labels]
     axes.set_xticks(range(len(layers)), layers, fontsize=9, parse_math=False)
     axes.set_yticks(
         range(panel.shape[1]),

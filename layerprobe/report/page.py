@@ -16,6 +16,7 @@ from layerprobe.report import curves, heatmaps
 from layerprobe.report.comparable_runs import ComparableRuns, has_clear_best
 from layerprobe.report.curves import Chart, CurvePoint
 from layerprobe.report.findings import findings, general_warnings, overview
+from layerprobe.report.head_maps import head_maps
 from layerprobe.report.phrases import counted, listed, with_interval
 from layerprobe.report.provenance import citations, describe_protocol, provenance_tables
 from layerprobe.report.tables import class_tables, tables
@@ -92,7 +93,8 @@ def write_page(groups: Sequence[ComparableRuns], apart: Sequence[str], path: Pat
 def notebook_html(runs: ComparableRuns) -> str:
     """Return the findings and score heat maps as HTML, with no script and only scoped styles."""
     template = _templates().get_template("notebook.html")
-    return template.render(part=_findings_context(runs), maps=list(heatmaps.score_heatmaps(runs)))
+    maps = list(heatmaps.score_heatmaps(runs))
+    return template.render(part=_findings_context(runs), maps=maps, heads=head_maps(runs))
 
 
 def _findings_context(runs: ComparableRuns) -> dict[str, Any]:
@@ -112,6 +114,7 @@ def _part_context(runs: ComparableRuns) -> dict[str, Any]:
     figures = heatmaps.all_heatmaps(runs)
     return _findings_context(runs) | {
         "heatmaps": figures,
+        "head_maps": head_maps(runs),
         "chart_groups": curves.chart_groups(runs),
         "tables": tables(runs) | class_tables(runs),
         "disagreements": _disagreements(runs),

@@ -80,13 +80,18 @@ def _draw_heatmap(heatmap: Heatmap) -> Figure:
         width += 0.8  # for the colour bar
     if slanted:
         height += 0.05 * longest
+    if heatmap.across:
+        height += 0.15
     figure = Figure((max(4.0, width), height), layout="constrained")
     axes = figure.subplots()
     axes.pcolormesh(np.arange(across + 1) - 0.5, np.arange(down + 1) - 0.5, rgb / 255)
     if hide_numbers:
-        figure.colorbar(ScalarMappable(Normalize(0, 1), heatmap.palette), ax=axes, shrink=0.6)
+        colours = ScalarMappable(Normalize(*heatmap.scale), heatmap.palette)
+        figure.colorbar(colours, ax=axes, shrink=0.6)
     else:
         _write_numbers(axes, heatmap, dark)
+    _mark_choice(axes, heatmap, dark)
+    axes.set_xlabel(heatmap.across)
     axes.set_xticks(range(across), columns, fontsize=7)
     if slanted:
         axes.set_xticklabels(columns, rotation=45, ha="right", rotation_mode="anchor")
@@ -98,13 +103,18 @@ def _draw_heatmap(heatmap: Heatmap) -> Figure:
 
 
 def _write_numbers(axes: Axes, heatmap: Heatmap, dark: NDArray[np.bool_]) -> None:
-    """Write each value in its square. Box the chosen variant, and underline those tied with it."""
+    """Write each value in its square."""
     for row, column in np.ndindex(heatmap.values.shape):
-        status = heatmap.statuses.get((row, column))
         colour, text = "white" if dark[row, column] else "black", heatmap.text(row, column)
         axes.text(
             column, row, text, color=colour, ha="center", va="center", size=7, in_layout=False
         )
+
+
+def _mark_choice(axes: Axes, heatmap: Heatmap, dark: NDArray[np.bool_]) -> None:
+    """Box the chosen variant, and underline those tied with it."""
+    for (row, column), status in heatmap.statuses.items():
+        colour = "white" if dark[row, column] else "black"
         if status == "chosen":
             corner = column - 0.46, row - 0.45
             axes.add_patch(Rectangle(corner, 0.92, 0.9, fill=False, color="#FFB000", lw=1.4))

@@ -8,6 +8,7 @@ from layerprobe.core.messages import logger
 from layerprobe.report import curves, heatmaps
 from layerprobe.report.comparable_runs import GAP_COLUMNS, ComparableRuns
 from layerprobe.report.findings import as_paragraphs
+from layerprobe.report.head_maps import head_maps_for_paper
 from layerprobe.report.latex import latex_document, latex_table
 from layerprobe.report.markdown import markdown_table, plain
 from layerprobe.report.paper_figures import save_figure
@@ -79,9 +80,12 @@ def _write_figures(
     folder: Path,
 ) -> None:
     about = {**heatmaps.ABOUT, "curves": curves.ABOUT}
-    about["heatmap"] += f" Layers run across. {_MARKS}"
+    about["heatmap"] = runs.brief_about(f"{about['heatmap']} Layers run across. {_MARKS}")
+    about["cka"] = runs.brief_about(about["cka"])
+    about["heads"] += f" {_MARKS}"
     drawn: dict[str, Sequence[heatmaps.Heatmap | curves.ChartGroup]] = {
         **figures,
+        "heads": head_maps_for_paper(runs),
         "curves": curves.chart_groups(runs),
     }
     has_all_glyphs = [
@@ -98,6 +102,6 @@ def _write_figures(
 def _comparisons(runs: ComparableRuns) -> Iterator[tuple[object, ...]]:
     """Yield the rows of comparisons.csv."""
     for task, about in runs.tasks.items():
-        for row in runs.paired_gaps(task):
+        for row in runs.exported_gaps(task):
             rounded = (float(f"{x:.6g}") if isinstance(x, float) else x for x in row)
             yield task, *rounded, runs.protocols[task]["name"], about["data"], about["limit"]

@@ -12,6 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from layerprobe.analysis.classes import confusions, per_class_scores
+from layerprobe.analysis.heads import scores_with_best_heads
 from layerprobe.core.errors import LayerprobeError, check_choice, unknown_choice
 from layerprobe.core.lists import CommaList
 from layerprobe.core.value_types import NAME, NAMES, PATH, TEXT, ValueType, is_collection, is_path
@@ -404,7 +405,8 @@ def write_report(results: Results) -> None:
 
 def _format_scores(run: Run) -> str:
     """Return each encoder's main scores as text, a few tasks at a time to keep the lines short."""
-    scores, marks = run.scores(), task_marks(run.table)
+    scores, heads_note = scores_with_best_heads(run)
+    marks = task_marks(run.table)
     headers: list[tuple[str, ...]] = [(task, run.main_metrics[task]) for task in scores.columns]
     if any(marks.values()):
         headers = [(task, metric, marks[task]) for task, metric in headers]
@@ -415,4 +417,4 @@ def _format_scores(run: Run) -> str:
         for start in range(0, len(headers), _TASKS_PER_TABLE):
             table = of_encoder.droplevel(0).iloc[:, start : start + _TASKS_PER_TABLE].reset_index()
             blocks.append(table.to_string(index=False, float_format="%.2f", na_rep="-"))
-    return "\n\n".join([*blocks, "\n".join(footnotes(run.table, run.info))]).rstrip()
+    return "\n\n".join([*blocks, "\n".join(heads_note + footnotes(run.table, run.info))]).rstrip()

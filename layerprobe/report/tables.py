@@ -141,7 +141,7 @@ def paper_tables(runs: ComparableRuns) -> Iterator[ReportTable]:
     """Yield tables of test scores that fit a page: variants down, and a few tasks across."""
     count = 0
     for label, name in runs.encoder_names.items():
-        of_encoder = [cell for cell in runs.cells if cell.encoder == label]
+        of_encoder = [cell for cell in runs.brief_cells if cell.encoder == label]
         cells = {(cell.layers, cell.pooling, cell.task): cell for cell in of_encoder}
         layers = in_depth_order([cell.layers for cell in of_encoder])
         poolings = list(dict.fromkeys(cell.pooling for cell in of_encoder))
@@ -159,6 +159,7 @@ def paper_tables(runs: ComparableRuns) -> Iterator[ReportTable]:
             ]
             count += 1
             about = "With 95% intervals. Bold is the variant chosen on dev, where it stands out."
+            about = runs.brief_about(about)
             title = f"Test scores of {name}"
             yield ReportTable(f"scores-{count}", title, about, ["Layers", "Pooling", *header], rows)
 
@@ -299,7 +300,7 @@ def _controls_table(runs: ComparableRuns) -> ReportTable:
 def _probes_table(runs: ComparableRuns) -> ReportTable:
     """List the scores of the controls that have metrics of their own, for every variant."""
     rows = []
-    for cell in runs.cells:
+    for cell in runs.brief_cells:
         scores = {}
         for control in CONTROLS.values():
             if control.gap_metric:
@@ -317,7 +318,7 @@ def _probes_table(runs: ComparableRuns) -> ReportTable:
         "that the probe could memorise the task. A shorter code, and so a higher compression, "
         "means that the labels are learned from fewer examples."
     )
-    return _table("probes", "Selectivity and description length", about, rows)
+    return _table("probes", "Selectivity and description length", runs.brief_about(about), rows)
 
 
 def _seeds_table(runs: ComparableRuns) -> ReportTable:
@@ -328,11 +329,11 @@ def _seeds_table(runs: ComparableRuns) -> ReportTable:
             "Mean over seeds": _metric(cell, Measure(cell.metric, over_seeds="mean").name),
             "Standard deviation": _metric(cell, Measure(cell.metric, over_seeds="sd").name, 2),
         }
-        for cell in runs.cells
+        for cell in runs.brief_cells
         if Measure(cell.metric, over_seeds="mean").name in cell.scores
     ]
     about = "The interval covers the choice of test examples; the deviation, the probe's seed."
-    return _table("seeds", "Seeds", about, rows)
+    return _table("seeds", "Seeds", runs.brief_about(about), rows)
 
 
 def _scores_table(runs: ComparableRuns) -> ReportTable:

@@ -38,6 +38,8 @@ class CellKeys:
                 [[pooled.layer, pooled.pooling] for pooled in variant.pooled_layers],
                 variant.pooling.steps,
             ]
+            if variant.has_heads:
+                fields["heads"] = variant.heads
         return digest(fields)
 
     def _scoring_fields(self, examples: Examples, seed: int) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections import defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
+from layerprobe.core.layer_spec import list_layers
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.protocols import Protocol
@@ -104,7 +105,7 @@ def dominance_warnings(encoder_plan: EncoderPlan, folder: RunFolder) -> list[str
             layers = found[kind, cell.pooling]
             layers[cell.layers] = max(size, layers.get(cell.layers, 0))
     return [
-        f"In layer(s) {', '.join(layers)} of {label}, under {pooling} "
-        f"pooling, {describe_dominance(kind, max(layers.values()), 'up to ')}."
+        f"In layer(s) {list_layers(layers)} of {label}, under {pooling} "
+        f"pooling, {describe_dominance(kind, max(layers.values()), pooling, 'up to ')}."
         for (kind, pooling), layers in found.items()
     ]

@@ -13,6 +13,7 @@ from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.job import ExtractionJob, load_task
 from layerprobe.extraction.settings import Settings
+from layerprobe.pooling.layers import note_vocabulary_layers
 from layerprobe.pooling.parsing import parse_poolings
 from layerprobe.pooling.variants import parse_variants
 
@@ -46,6 +47,7 @@ def plan_extraction(
         corpora = [Corpus.of_text(text, pretokenized)]
     extractor = Extractor(settings.open_encoder(encoder), settings, out)
     variants = parse_variants(layers, pooling, extractor.layer_spec, settings.pooling_options)
+    note_vocabulary_layers(layers, extractor.layer_spec)
     needs = [(corpus, variants) for corpus in corpora]
     keep = choose_keep([(extractor, needs)]) if settings.keep == "auto" else settings.keep
     if keep == "tokens" and (pooling is not None or settings.special_tokens == "drop"):

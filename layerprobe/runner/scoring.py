@@ -77,6 +77,7 @@ def score_group(
         checkpoints.remove([task_plan.cells[variant].key for variant in finished])
         vectors, gaps = _vectors(extractor, task_plan, group, scratch)
         part = extractor.part(task_plan.corpus)
+        said_of_heads: list[list[str]] = []
         for outcome in evaluate_variants(
             vectors,
             group,
@@ -90,12 +91,16 @@ def score_group(
         ):
             variant, raw = group[outcome.variant], vectors[outcome.variant]
             cell, notes = task_plan.cells[variant], outcome.notes + pooling_notes(variant, part)
-            if notes and not task_plan.role:
-                logger.warning(
-                    f"{cell.task}, layers {cell.layers}, {cell.pooling}: {'; '.join(notes)}."
-                )
+            if notes and not task_plan.role and not (variant.has_heads and notes in said_of_heads):
+                text = f"{cell.task}, layers {cell.layers}, {cell.pooling}: {'; '.join(notes)}."
+                if variant.has_heads:  # there may be hundreds
+                    said_of_heads.append(list(notes))
+                    text += " See results.csv for other heads with this note."
+                logger.warning(text)
             found = dominance_in(variant, part, raw, task_plan.corpus.by_word)
-            notes += gaps + [describe_dominance(*finding) for finding in found.items()]
+            notes += gaps + [
+                describe_dominance(*finding, cell.pooling) for finding in found.items()
+            ]
             details = {"note": "; ".join(notes), "dominance": found, "converged": outcome.converged}
             yield add_intervals(cell, outcome, examples, details, cka_arrays(variant, raw))
             checkpoints.forget(outcome.variant)

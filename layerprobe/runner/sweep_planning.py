@@ -22,7 +22,7 @@ from layerprobe.extraction.job import load_task
 from layerprobe.extraction.settings import Settings
 from layerprobe.extraction.word_vectors import suits_words
 from layerprobe.metrics.registry import get_metric
-from layerprobe.pooling.layers import has_mix
+from layerprobe.pooling.layers import has_mix, note_vocabulary_layers
 from layerprobe.pooling.parsing import parse_poolings
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.cell import Cell
@@ -85,6 +85,7 @@ def plan_sweep(
             check_protocol(entry.variants, named)
         else:
             _ = entry.variants  # a bad layer is refused before the controls' models are opened
+        note_vocabulary_layers(entry.layers, entry.extractor.layer_spec)
         controls = control_entries(entry)
         for task in (task for task in entry.chosen_tasks if task.name in corpora):
             examples, corpus = corpora[task.name]

@@ -37,6 +37,11 @@ class Header:
     warnings: list[str] | None = None
     """What loading the encoder warned of. None in a store from a release that kept no warnings."""
 
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether it lacks the warnings or the attention heads, as an earlier release's does."""
+        return self.warnings is None or self.anatomy.head_counts is None
+
 
 def find_header(path: StoragePath, key: str | None = None) -> Header | None:
     """Return the header of the store at `path`, or None if a new store can be created there.

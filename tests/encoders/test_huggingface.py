@@ -185,7 +185,8 @@ def test_t5_works_with_default_options():
 
 def test_layers_are_listed_from_the_input_up(tmp_path, tokenizer, tiny_bert):
     llama = save_transformer(tmp_path / "llama", "llama", tokenizer, **TINY)
-    below = ["0", "1.attn", "1.mlp", "1", "2.attn", "2.mlp", "2", "3.attn", "3.mlp"]
+    below = ["0", "1.heads", "1.attn", "1.mlp", "1", "2.heads", "2.attn", "2.mlp", "2"]
+    below += ["3.heads", "3.attn", "3.mlp"]
     assert list(Settings().open_encoder(llama).layer_spec.widths) == [*below, "3.prenorm", "3"]
     layer_spec = Settings().open_encoder(tiny_bert).layer_spec
     assert layer_spec.widths == dict.fromkeys([*below, "3"], 32)

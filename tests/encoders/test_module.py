@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import layerprobe
 from layerprobe import LayerprobeError
+from tests.support.models import TINY
 
 TEXT = ["owls hunt at night", "", "mice hide", "foxes hunt", "owls hunt at night", "a b c d e f g"]
 
@@ -217,3 +218,20 @@ def test_entry_points_add_encoders_and_poolings(plugin, computed):
 def test_a_plugins_faults_are_explained(plugin, encoder, pooling, message):
     with pytest.raises(LayerprobeError, match=message):
         layerprobe.extract(encoder, ["a"], pooling=pooling)
+
+
+def test_all_leaves_out_a_language_models_head(tokenizer, capsys):
+    config = AutoConfig.for_model("llama", vocab_size=len(tokenizer), **TINY)
+    model = AutoModelForCausalLM.from_config(config)
+    settings = {"tokenizer": tokenizer, "tasks": "starter-length", "limit": 60, "protocol": "quick"}
+    layers = layerprobe.sweep(model, **settings).scores().index.get_level_values("layers")
+    assert list(layers[-2:]) == ["model.layers.2", "model.norm"] and "lm_head" not in layers
+    assert capsys.readouterr().err.count("Leaving out lm_head, which is as wide as the vocab") == 1
+    store = layerprobe.extract(model, ["a b"], tokenizer=tokenizer, layers="all,lm_head")
+    assert store.pool("lm_head").shape == (1, len(tokenizer))
+    assert "Leaving out" not in capsys.readouterr().err
+
+
+def test_a_last_layer_as_wide_as_the_embedding_stays():
+    model = nn.Sequential(nn.Embedding(100, 100), nn.Linear(100, 100))
+    assert extract(model).pool("concat:all").shape == (len(TEXT), 200)

@@ -95,4 +95,4 @@ def test_a_block_that_is_no_plain_sum_or_has_no_attention_lacks_them(
 ):
     folder = save_transformer(tmp_path / kind, kind, tokenizer, **TINY, **extra)
     widths = Settings().open_encoder(folder).layer_spec.widths
-    assert set(widths) - {"3.prenorm"} == set("0123")
+    assert set(widths) - {"3.prenorm", "1.heads", "2.heads", "3.heads"} == set("0123")

@@ -68,3 +68,34 @@ def test_any_text_is_refused_or_gives_labels_that_mean_the_same(pieces):
         return
     assert parse_layers([choice.label for choice in choices], ANATOMY) == choices
     assert all(choice.layers and set(choice.layers) <= set(ANATOMY.widths) for choice in choices)
+
+
+WITH_HEADS = LayerSpec(
+    dict.fromkeys(["0", "1.heads", "1.attn", "1", "2.heads", "2"], 12),
+    head_counts={"1.heads": 2, "2.heads": 3},
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("2.HEAD1", "2.head1"),
+        ("1.head*", "1.head0 1.head1"),
+        ("*.head1*", "1.head1 2.head1"),
+        ("concat:*.head*", "1.head0 1.head1 2.head0 2.head1 2.head2"),
+        ("all", "0 1 2"),
+        ("concat:1.*+*.*", "1.attn 1.attn"),  # as before there were heads
+    ],
+)
+def test_heads_are_chosen_only_by_name(text, expected):
+    choices = parse_layers(text, WITH_HEADS)
+    assert [layer for choice in choices for layer in choice.layers] == expected.split()
+    assert parse_layers([choice.label for choice in choices], WITH_HEADS) == choices
+
+
+@pytest.mark.parametrize("text", ["1.head2", "0.head*", "-1.head0", "1.head"])
+def test_an_unknown_head_gets_the_ranges_and_not_a_list(text):
+    with pytest.raises(LayerprobeError, match=r"head0 to head1 in layer\(s\) 1; head0 to head2 in"):
+        parse_layers(text, WITH_HEADS)
+    with pytest.raises(LayerprobeError, match="Only a Hugging Face model has them"):
+        parse_layers(text, ANATOMY)

@@ -119,6 +119,7 @@ def test_gpt2s_first_token_gets_a_warning_that_names_the_step(keep, sweep, capsy
         warning = "layer(s) 6 of openai-community/gpt2, under mean pooling, the first token's norm"
         assert warning in capsys.readouterr().err
     notes = results.table.set_index(["layers", "pooling"])["note"].to_dict()
-    assert "/skip-first" in notes["6", "mean"] and "/standardize" in notes["6", "mean"]
-    assert "/standardize" not in notes["6", "mean/standardize"]
+    assert "mean/skip-first" in notes["6", "mean"] and "mean/standardize" in notes["6", "mean"]
+    assert "mean/skip-first/standardize" in notes["6", "mean/standardize"]
+    assert "one dimension" not in notes["6", "mean/standardize"]
     assert notes["6", "mean/skip-first"] == notes["0", "mean"] == ""

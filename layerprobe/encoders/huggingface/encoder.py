@@ -170,7 +170,8 @@ class HuggingFace(Encoder):
         """The layers that were found by running a sample sentence."""
         widths = self.networks[0].widths
         axes = {OUTPUT: SENTENCE} if OUTPUT in widths else {}
-        return LayerSpec(widths, axes, self._sentence.pooling if self._sentence else "mean")
+        pooling = self._sentence.pooling if self._sentence else "mean"
+        return LayerSpec(widths, axes, pooling, head_counts=self.networks[0].head_counts)
 
     @property
     def networks(self) -> Sequence["HuggingFaceNetwork"]:

@@ -103,7 +103,7 @@ class HuggingFaceNetwork(Network):
             raise no_layers_error(name, traced, len(sample))
         blocks = [tap.module for tap, _ in traced.stacks[found.stack].inputs]
         with sdpa_kernel(_ATTENTION):
-            inner = find_sublayers(model, ids, blocks)
+            inner, self.head_counts = find_sublayers(model, ids, blocks)
         self._shortest_row = padded_length(traced, found.stack)
         # Sorting is stable, so within a block the sub-layers come first.
         layers = inner | found.layers

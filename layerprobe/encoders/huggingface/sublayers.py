@@ -1,7 +1,7 @@
 """Finding what attention and the feed-forward network add to a block's residual stream.
 
 Two modules qualify only if adding their outputs to the block's input, through any norm that follows
-a sum, rebuilds the block's output bit for bit.
+a sum, rebuilds the block's output bit for bit. The same forward pass finds the attention heads.
 """
 
 import re
@@ -15,7 +15,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from layerprobe.core.layer_spec import HEADS
 from layerprobe.encoders.base import Tap, block_input
+from layerprobe.encoders.huggingface.heads import AttentionWatcher
 
 _ATTENTION = re.compile("attn|attention", re.IGNORECASE)
 
@@ -28,25 +30,35 @@ class _ModuleCall(NamedTuple):
     """How many times the module had been called before."""
     input: Tensor | None
     output: Tensor | None
+    heads: int
+    """If the module is attention's output projection, the number of heads in its input."""
 
 
 def find_sublayers(
     model: nn.Module, ids: Tensor, blocks: Sequence[nn.Module]
-) -> dict[str, tuple[Tap, int]]:
-    """Return the tap and width of `N.attn` and `N.mlp`, for each block in which both are found.
+) -> tuple[dict[str, tuple[Tap, int]], dict[str, int]]:
+    """Return the tap and width of each `N.heads`, `N.attn` and `N.mlp`, and the numbers of heads.
 
-    `ids` is (1, length), and `blocks` are in the order of their calls.
+    A block may lack the first, or the other two. `ids` is (1, length), and `blocks` are in the
+    order of their calls.
     """
     calls = _record_calls(model, ids, blocks)
     totals = Counter(call.module for call in calls)
     ends = [i for i, call in enumerate(calls) if call.module in blocks]
-    layers = {}
+    layers, head_counts = {}, {}
     for depth, (start, end) in enumerate(zip([-1, *ends], ends, strict=False), 1):
+        projections = [call for call in calls[start + 1 : end] if call.heads]
+        if len(projections) == 1:  # with several, a head's number would be ambiguous
+            (call,) = projections
+            assert call.input is not None
+            tap = Tap(call.module, "input", call.number, totals[call.module])
+            layers[f"{depth}{HEADS}"] = tap, call.input.shape[-1]
+            head_counts[f"{depth}{HEADS}"] = call.heads
         for name, call in _split(calls[end], calls[start + 1 : end]).items():
             assert call.output is not None
             tap = Tap(call.module, "output", call.number, totals[call.module])
             layers[f"{depth}.{name}"] = tap, call.output.shape[-1]
-    return layers
+    return layers, head_counts
 
 
 def _record_calls(model: nn.Module, ids: Tensor, blocks: Sequence[nn.Module]) -> list[_ModuleCall]:
@@ -54,6 +66,7 @@ def _record_calls(model: nn.Module, ids: Tensor, blocks: Sequence[nn.Module]) ->
     calls: list[_ModuleCall] = []
     counts: Counter[nn.Module] = Counter()
     inputs: list[Tensor | None] = []
+    attention = AttentionWatcher(ids.shape[1])
 
     def rows(value: object) -> Tensor | None:
         """A copy as (tokens, width), since some blocks flatten the batch."""
@@ -66,10 +79,12 @@ def _record_calls(model: nn.Module, ids: Tensor, blocks: Sequence[nn.Module]) ->
 
     def after(module: nn.Module, _: object, output: object) -> None:
         first = output[0] if isinstance(output, tuple | list) and output else output
-        calls.append(_ModuleCall(module, counts[module], inputs.pop(), rows(first)))
+        given = inputs.pop()
+        heads = attention.heads_entering(module, given)
+        calls.append(_ModuleCall(module, counts[module], given, rows(first), heads))
         counts[module] += 1
 
-    with ExitStack() as hooks, torch.no_grad():
+    with ExitStack() as hooks, torch.no_grad(), attention:
         for module in {module for block in blocks for module in block.modules()}:
             hooks.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
             hooks.enter_context(module.register_forward_hook(after))

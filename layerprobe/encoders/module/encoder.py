@@ -38,6 +38,8 @@ _SAMPLE = "the old man said that it was not a good day to go"
 class ModuleEncoder(Encoder):
     """An encoder whose layers are a torch module's submodules, under their own names."""
 
+    loads_on_opening = True
+
     def __init__(
         self,
         live: LiveModule,

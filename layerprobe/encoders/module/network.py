@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,18 @@ def _main_layers(module: nn.Module, prefix: str = "") -> Iterator[str]:
             yield prefix + name
 
 
+def _vocabulary_layers(module: nn.Module, widths: Mapping[str, int]) -> list[str]:
+    """Return the last layers of `widths` that score every token, as a language model's head does.
+
+    Such a layer is as wide as an embedding table is long. A width that the model also embeds in
+    does not count: a table of 512 positions may well be 512 wide.
+    """
+    tables = [table for table in module.modules() if isinstance(table, nn.Embedding)]
+    sizes = {table.num_embeddings for table in tables} - {table.embedding_dim for table in tables}
+    after_first = list(widths)[1:]
+    return list(takewhile(lambda layer: widths[layer] in sizes, reversed(after_first)))[::-1]
+
+
 class ModuleNetwork(Network):
     """A copy of a user's module on one device, with a tap for each submodule that is a layer.
 
@@ -87,10 +100,17 @@ class ModuleNetwork(Network):
         values = {layer: traces[0][layer].permute(order) for layer, order in self._orders.items()}
         self._check_independence(values, self._trace(ids[0][1:2]))
         main = set(_main_layers(module))
+        stack = {
+            layer: output.shape[-1]
+            for layer, output in values.items()
+            if layer in main and output.ndim == 3
+        }
+        too_wide = _vocabulary_layers(module, stack)
         self.layer_spec = LayerSpec(
             {layer: output.shape[-1] for layer, output in values.items()},
             {layer: SENTENCE for layer, output in values.items() if output.ndim == 2},
-            stack=[layer for layer, output in values.items() if layer in main and output.ndim == 3],
+            stack=[layer for layer in stack if layer not in too_wide],
+            vocabulary_layers=too_wide,
         )
         self.taps: Mapping[str, Tap] = manual_taps(values)
         rounded = (output.half().cpu().numpy().tobytes() for output in values.values())
