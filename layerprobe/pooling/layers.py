@@ -65,6 +65,13 @@ def note_vocabulary_layers(text: CommaList, layer_spec: LayerSpec) -> None:
                 )
 
 
+def _as_range(numbers: Sequence[int]) -> str:
+    """Return ascending numbers as '1 to 12' if none between is missing, or else as a list."""
+    if len(numbers) > 2 and numbers[-1] - numbers[0] + 1 == len(numbers):
+        return f"{numbers[0]} to {numbers[-1]}"
+    return ", ".join(map(str, numbers))
+
+
 def _unknown_head(name: str, layer_spec: LayerSpec) -> LayerprobeError:
     """Return the error for a name or glob that asks for attention heads and matches none."""
     if layer_spec.head_counts is None:
@@ -79,11 +86,11 @@ def _unknown_head(name: str, layer_spec: LayerSpec) -> LayerprobeError:
             "blocks does a linear layer take the product of attention weights and values "
             "unchanged. Choose other layers; `layerprobe layers` lists them."
         )
-    blocks: dict[int, list[str]] = {}
+    blocks: dict[int, list[int]] = {}
     for layer, count in layer_spec.head_counts.items():
-        blocks.setdefault(count, []).append(layer.removesuffix(HEADS))
+        blocks.setdefault(count, []).append(int(layer.removesuffix(HEADS)))
     known = "; ".join(
-        f"head0 to head{count - 1} in layer(s) {', '.join(numbers)}"
+        f"head0 to head{count - 1} in layer(s) {_as_range(numbers)}"
         for count, numbers in blocks.items()
     )
     example = next(iter(layer_spec.heads))

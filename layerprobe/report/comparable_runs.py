@@ -187,9 +187,11 @@ class ComparableRuns:
             labels, heads = name_few_heads(cell.layers for cell in cells if cell.pooling == pooling)
             layers = [label for label in labels if is_layer(label)]
             others = [label for label in labels if not is_layer(label)]
-            phrase = listed(filter(None, [*layer_ranges(layers), *others, heads]))
+            phrase = listed(layer_ranges(layers) + others) if labels else ""
             if layers:
                 phrase = f"layer {phrase}" if len(layers) == 1 else f"layers {phrase}"
+            if heads:
+                phrase = f"{phrase}, and {heads}" if phrase else heads
             if len(self._poolings[cells[0].encoder]) > 1 and pooling != "none":
                 phrase += f" ({pooling} pooling)"
             phrases.append(phrase)

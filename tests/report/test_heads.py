@@ -2,6 +2,7 @@
 
 import re
 import sys
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -55,3 +56,10 @@ def test_the_export_has_the_map_and_the_gaps_to_the_chosen_head(results, tmp_pat
     assert len(every_pair) == 108 * 107 // 2
     wider = every_pair.query("layers_a == '17.head2'").set_index("layers_b")["ci_low"]
     assert (wider < gaps["ci_low"][wider.index]).all()
+
+
+def test_many_heads_are_counted_and_few_are_named(results):
+    runs = results._analysis
+    assert runs.variant_names(*runs.cells[:2]) == "layers 1.head0 and 1.head1"
+    whole = replace(runs.cells[0], layers="20")
+    assert runs.variant_names(whole, *runs.cells[6:20]) == "layer 20, and 14 heads in layers 2 to 4"
