@@ -155,6 +155,8 @@ class Encoder(ABC):
     """Whether its input is text. If not, it is given each example's row number in place of text."""
     checks_weights = False
     """Whether loading may refuse the weights or warn of them. A store cannot replace that check."""
+    loads_on_opening = False
+    """Whether opening it loads the weights, so that a store's list of its layers saves nothing."""
     opening_warnings: Sequence[str] = ()
     """Warnings for a reader of its scores that are known before the weights load."""
 

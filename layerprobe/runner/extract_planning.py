@@ -14,6 +14,7 @@ from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.job import ExtractionJob, load_task
 from layerprobe.extraction.settings import Settings
+from layerprobe.pooling.layers import note_vocabulary_layers
 from layerprobe.pooling.parsing import parse_poolings
 from layerprobe.pooling.variants import parse_variants
 
@@ -53,6 +54,7 @@ def plan_extraction(
     extractor = Extractor(settings.open_encoder(encoder), settings, out)
     extractor.expect_layers(layers)
     variants = parse_variants(layers, pooling, extractor.layer_spec, settings.pooling_options)
+    note_vocabulary_layers(layers, extractor.layer_spec)
     needs = [(corpus, variants) for corpus in corpora]
     keep = choose_keep([(extractor, needs)]) if settings.keep == "auto" else settings.keep
     if keep == "tokens" and (pooling is not None or settings.special_tokens == "drop"):
