@@ -213,7 +213,7 @@ class SweepOptions:
     controls: CommaList | None = _option(
         None,
         types.NAMES_OR_FALSE,
-        "Comma list of baselines, such as majority, untrained, shuffled or selectivity; or all.",
+        "Comma list of baselines, such as majority, tfidf, untrained or shuffled; or all.",
         key=None,  # it adds cells, and changes none
         per_encoder=True,
     )

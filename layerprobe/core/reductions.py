@@ -33,7 +33,7 @@ def reduce_each_head(reduction: Reduction, heads: int, tokens: Tensor) -> Tensor
     head's values under `power_means`, and let a plugin's pooling mix the heads.
     """
     by_head = tokens.unflatten(2, (heads, -1)).transpose(1, 2).flatten(0, 1)
-    return reduction(by_head).unflatten(0, (len(tokens), heads)).flatten(1)
+    return reduction(by_head).reshape(len(tokens), -1)
 
 
 def pool(reduction: Reduction, tokens: Tensor, lengths: Ints, width: int) -> Tensor:

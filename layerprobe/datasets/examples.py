@@ -34,7 +34,7 @@ class WordIndex(NamedTuple):
 def rarest_labels(labels: NDArray[np.bool_]) -> Ints:
     """Return (rows,) the rank by rarity of each row's rarest label. Rows without any come last."""
     by_rarity = labels[:, np.argsort(labels.sum(0), kind="stable")]
-    return np.where(labels.any(1), by_rarity.argmax(1), labels.shape[1])
+    return np.asarray(np.where(labels.any(1), by_rarity.argmax(1), labels.shape[1]))
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from layerprobe.core.scratch import allocate_vectors
 WIDTH = 1024
 """The most dimensions that a vector has."""
 _MOST_TERMS, _MOST_DECOMPOSED_TEXTS, _TEXTS_AT_ONCE = 50_000, 20_000, 8192
+_LENGTH = 4  # of a vector. SentEval's optimiser stops too early on unit vectors.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, kana and Chinese characters
 _WORD = rf"[^\W{_UNSPACED}]+|\S"
 
@@ -46,7 +47,7 @@ def tfidf_vectors(
     _, sizes, axes = randomized_svd(sample, min(WIDTH, *sample.shape), n_iter=2, random_state=0)
     # This rotation keeps all distances, and gives the dimensions similar variances. A probe that
     # standardises would otherwise stretch the weakest axes, which are mostly noise.
-    projection = dct(axes[sizes > 1e-4 * sizes[0]].T, type=4, norm="ortho")
+    projection = _LENGTH * dct(axes[sizes > 1e-4 * sizes[0]].T, type=4, norm="ortho")
     vectors = allocate_vectors((1, len(texts), projection.shape[1]), scratch)
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         some = slice(start, start + _TEXTS_AT_ONCE)

@@ -24,7 +24,7 @@ Squares = Mapping[tuple[str, str], ScoredCell]
 def transfer_heatmaps(runs: ComparableRuns) -> Iterator[Heatmap]:
     """Yield the maps of each encoder, in the main metric and in the one that shows an inversion."""
     for label in runs.encoder_names:
-        transfers = [cell for cell in runs.cells if cell.encoder == label and cell.transfer]
+        transfers = [cell for cell in runs.brief_cells if cell.encoder == label and cell.transfer]
         names = [name for cell in transfers for name in (direction_metric(cell), cell.metric)]
         for metric in dict.fromkeys(filter(None, names)):
             sources = {
@@ -32,7 +32,7 @@ def transfer_heatmaps(runs: ComparableRuns) -> Iterator[Heatmap]:
                 for cell in transfers
                 if metric in (direction_metric(cell), cell.metric)
             }
-            cells = [c for c in runs.cells if c.encoder == label and _source(c) in sources]
+            cells = [c for c in runs.brief_cells if c.encoder == label and _source(c) in sources]
             yield from _by_layer(runs, cells, metric)
             if len(sources) > 1:
                 yield from _source_by_target(runs, cells, metric)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from layerprobe.analysis.cells import ScoredCell
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.messages import logger
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.final_probe import FinalProbe
@@ -117,8 +118,12 @@ def saved_probe_bytes(examples: Examples, protocol: Protocol, variant: Variant) 
 
 def probe_of_run(run: Run, cells: Sequence[ScoredCell]) -> TrainedProbe:
     """Return the probe of the first of these cells that has the highest dev score."""
+    if all(cell.transfer for cell in cells) and (transfer := cells[0].transfer):
+        raise LayerprobeError(
+            f"{cells[0].task} tests the probe of {transfer.source}. Name that as the task."
+        )
     best: dict[str, ScoredCell] = {}
-    for cell in cells:
+    for cell in (cell for cell in cells if cell.transfer is None):
         if cell.task not in best or _dev(cell) > _dev(best[cell.task]):
             best[cell.task] = cell
     records = {cell: run.folder.record(cell.files[cell.metric][1]) for cell in best.values()}
@@ -162,7 +167,7 @@ def _read(run: Run, cell: ScoredCell, record: Mapping[str, Any] | None) -> Train
     about = run.info["encoders"][cell.encoder]
     layers, test = list(record["probe"]["token_dtypes"]), cell.test
     scores = {"dev": cell.dev, "test": test.value, "ci_low": test.low, "ci_high": test.high}
-    source = EncoderSource(**about["source"])
+    source, spec = EncoderSource(**about["source"]), LayerSpec(**about["anatomy"])
     if not any(key.startswith("sif.") for key in record["probe"]["poolers"]):
         source = replace(source, word_counts=None)
     info = ProbeInfo(
@@ -172,8 +177,9 @@ def _read(run: Run, cell: ScoredCell, record: Mapping[str, Any] | None) -> Train
         encoder=cell.encoder,
         layers=cell.layers,
         pooling=cell.pooling,
-        widths={layer: about["anatomy"]["widths"][layer] for layer in layers},
-        axes={layer: axis for layer, axis in about["anatomy"]["axes"].items() if layer in layers},
+        widths={layer: spec.widths[layer] for layer in layers},
+        axes={layer: axis for layer, axis in spec.axes.items() if layer in layers},
+        head_counts={layer: spec.head_count(layer) for layer in layers if spec.head_count(layer)},
         source=source,
         # These two are the store's, and not the encoder's.
         identity={k: v for k, v in about["identity"].items() if k not in ("precision", "dtype")},

@@ -1,6 +1,6 @@
 """Defines `ProbeInfo`, which is all that is saved of a probe besides its tensors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from layerprobe.core.layer_spec import LayerSpec
@@ -61,13 +61,26 @@ class ProbeInfo:
 
     thresholds: list[float] | None = None
     """For a multi-label task, the score above which each label is predicted."""
+    head_counts: dict[str, int] = field(default_factory=dict)
+    """As in `LayerSpec`, for those of its layers that hold attention heads."""
 
     def variant(self) -> Variant:
         """Return the variant that gives its vectors, without opening the encoder."""
         options = PoolingOptions(self.source.special_tokens, self.source.word_counts)
         (pooling,) = parse_poolings(self.pooling, options)
         choice = LayerChoice(self.layers, tuple(self.layer_names), self.combination)
-        return make_variant(choice, pooling, LayerSpec(self.widths, self.axes))
+        return make_variant(choice, pooling, self._layer_spec())
+
+    def token_widths(self) -> set[int]:
+        """Return the widths of a token's vector in the layers and attention heads that it reads."""
+        widths = set()
+        for layer, head in map(self._layer_spec().locate, self.layer_names):
+            shares = 1 if head is None else self.head_counts[layer]
+            widths.add(self.widths[layer] // shares)
+        return widths
+
+    def _layer_spec(self) -> LayerSpec:
+        return LayerSpec(self.widths, self.axes, head_counts=self.head_counts)
 
     def describe(self) -> str:
         """Return a few lines that say what the probe is, how it scored, and what to beware of."""

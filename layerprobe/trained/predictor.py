@@ -44,6 +44,7 @@ class Predictor:
         """The encoder, once it is known to be the probe's own."""
         info = self.info
         encoder = info.source.open(info.identity, self.device, self.live)
+        encoder.require_layers(set(info.widths))
         changed = changed_fields(encoder, info.identity)
         if [pooler.key for pooler in self.variant.pooling.poolers] != info.poolers:
             changed.append("pooling's word counts or plugin")

@@ -154,11 +154,7 @@ class TrainedProbe:
             >>> hidden_states += 4 * torch.from_numpy(probe.direction("true"))
         """
         info, weight = self._predictor.info, self._linear_map()[0]
-        if (
-            info.pairs
-            or len(set(info.widths.values())) > 1
-            or weight.shape[1] not in info.widths.values()
-        ):
+        if info.pairs or info.token_widths() != {weight.shape[1]}:
             raise LayerprobeError(
                 "This probe reads several vectors side by side, so it has no one direction in a "
                 "layer. Take a probe of single texts, with one layer and a pooling such as mean."

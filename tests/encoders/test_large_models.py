@@ -23,6 +23,7 @@ from tests.cost.measuring import stated
 from tests.support.embedding_models import save_adapter, save_sentence_model
 from tests.support.models import KINDS, TINY, save_transformer
 from tests.support.plain_transformer import hidden_states, relative_error
+from tests.support.probes import assert_predicts, scored_inputs, table
 
 TEXT = ["the committee could not agree .", "a b c d", "Hi"]
 DEEP = {**TINY, "num_hidden_layers": 4}
@@ -273,3 +274,11 @@ def test_gpus_take_what_fits_one_and_share_what_does_not(llama, tokenizer, monke
 def test_lower_blocks_go_straight_to_the_gpu(llama, loads):
     assert_as_whole(llama, ["2"], device="cuda")
     assert loads == [1, 2, None]
+
+
+def test_a_saved_probe_loads_only_the_blocks_that_it_reads(llama, loads):
+    frame = table(classes=2)
+    results = layerprobe.sweep(llama, tasks=frame, layers="2.head1", pooling="last")
+    loads.clear()
+    assert_predicts(results.probe(), *scored_inputs(frame, results))
+    assert loads == [2]

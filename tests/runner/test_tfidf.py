@@ -62,7 +62,7 @@ def test_it_scores_as_the_sparse_weights_do_on_the_task_and_on_a_target():
 
 @pytest.mark.parametrize("protocol", ["logistic", "senteval-fast"])
 def test_it_is_cross_validated_once_for_all_encoders(protocol, computed):
-    encoders = ["random-vectors", "random-vectors@seed=2"]
+    encoders = ["random-vectors", "random-vectors@init_seed=2"]
     results = layerprobe.sweep(encoders, tasks=cued(150), controls="tfidf", protocol=protocol)
     first, second = results.scores("tfidf_acc").iloc[:, 0]
     assert first == second > 72

@@ -1,4 +1,4 @@
-"""Saved probes of multi-label tasks, of users' estimators, and of arrays."""
+"""Saved probes of multi-label tasks, users' estimators, arrays and attention heads."""
 
 import json
 from pathlib import Path
@@ -140,3 +140,19 @@ def test_arrays_take_a_multilabel_table_without_text():
     vectors += np.random.default_rng(0).normal(0, 0.01, vectors.shape)
     results = layerprobe.sweep(layerprobe.from_arrays({"0": vectors}), tasks=frame)
     assert results.scores("average_precision").iloc[0, 0] == 100
+
+
+@pytest.mark.parametrize("layers", ["1.head1", "concat:1.head0+2.head1"])
+def test_a_probe_of_attention_heads_predicts_what_its_run_did(layers, tiny_bert):
+    frame = table(classes=2)
+    results = layerprobe.sweep(tiny_bert, tasks=frame, layers=layers, pooling="mean/standardize")
+    results.probe().save("probe")
+    probe, (texts, tested) = layerprobe.load_probe("probe"), scored_inputs(frame, results)
+    assert_predicts(probe, texts, tested)
+    by_token = probe.score_tokens(texts[0])["score"]
+    assert by_token.mean() == pytest.approx(probe.decision_function(texts)[0], abs=1e-3)
+    if layers == "1.head1":
+        assert probe.direction().shape == probe.coef_[0].shape
+    else:
+        with pytest.raises(LayerprobeError, match="no one direction"):
+            probe.direction()

@@ -54,6 +54,7 @@ class TargetTable:
                 f"{self.task.name} has {ours}, but {source.task.name} has {theirs}. Name its "
                 "columns with FILE@text=COLUMN and @text2=COLUMN or @text2=none."
             )
+        labels: NDArray[Any]
         if self.label_lists is not None:
             labels = self._label_matrix(source, self.label_lists)
         else:
