@@ -38,9 +38,7 @@ def per_class_scores(predictions: pd.DataFrame) -> pd.DataFrame:
 def _per_label_scores(rows: pd.DataFrame) -> pd.DataFrame:
     test = from_frame(rows)["test"]
     gold, found, scores = test["label"], test["prediction"], test["scores"]
-    counts = (
-        pd.Series(matrix.sum(0), list(test.classes)) for matrix in (gold, found, gold & found)
-    )
+    counts = (pd.Series(has.sum(0), list(test.classes)) for has in (gold, found, gold & found))
     ranked = [mean_average_precision(gold[:, [i]], scores[:, [i]]) for i in range(gold.shape[1])]
     return _score_table(*counts).assign(average_precision=[round(100 * x, 2) for x in ranked])
 
