@@ -176,10 +176,10 @@ class HuggingFace(Encoder):
     @property
     def layer_spec(self) -> LayerSpec:
         """The layers that were found by running a sample sentence."""
-        widths = self._loaded.networks[0].widths
-        axes = {OUTPUT: SENTENCE} if OUTPUT in widths else {}
+        network = self._loaded.networks[0]
+        axes = {OUTPUT: SENTENCE} if OUTPUT in network.widths else {}
         pooling = self._sentence.pooling if self._sentence else "mean"
-        return LayerSpec(widths, axes, pooling, head_counts=self.networks[0].head_counts)
+        return LayerSpec(network.widths, axes, pooling, head_counts=network.head_counts)
 
     @property
     def networks(self) -> Sequence["HuggingFaceNetwork"]:
