@@ -230,7 +230,7 @@ def test_a_batch_is_cut_to_the_most_nodes_that_a_model_takes(llama):
 
 def test_the_cost_estimate_times_trees(llama, trees, cli, tmp_path):
     (tmp_path / "text.txt").write_text("\n".join(prompted(50)))
-    status, _, errors = cli("extract", llama, "text.txt", "--dry-run")
+    status, _, errors = cli("extract", llama, "--text", "text.txt", "--dry-run")
     assert status == 0, errors
     assert [len(tree.lengths) for tree in trees] == [len(set(prompted(50)))]
 
