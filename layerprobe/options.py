@@ -185,7 +185,8 @@ class SweepOptions:
         None,
         types.NAMES,
         "mean, max, min, first (or cls), last, weighted-mean, sif or pmean. mean+max "
-        "concatenates; /skip-first, /standardize and /l2 add steps. Default: the encoder's own.",
+        "concatenates. /assistant, /user, /system, /last-turn, /content, /span and /skip-first "
+        "choose tokens; /standardize and /l2 add steps. Default: the encoder's own.",
         key="cell",
         per_encoder=True,
     )

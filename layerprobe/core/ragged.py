@@ -5,7 +5,7 @@ A ragged array is a flat array of items with the number of items in each sentenc
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 import numpy as np
@@ -61,6 +61,10 @@ class Strings:
         """Return the indices into `ids` of the items of the sentences in `order`, end to end."""
         return gather_index(offsets_of(self.lengths)[order], self.lengths[order])
 
+    def reordered(self, order: Ints) -> "Strings":
+        """Return a copy whose sentence i is this one's sentence `order[i]`."""
+        return Strings(self.vocabulary, self.ids[self.index_for(order)], self.lengths[order])
+
 
 @dataclass(frozen=True)
 class Tokenized:
@@ -80,6 +84,12 @@ class Tokenized:
     """For each fixed vocabulary, by name: (sentences,) how many of the words it lacks."""
     lost: Ints | None = None
     """(sentences,) the number of tokens that were cut off, where that is known."""
+    turn: Ints | None = None
+    """For conversations: (tokens,) the turn whose content has the token, or -1 if it is special."""
+    roles: Strings | None = None
+    """For conversations: the role of each turn, also of those that have no token."""
+    flagged: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict)
+    """A (sentences,) mask for each further problem that a store counts and warns of, by name."""
 
     def word_indices(self) -> NDArray[np.int64]:
         """Return the (tokens,) index of each token's word in `words.ids`.
@@ -88,32 +98,29 @@ class Tokenized:
         """
         return np.repeat(offsets_of(self.words.lengths)[:-1], self.tokens.lengths) + self.token_word
 
+    def take(self, index: Ints | NDArray[np.bool_], lengths: Ints) -> "Tokenized":
+        """Return a copy with the tokens at `index`, of which each sentence gets `lengths`."""
+        return replace(
+            self,
+            tokens=Strings(self.tokens.vocabulary, self.tokens.ids[index], lengths),
+            token_word=self.token_word[index],
+            special=self.special[index],
+            subsets={name: mask[index] for name, mask in self.subsets.items()},
+            turn=None if self.turn is None else self.turn[index],
+        )
+
     def only(self, kept: NDArray[np.bool_]) -> "Tokenized":
         """Return a copy with only the tokens in the (tokens,) mask `kept`. The words all stay."""
-        tokens = self.tokens
-        return Tokenized(
-            Strings(tokens.vocabulary, tokens.ids[kept], counts_in(kept, tokens.lengths)),
-            self.words,
-            self.token_word[kept],
-            self.special[kept],
-            self.truncated,
-            {name: mask[kept] for name, mask in self.subsets.items()},
-            self.unknown,
-            self.lost,
-        )
+        return self.take(kept, counts_in(kept, self.tokens.lengths))
 
     def reordered(self, order: Ints) -> "Tokenized":
         """Return a copy whose sentence i is this one's sentence `order[i]`."""
-        tokens = self.tokens
-        words = self.words
-        index = tokens.index_for(order)
-        return Tokenized(
-            Strings(tokens.vocabulary, tokens.ids[index], tokens.lengths[order]),
-            Strings(words.vocabulary, words.ids[words.index_for(order)], words.lengths[order]),
-            self.token_word[index],
-            self.special[index],
-            self.truncated[order],
-            {name: kept[index] for name, kept in self.subsets.items()},
-            {name: counts[order] for name, counts in self.unknown.items()},
-            None if self.lost is None else self.lost[order],
+        return replace(
+            self.take(self.tokens.index_for(order), self.tokens.lengths[order]),
+            words=self.words.reordered(order),
+            truncated=self.truncated[order],
+            unknown={name: counts[order] for name, counts in self.unknown.items()},
+            lost=None if self.lost is None else self.lost[order],
+            roles=None if self.roles is None else self.roles.reordered(order),
+            flagged={name: mask[order] for name, mask in self.flagged.items()},
         )

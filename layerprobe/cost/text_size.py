@@ -73,7 +73,7 @@ def sample_text(corpus: Corpus, encoder: Encoder) -> TextSample:
 
     encoder.tokenize(["a"], corpus.pretokenized)  # the first call loads the tokeniser
     began = time.perf_counter()
-    plan = make_plan(Corpus("", "", chosen, corpus.pretokenized), encoder)
+    plan = make_plan(corpus.sample(chosen), encoder)
     seconds = scale * (time.perf_counter() - began)
 
     rows = np.random.RandomState(0).randint(len(text), size=round(len(corpus.rows) / scale))

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from layerprobe.core.conversations import Conversation
 from layerprobe.core.hashing import digest
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
@@ -38,7 +39,7 @@ class Examples:
     task: Task
     origin: DataOrigin
     sentences: list[str]
-    """The two sides of a pair stand one after the other."""
+    """The two sides of a pair stand one after the other. A conversation has its plain text here."""
     classes: list[str]
     """In SentEval's numbering. Empty where the labels are not classes."""
     labels: NDArray[Any]
@@ -59,6 +60,10 @@ class Examples:
     """What reading the data brought up that a reader of the scores must know."""
     named_positive: str | None = None
     """The positive class, if the user chose another than the default."""
+    conversations: list[Conversation] | None = None
+    """For a table of conversations, the one that each of `sentences` stands for."""
+    places: tuple[str, ...] = ()
+    """The file and line of each of `sentences`, where an encoder may yet refuse one."""
 
     @property
     def positive(self) -> str:
@@ -97,7 +102,8 @@ class Examples:
         images = [] if self.images is None else [hashlib.sha256(self.images.data).hexdigest()]
         folds = [] if self.folds is None else [self.folds]
         positive = [] if self.named_positive is None else [{"positive": self.named_positive}]
-        return digest([self.sentences, self.classes, *arrays, *images, *folds, *positive])
+        texts = self.sentences if self.conversations is None else self.conversations
+        return digest([texts, self.classes, *arrays, *images, *folds, *positive])
 
     def scored_labels(self, split: str) -> NDArray[Any]:
         """Return the labels of the rows that are scored as 'dev' or as 'test'."""
@@ -111,8 +117,14 @@ class Examples:
         rows = np.flatnonzero(self.splits != "train")
         if self.words is not None:
             return {i: self.sentences[i] for i in np.unique(self.words.sentence[rows]).tolist()}
-        sides = (self.sentences[self.sides * row : self.sides * (row + 1)] for row in rows)
+        sides = map(self.quoted, rows.tolist())
         return dict(zip(self.source_rows[rows].tolist(), map("\n".join, sides), strict=True))
+
+    def quoted(self, row: int) -> list[str]:
+        """Return an example for a reader: its one or two texts, or its turns with their roles."""
+        if self.conversations is not None:
+            return [f"{role}: {content}" for role, content in self.conversations[row]]
+        return self.sentences[self.sides * row : self.sides * (row + 1)]
 
     def rows(self, split: str) -> Ints:
         """Return a split's examples in SentEval's order, which fixes its folds and minibatches.
@@ -175,4 +187,6 @@ class Examples:
             limit=limit,
             groups=None if self.groups is None else self.groups[chosen],
             words=words,
+            conversations=self.conversations and [self.conversations[i] for i in positions],
+            places=self.places and tuple(self.places[i] for i in positions),
         )

@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from layerprobe.core.conversations import Conversation
+from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.ragged import Ints, Tokenized
 
@@ -151,6 +153,17 @@ class Encoder(ABC):
     @abstractmethod
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
         """Split `texts` into tokens and words. With `pretokenized`, spaces separate the words."""
+
+    def tokenize_chats(self, conversations: Sequence[Conversation]) -> Tokenized:
+        """Render and tokenise `conversations`, with `turn` and `roles`. Most encoders cannot."""
+        raise LayerprobeError(
+            f"{self.label} has no chat template, so it cannot read conversations. Use a Hugging "
+            "Face chat model, or write each conversation out in a text column."
+        )
+
+    def chat_key(self) -> str:
+        """Return a key for whatever decides a conversation's tokens that `identity` lacks."""
+        return ""
 
     def load_warnings(self) -> list[str]:
         """Return what a reader of its scores must know about its weights and tokeniser.

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from layerprobe.core.ragged import Ints, Strings, Tokenized, offsets_of
+from layerprobe.core.ragged import Ints, Tokenized, offsets_of
 
 POLICIES = ("head", "tail", "windows")
 
@@ -41,14 +41,7 @@ def within_limit(text: Tokenized, limit: int | None, policy: str) -> Tokenized:
         lost[row] = len(body) - sum(map(len, kept))
         done = offsets[row + 1]
     index = np.concatenate([*pieces, np.arange(done, offsets[-1])])
-    return replace(
-        text,
-        tokens=Strings(text.tokens.vocabulary, text.tokens.ids[index], lengths),
-        token_word=text.token_word[index],
-        special=text.special[index],
-        truncated=lost > 0,
-        lost=lost,
-    )
+    return replace(text.take(index, lengths), truncated=lost > 0, lost=lost)
 
 
 def window_lengths(lengths: Ints, window: int | None) -> Ints:

@@ -8,7 +8,8 @@ from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.encoder import HuggingFace, ResolvedOptions
 from layerprobe.encoders.huggingface.sentence_model import OUTPUT
 from layerprobe.encoders.huggingface.template import Template, template_overhead
-from layerprobe.pooling.parsing import SKIP_FIRST, PoolingOptions
+from layerprobe.pooling.parsing import PoolingOptions
+from layerprobe.pooling.token_steps import steps_label
 from layerprobe.pooling.variants import Variant, parse_variants
 
 MODES = {
@@ -158,8 +159,8 @@ def _pooling_problem(spec: ExportSpec) -> str | None:
     if lacking := [name for name in names if name not in kept]:
         unsupported = "min beside max" if lacking[0] == "min" else lacking[0]
         return f"the format has no {unsupported}. {advice}"
-    if any(pooler.skip_first for pooler in pooling.poolers):
-        return f"the format has no /{SKIP_FIRST}. {advice}"
+    if pooling.token_steps:
+        return f"the format has no {steps_label(pooling.token_steps)}. {advice}"
     drops = any(pooler.drop_special for pooler in pooling.poolers)
     if drops and template_overhead(resolved.tokenizer, resolved.template):
         return "the format pools special tokens too. Use --special-tokens keep"

@@ -1,14 +1,23 @@
 """Holds a list of sentences to extract, and deduplicates, tokenises and sorts them by length."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from layerprobe.core.conversations import (
+    ConversationError,
+    from_json,
+    is_list,
+    plain_text,
+    read_conversation,
+    to_json,
+)
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.hashing import digest
 from layerprobe.core.layer_spec import SENTENCE, TOKENS
@@ -16,8 +25,11 @@ from layerprobe.core.ragged import Ints, Tokenized, counts_in, offsets_of
 from layerprobe.core.textfile import read_sentences
 from layerprobe.datasets.examples import Examples
 from layerprobe.encoders.base import Encoder
+from layerprobe.store.index import optional_arrays
 from layerprobe.store.part import Part
 from layerprobe.store.text_warnings import doubled_starts
+
+_CHAT_VERSION = 1  # raise it when a change alters a conversation's tokens or their turns
 
 
 @dataclass(frozen=True)
@@ -33,37 +45,84 @@ class Corpus:
     """The rows of the training split, where there is one."""
     by_word: bool = False
     """Its examples are words, so its tokens must be kept."""
+    is_chat: bool = False
+    """Whether each row is a conversation, in JSON. Only this says so, never a row's look."""
+    places: Sequence[str] = ()
+    """Each row's file and line, where messages may need them."""
 
     @classmethod
     def of_task(cls, examples: Examples) -> "Corpus":
         """Return a task's sentences. They are split into words, except in a user's table."""
         name = examples.task.name + (f"@limit={examples.limit}" if examples.limit else "")
-        training = examples.training_sentences
+        training, conversations = examples.training_sentences, examples.conversations
         return cls(
             name,
             examples.origin,
-            examples.sentences,
+            examples.sentences if conversations is None else list(map(to_json, conversations)),
             examples.task.format != "records",
             training if training.any() else None,
             examples.words is not None,
+            conversations is not None,
+            examples.places,
         )
 
     @classmethod
-    def of_text(cls, text: str | Path | Iterable[str], pretokenized: bool) -> "Corpus":
-        """Return the lines of the file `text`, or else the strings that it holds."""
+    def of_text(cls, text: str | Path | Iterable[Any], pretokenized: bool) -> "Corpus":
+        """Return the lines of the file `text`, or else its items, which are as for `of_rows`."""
         if isinstance(text, str | Path):
             path = Path(text).expanduser()
             return cls(path.name, "text", read_sentences(path), pretokenized)
         rows = list(text)
         if not rows:
             raise LayerprobeError("The list of sentences is empty. Pass at least one string.")
-        for number, row in enumerate(rows):
-            if not isinstance(row, str) or row.encode(errors="ignore").decode() != row:
-                raise LayerprobeError(
-                    f"Sentence {number} is {row!r:.60}, which is not valid text. "
-                    "Pass one string for each row, and '' for an empty one."
-                )
+        if isinstance(rows[0], Mapping) or _is_messages(rows[0]):
+            return cls.of_rows(rows, pretokenized)
+        _check_texts(rows)
         return cls("text", "text", rows, pretokenized)
+
+    @classmethod
+    def of_rows(
+        cls, rows: Sequence[Any], pretokenized: bool = False, places: Sequence[str] = ()
+    ) -> "Corpus":
+        """Return the corpus of some rows, which need no task and no labels.
+
+        Args:
+            rows: At least one, and all of one kind: texts, lists of messages, or dicts that have a
+                'text' or else 'messages'.
+            pretokenized: Whether spaces already separate the words.
+            places: What to call each row in messages. By default, its number from 0.
+        """
+        places = places or [f"row {number}" for number in range(len(rows))]
+        records = [
+            row if isinstance(row, Mapping) else {"messages" if _is_messages(row) else "text": row}
+            for row in rows
+        ]
+        is_chat = "text" not in records[0] and "messages" in records[0]
+        texts: list[Any] = []
+        for record, row, place in zip(records, rows, places, strict=True):
+            if not is_chat:
+                texts.append(record.get("text", row))
+            elif conversation := read_conversation(record.get("messages", row), place):
+                texts.append(to_json(conversation))
+            else:
+                raise LayerprobeError(f"{place} has no messages. Give at least one.")
+        _check_texts(texts)
+        return cls("text", "text", texts, pretokenized, is_chat=is_chat, places=places)
+
+    @cached_property
+    def plain(self) -> "Corpus":
+        """The same rows as plain text: of a conversation, its messages' contents."""
+        if not self.is_chat:
+            return self
+        return replace(self, rows=[plain_text(from_json(row)) for row in self.rows], is_chat=False)
+
+    def sample(self, texts: Sequence[str]) -> "Corpus":
+        """Return a nameless corpus of the same kind, with just these of its texts."""
+        return Corpus("", "", texts, self.pretokenized, is_chat=self.is_chat)
+
+    def place(self, row: int) -> str:
+        """Return what to call a row in a message."""
+        return self.places[row] if self.places else f"row {row}"
 
     @property
     def title(self) -> str:
@@ -77,7 +136,24 @@ class Corpus:
     def key(self, encoder: Encoder) -> str:
         """Return the key of its part in a store: a digest of the text and how it is split."""
         splitter = "spaces" if self.pretokenized else encoder.splitter
-        return digest([self._text_digest, splitter, encoder.text_key(self.rows, self._text_digest)])
+        fields: list[object] = [self._text_digest, splitter]
+        fields.append(encoder.text_key(self.rows, self._text_digest))
+        if self.is_chat:
+            fields.append({"chat": [_CHAT_VERSION, encoder.chat_key()]})
+        return digest(fields)
+
+
+def _is_messages(row: Any) -> bool:
+    return is_list(row) and len(row) > 0 and isinstance(row[0], Mapping)
+
+
+def _check_texts(rows: Sequence[Any]) -> None:
+    for number, row in enumerate(rows):
+        if not isinstance(row, str) or row.encode(errors="ignore").decode() != row:
+            raise LayerprobeError(
+                f"Sentence {number} is {row!r:.60}, which is not valid text. "
+                "Pass one string for each row, and '' for an empty one."
+            )
 
 
 @dataclass(frozen=True)
@@ -135,7 +211,29 @@ class CorpusPlan:
             },
             "axes": list(self.axes),
             "tokens_digest": fingerprint.hexdigest()[:20],
+            **self._optional_summary(),
         }
+
+    def _optional_summary(self) -> dict[str, object]:
+        """Return the attributes that the part of a plain text does not have."""
+        flagged = {name: mask[self.rows] for name, mask in self.tokenized.flagged.items()}
+        found: dict[str, object] = {name: int(mask.sum()) for name, mask in flagged.items()}
+        if firsts := {name: int(mask.argmax()) for name, mask in flagged.items() if mask.any()}:
+            found["first_rows"] = firsts
+        if names := list(optional_arrays(self.axes)):
+            found["optional_index"] = names
+        return found
+
+
+def _tokenize(corpus: Corpus, texts: list[str], encoder: Encoder) -> Tokenized:
+    """Tokenise some of a corpus's rows, as the texts or conversations that they are."""
+    if not corpus.is_chat:
+        return encoder.tokenize(texts, corpus.pretokenized)
+    try:
+        return encoder.tokenize_chats(list(map(from_json, texts)))
+    except ConversationError as error:
+        place = corpus.place(corpus.rows.index(texts[error.index]))
+        raise LayerprobeError(f"{place}: {error}") from error
 
 
 def make_plan(corpus: Corpus, encoder: Encoder) -> CorpusPlan:
@@ -146,9 +244,9 @@ def make_plan(corpus: Corpus, encoder: Encoder) -> CorpusPlan:
     """
     if encoder.stateful:
         text = list(corpus.rows)
-        return CorpusPlan(text, np.arange(len(text)), encoder.tokenize(text, corpus.pretokenized))
+        return CorpusPlan(text, np.arange(len(text)), _tokenize(corpus, text, encoder))
     distinct = sorted(set(corpus.rows))
-    tokenized = encoder.tokenize(distinct, corpus.pretokenized)
+    tokenized = _tokenize(corpus, distinct, encoder)
     order = np.argsort(-tokenized.tokens.lengths, kind="stable")
     text = [distinct[i] for i in order.tolist()]
     place = dict(zip(text, range(len(text)), strict=True))

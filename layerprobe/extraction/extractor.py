@@ -152,7 +152,7 @@ class Extractor:
 
     def text_warnings(self, corpus: Corpus) -> list[str]:
         """Return the warnings about an extracted text that can affect a score, as sentences."""
-        problems = self.part(corpus).text_warnings(any_coverage=False)
+        problems = self.part(corpus).text_warnings(any_coverage=False, place=corpus.place)
         return [f"{corpus.title}: {problem}." for problem in problems]
 
     def _load_warnings(self) -> list[str]:
@@ -164,5 +164,5 @@ class Extractor:
             self._load_warnings_shown = True
             for warning in self._load_warnings():
                 warn(warning)
-        for problem in self.part(corpus).text_warnings():
+        for problem in self.part(corpus).text_warnings(place=corpus.place):
             warn(f"{corpus.title}: {problem}.")

@@ -12,12 +12,13 @@ from torch import Tensor
 
 from layerprobe.core.devices import CPU
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.layer_spec import SENTENCE
+from layerprobe.core.layer_spec import SENTENCE, TOKENS
 from layerprobe.core.messages import logger
 from layerprobe.core.scratch import allocate_vectors
 from layerprobe.core.threads import torch_workers
 from layerprobe.core.urls import Url, map_concurrently
 from layerprobe.pooling.pooler import TextPooler
+from layerprobe.pooling.token_steps import ChosenTokens, steps_label
 from layerprobe.pooling.variants import PooledLayer, Variant
 from layerprobe.store.array import ReadBuffer, ShardedArray
 from layerprobe.store.part import ArrayName, Part
@@ -102,6 +103,24 @@ def read_vectors(
         list(readers.map(fill, blocks))
 
 
+def chosen_tokens(part: Part, variant: Variant) -> ChosenTokens:
+    """Return the tokens of a part that a variant's steps choose."""
+    return ChosenTokens(variant.pooling.token_steps, part.tokenized(TOKENS))
+
+
+def empty_rows_note(part: Part, variant: Variant) -> str:
+    """Return a clause on the rows in which a variant's steps choose no token, if there are any.
+
+    If all are such rows, raise.
+    """
+    if not (steps := variant.pooling.token_steps):
+        return ""
+    empty = chosen_tokens(part, variant).empty_rows(part.index("rows"), ", ".join(part.names()))
+    if not len(empty):
+        return ""
+    return f"{len(empty)} row(s) have no token under {steps_label(steps)}, and so pool to zeros"
+
+
 def pool_parts(
     parts: Sequence[Part], variant: Variant, out: NDArray[np.float32]
 ) -> NDArray[np.float32]:
@@ -111,6 +130,8 @@ def pool_parts(
     """
     sizes = [len(part.index("rows")) for part in parts]
     for part, rows in zip(parts, np.split(out, np.cumsum(sizes)[:-1]), strict=True):
+        if note := empty_rows_note(part, variant):
+            logger.warning(f"{', '.join(part.names())}: {note}.")
         if not variant.fitted:
             read_vectors(part, [variant], [rows])
             continue

@@ -19,9 +19,9 @@ BLOCK_WORDS = 8192
 
 
 def suits_words(variant: Variant) -> bool:
-    """Return whether a variant gives word vectors. Sentence layers, SIF and /skip-first do not."""
+    """Return whether a variant gives word vectors. Sentence layers, SIF and token steps do not."""
     return all(
-        pooled_layer.pooler and not (pooled_layer.pooler.skip_first or pooled_layer.is_sif)
+        pooled_layer.pooler and not (pooled_layer.pooler.token_steps or pooled_layer.is_sif)
         for pooled_layer in variant.pooled_layers
     )
 

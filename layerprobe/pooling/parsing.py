@@ -11,10 +11,10 @@ from layerprobe.pooling.pooler import Pooler
 from layerprobe.pooling.poolings import POOLINGS
 from layerprobe.pooling.sif import WordCounts
 from layerprobe.pooling.steps import STEPS
+from layerprobe.pooling.token_steps import TOKEN_STEPS
 
 NONE = "none"
 """The pooling of a layer that has one vector per sentence already."""
-SKIP_FIRST = "skip-first"
 _ALIASES = {"cls": "first", "weightedmean": "weighted-mean"}
 
 
@@ -45,11 +45,15 @@ class Pooling:
     steps: tuple[str, ...]
 
     @property
+    def token_steps(self) -> tuple[str, ...]:
+        """Return the steps that choose the tokens, which all its poolers share."""
+        return self.poolers[0].token_steps if self.poolers else ()
+
+    @property
     def label(self) -> str:
         """Return the pooling's name in results, such as 'mean+max/l2'."""
-        skips = [SKIP_FIRST] if any(pooler.skip_first for pooler in self.poolers) else []
         names = "+".join(pooler.name for pooler in self.poolers) or NONE
-        return "/".join([names, *skips, *self.steps])
+        return "/".join([names, *self.token_steps, *self.steps])
 
 
 def parse_poolings(text: CommaList, options: PoolingOptions) -> list[Pooling]:
@@ -63,19 +67,31 @@ def pooling_label(entry: str) -> str:
     The entry is not validated.
     """
     head, *steps = entry.lower().replace(" ", "").split("/")
-    return "/".join(["+".join(_ALIASES.get(name, name) for name in head.split("+")), *steps])
+    names = "+".join(_ALIASES.get(name, name) for name in head.split("+"))
+    token_steps, vector_steps = _by_kind(steps)
+    return "/".join([names, *token_steps, *vector_steps])
+
+
+def _by_kind(steps: list[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the steps that choose tokens, in their registry's order, and the others as written."""
+    return (
+        tuple(step for step in TOKEN_STEPS if step in steps),
+        tuple(step for step in steps if step not in TOKEN_STEPS),
+    )
 
 
 def _parse(entry: str, options: PoolingOptions) -> Pooling:
     """Parse and validate one entry of `--pooling`."""
     head, *steps = entry.lower().replace(" ", "").split("/")
     for step in steps:
-        if step != SKIP_FIRST and step not in STEPS:
-            raise unknown_choice("pooling step", step, [SKIP_FIRST, *STEPS], "Write mean+max/l2.")
-    if SKIP_FIRST in steps[1:]:
-        raise LayerprobeError(
-            f"In '{entry}', /{SKIP_FIRST} acts on tokens. Write it once, before the other steps."
-        )
+        if step not in TOKEN_STEPS and step not in STEPS:
+            raise unknown_choice("pooling step", step, [*TOKEN_STEPS, *STEPS], "Write mean+max/l2.")
+    token_steps, vector_steps = _by_kind(steps)
+    for step in steps[len(token_steps) :]:
+        if step in TOKEN_STEPS:
+            raise LayerprobeError(
+                f"In '{entry}', /{step} acts on tokens. Write it once, before the other steps."
+            )
     poolers = []
     names = [] if head == NONE else head.split("+")
     for name in names:
@@ -84,8 +100,6 @@ def _parse(entry: str, options: PoolingOptions) -> Pooling:
             raise unknown_choice("pooling", name, choices, "Join them with + to concatenate.")
         drop = options.special_tokens == "drop"
         poolers.append(
-            Pooler.named(
-                _ALIASES.get(name, name), SKIP_FIRST in steps, drop, lambda: options.counts
-            )
+            Pooler.named(_ALIASES.get(name, name), token_steps, drop, lambda: options.counts)
         )
-    return Pooling(tuple(poolers), tuple(step for step in steps if step != SKIP_FIRST))
+    return Pooling(tuple(poolers), vector_steps)

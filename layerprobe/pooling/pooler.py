@@ -15,10 +15,11 @@ from layerprobe.core import plugins
 from layerprobe.core.cuda import to_device
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.hashing import digest
-from layerprobe.core.ragged import Tokenized, counts_in, offsets_of
+from layerprobe.core.ragged import Tokenized, gather_index, offsets_of
 from layerprobe.core.reductions import Reduction, pool
 from layerprobe.pooling.poolings import POOLINGS
 from layerprobe.pooling.sif import WordCounts
+from layerprobe.pooling.token_steps import SKIP_FIRST, ChosenTokens
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class Pooler:
     """One pooling function with its choice of tokens. Its result can be stored as an array."""
 
     name: str
-    skip_first: bool = False
+    token_steps: tuple[str, ...] = ()
+    """Keys of `TOKEN_STEPS`, in its order."""
     drop_special: bool = False
     source: str = ""
     """A digest of what else decides its values: SIF's word counts, or a plugin's version."""
@@ -35,32 +37,37 @@ class Pooler:
 
     @classmethod
     def named(
-        cls, name: str, skip_first: bool, drop_special: bool, counts: Callable[[], WordCounts]
+        cls, name: str, steps: tuple[str, ...], drop_special: bool, counts: Callable[[], WordCounts]
     ) -> "Pooler":
         """Look up a built-in pooling or a plugin's by name.
 
         Args:
             name: A key of `POOLINGS`, or a plugin's name.
-            skip_first: Whether to leave out each sentence's first token.
+            steps: The steps that choose its tokens.
             drop_special: Whether to leave out special tokens.
             counts: Loads the word counts. It is called only for SIF.
         """
         if name == "sif":
             found = counts()
-            return cls(name, skip_first, drop_special, found.checksum[:8], POOLINGS[name], found)
+            return cls(name, steps, drop_special, found.checksum[:8], POOLINGS[name], found)
         if name in POOLINGS:
-            return cls(name, skip_first, drop_special, "", POOLINGS[name])
+            return cls(name, steps, drop_special, "", POOLINGS[name])
         entry = plugins.plugins("poolings")[name]
         function = plugins.load(entry)
         source = digest(plugins.origin(entry))[:8]
         # A copy, since other poolings read the same tokens afterwards.
         return cls(
             name,
-            skip_first,
+            steps,
             drop_special,
             source,
             lambda x: function(x.to(torch.float32, copy=True)),
         )
+
+    @property
+    def skip_first(self) -> bool:
+        """Return whether it leaves out each sentence's first token."""
+        return SKIP_FIRST in self.token_steps
 
     @property
     def key(self) -> str:
@@ -68,8 +75,8 @@ class Pooler:
         key = self.name
         if self.source:
             key += f".{self.source}"
-        if self.skip_first:
-            key += ".skip-first"
+        for step in self.token_steps:
+            key += f".{step}"
         if self.drop_special:
             key += ".no-special"
         return key
@@ -90,18 +97,15 @@ class Pooler:
 
 
 class TextPooler:
-    """A pooler bound to one corpus, with its token mask and SIF weights computed once."""
+    """A pooler bound to one corpus, with its choice of tokens and SIF weights computed once."""
 
     def __init__(self, pooler: Pooler, text: Tokenized) -> None:
         self._pooler = pooler
-        self.lengths = text.tokens.lengths
-        self._offsets = offsets_of(self.lengths)
-        self._kept = None
-        if pooler.skip_first or pooler.drop_special:
-            self._kept = ~(text.special & pooler.drop_special)
-            if pooler.skip_first:
-                self._kept[self._offsets[:-1][self.lengths > 0]] = False
-            self.lengths = counts_in(self._kept, self.lengths)
+        self._lengths = text.tokens.lengths
+        self._offsets = offsets_of(self._lengths)
+        self._chosen = None
+        if pooler.token_steps or pooler.drop_special:
+            self._chosen = ChosenTokens(pooler.token_steps, text, pooler.drop_special)
         self._weights = pooler.counts.token_weights(text) if pooler.counts else None
 
     def at(self, start: int, stop: int, device: torch.device) -> Callable[[Tensor], Tensor]:
@@ -109,17 +113,24 @@ class TextPooler:
 
         It maps their (tokens, token width) vectors to (stop - start, pooled width) in float32.
         """
-        pooler = self._pooler
+        pooler, lengths = self._pooler, self._lengths[start:stop]
         span = slice(self._offsets[start], self._offsets[stop])
-        kept = None if self._kept is None else to_device(np.flatnonzero(self._kept[span]), device)
         weights = None if self._weights is None else to_device(self._weights[span, None], device)
+        kept = restore = None
+        if self._chosen is not None:
+            index, lengths = self._chosen.between(start, stop)
+            if (np.diff(lengths) > 0).any():  # `pool` is quick on sorted lengths
+                order = np.argsort(-lengths, kind="stable")
+                index = index[gather_index(offsets_of(lengths)[order], lengths[order])]
+                lengths, restore = lengths[order], to_device(np.argsort(order), device)
+            kept = to_device(index, device)
 
         def apply(tokens: Tensor) -> Tensor:
             if weights is not None:
                 tokens = tokens * weights
             if kept is not None:
                 tokens = tokens.index_select(0, kept)
-            width = pooler.width(tokens.shape[1])
-            return pool(pooler.reduction, tokens, self.lengths[start:stop], width)
+            vectors = pool(pooler.reduction, tokens, lengths, pooler.width(tokens.shape[1]))
+            return vectors if restore is None else vectors.index_select(0, restore)
 
         return apply

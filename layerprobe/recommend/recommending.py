@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
@@ -49,6 +50,11 @@ def recommend_variant(
         for label in dict.fromkeys(name.encoder for name in names):
             of_encoder = [name for name in names if name.encoder == label]
             costs |= measure_costs(run.info["encoders"][label], of_encoder, texts, timed_on)
+    if any(run.info["tasks"][task].get("conversations") for task in rankings):
+        problem = "An exported model would read plain text, not the conversations that were scored."
+        for name, cost in costs.items():
+            if cost.export_arguments:
+                costs[name] = replace(cost, export_arguments=None, problem=problem)
 
     all_tasks = list(rankings.values())
     choices = cheapest(as_good_on_all(all_tasks), costs)[:1]

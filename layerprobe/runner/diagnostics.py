@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.protocols import Protocol
+from layerprobe.extraction.vectors import chosen_tokens, empty_rows_note
 from layerprobe.pooling.dominance import describe_dominance, dominance
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.folder import RunFolder
@@ -70,12 +71,10 @@ def convergence_warnings(task_plan: TaskPlan, encoder: str, sweep: SweepPlan) ->
 
 
 def pooling_notes(variant: Variant, part: Part) -> list[str]:
-    """Return notes on rows whose only token /skip-first takes away, and on SIF's word counts."""
+    """Return notes on rows in which the steps choose no token, and on SIF's word counts."""
     notes = []
-    if any(pooler.skip_first for pooler in variant.pooling.poolers):
-        count = int((np.diff(part.index("tokens/offsets"))[part.index("rows")] == 1).sum())
-        if count:
-            notes.append(f"{count} row(s) have one token only, and so pool to zeros")
+    if note := empty_rows_note(part, variant):
+        notes.append(note)
     for counts in (pooler.counts for pooler in variant.pooling.poolers if pooler.counts):
         known = np.array([word.lower() in counts.counts for word in part.index("words/vocabulary")])
         share = known[part.index("words/ids")].mean() if len(known) else 1
@@ -92,6 +91,8 @@ def dominance_in(
     """Return how far the first token, or one dimension, dominates a variant's vectors."""
     drops = any(pooler.drop_special for pooler in variant.pooling.poolers)
     unseen = by_word or (drops and bool(part.index("tokens/special")[:1].any()))
+    if variant.pooling.token_steps and not unseen:
+        unseen = not chosen_tokens(part, variant).has_a_first_token()
     return dominance(variant, lambda layer: 0 if unseen else part.first_ratio(layer), vectors)
 
 

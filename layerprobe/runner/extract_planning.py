@@ -5,7 +5,7 @@ from pathlib import Path
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.lists import CommaList
-from layerprobe.core.messages import logger
+from layerprobe.core.messages import logger, warn
 from layerprobe.cost.keep import choose_keep
 from layerprobe.datasets.user.selection import Tasks, resolve_tasks
 from layerprobe.encoders.request import EncoderName
@@ -13,6 +13,7 @@ from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.job import ExtractionJob, load_task
 from layerprobe.extraction.settings import Settings
+from layerprobe.extraction.token_checks import check_tokens
 from layerprobe.pooling.parsing import parse_poolings
 from layerprobe.pooling.variants import parse_variants
 
@@ -47,6 +48,9 @@ def plan_extraction(
     extractor = Extractor(settings.open_encoder(encoder), settings, out)
     variants = parse_variants(layers, pooling, extractor.layer_spec, settings.pooling_options)
     needs = [(corpus, variants) for corpus in corpora]
+    for corpus, wanted in needs:
+        for warning in check_tokens(extractor, corpus, wanted):
+            warn(warning)
     keep = choose_keep([(extractor, needs)]) if settings.keep == "auto" else settings.keep
     if keep == "tokens" and (pooling is not None or settings.special_tokens == "drop"):
         logger.warning(

@@ -65,6 +65,7 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
                 "metric": task_plan.examples.task.metric,
                 "protocol": task_plan.protocol.name,
                 "limit": task_plan.examples.limit,
+                "conversations": task_plan.corpus.is_chat,
                 "citation": task_plan.examples.task.citation,
                 "classes": len(task_plan.examples.classes),
                 "positive": task_plan.examples.positive

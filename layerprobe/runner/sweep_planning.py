@@ -33,6 +33,7 @@ from layerprobe.runner.diagnostics import under_training
 from layerprobe.runner.entries import EncoderEntry
 from layerprobe.runner.protocol_choice import ProtocolChoice, named_protocol
 from layerprobe.runner.sweep_plan import EncoderPlan, SweepPlan, TaskPlan, all_task_plans
+from layerprobe.runner.token_choice import with_their_texts
 
 
 def plan_sweep(
@@ -89,11 +90,11 @@ def plan_sweep(
         for task in (task for task in entry.chosen_tasks if task.name in corpora):
             examples, corpus = corpora[task.name]
             task_keys = keys[task.name]
-            for scoring in scorings(entry, controls, examples):
+            for scoring, text in with_their_texts(scorings(entry, controls, examples), corpus):
                 if obstacle := task_keys.protocol.obstacle(scoring.examples.task):
                     refused[scoring.role] = obstacle
                 else:
-                    _add_cells(encoder_plans, entry.label, scoring, corpus, task_keys, folder)
+                    _add_cells(encoder_plans, entry.label, scoring, text, task_keys, folder)
         others = [other for other in controls.values() if other is not entry]
         if len(entries) > 1 or others:  # or several models would be in memory at once
             for opened in [entry, *others]:
@@ -161,8 +162,8 @@ def _add_cells(
     variants = [v for v in entry.variants if examples.words is None or suits_words(v)]
     if len(variants) < len(entry.variants) and not role:
         reason = (
-            f"{examples.task.name} needs a vector per word, which sif, /skip-first and layers "
-            "such as output do not give"
+            f"{examples.task.name} needs a vector per word, which sif, steps such as /skip-first "
+            "and layers such as output do not give"
         )
         if not variants:
             raise LayerprobeError(

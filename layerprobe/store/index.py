@@ -11,7 +11,7 @@ from zarr.core.buffer import cpu
 
 from layerprobe.core.files import StoragePath, read_json, write_bytes, write_json
 from layerprobe.core.layer_spec import TOKENS
-from layerprobe.core.ragged import Ints, Tokenized, offsets_of
+from layerprobe.core.ragged import Ints, Strings, Tokenized, offsets_of
 from layerprobe.core.urls import map_concurrently
 from layerprobe.store.integrity import DamagedStore, checksum, retries
 from layerprobe.store.zarr_groups import ensure_group
@@ -19,17 +19,37 @@ from layerprobe.store.zarr_groups import ensure_group
 _PER_PART = ("text", "rows", "truncated", "words/vocabulary", "words/ids", "words/offsets")
 _PER_AXIS = ("vocabulary", "ids", "offsets", "word", "special")
 _CHUNK_ITEMS = 1 << 20
+_STRINGS = np.dtypes.StringDType()
 
 
 def names(axes: Iterable[str]) -> list[str]:
-    """Return the names of all index arrays of a part that has these token axes."""
+    """Return the names of the index arrays that every part with these token axes has."""
     return [*_PER_PART, *(f"{axis}/{name}" for axis in axes for name in _PER_AXIS)]
+
+
+def optional_arrays(axes: Mapping[str, Tokenized]) -> dict[str, NDArray[Any]]:
+    """Return the index arrays that only some texts have, by name. The part's summary lists them."""
+    arrays: dict[str, NDArray[Any]] = {}
+    for axis, tokenized in axes.items():
+        if tokenized.turn is not None:
+            arrays[f"{axis}/turn"] = tokenized.turn
+    if (roles := axes[TOKENS].roles) is not None:
+        arrays |= _arrays_of("roles", roles)
+    return arrays
+
+
+def _arrays_of(group: str, items: Strings) -> dict[str, NDArray[Any]]:
+    return {
+        f"{group}/vocabulary": np.array(items.vocabulary, _STRINGS),
+        f"{group}/ids": items.ids,
+        f"{group}/offsets": offsets_of(items.lengths),
+    }
 
 
 def write_index(
     part: StoragePath, text: Sequence[str], rows: Ints, axes: Mapping[str, Tokenized]
 ) -> None:
-    """Write every array of `names(axes)`, each followed by a record of its checksums.
+    """Write the arrays of `names` and `optional_arrays`, each followed by its checksums.
 
     Args:
         part: The part's folder.
@@ -37,22 +57,19 @@ def write_index(
         rows: (input rows,) the position in `text` of each input row's sentence.
         axes: The tokenisation of `text` on each token axis. It must include `TOKENS`.
     """
-    strings = np.dtypes.StringDType()
     main = axes[TOKENS]
     arrays: dict[str, NDArray[Any]] = {
-        "text": np.array(text, strings),
+        "text": np.array(text, _STRINGS),
         "rows": rows,
         "truncated": main.truncated,
     }
     for axis, tokenized in axes.items():
         arrays |= {f"{axis}/word": tokenized.token_word, f"{axis}/special": tokenized.special}
-    groups = {"words": main.words} | {axis: tokenized.tokens for axis, tokenized in axes.items()}
-    for group, items in groups.items():
+        arrays |= _arrays_of(axis, tokenized.tokens)
+    arrays |= _arrays_of("words", main.words) | optional_arrays(axes)
+    for group in {name.partition("/")[0] for name in arrays if "/" in name}:
         ensure_group(part / group)
-        arrays[f"{group}/vocabulary"] = np.array(items.vocabulary, strings)
-        arrays[f"{group}/ids"] = items.ids
-        arrays[f"{group}/offsets"] = offsets_of(items.lengths)
-    map_concurrently(part, lambda name: _write(part / name, arrays[name]), names(axes))
+    map_concurrently(part, lambda name: _write(part / name, arrays[name]), list(arrays))
 
 
 def _write(path: StoragePath, values: NDArray[Any]) -> None:

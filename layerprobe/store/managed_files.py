@@ -23,8 +23,8 @@ ARRAYS = ("tokens", "pooled", "groups")
 _PART = r"parts/[0-9a-f]{20}"
 _META = r"zarr\.json"
 _ARRAY = rf"({_META}|c/\d+/0|records/\d+\.json)"
-_AXIS = r"(words|tokens(-[^/]+)?)"
-_INDEX = rf"(text|rows|truncated|{_AXIS}/(vocabulary|ids|offsets|word|special))"
+_AXIS = r"(words|roles|tokens(-[^/]+)?)"
+_INDEX = rf"(text|rows|truncated|{_AXIS}/(vocabulary|ids|offsets|word|special|turn))"
 _KINDS = {
     "tokens": rf"{_PART}/(layers/[^/]+/{_ARRAY}|declared/layers-[^/]+/{_META})",
     "pooled": rf"{_PART}/(pooled/[^/]+/([^/]+/{_ARRAY}|{_META})|declared/pooled-[^/]+/{_META})",

@@ -1,6 +1,6 @@
 """One corpus within a store (a part): access to its text index, metadata and layer arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from pathlib import PurePosixPath
@@ -48,10 +48,13 @@ class Part:
         """Return the counts of rows, sentences, tokens and text problems, or {} if absent."""
         return group_attributes(self.path) or {}
 
-    def text_warnings(self, *, any_coverage: bool = True) -> list[str]:
+    def text_warnings(
+        self, *, any_coverage: bool = True, place: Callable[[int], str] = "row {}".format
+    ) -> list[str]:
         """Return warnings about rows that were empty, truncated or otherwise not encoded as given.
 
-        Without `any_coverage`, a vocabulary's coverage is listed only if it is low.
+        Without `any_coverage`, a vocabulary's coverage is listed only if it is low. `place` names
+        an input row.
         """
         summary = self.summary()
         if summary and "doubled_start_rows" not in summary:  # an earlier release wrote it
@@ -59,7 +62,7 @@ class Part:
                 stored = Part(self.path)  # so that this part does not keep the index in memory
                 doubled = doubled_starts(stored.tokenized(TOKENS))[stored.index("rows")]
                 summary["doubled_start_rows"] = int(doubled.sum())
-        return describe_text_problems(summary, any_coverage=any_coverage)
+        return describe_text_problems(summary, any_coverage=any_coverage, place=place)
 
     def title(self) -> str:
         """Return the key, names and time of writing, which tell apart parts of the same name."""
@@ -124,12 +127,15 @@ class Part:
             offsets = self.index(f"{group}/offsets")
             return Strings(self.index(f"{group}/vocabulary").tolist(), ids, np.diff(offsets))
 
+        optional = self.summary().get("optional_index", ())
         return Tokenized(
             tokens=strings(axis),
             words=strings("words"),
             token_word=self.index(f"{axis}/word"),
             special=self.index(f"{axis}/special"),
             truncated=self.index("truncated"),
+            turn=self.index(f"{axis}/turn") if f"{axis}/turn" in optional else None,
+            roles=strings("roles") if "roles/ids" in optional else None,
         )
 
     def note_first_ratio(self, layer: str, ratio: float) -> None:
@@ -154,7 +160,8 @@ class Part:
         """Return a description of each problem with the summary or the index arrays."""
         summary = self.summary()
         found = [] if summary else [f"{self.path / 'zarr.json'} is missing or damaged"]
-        paths = [self.path / name for name in index.names(summary.get("axes", [TOKENS]))]
+        names = [*index.names(summary.get("axes", [TOKENS])), *summary.get("optional_index", ())]
+        paths = [self.path / name for name in names]
         problems = map_concurrently(self.path, index.damage, paths)
         return found + [problem for problem in problems if problem]
 

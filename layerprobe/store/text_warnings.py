@@ -1,7 +1,7 @@
 """Words a part's saved counts of empty, truncated or out-of-vocabulary sentences as warnings."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,17 +20,28 @@ _MESSAGES = {
         "row(s) have the start token, such as <s> or [CLS], twice, which changes their values; "
         "it is added for you, so leave it out of the text and the template"
     ),
+    "altered_rows": (
+        "row(s) have a turn that the chat template rewrites, repeats or drops; such a turn has "
+        "only the tokens that are certainly its own, which may be none"
+    ),
+    "control_token_rows": (
+        "row(s) spell out a special token in a message; the model reads it as that token, and it "
+        "counts as part of the message"
+    ),
 }
 _BRACKETED = re.compile(r"<.+>|\[.+\]")
 
 
-def describe_text_problems(summary: Mapping[str, Any], *, any_coverage: bool) -> list[str]:
+def describe_text_problems(
+    summary: Mapping[str, Any], *, any_coverage: bool, place: Callable[[int], str]
+) -> list[str]:
     """Return a clause for each problem with the text that a part's summary counts.
 
     Args:
         summary: The counts from `Part.summary`.
         any_coverage: Whether to report every fixed vocabulary's coverage, and not only coverage
             below `LOW_COVERAGE`.
+        place: Names an input row, for the problems whose first row the summary has.
     """
     coverage = summary.get("coverage", {})
     shares = [
@@ -41,7 +52,10 @@ def describe_text_problems(summary: Mapping[str, Any], *, any_coverage: bool) ->
     counts = {key: summary.get(key) for key in _MESSAGES}
     if coverage and not shares:
         del counts["words_without_tokens"]  # they are the words that the vocabulary lacks
-    found = [f"{count} {_MESSAGES[key]}" for key, count in counts.items() if count]
+    firsts = {key: f". First: {place(row)}" for key, row in summary.get("first_rows", {}).items()}
+    found = [
+        f"{count} {_MESSAGES[key]}{firsts.get(key, '')}" for key, count in counts.items() if count
+    ]
     if lost := summary.get("tokens_lost"):
         share = lost / (lost + summary["tokens_read"])
         found.append(f"{share:.2%} of the tokens are lost to truncation; see --set long=")

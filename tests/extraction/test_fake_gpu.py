@@ -38,7 +38,7 @@ def test_a_batch_stays_on_its_device_and_is_never_read_there(tiny_elmo, sentence
     weights = read_weights(next(tiny_elmo.glob("*weights.hdf5")), architecture)
     wanted = {ArrayName("1"): OutputSpec("float16")}
     for name in POOLINGS:
-        pooler = Pooler.named(name, True, True, lambda: WordCounts({"a": 1}, ""))
+        pooler = Pooler.named(name, ("skip-first",), True, lambda: WordCounts({"a": 1}, ""))
         wanted[ArrayName("2", name)] = OutputSpec("float16", pooler)
     with FakeTensorMode(allow_non_fake_inputs=True):
         network = ElmoNetwork(architecture, {k: v.to(GPU) for k, v in weights.items()}, "zero")

@@ -50,7 +50,8 @@ def test_each_pooling_matches_a_loop_over_sentences(name, text, dtype, skip, dro
             if kept
             else np.zeros(12 if name == "pmean" else 3)
         )
-    pooler = TextPooler(Pooler.named(name, skip, drop, lambda: COUNTS), tokenized(text))
+    steps = ("skip-first",) if skip else ()
+    pooler = TextPooler(Pooler.named(name, steps, drop, lambda: COUNTS), tokenized(text))
     start = len(text) // 3
     found = pooler.at(start, len(text), CPU)(torch.from_numpy(np.concatenate(values[start:])))
     assert found.dtype == torch.float32

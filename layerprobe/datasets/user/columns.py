@@ -24,6 +24,8 @@ USUAL_NAMES = {
 }
 """The usual column names for each role. An option such as `@text=` overrides them."""
 TEXT_ROLES = ("text", "text2")
+STRUCTURED_ROLES = ("messages",)
+"""The roles whose cells may be lists. The usual name of such a column is its role."""
 NO_COLUMN = "none"
 
 _PAIR_NAMES = (
@@ -88,6 +90,33 @@ def candidate_columns(header: Sequence[object], options: Mapping[str, str]) -> d
         if options.get(role, NO_COLUMN) != NO_COLUMN and other not in options:
             found[other] = []
     return found
+
+
+def structured_column(
+    header: Sequence[object], role: str, options: Mapping[str, str], where: str
+) -> int | None:
+    """Return the column of one of `STRUCTURED_ROLES`, if any. One that is named must exist."""
+    if role not in options:
+        taken = {
+            _normalized(options[key]) for key in (*USUAL_NAMES, *STRUCTURED_ROLES) if key in options
+        }
+        return next(iter(_columns_named(header, {role} - taken)), None)
+    if options[role] == NO_COLUMN:
+        return None
+    if found := _columns_named(header, [_normalized(options[role])]):
+        return found[0]
+    raise LayerprobeError(f"{where} has no column '{options[role]}'. {column_listing(header)}")
+
+
+def text_columns(
+    header: Sequence[object], long_text: Sequence[int], options: Mapping[str, str]
+) -> list[int]:
+    """Return the columns that are named as the text or, failing those, the only likely one."""
+    found = candidate_columns(header, options)
+    if found["text"] or "text" in options:
+        return found["text"]
+    likely = _likely_text(header, long_text, {**found, "label": label_columns(header, options)})
+    return likely if len(likely) == 1 else []
 
 
 def label_columns(header: Sequence[object], options: Mapping[str, str]) -> list[int]:

@@ -7,6 +7,7 @@ from layerprobe.datasets.user.splitting import sizes_of
 
 _MAX_LISTED_CLASSES = 100
 _MAX_SHOWN_CHARACTERS = 70
+_MAX_SHOWN_TURNS = 3
 
 
 def describe_examples(examples: Examples) -> str:
@@ -39,8 +40,10 @@ def describe_examples(examples: Examples) -> str:
 def _example(examples: Examples, row: int) -> str:
     """Format one example as `text -> label`."""
     if examples.words is None:
-        texts = examples.sentences[examples.sides * row : examples.sides * (row + 1)]
-        shown = " + ".join(map(_quoted, texts))
+        texts = examples.quoted(row)
+        shown = " + ".join(map(_quoted, texts[:_MAX_SHOWN_TURNS]))
+        if len(texts) > _MAX_SHOWN_TURNS:
+            shown += f" + {len(texts) - _MAX_SHOWN_TURNS} more"
     else:
         sentence = examples.sentences[examples.words.sentence[row]]
         shown = f"{_quoted(examples.words.forms[row])} in {_quoted(sentence)}"

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from layerprobe.core.messages import warn
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.user.chats import shared_beginnings
 from layerprobe.datasets.user.columns import TEXT_ROLES
 from layerprobe.datasets.user.records import Records
 from layerprobe.datasets.user.splitting import connected_groups, number_distinct
@@ -87,6 +88,8 @@ class RelatedRows:
             "their group": self.groups[None],
             "one text": self._words,
         }
+        if self._records.conversations:
+            kinds["their first turns"] = shared_beginnings(self._records.conversations)[None]
         reported = np.zeros(len(splits), bool)
         for what, numbers in kinds.items():
             leaked = leaks(numbers) & ~reported

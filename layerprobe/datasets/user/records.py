@@ -4,11 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 
+from layerprobe.core.conversations import Conversation
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.messages import warn
 from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.user.chats import as_plain_texts
 from layerprobe.datasets.user.columns import (
     NO_COLUMN,
+    STRUCTURED_ROLES,
     TEXT_ROLES,
     USUAL_NAMES,
     choose_columns,
@@ -27,6 +30,7 @@ from layerprobe.datasets.user.values import cell_text
 
 OPTIONS = (
     *USUAL_NAMES,
+    *STRUCTURED_ROLES,
     *("contrast", "kind", "decimal", "delimiter", "quotes", "header", "sheet"),
     *("unlabelled", "whitespace", "folds", "positive"),
 )
@@ -46,6 +50,8 @@ class Records:
     """Each row's index among all that were read."""
     trimmed: list[int] = field(default_factory=list)
     """The row of each text that lost whitespace at an end."""
+    conversations: list[Conversation] = field(default_factory=list)
+    """Each row's conversation, in a table of those. The text column then has its plain text."""
     _places: list[tuple[str, int]] = field(default_factory=list)
 
     @property
@@ -65,6 +71,7 @@ class Records:
 
     def add(self, table: RawTable, split: str, options: Mapping[str, str]) -> None:
         """Append a table's rows. `split` is 'all', or the one that the whole table belongs to."""
+        table, options, conversations = as_plain_texts(table, options)
         if contrast := one_text_per_row(table, options):
             table, chosen, names = contrast
             long_text = table.long_text_columns()
@@ -84,7 +91,14 @@ class Records:
             if column not in chosen.values() and name is not None and str(name).strip():
                 self.unused.setdefault(str(name).strip(), column in long_text)
         trim = options.get("whitespace", "trim" if table.trim_texts else "keep") == "trim"
+        earlier_rows = len(self.source_rows)
         self._add_rows(table, chosen, trim)
+        if conversations:
+            self.conversations += [conversations[n] for _, n in self._places[earlier_rows:]]
+        if len(self.conversations) not in (0, len(self.source_rows)):
+            raise LayerprobeError(
+                f"Of {table.where} and the task's first file, only one has conversations. Mend it."
+            )
         if "split" not in chosen:
             splits = self.columns.setdefault("split", [])
             splits += [split] * (len(self.source_rows) - len(splits))
@@ -124,6 +138,7 @@ class Records:
         """Drop the rows for which `wanted` is false."""
         self.columns = {role: [*compress(cells, wanted)] for role, cells in self.columns.items()}
         self.source_rows = [*compress(self.source_rows, wanted)]
+        self.conversations = [*compress(self.conversations, wanted)]
         self._places = [*compress(self._places, wanted)]
 
     def splits(self) -> list[str]:

@@ -13,7 +13,13 @@ from typing import Any
 from layerprobe.core.compressed import ZIP_MAGIC, content_suffix, read_unpacked
 from layerprobe.core.errors import LayerprobeError, check_choice, first_line
 from layerprobe.core.textfile import decode_text, split_lines
-from layerprobe.datasets.user.columns import candidate_columns, is_header, label_columns
+from layerprobe.datasets.user.columns import (
+    STRUCTURED_ROLES,
+    candidate_columns,
+    is_header,
+    label_columns,
+    structured_column,
+)
 from layerprobe.datasets.user.delimited import MAX_CHARACTERS, TITLE_ROWS, read_delimited
 from layerprobe.datasets.user.table import NumberedRows, RawTable, table_of_records
 
@@ -144,6 +150,9 @@ def _read_parquet(data: bytes, path: Path, options: Mapping[str, str]) -> RawTab
         names = file.schema_arrow.names
         wanted = {index for found in candidate_columns(names, options).values() for index in found}
         wanted.update(label_columns(names, options))
+        for role in STRUCTURED_ROLES:
+            if (column := structured_column(names, role, options, str(path))) is not None:
+                wanted.add(column)
         strings = pyarrow.string(), pyarrow.large_string(), pyarrow.string_view()
         for index, kind in enumerate(file.schema_arrow.types):
             if kind in strings or pyarrow.types.is_dictionary(kind):

@@ -38,7 +38,7 @@ def read_table_task(task: Task, seed: int) -> Examples:
     else:
         kind = f"scores from {labels.min():g} to {labels.max():g}"
     columns = ", ".join(f"{role} from '{name}'" for role, name in records.names.items())
-    noun = "pairs" if is_pairs else "texts"
+    noun = "conversations" if records.conversations else "pairs" if is_pairs else "texts"
     logger.info(f"{task.name}: {len(labels):,} {noun}, {kind}; {columns}; {how}.")
     relations.warn_of_leaks(splits)
     if splits[0] == "all":
@@ -51,7 +51,7 @@ def read_table_task(task: Task, seed: int) -> Examples:
         warn_of_small_test(task.name, groups[splits == "test"], "example", "group", advice)
     pairs: Any = (task.pairs or ("directed" if classes else "symmetric")) if is_pairs else ""
     metric = "acc" if classes else "pearson"
-    return Examples(
+    examples = Examples(
         replace(task, scheme=scheme, metric=metric, pairs=pairs, size=len(labels), macro_f1=True),
         "own",
         [text for row in zip(*records.sides, strict=True) for text in row],
@@ -63,6 +63,15 @@ def read_table_task(task: Task, seed: int) -> Examples:
         folds=folds,
         unused_columns=tuple(records.unused),
     )
+    return with_chats_and_spans(examples, records)
+
+
+def with_chats_and_spans(examples: Examples, records: Records) -> Examples:
+    """Return the examples of a table's texts, with its conversations if it has them."""
+    if not records.conversations:
+        return examples
+    places = tuple(map(records.place, range(len(examples.labels))))
+    return replace(examples, conversations=records.conversations, places=places)
 
 
 def _folds(task: Task, classes: list[str]) -> int | None:

@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import torch
 
+from layerprobe.core.conversations import Conversation
 from layerprobe.core.devices import free_memory
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.messages import logger, warn
 from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder
+from layerprobe.encoders.huggingface.chats import ChatTokenizer
 from layerprobe.encoders.huggingface.checkpoint import from_folder, from_hub
 from layerprobe.encoders.huggingface.length_rules import depends_on_length
 from layerprobe.encoders.huggingface.sentence_model import OUTPUT
@@ -184,7 +186,15 @@ class HuggingFace(Encoder):
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
         """Tokenise `texts` with the model's tokeniser. `pretokenized` makes no difference."""
-        tokenized = self._loaded.tokenizer(texts)
+        return self._embeddable(self._loaded.tokenizer(texts))
+
+    def tokenize_chats(self, conversations: Sequence[Conversation]) -> Tokenized:
+        """Tokenise `conversations` with the model's chat template."""
+        tokenize = ChatTokenizer(self._loaded.tokenizer, self.label, self._template)
+        return self._embeddable(tokenize(conversations))
+
+    def _embeddable(self, tokenized: Tokenized) -> Tokenized:
+        """Return `tokenized`, or raise if the model has no embedding for one of its tokens."""
         highest = int(tokenized.tokens.ids.max(initial=0))
         if highest >= self.networks[0].vocabulary_size:
             raise LayerprobeError(

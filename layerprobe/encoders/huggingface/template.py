@@ -1,7 +1,7 @@
 """Putting a prompt or a chat template around each sentence, and tokenising the result."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -85,10 +85,14 @@ class Chat:
         )
 
     def _render(self, tokenizer: Any, text: str) -> str:
-        """Apply the chat template to `text`, with a fixed date in place of today's."""
+        """Apply the chat template to `text`, as the user's turn."""
         turns = [("user", text)]
         if self.system:
             turns.insert(0, ("system", self.system))
+        return self.render(tokenizer, turns)
+
+    def render(self, tokenizer: Any, turns: Iterable[tuple[str, str]], **options: Any) -> str:
+        """Apply the chat template to (role, content) pairs, with a fixed date for today's."""
         messages = [
             {"role": role, "content": [{"type": "text", "text": said}] if self.structured else said}
             for role, said in turns
@@ -100,7 +104,7 @@ class Chat:
             raise ValueError("it depends on today's date")
         return str(
             tokenizer.apply_chat_template(
-                messages, chat_template=source, tokenize=False, **self.options
+                messages, chat_template=source, tokenize=False, **{**self.options, **options}
             )
         )
 
@@ -151,10 +155,10 @@ class TemplateTokenizer(SubwordTokenizer):
         self._template = template
 
     def _encode(self, texts: list[str]) -> TokenizedChunk:
-        template, fast = self._template, self._tokenizer.is_fast
+        template, fast = self._template, self.tokenizer.is_fast
         texts = [text.strip() for text in texts] if template.strips else texts
-        with self._wrapper_lock:
-            batch = self._tokenizer(
+        with self.wrapper_lock:
+            batch = self.tokenizer(
                 [template.before + text + template.after for text in texts],
                 add_special_tokens=not template.complete,
                 return_special_tokens_mask=True,
@@ -182,7 +186,7 @@ class TemplateTokenizer(SubwordTokenizer):
         They are the tokens at each end that the template also gives alone.
         """
         before, after = (
-            _ids(self._tokenizer, text, False)
+            _ids(self.tokenizer, text, False)
             for text in (self._template.before, self._template.after)
         )
         for start, length in zip(offsets_of(lengths), lengths, strict=False):

@@ -38,10 +38,10 @@ class SubwordTokenizer:
     """
 
     def __init__(self, tokenizer: Any, limit: int | None, long: str = "auto") -> None:
-        self._tokenizer, self._limit = tokenizer, limit
+        self.tokenizer, self.limit = tokenizer, limit
         usual = "tail" if tokenizer.truncation_side == "left" else "head"
-        self._long = usual if long == "auto" else long
-        self._wrapper_lock = Lock()  # each call of the wrapper changes its settings
+        self.long = usual if long == "auto" else long
+        self.wrapper_lock = Lock()  # each call of the wrapper changes its settings
         self._backend = None
         if tokenizer.is_fast:
             # The Rust tokeniser alone is several times faster, unless the wrapper adds something.
@@ -52,8 +52,9 @@ class SubwordTokenizer:
                 self._backend = backend
 
     @cached_property
-    def _vocabulary(self) -> list[str]:
-        by_id = {number: token for token, number in self._tokenizer.get_vocab().items()}
+    def vocabulary(self) -> list[str]:
+        """Each id's token."""
+        by_id = {number: token for token, number in self.tokenizer.get_vocab().items()}
         return [by_id.get(number, "") for number in range(max(by_id) + 1)]
 
     def __call__(self, texts: Sequence[str]) -> Tokenized:
@@ -67,13 +68,13 @@ class SubwordTokenizer:
             words, pieces = Strings.of(map(str.split, texts)), list(encoded)
         whole = TokenizedChunk(*map(np.concatenate, zip(*pieces, strict=True)))
         tokenized = Tokenized(
-            Strings(self._vocabulary, whole.ids, whole.lengths),
+            Strings(self.vocabulary, whole.ids, whole.lengths),
             words,
             whole.token_word,
             whole.special,
             np.zeros(len(texts), bool),
         )
-        return within_limit(tokenized, self._limit, self._long)
+        return within_limit(tokenized, self.limit, self.long)
 
     def _encode(self, texts: list[str]) -> TokenizedChunk:
         if self._backend is None:
@@ -81,7 +82,7 @@ class SubwordTokenizer:
         return self._through_backend(texts)
 
     def _wrapped(self, texts: list[str]) -> Any:
-        return self._tokenizer(
+        return self.tokenizer(
             texts,
             padding=False,
             truncation=False,

@@ -13,11 +13,14 @@ from tokenizers import Tokenizer
 from torch import nn
 
 from layerprobe.core import plugins
+from layerprobe.core.conversations import Conversation
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.hashing import digest
 from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder
+from layerprobe.encoders.huggingface.chats import ChatTokenizer
+from layerprobe.encoders.huggingface.template import Chat
 from layerprobe.encoders.huggingface.tokens import SubwordTokenizer
 from layerprobe.encoders.module.network import ModuleNetwork
 from layerprobe.encoders.module.tokens import FunctionTokenizer
@@ -85,6 +88,20 @@ class ModuleEncoder(Encoder):
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
         """Tokenise `texts` with the module's tokeniser. `pretokenized` makes no difference."""
         return self._tokenize(texts)
+
+    def tokenize_chats(self, conversations: Sequence[Conversation]) -> Tokenized:
+        """Tokenise `conversations` with the chat template of a Hugging Face tokeniser."""
+        if not isinstance(self._tokenize, SubwordTokenizer):
+            return super().tokenize_chats(conversations)
+        return ChatTokenizer(self._tokenize, self.label, Chat())(conversations)
+
+    def chat_key(self) -> str:
+        """Return a digest of the chat template and of the special tokens that it may write."""
+        if not isinstance(self._tokenize, SubwordTokenizer):
+            return ""
+        tokenizer = self._tokenize.tokenizer
+        template = getattr(tokenizer, "chat_template", None)
+        return digest([template, tokenizer.special_tokens_map, tokenizer.get_added_vocab()])
 
     def text_key(self, rows: Sequence[str], rows_digest: str) -> str:
         """Return a digest of the tokens of `rows`, since a live tokeniser has no files to hash."""
