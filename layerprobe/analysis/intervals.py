@@ -51,15 +51,19 @@ def _as_saved(draws: Draws) -> NDArray[np.float32]:
     return np.asarray(np.r_[draws.step, draws.values], np.float32)
 
 
-def cka_arrays(variant: Variant, raw: NDArray[np.float32]) -> dict[str, NDArray[Any]]:
+def cka_arrays(
+    variant: Variant, raw: NDArray[np.float32], spans_per_text: int = 1
+) -> dict[str, NDArray[Any]]:
     """Return the Gram matrix that CKA needs, from a sample of (sentences, raw_width) `raw`.
 
     A fitted pooling is fitted on the sample. A mix has no vectors of its own, and so no matrix.
+    A text's two spans are joined, so that they can be compared with the whole text's vector.
     """
     if variant.mixed:
         return {}
-    sample = vectors = raw[sample_rows(len(raw))]
+    texts = sample_rows(len(raw) // spans_per_text)
+    sample = vectors = raw[(spans_per_text * texts[:, None] + np.arange(spans_per_text)).ravel()]
     if variant.fitted:
         vectors = np.empty((len(sample), variant.width), np.float32)
         variant.finish(sample, np.arange(len(sample)), vectors)
-    return {"gram": gram_of(vectors)}
+    return {"gram": gram_of(vectors.reshape(len(texts), -1))}

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 TOKENS = "tokens"
 SENTENCE = "sentence"
+SPANS = "span"
+"""The axis of pooled vectors that have a row for each span."""
 
 
 @dataclass(frozen=True)

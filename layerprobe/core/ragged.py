@@ -67,6 +67,25 @@ class Strings:
 
 
 @dataclass(frozen=True)
+class Spans:
+    """The distinct spans of some sentences, sorted by sentence, and which input rows have them."""
+
+    offsets: Ints
+    """(sentences + 1,) where each sentence's spans begin."""
+    characters: Ints
+    """(spans, 2) each one's start and stop in its sentence."""
+    cut: NDArray[np.bool_]
+    """(spans,) whether the model's length limit has cut off some of it."""
+    rows: Ints
+    """(input rows, 1 or 2) the spans of each."""
+
+    @property
+    def sentences(self) -> NDArray[np.int64]:
+        """(spans,) the sentence of each."""
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+
+
+@dataclass(frozen=True)
 class Tokenized:
     """Sentences as an encoder sees them, and how its tokens relate to their words."""
 
@@ -90,6 +109,10 @@ class Tokenized:
     """For conversations: the role of each turn, also of those that have no token."""
     flagged: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict)
     """A (sentences,) mask for each further problem that a store counts and warns of, by name."""
+    characters: Ints | None = None
+    """If asked for and known: (tokens, 2) each token's start and stop in its sentence, or -1."""
+    spans: Spans | None = None
+    """The spans to pool. They are added once the sentences have their final order."""
 
     def word_indices(self) -> NDArray[np.int64]:
         """Return the (tokens,) index of each token's word in `words.ids`.
@@ -107,6 +130,7 @@ class Tokenized:
             special=self.special[index],
             subsets={name: mask[index] for name, mask in self.subsets.items()},
             turn=None if self.turn is None else self.turn[index],
+            characters=None if self.characters is None else self.characters[index],
         )
 
     def only(self, kept: NDArray[np.bool_]) -> "Tokenized":

@@ -64,6 +64,12 @@ class Examples:
     """For a table of conversations, the one that each of `sentences` stands for."""
     places: tuple[str, ...] = ()
     """The file and line of each of `sentences`, where an encoder may yet refuse one."""
+    spans: Ints | None = None
+    """(sentences, 2) the start and stop of a span in each of `sentences`."""
+    spans_per_text: int = 1
+    """With 2, an example is a pair of spans, and its text stands in `sentences` for each."""
+    span_problem: str = ""
+    """Why a table that has a span column has no `spans`."""
 
     @property
     def positive(self) -> str:
@@ -103,7 +109,33 @@ class Examples:
         folds = [] if self.folds is None else [self.folds]
         positive = [] if self.named_positive is None else [{"positive": self.named_positive}]
         texts = self.sentences if self.conversations is None else self.conversations
-        return digest([texts, self.classes, *arrays, *images, *folds, *positive])
+        spans = [] if self.spans is None else [{"spans": self.spans.tolist()}]
+        return digest([texts, self.classes, *arrays, *images, *folds, *positive, *spans])
+
+    def plain_texts(self) -> list[str]:
+        """Return the words that each vector stands for: a text's, a conversation's or a span's.
+
+        There are `vector_count` strings, with no role and no template in them.
+        """
+        if self.words is not None:
+            return list(map(str, self.words.forms))
+        if self.spans is None:
+            return self.sentences
+        spans = zip(self.sentences, self.spans.tolist(), strict=True)
+        return [text[start:stop] for text, (start, stop) in spans]
+
+    def without_spans(self) -> "Examples":
+        """Return the examples as their table gives them with `@span=none`."""
+        step = self.spans_per_text
+        return replace(
+            self,
+            task=self.task if step == 1 else replace(self.task, pairs=""),
+            sentences=self.sentences[::step],
+            conversations=self.conversations and self.conversations[::step],
+            places=self.places[::step],
+            spans=None,
+            spans_per_text=1,
+        )
 
     def scored_labels(self, split: str) -> NDArray[Any]:
         """Return the labels of the rows that are scored as 'dev' or as 'test'."""
@@ -121,10 +153,21 @@ class Examples:
         return dict(zip(self.source_rows[rows].tolist(), map("\n".join, sides), strict=True))
 
     def quoted(self, row: int) -> list[str]:
-        """Return an example for a reader: its one or two texts, or its turns with their roles."""
-        if self.conversations is not None:
-            return [f"{role}: {content}" for role, content in self.conversations[row]]
-        return self.sentences[self.sides * row : self.sides * (row + 1)]
+        """Return an example for a reader: its one or two texts, or its turns with their roles.
+
+        Any spans are quoted first, since a long text is cut short.
+        """
+        lines = []
+        for first in range(self.sides * row, self.sides * (row + 1), self.spans_per_text):
+            text, opening = self.sentences[first], ""
+            if self.spans is not None:
+                spans = self.spans[first : first + self.spans_per_text]
+                opening = " and ".join(f"[{text[start:stop]}]" for start, stop in spans) + " in: "
+            turns = [text]
+            if self.conversations is not None:
+                turns = [f"{role}: {content}" for role, content in self.conversations[first]]
+            lines += [opening + turns[0], *turns[1:]]
+        return lines
 
     def rows(self, split: str) -> Ints:
         """Return a split's examples in SentEval's order, which fixes its folds and minibatches.
@@ -188,5 +231,6 @@ class Examples:
             groups=None if self.groups is None else self.groups[chosen],
             words=words,
             conversations=self.conversations and [self.conversations[i] for i in positions],
+            spans=None if self.spans is None else self.spans[positions],
             places=self.places and tuple(self.places[i] for i in positions),
         )

@@ -15,6 +15,7 @@ from layerprobe.core.conversations import Conversation
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.ragged import Ints, Tokenized
+from layerprobe.encoders.words import with_word_offsets
 
 Padding = Literal["packed", "masked", "leaks"]
 """How a network treats padding.
@@ -154,8 +155,15 @@ class Encoder(ABC):
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
         """Split `texts` into tokens and words. With `pretokenized`, spaces separate the words."""
 
+    def tokenize_with_offsets(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
+        """Tokenise `texts`, and add each token's `characters` if possible, as spans need them.
+
+        By default that is possible where each token is a whole word.
+        """
+        return with_word_offsets(self.tokenize(texts, pretokenized), texts)
+
     def tokenize_chats(self, conversations: Sequence[Conversation]) -> Tokenized:
-        """Render and tokenise `conversations`, with `turn` and `roles`. Most encoders cannot."""
+        """Tokenise `conversations`, with `turn`, `roles` and `characters`, if it has a template."""
         raise LayerprobeError(
             f"{self.label} has no chat template, so it cannot read conversations. Use a Hugging "
             "Face chat model, or write each conversation out in a text column."

@@ -20,10 +20,12 @@ from layerprobe.core.conversations import (
 )
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.hashing import digest
-from layerprobe.core.layer_spec import SENTENCE, TOKENS
-from layerprobe.core.ragged import Ints, Tokenized, counts_in, offsets_of
+from layerprobe.core.layer_spec import SENTENCE, SPANS, TOKENS
+from layerprobe.core.ragged import Ints, Spans, Tokenized, counts_in, offsets_of
 from layerprobe.core.textfile import read_sentences
 from layerprobe.datasets.examples import Examples
+from layerprobe.datasets.user.columns import SPAN_ROLES
+from layerprobe.datasets.user.spans import CharacterRange, locate_span
 from layerprobe.encoders.base import Encoder
 from layerprobe.store.index import optional_arrays
 from layerprobe.store.part import Part
@@ -49,11 +51,19 @@ class Corpus:
     """Whether each row is a conversation, in JSON. Only this says so, never a row's look."""
     places: Sequence[str] = ()
     """Each row's file and line, where messages may need them."""
+    spans: Ints | None = None
+    """(rows, 1 or 2, 2) the start and stop of each row's spans, in its `plain` text."""
+    span_problem: str = ""
+    """Why a table that has a span column has no `spans`."""
 
     @classmethod
     def of_task(cls, examples: Examples) -> "Corpus":
         """Return a task's sentences. They are split into words, except in a user's table."""
         name = examples.task.name + (f"@limit={examples.limit}" if examples.limit else "")
+        spans = examples.spans
+        if spans is not None:
+            spans = spans.reshape(-1, examples.spans_per_text, 2)
+            examples = examples.without_spans()  # which has each row's text once
         training, conversations = examples.training_sentences, examples.conversations
         return cls(
             name,
@@ -64,6 +74,8 @@ class Corpus:
             examples.words is not None,
             conversations is not None,
             examples.places,
+            spans,
+            examples.span_problem,
         )
 
     @classmethod
@@ -88,7 +100,7 @@ class Corpus:
 
         Args:
             rows: At least one, and all of one kind: texts, lists of messages, or dicts that have a
-                'text' or else 'messages'.
+                'text' or else 'messages', and may all have a 'span', or that and a 'span2'.
             pretokenized: Whether spaces already separate the words.
             places: What to call each row in messages. By default, its number from 0.
         """
@@ -107,7 +119,18 @@ class Corpus:
             else:
                 raise LayerprobeError(f"{place} has no messages. Give at least one.")
         _check_texts(texts)
-        return cls("text", "text", texts, pretokenized, is_chat=is_chat, places=places)
+        corpus = cls("text", "text", texts, pretokenized, is_chat=is_chat, places=places)
+        count = max(
+            (i for i, role in enumerate(SPAN_ROLES, 1) if any(role in row for row in records)),
+            default=0,
+        )
+        if not count:
+            return corpus
+        spans = [
+            [_span_of(record, role, text, place) for role in SPAN_ROLES[:count]]
+            for record, text, place in zip(records, corpus.plain.rows, places, strict=True)
+        ]
+        return replace(corpus, spans=np.array(spans))
 
     @cached_property
     def plain(self) -> "Corpus":
@@ -118,7 +141,12 @@ class Corpus:
 
     def sample(self, texts: Sequence[str]) -> "Corpus":
         """Return a nameless corpus of the same kind, with just these of its texts."""
-        return Corpus("", "", texts, self.pretokenized, is_chat=self.is_chat)
+        spans = None
+        if self.spans is not None:
+            wanted = set(texts)
+            rows = [number for number, row in enumerate(self.rows) if row in wanted]
+            texts, spans = [self.rows[number] for number in rows], self.spans[rows]
+        return Corpus("", "", texts, self.pretokenized, is_chat=self.is_chat, spans=spans)
 
     def place(self, row: int) -> str:
         """Return what to call a row in a message."""
@@ -140,7 +168,20 @@ class Corpus:
         fields.append(encoder.text_key(self.rows, self._text_digest))
         if self.is_chat:
             fields.append({"chat": [_CHAT_VERSION, encoder.chat_key()]})
+        if self.spans is not None:
+            fields.append({"spans": self._spans_digest})
         return digest(fields)
+
+    @cached_property
+    def _spans_digest(self) -> str:
+        return digest(np.asarray(self.spans).tolist())
+
+
+def _span_of(record: Mapping[str, Any], role: str, text: str, place: str) -> CharacterRange:
+    try:
+        return locate_span(record.get(role), text)
+    except ValueError as error:
+        raise LayerprobeError(f"{place}: the {role} {error}. Mend it.") from error
 
 
 def _is_messages(row: Any) -> bool:
@@ -183,6 +224,8 @@ class CorpusPlan:
     def edges(self) -> dict[str, Ints]:
         """For each axis, (sentences + 1,) where each sentence's rows begin."""
         tokens = {name: offsets_of(text.tokens.lengths) for name, text in self.axes.items()}
+        if self.tokenized.spans is not None:
+            tokens[SPANS] = self.tokenized.spans.offsets
         return {**tokens, SENTENCE: np.arange(len(self.text) + 1)}
 
     def summary(self) -> dict[str, object]:
@@ -228,12 +271,36 @@ class CorpusPlan:
 def _tokenize(corpus: Corpus, texts: list[str], encoder: Encoder) -> Tokenized:
     """Tokenise some of a corpus's rows, as the texts or conversations that they are."""
     if not corpus.is_chat:
-        return encoder.tokenize(texts, corpus.pretokenized)
+        tokenize = encoder.tokenize if corpus.spans is None else encoder.tokenize_with_offsets
+        return tokenize(texts, corpus.pretokenized)
     try:
-        return encoder.tokenize_chats(list(map(from_json, texts)))
+        tokenized = encoder.tokenize_chats(list(map(from_json, texts)))
     except ConversationError as error:
         place = corpus.place(corpus.rows.index(texts[error.index]))
         raise LayerprobeError(f"{place}: {error}") from error
+    return replace(tokenized, characters=None) if corpus.spans is None else tokenized
+
+
+def _with_spans(plan: CorpusPlan, corpus: Corpus) -> CorpusPlan:
+    """Return the plan with the corpus's spans, if it has any and the tokens have offsets."""
+    text = plan.tokenized
+    if corpus.spans is None or text.characters is None:
+        return plan
+    per_row = corpus.spans.shape[1]
+    given = np.column_stack([np.repeat(plan.rows, per_row), corpus.spans.reshape(-1, 2)])
+    distinct, firsts, numbers = np.unique(given, axis=0, return_index=True, return_inverse=True)
+    cut = np.zeros(len(distinct), bool)
+    for span in np.flatnonzero(text.truncated[distinct[:, 0]]):
+        sentence, start, stop = distinct[span]
+        read = text.characters[plan.offsets[sentence] : plan.offsets[sentence + 1]]
+        read = read[read[:, 0] >= 0]
+        plain = corpus.plain.rows[firsts[span] // per_row]
+        before = plain[start : min(stop, read[:, 0].min(initial=stop))]
+        after = plain[max(start, read[:, 1].max(initial=0)) : stop]
+        cut[span] = bool((before + after).strip())
+    offsets = np.searchsorted(distinct[:, 0], np.arange(len(plan.text) + 1))
+    spans = Spans(offsets, distinct[:, 1:], cut, numbers.reshape(-1, per_row))
+    return replace(plan, tokenized=replace(text, spans=spans))
 
 
 def make_plan(corpus: Corpus, encoder: Encoder) -> CorpusPlan:
@@ -244,14 +311,15 @@ def make_plan(corpus: Corpus, encoder: Encoder) -> CorpusPlan:
     """
     if encoder.stateful:
         text = list(corpus.rows)
-        return CorpusPlan(text, np.arange(len(text)), _tokenize(corpus, text, encoder))
+        plan = CorpusPlan(text, np.arange(len(text)), _tokenize(corpus, text, encoder))
+        return _with_spans(plan, corpus)
     distinct = sorted(set(corpus.rows))
     tokenized = _tokenize(corpus, distinct, encoder)
     order = np.argsort(-tokenized.tokens.lengths, kind="stable")
     text = [distinct[i] for i in order.tolist()]
     place = dict(zip(text, range(len(text)), strict=True))
     rows = np.fromiter(map(place.__getitem__, corpus.rows), np.int64)
-    return CorpusPlan(text, rows, tokenized.reordered(order))
+    return _with_spans(CorpusPlan(text, rows, tokenized.reordered(order)), corpus)
 
 
 def read_plan(part: Part, encoder: Encoder, pretokenized: bool) -> CorpusPlan:
@@ -260,4 +328,7 @@ def read_plan(part: Part, encoder: Encoder, pretokenized: bool) -> CorpusPlan:
     if part.summary().get("axes", [TOKENS]) == [TOKENS]:
         return CorpusPlan(text, rows, part.tokenized(TOKENS))
     # The index lists a further axis's tokens, but not which of the main ones they are.
-    return make_plan(Corpus("", "", [text[row] for row in rows], pretokenized), encoder)
+    corpus = Corpus("", "", [text[row] for row in rows], pretokenized)
+    if (spans := part.spans()) is not None:
+        corpus = replace(corpus, spans=spans.characters[spans.rows])
+    return make_plan(corpus, encoder)

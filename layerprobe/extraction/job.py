@@ -5,6 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import NDArray
+
 from layerprobe.core.messages import logger
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
@@ -16,6 +19,8 @@ from layerprobe.extraction.failures import TextsFailed
 from layerprobe.extraction.filling import fill_store
 from layerprobe.extraction.pipeline import OutputArrays
 from layerprobe.extraction.settings import Settings
+from layerprobe.extraction.token_checks import checked_variants
+from layerprobe.extraction.vectors import read_vectors, vector_count
 from layerprobe.pooling.variants import Variant
 from layerprobe.store.part import ArrayName, Part
 
@@ -101,6 +106,21 @@ class ExtractionJob:
             self.extractor.report(corpus)
             with suppress(OSError):  # a finished store may be read-only
                 part.add_name(corpus.name, corpus.origin, corpus.training)
+
+
+def raw_vectors(extractor: Extractor, corpus: Corpus, variant: Variant) -> NDArray[np.float32]:
+    """Check and extract a text in this process, and return a variant's (vectors, raw_width).
+
+    These are as from `Variant.assemble`, with one for each row, or for each of its spans.
+    """
+    checked_variants(extractor, corpus, [variant], is_default=False)
+    work = ExtractionJob(extractor, [(corpus, [variant])], "pooled").missing()
+    fill_store(LocalExecutor(extractor), work)
+    extractor.report(corpus)
+    part = extractor.part(corpus)
+    vectors = np.empty((vector_count(part, variant), variant.raw_width), np.float32)
+    read_vectors(part, [variant], [vectors])
+    return vectors
 
 
 def keep_for(extractor: Extractor, chosen: str) -> str:

@@ -46,7 +46,7 @@ class Float16Overflow(Exception):
 def shape_of(layer_spec: LayerSpec, layer: str, pooler: Pooler | None) -> tuple[str, int]:
     """Return the axis and width of a layer's array, or of its pooled vectors."""
     width = layer_spec.widths[layer]
-    return (SENTENCE, pooler.width(width)) if pooler else (layer_spec.axis(layer), width)
+    return (pooler.axis, pooler.width(width)) if pooler else (layer_spec.axis(layer), width)
 
 
 def layout_for(

@@ -22,10 +22,11 @@ from layerprobe.core.mapped import run_and_unmap
 from layerprobe.core.messages import logger
 from layerprobe.core.value_types import NAMES, PATH, WHOLE_NUMBER
 from layerprobe.datasets.catalogue import task_names
-from layerprobe.extraction.vectors import pool_parts
+from layerprobe.extraction.vectors import pool_parts, vector_count
 from layerprobe.keywords import public
 from layerprobe.pooling.layers import parse_layers
 from layerprobe.pooling.parsing import PoolingOptions
+from layerprobe.pooling.span_variants import over_spans
 from layerprobe.pooling.variants import parse_variants
 from layerprobe.store.cache import using_store
 from layerprobe.store.describe import describe_store
@@ -78,7 +79,8 @@ class Store:
 
         Args:
             layers: One layer, such as 6 or -1, or one combination, such as "concat:all".
-            pooling: One pooling, such as "mean" or "mean+max". By default, the encoder's own.
+            pooling: One pooling, such as "mean" or "mean+max". By default, the encoder's own,
+                over a table's spans if it has them.
             tasks: Which parts to read: tasks, text files or ids, as `print(store)` lists them. It
                 may be left out if the store has one part, or if it came from `extract`.
             special_tokens: "keep" or "drop" tokens such as [CLS].
@@ -86,8 +88,9 @@ class Store:
             out: A .npy file into which to stream the vectors, if they may not fit in memory.
 
         Returns:
-            A float32 array of shape (rows, width), in the input's order and task after task. With
-            `out`, it is a memory map of that file.
+            A float32 array of shape (rows, width), in the input's order and task after task. Under
+            "/span", a row's two spans follow each other. With `out`, it is a memory map of that
+            file.
 
         Example:
             >>> store.pool("avg:1+6", "mean")
@@ -105,6 +108,11 @@ class Store:
                 f"Name one stored layer ({', '.join(dict.fromkeys(stored))}) or a combination "
                 "such as concat:all, and one pooling such as mean or mean+max."
             )
+        if pooling is None and variants[0].pooling.poolers and all(map(Part.spans, parts)):
+            variants = [over_spans(variants[0])]
+            logger.warning(
+                "These rows have spans, which are pooled. For whole texts, name a pooling."
+            )
         choice = variants[0].choice
         if variants[0].mixed:
             raise LayerprobeError(
@@ -119,7 +127,7 @@ class Store:
             for part in parts:
                 for text_warning in part.text_warnings():
                     logger.warning(f"{', '.join(part.names())}: {text_warning}.")
-        shape = (sum(len(part.index("rows")) for part in parts), variants[0].width)
+        shape = (sum(vector_count(part, variants[0]) for part in parts), variants[0].width)
         fill = partial(pool_parts, parts, variants[0])
         with using_store(self.path):
             if out is None:

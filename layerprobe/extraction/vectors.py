@@ -12,13 +12,14 @@ from torch import Tensor
 
 from layerprobe.core.devices import CPU
 from layerprobe.core.errors import LayerprobeError
-from layerprobe.core.layer_spec import SENTENCE, TOKENS
+from layerprobe.core.layer_spec import SENTENCE, SPANS, TOKENS
 from layerprobe.core.messages import logger
+from layerprobe.core.ragged import Ints, Spans
 from layerprobe.core.scratch import allocate_vectors
 from layerprobe.core.threads import torch_workers
 from layerprobe.core.urls import Url, map_concurrently
 from layerprobe.pooling.pooler import TextPooler
-from layerprobe.pooling.token_steps import ChosenTokens, steps_label
+from layerprobe.pooling.token_steps import ChosenTokens, choose_tokens, steps_label
 from layerprobe.pooling.variants import PooledLayer, Variant
 from layerprobe.store.array import ReadBuffer, ShardedArray
 from layerprobe.store.part import ArrayName, Part
@@ -46,10 +47,48 @@ def _source(part: Part, pooled_layer: PooledLayer) -> ShardedArray:
     return next((array for array in begun if not array.damage(deep=False)), begun[0])
 
 
+class _OutputRows:
+    """Which stored vector, of a sentence or of a span, each row of an output gets."""
+
+    def __init__(self, vectors: Ints, edges: Ints) -> None:
+        """`vectors` is (output rows,). Sentence i has the vectors from `edges[i]` on."""
+        self._rows = np.argsort(vectors, kind="stable")
+        self._vectors, self.edges = vectors[self._rows], edges
+        self.before = np.searchsorted(self._vectors, edges)
+        """(sentences + 1,) how many output rows the earlier sentences give."""
+
+    def between(self, start: int, stop: int) -> tuple[Ints, Ints]:
+        """Return the output rows of sentences `start` to `stop`, and their vectors among those."""
+        chosen = slice(self.before[start], self.before[stop])
+        return self._rows[chosen], self._vectors[chosen] - self.edges[start]
+
+
+def _spans_of(part: Part) -> Spans:
+    if (spans := part.spans()) is None:
+        raise LayerprobeError(
+            f"/span finds no spans in {', '.join(part.names())}. It needs a table with a span "
+            "column, and an encoder whose tokens have character offsets."
+        )
+    return spans
+
+
+def vector_count(part: Part, variant: Variant) -> int:
+    """Return how many vectors a variant gives: one for each input row, or for each of its spans."""
+    return int((_spans_of(part).rows if variant.pooling.by_span else part.index("rows")).size)
+
+
 def read_vectors(
     part: Part, variants: Sequence[Variant], outputs: Sequence[NDArray[np.float32]]
 ) -> None:
-    """Fill each variant's (rows, raw_width) output, in the input's order, reading a layer once."""
+    """Fill each variant's (`vector_count`, raw_width) output, reading a layer once.
+
+    The vectors are in the input's order, and a row's two spans follow each other.
+    """
+    offsets = part.index("tokens/offsets")
+    rows = {SENTENCE: _OutputRows(part.index("rows"), np.arange(len(offsets)))}
+    if any(variant.pooling.by_span for variant in variants):
+        spans = _spans_of(part)
+        rows[SPANS] = _OutputRows(spans.rows.ravel(), spans.offsets)
     wanted = dict.fromkeys(
         pooled_layer for variant in variants for pooled_layer in variant.pooled_layers
     )
@@ -63,11 +102,9 @@ def read_vectors(
     poolers = {
         (pooler, axis): TextPooler(pooler, part.tokenized(axis))
         for pooler, axis in pairs
-        if pooler and axis != SENTENCE
+        if pooler and axis not in rows
     }
-    rows, offsets = part.index("rows"), part.index("tokens/offsets")
-    by_sentence = np.argsort(rows, kind="stable")
-    sentences, buffer = rows[by_sentence], ReadBuffer()
+    buffer = ReadBuffer()
 
     def fill(bounds: tuple[int, int]) -> None:
         start, stop = bounds
@@ -75,8 +112,9 @@ def read_vectors(
         tokens: dict[str, Tensor] = {}
         for pooled_layer, array in sources.items():
             axis = array.layout.axis
-            if axis == SENTENCE or pooled_layer.pooler is None:
-                pooled[pooled_layer] = torch.from_numpy(array.read(start, stop))
+            if axis in rows or pooled_layer.pooler is None:
+                first, last = rows[axis].edges[[start, stop]].tolist()
+                pooled[pooled_layer] = torch.from_numpy(array.read(first, last))
                 continue
             if pooled_layer.layer not in tokens:
                 span = part.index(f"{axis}/offsets")[[start, stop]].tolist()
@@ -85,16 +123,25 @@ def read_vectors(
                 }
             pool = poolers[pooled_layer.pooler, axis].at(start, stop, CPU)
             pooled[pooled_layer] = pool(tokens[pooled_layer.layer])
-        targets = by_sentence[slice(*np.searchsorted(sentences, bounds))]
         for variant, output in zip(variants, outputs, strict=True):
-            output[targets] = variant.assemble(pooled).numpy()[rows[targets] - start]
+            pieces, axis = pooled, SENTENCE
+            if variant.pooling.by_span:  # a layer such as `output` gives each span its sentence's
+                axis, counts = SPANS, torch.from_numpy(np.diff(rows[SPANS].edges[start : stop + 1]))
+                pieces = {
+                    layer: pooled[layer]
+                    if layer.pooler
+                    else pooled[layer].repeat_interleave(counts, 0)
+                    for layer in variant.pooled_layers
+                }
+            targets, vectors = rows[axis].between(start, stop)
+            output[targets] = variant.assemble(pieces).numpy()[vectors]
 
     # The bytes that a sentence adds to a block: one layer's tokens, and its rows' pooled vectors.
     layouts = [array.layout for array in sources.values()]
-    widest = max((layout.row_bytes for layout in layouts if layout.axis != SENTENCE), default=0)
+    widest = max((layout.row_bytes for layout in layouts if layout.axis not in rows), default=0)
     widths = [pooled_layer.width for pooled_layer in wanted]
     per_row = 4 * max(*widths, sum(widths) // _BLOCKS_IN_ALL)
-    size = offsets * widest + np.searchsorted(sentences, np.arange(len(offsets))) * per_row
+    size = offsets * widest + rows.get(SPANS, rows[SENTENCE]).before * per_row
     edges = np.searchsorted(size, np.arange(0, size[-1], BLOCK_BYTES))
     blocks = pairwise(np.unique([*edges, len(offsets) - 1]).tolist())
     fewest = _URL_READERS if isinstance(part.path, Url) else 1
@@ -105,17 +152,18 @@ def read_vectors(
 
 def chosen_tokens(part: Part, variant: Variant) -> ChosenTokens:
     """Return the tokens of a part that a variant's steps choose."""
-    return ChosenTokens(variant.pooling.token_steps, part.tokenized(TOKENS))
+    return choose_tokens(variant.pooling.token_steps, part.tokenized(TOKENS))
 
 
 def empty_rows_note(part: Part, variant: Variant) -> str:
     """Return a clause on the rows in which a variant's steps choose no token, if there are any.
 
-    If all are such rows, raise.
+    Raise if all are such rows, or if a span is cut off.
     """
     if not (steps := variant.pooling.token_steps):
         return ""
-    empty = chosen_tokens(part, variant).empty_rows(part.index("rows"), ", ".join(part.names()))
+    title = ", ".join(part.names())
+    empty = chosen_tokens(part, variant).empty_rows(part.index("rows"), title, "row {}".format)
     if not len(empty):
         return ""
     return f"{len(empty)} row(s) have no token under {steps_label(steps)}, and so pool to zeros"
@@ -124,11 +172,11 @@ def empty_rows_note(part: Part, variant: Variant) -> str:
 def pool_parts(
     parts: Sequence[Part], variant: Variant, out: NDArray[np.float32]
 ) -> NDArray[np.float32]:
-    """Fill `out` (rows, width) with one variant's vectors, part after part, and return it.
+    """Fill `out` (vectors, width) with one variant's vectors, part after part, and return it.
 
     A pooling that must be fitted, such as SIF, is fitted on each part separately.
     """
-    sizes = [len(part.index("rows")) for part in parts]
+    sizes = [vector_count(part, variant) for part in parts]
     for part, rows in zip(parts, np.split(out, np.cumsum(sizes)[:-1]), strict=True):
         if note := empty_rows_note(part, variant):
             logger.warning(f"{', '.join(part.names())}: {note}.")
@@ -137,6 +185,8 @@ def pool_parts(
             continue
         raw, training = allocate_vectors((len(rows), variant.raw_width), None), part.training()
         read_vectors(part, [variant], [raw])
+        if training is not None:
+            training = np.repeat(training, len(rows) // len(training))  # a row may have two spans
         fit_on = np.arange(len(rows)) if training is None else np.flatnonzero(training)
         basis = "all rows, as there is no training split" if training is None else "training rows"
         logger.warning(f"{', '.join(part.names())}: {variant.pooling.label} is fitted on {basis}.")

@@ -11,7 +11,7 @@ from layerprobe.pooling.pooler import Pooler
 from layerprobe.pooling.poolings import POOLINGS
 from layerprobe.pooling.sif import WordCounts
 from layerprobe.pooling.steps import STEPS
-from layerprobe.pooling.token_steps import TOKEN_STEPS
+from layerprobe.pooling.token_steps import TOKEN_STEPS, by_span
 
 NONE = "none"
 """The pooling of a layer that has one vector per sentence already."""
@@ -48,6 +48,11 @@ class Pooling:
     def token_steps(self) -> tuple[str, ...]:
         """Return the steps that choose the tokens, which all its poolers share."""
         return self.poolers[0].token_steps if self.poolers else ()
+
+    @property
+    def by_span(self) -> bool:
+        """Return whether it gives a vector for each span, and not for each sentence."""
+        return by_span(self.token_steps)
 
     @property
     def label(self) -> str:

@@ -15,11 +15,12 @@ from layerprobe.core import plugins
 from layerprobe.core.cuda import to_device
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.hashing import digest
+from layerprobe.core.layer_spec import SENTENCE, SPANS
 from layerprobe.core.ragged import Tokenized, gather_index, offsets_of
 from layerprobe.core.reductions import Reduction, pool
 from layerprobe.pooling.poolings import POOLINGS
 from layerprobe.pooling.sif import WordCounts
-from layerprobe.pooling.token_steps import SKIP_FIRST, ChosenTokens
+from layerprobe.pooling.token_steps import SKIP_FIRST, by_span, choose_tokens
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,11 @@ class Pooler:
         return SKIP_FIRST in self.token_steps
 
     @property
+    def axis(self) -> str:
+        """Return what each of its vectors stands for: SENTENCE or SPANS."""
+        return SPANS if by_span(self.token_steps) else SENTENCE
+
+    @property
     def key(self) -> str:
         """Return the name of this pooler's array in a store."""
         key = self.name
@@ -105,13 +111,14 @@ class TextPooler:
         self._offsets = offsets_of(self._lengths)
         self._chosen = None
         if pooler.token_steps or pooler.drop_special:
-            self._chosen = ChosenTokens(pooler.token_steps, text, pooler.drop_special)
+            self._chosen = choose_tokens(pooler.token_steps, text, pooler.drop_special)
         self._weights = pooler.counts.token_weights(text) if pooler.counts else None
 
     def at(self, start: int, stop: int, device: torch.device) -> Callable[[Tensor], Tensor]:
         """Return a function that pools sentences `start` to `stop` on `device`.
 
-        It maps their (tokens, token width) vectors to (stop - start, pooled width) in float32.
+        It maps their (tokens, token width) vectors to (vectors, pooled width) in float32, with a
+        vector for each sentence or, under /span, for each of their spans.
         """
         pooler, lengths = self._pooler, self._lengths[start:stop]
         span = slice(self._offsets[start], self._offsets[stop])

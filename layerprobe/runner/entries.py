@@ -1,5 +1,6 @@
 """Defines `EncoderEntry`: one encoder's name with the tasks, layers and poolings asked of it."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -58,6 +59,12 @@ class EncoderEntry:
         """Return the same entry on other tasks, without opening the encoder again."""
         other = replace(self, tasks=tasks)
         vars(other).update(extractor=self.extractor, variants=self.variants)
+        return other
+
+    def with_variants(self, variants: list[Variant]) -> "EncoderEntry":
+        """Return the same entry with other variants, without opening the encoder again."""
+        other = copy(self)
+        vars(other).update(variants=variants)
         return other
 
     @property

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.lists import CommaList
-from layerprobe.core.messages import logger, warn
+from layerprobe.core.messages import logger
 from layerprobe.cost.keep import choose_keep
 from layerprobe.datasets.user.selection import Tasks, resolve_tasks
 from layerprobe.encoders.request import EncoderName
@@ -13,7 +13,7 @@ from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.job import ExtractionJob, load_task
 from layerprobe.extraction.settings import Settings
-from layerprobe.extraction.token_checks import check_tokens
+from layerprobe.extraction.token_checks import checked_variants
 from layerprobe.pooling.parsing import parse_poolings
 from layerprobe.pooling.variants import parse_variants
 
@@ -47,10 +47,11 @@ def plan_extraction(
         corpora = [Corpus.of_text(text, pretokenized)]
     extractor = Extractor(settings.open_encoder(encoder), settings, out)
     variants = parse_variants(layers, pooling, extractor.layer_spec, settings.pooling_options)
-    needs = [(corpus, variants) for corpus in corpora]
-    for corpus, wanted in needs:
-        for warning in check_tokens(extractor, corpus, wanted):
-            warn(warning)
+    is_default = pooling is None and settings.keep != "tokens"  # or nothing is pooled yet
+    needs = [
+        (corpus, checked_variants(extractor, corpus, variants, is_default=is_default))
+        for corpus in corpora
+    ]
     keep = choose_keep([(extractor, needs)]) if settings.keep == "auto" else settings.keep
     if keep == "tokens" and (pooling is not None or settings.special_tokens == "drop"):
         logger.warning(

@@ -97,5 +97,6 @@ def score_group(
             found = dominance_in(variant, part, raw, task_plan.corpus.by_word)
             notes += gaps + [describe_dominance(*finding) for finding in found.items()]
             details = {"note": "; ".join(notes), "dominance": found, "converged": outcome.converged}
-            yield add_intervals(cell, outcome, examples, details, cka_arrays(variant, raw))
+            arrays = cka_arrays(variant, raw, examples.spans_per_text)
+            yield add_intervals(cell, outcome, examples, details, arrays)
             checkpoints.forget(outcome.variant)

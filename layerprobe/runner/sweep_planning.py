@@ -76,7 +76,6 @@ def plan_sweep(
                 "a fixed split, so every seed gives the same score there."
             )
         get_metric(examples.task.metric)
-        folder.add_texts(examples.key, examples.scored_texts)
         if warning := under_training(examples, chosen):
             warn(warning)
     encoder_plans: dict[str, EncoderPlan] = {}
@@ -154,11 +153,15 @@ def _add_cells(
     if _is_shared(role) and any(plan.role == role and plan.corpus is corpus for plan in planned):
         return
     for task_plan in encoder_plan.task_plans:
+        if (task_plan.examples.spans is None) != (examples.spans is None):
+            continue
         if task_plan.corpus is corpus and (task_plan.role, task_plan.seed) == (role, seed):
             break  # an earlier entry names the same encoder and task
     else:
         task_plan = TaskPlan(examples, corpus, keys.protocol, {}, [], seed, role)
         encoder_plan.task_plans.append(task_plan)
+        if not role:
+            folder.add_texts(examples.key, examples.scored_texts)
     variants = [v for v in entry.variants if examples.words is None or suits_words(v)]
     if len(variants) < len(entry.variants) and not role:
         reason = (

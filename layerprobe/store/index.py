@@ -33,8 +33,12 @@ def optional_arrays(axes: Mapping[str, Tokenized]) -> dict[str, NDArray[Any]]:
     for axis, tokenized in axes.items():
         if tokenized.turn is not None:
             arrays[f"{axis}/turn"] = tokenized.turn
+        if tokenized.characters is not None:
+            arrays[f"{axis}/characters"] = tokenized.characters
     if (roles := axes[TOKENS].roles) is not None:
         arrays |= _arrays_of("roles", roles)
+    if (spans := axes[TOKENS].spans) is not None:
+        arrays |= {f"spans/{name}": values for name, values in vars(spans).items()}
     return arrays
 
 
@@ -78,7 +82,7 @@ def _write(path: StoragePath, values: NDArray[Any]) -> None:
     zarr.create_array(
         files,
         data=values,
-        chunks=(max(1, min(len(values), _CHUNK_ITEMS)),),
+        chunks=(max(1, min(len(values), _CHUNK_ITEMS)), *values.shape[1:]),
         compressors=[ZstdCodec(level=1), Crc32cCodec()],
         config={"write_empty_chunks": True},
     )

@@ -8,7 +8,7 @@ import numpy as np
 import zarr
 from zarr.codecs import BytesCodec, Crc32cCodec
 
-from layerprobe.core.layer_spec import SENTENCE
+from layerprobe.core.layer_spec import SENTENCE, SPANS
 
 CHUNK_BYTES = 1 << 20
 # A shard is what an interruption loses, so small arrays get small ones. Large arrays get large
@@ -28,7 +28,7 @@ class ArrayLayout:
     """
 
     axis: str
-    """What a row is: 'sentence', or a token of the index with this name."""
+    """What a row is: 'sentence', 'span', or a token of the index with this name."""
     rows: int
     width: int
     dtype: str
@@ -43,7 +43,7 @@ class ArrayLayout:
 
         Pooled vectors are always float32.
         """
-        dtype = "float32" if axis == SENTENCE else token_dtype
+        dtype = "float32" if axis in (SENTENCE, SPANS) else token_dtype
         row_bytes = width * np.dtype(dtype).itemsize
         # Zarr pads the last chunk to full size, so the rows are shared out evenly.
         total_chunks = max(1, -(-rows * row_bytes // CHUNK_BYTES))

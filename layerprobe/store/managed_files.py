@@ -23,13 +23,14 @@ ARRAYS = ("tokens", "pooled", "groups")
 _PART = r"parts/[0-9a-f]{20}"
 _META = r"zarr\.json"
 _ARRAY = rf"({_META}|c/\d+/0|records/\d+\.json)"
-_AXIS = r"(words|roles|tokens(-[^/]+)?)"
-_INDEX = rf"(text|rows|truncated|{_AXIS}/(vocabulary|ids|offsets|word|special|turn))"
+_AXIS = r"(words|roles|spans|tokens(-[^/]+)?)"
+_OF_AXIS = r"(vocabulary|ids|offsets|word|special|turn|characters|cut|rows)"
+_INDEX = rf"(text|rows|truncated|{_AXIS}/{_OF_AXIS})"
 _KINDS = {
     "tokens": rf"{_PART}/(layers/[^/]+/{_ARRAY}|declared/layers-[^/]+/{_META})",
     "pooled": rf"{_PART}/(pooled/[^/]+/([^/]+/{_ARRAY}|{_META})|declared/pooled-[^/]+/{_META})",
     "groups": rf"{_PART}/(layers|pooled|declared)/{_META}",
-    "text": rf"{_PART}/({_INDEX}/({_META}|record\.json|c/\d+)"
+    "text": rf"{_PART}/({_INDEX}/({_META}|record\.json|c/\d+(/0)?)"
     rf"|({_AXIS}|names|names/[0-9a-f]{{8}}|norms|norms/[^/]+)/{_META})",
     "checkpoints": r"checkpoints/.+",
     "summary": rf"({_PART}|parts)/{_META}",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import fields
 from datetime import datetime
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import StoragePath, file_info, files_in
 from layerprobe.core.hashing import digest
 from layerprobe.core.layer_spec import TOKENS
-from layerprobe.core.ragged import Strings, Tokenized
+from layerprobe.core.ragged import Spans, Strings, Tokenized
 from layerprobe.core.urls import map_concurrently
 from layerprobe.store import index
 from layerprobe.store.array import ShardedArray
@@ -127,6 +128,9 @@ class Part:
             offsets = self.index(f"{group}/offsets")
             return Strings(self.index(f"{group}/vocabulary").tolist(), ids, np.diff(offsets))
 
+        def if_stored(name: str) -> NDArray[Any] | None:
+            return self.index(name) if name in optional else None
+
         optional = self.summary().get("optional_index", ())
         return Tokenized(
             tokens=strings(axis),
@@ -134,9 +138,17 @@ class Part:
             token_word=self.index(f"{axis}/word"),
             special=self.index(f"{axis}/special"),
             truncated=self.index("truncated"),
-            turn=self.index(f"{axis}/turn") if f"{axis}/turn" in optional else None,
+            turn=if_stored(f"{axis}/turn"),
             roles=strings("roles") if "roles/ids" in optional else None,
+            characters=if_stored(f"{axis}/characters"),
+            spans=self.spans() if "spans/rows" in optional else None,
         )
+
+    def spans(self) -> Spans | None:
+        """Read the spans of the input's rows, if the part has any."""
+        if "spans/rows" not in self.summary().get("optional_index", ()):
+            return None
+        return Spans(*(self.index(f"spans/{field.name}") for field in fields(Spans)))
 
     def note_first_ratio(self, layer: str, ratio: float) -> None:
         """Record the ratio of the first tokens' norm to the other tokens' norm in a layer."""

@@ -17,6 +17,7 @@ from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.messages import warn
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.user.columns import NO_COLUMN, structured_column, text_columns
+from layerprobe.datasets.user.spans import span_columns
 from layerprobe.datasets.user.splitting import number_distinct
 from layerprobe.datasets.user.table import NumberedRows, RawTable
 from layerprobe.datasets.user.values import cell_text
@@ -74,7 +75,9 @@ def _messages_column(table: RawTable, options: Mapping[str, str]) -> int | None:
         return None
     cells = [row[column] for _, row in table.rows if column < len(row)]
     has_lists = any(map(is_list, cells))
-    if has_lists and not text_columns(table.header, table.long_text_columns(), options):
+    spans = span_columns(table, options).values()
+    long_text = [other for other in table.long_text_columns() if other not in spans]
+    if has_lists and not text_columns(table.header, long_text, options):
         return column
     if has_lists or any(isinstance(cell, str) and _LOOKS_LIKE_MESSAGES(cell) for cell in cells):
         name = str(table.header[column]).strip()

@@ -24,7 +24,8 @@ USUAL_NAMES = {
 }
 """The usual column names for each role. An option such as `@text=` overrides them."""
 TEXT_ROLES = ("text", "text2")
-STRUCTURED_ROLES = ("messages",)
+SPAN_ROLES = ("span", "span2")
+STRUCTURED_ROLES = ("messages", *SPAN_ROLES)
 """The roles whose cells may be lists. The usual name of such a column is its role."""
 NO_COLUMN = "none"
 
@@ -97,9 +98,9 @@ def structured_column(
 ) -> int | None:
     """Return the column of one of `STRUCTURED_ROLES`, if any. One that is named must exist."""
     if role not in options:
-        taken = {
-            _normalized(options[key]) for key in (*USUAL_NAMES, *STRUCTURED_ROLES) if key in options
-        }
+        # Rows may be grouped by their span.
+        given = ({*USUAL_NAMES, *STRUCTURED_ROLES} - {"group"}) & options.keys()
+        taken = {_normalized(options[other]) for other in given}
         return next(iter(_columns_named(header, {role} - taken)), None)
     if options[role] == NO_COLUMN:
         return None

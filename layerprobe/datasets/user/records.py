@@ -23,6 +23,7 @@ from layerprobe.datasets.user.contrast import one_text_per_row
 from layerprobe.datasets.user.delimited import MAX_CHARACTERS, check_extra_cells
 from layerprobe.datasets.user.folders import tables_by_split
 from layerprobe.datasets.user.memory import read_memory
+from layerprobe.datasets.user.spans import RowSpans, read_spans, span_columns
 from layerprobe.datasets.user.splitting import split_named
 from layerprobe.datasets.user.table import RawTable
 from layerprobe.datasets.user.table_files import read_table_file
@@ -52,6 +53,8 @@ class Records:
     """The row of each text that lost whitespace at an end."""
     conversations: list[Conversation] = field(default_factory=list)
     """Each row's conversation, in a table of those. The text column then has its plain text."""
+    spans: list[RowSpans] = field(default_factory=list)
+    """Each row's spans, if any of the tables has a span column."""
     _places: list[tuple[str, int]] = field(default_factory=list)
 
     @property
@@ -72,12 +75,17 @@ class Records:
     def add(self, table: RawTable, split: str, options: Mapping[str, str]) -> None:
         """Append a table's rows. `split` is 'all', or the one that the whole table belongs to."""
         table, options, conversations = as_plain_texts(table, options)
+        of_spans: dict[str, int] = {}
         if contrast := one_text_per_row(table, options):
             table, chosen, names = contrast
             long_text = table.long_text_columns()
         else:
             long_text = table.long_text_columns()
-            chosen = choose_columns(table.header, long_text, options, table.where)
+            of_spans = span_columns(table, options)
+            texts = [column for column in long_text if column not in of_spans.values()]
+            chosen = choose_columns(table.header, texts or long_text, options, table.where)
+            if chosen["text"] in of_spans.values():  # it is the only column of long text
+                of_spans = {}
             names = {role: str(table.header[column]).strip() for role, column in chosen.items()}
             check_extra_cells(table, chosen)
         if split != "all" and "split" in chosen:
@@ -88,13 +96,18 @@ class Records:
             )
         self.names = names
         for column, name in enumerate(table.header):
-            if column not in chosen.values() and name is not None and str(name).strip():
+            is_used = column in chosen.values() or column in of_spans.values()
+            if not is_used and name is not None and str(name).strip():
                 self.unused.setdefault(str(name).strip(), column in long_text)
         trim = options.get("whitespace", "trim" if table.trim_texts else "keep") == "trim"
         earlier_rows = len(self.source_rows)
         self._add_rows(table, chosen, trim)
         if conversations:
             self.conversations += [conversations[n] for _, n in self._places[earlier_rows:]]
+        if of_spans or self.spans:
+            spans, lacking = read_spans(table, of_spans, chosen, trim), "the span has no column"
+            self.spans += [lacking] * (earlier_rows - len(self.spans))
+            self.spans += [spans.get(n, lacking) for _, n in self._places[earlier_rows:]]
         if len(self.conversations) not in (0, len(self.source_rows)):
             raise LayerprobeError(
                 f"Of {table.where} and the task's first file, only one has conversations. Mend it."
@@ -139,6 +152,7 @@ class Records:
         self.columns = {role: [*compress(cells, wanted)] for role, cells in self.columns.items()}
         self.source_rows = [*compress(self.source_rows, wanted)]
         self.conversations = [*compress(self.conversations, wanted)]
+        self.spans = [*compress(self.spans, wanted)]
         self._places = [*compress(self._places, wanted)]
 
     def splits(self) -> list[str]:

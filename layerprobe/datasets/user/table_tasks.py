@@ -11,6 +11,7 @@ from layerprobe.core.messages import logger, warn
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
+from layerprobe.datasets.user.chats_and_spans import with_chats_and_spans
 from layerprobe.datasets.user.labels import read_labels
 from layerprobe.datasets.user.leaks import RelatedRows
 from layerprobe.datasets.user.records import Records, read_records
@@ -63,15 +64,7 @@ def read_table_task(task: Task, seed: int) -> Examples:
         folds=folds,
         unused_columns=tuple(records.unused),
     )
-    return with_chats_and_spans(examples, records)
-
-
-def with_chats_and_spans(examples: Examples, records: Records) -> Examples:
-    """Return the examples of a table's texts, with its conversations if it has them."""
-    if not records.conversations:
-        return examples
-    places = tuple(map(records.place, range(len(examples.labels))))
-    return replace(examples, conversations=records.conversations, places=places)
+    return with_chats_and_spans(examples, task, records)
 
 
 def _folds(task: Task, classes: list[str]) -> int | None:

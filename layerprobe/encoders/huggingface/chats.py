@@ -83,6 +83,7 @@ class ChatTokenizer:
             np.zeros(len(ids), bool),
             np.zeros(len(rows), bool),
             turn=turn,
+            characters=characters,
             roles=Strings.of([message.role for message in turns] for turns in conversations),
             flagged={
                 "altered_rows": np.array([row.is_altered for row in rows]),

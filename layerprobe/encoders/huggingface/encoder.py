@@ -188,6 +188,10 @@ class HuggingFace(Encoder):
         """Tokenise `texts` with the model's tokeniser. `pretokenized` makes no difference."""
         return self._embeddable(self._loaded.tokenizer(texts))
 
+    def tokenize_with_offsets(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
+        """Tokenise `texts`, with the offsets that the tokeniser gives."""
+        return self._embeddable(self._loaded.tokenizer(texts, offsets=True))
+
     def tokenize_chats(self, conversations: Sequence[Conversation]) -> Tokenized:
         """Tokenise `conversations` with the model's chat template."""
         tokenize = ChatTokenizer(self._loaded.tokenizer, self.label, self._template)

@@ -16,6 +16,7 @@ from layerprobe.encoders.huggingface.tokens import (
     SubwordTokenizer,
     TokenizedChunk,
     flatten,
+    flatten_pairs,
     words_at,
 )
 
@@ -154,9 +155,10 @@ class TemplateTokenizer(SubwordTokenizer):
         super().__init__(tokenizer, limit, long)
         self._template = template
 
-    def _encode(self, texts: list[str]) -> TokenizedChunk:
+    def _encode(self, texts: list[str], offsets: bool) -> TokenizedChunk:
+        given = texts
         template, fast = self._template, self.tokenizer.is_fast
-        texts = [text.strip() for text in texts] if template.strips else texts
+        texts = [text.strip() for text in given] if template.strips else given
         with self.wrapper_lock:
             batch = self.tokenizer(
                 [template.before + text + template.after for text in texts],
@@ -170,12 +172,15 @@ class TemplateTokenizer(SubwordTokenizer):
         in_text = flatten(batch["special_tokens_mask"]) == 0
         word = np.full_like(ids, -1)
         if fast:
-            spans = flatten(span for row in batch["offset_mapping"] for span in row).reshape(-1, 2)
-            starts, ends = spans.T - len(template.before)
+            starts, ends = flatten_pairs(batch["offset_mapping"]).T - len(template.before)
             sizes = np.repeat([len(text) for text in texts], lengths)
             # A token that straddles the boundary, such as ' fox' after 'query: ', is the text's.
             in_text &= ((ends > 0) | (starts >= 0)) & (starts < sizes) & (sizes > 0)
             word[in_text] = words_at(texts, starts.clip(0, sizes), lengths)[in_text]
+            if offsets:
+                stripped = np.repeat(list(map(str.find, given, texts)), lengths)
+                characters = (np.stack([starts, ends]).clip(0, sizes) + stripped).T
+                return TokenizedChunk(ids, lengths, word, ~in_text, characters.astype(np.int32))
         else:
             self._unmark_template(ids, lengths, in_text)
         return TokenizedChunk(ids, lengths, word, ~in_text)

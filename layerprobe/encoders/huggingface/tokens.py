@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import chain
 from operator import itemgetter
 from threading import Lock
@@ -22,13 +22,15 @@ _TEXTS_PER_CALL = 8192
 class TokenizedChunk(NamedTuple):
     """The arrays of a `Tokenized` for some of its sentences.
 
-    `lengths` is (sentences,), and the others are (tokens,).
+    `lengths` is (sentences,), `characters` is (tokens, 2), and the others are (tokens,).
     """
 
     ids: Ints
     lengths: Ints
     token_word: Ints
     special: NDArray[np.bool_]
+    characters: Ints = np.empty((0, 2), np.int32)
+    """Empty unless they were asked for, and the tokeniser gives them."""
 
 
 class SubwordTokenizer:
@@ -57,14 +59,18 @@ class SubwordTokenizer:
         by_id = {number: token for token, number in self.tokenizer.get_vocab().items()}
         return [by_id.get(number, "") for number in range(max(by_id) + 1)]
 
-    def __call__(self, texts: Sequence[str]) -> Tokenized:
-        """Tokenise `texts`, within the limit. Words are what whitespace separates."""
+    def __call__(self, texts: Sequence[str], *, offsets: bool = False) -> Tokenized:
+        """Tokenise `texts`, within the limit. Words are what whitespace separates.
+
+        With `offsets`, tokens get their `characters`, unless the tokeniser is written in Python.
+        """
+        offsets = offsets and self.tokenizer.is_fast
         calls = (
             list(texts[i : i + _TEXTS_PER_CALL]) for i in range(0, len(texts), _TEXTS_PER_CALL)
         )
         # Rust lets go of the GIL, so it works on one piece while Python unpacks another.
         with ThreadPoolExecutor(1 if self._backend is None else 2) as threads:
-            encoded = threads.map(self._encode, calls)
+            encoded = threads.map(partial(self._encode, offsets=offsets), calls)
             words, pieces = Strings.of(map(str.split, texts)), list(encoded)
         whole = TokenizedChunk(*map(np.concatenate, zip(*pieces, strict=True)))
         tokenized = Tokenized(
@@ -73,24 +79,26 @@ class SubwordTokenizer:
             whole.token_word,
             whole.special,
             np.zeros(len(texts), bool),
+            characters=np.where(whole.special[:, None], -1, whole.characters) if offsets else None,
         )
         return within_limit(tokenized, self.limit, self.long)
 
-    def _encode(self, texts: list[str]) -> TokenizedChunk:
+    def _encode(self, texts: list[str], offsets: bool) -> TokenizedChunk:
         if self._backend is None:
-            return self._through_wrapper(texts)
-        return self._through_backend(texts)
+            return self._through_wrapper(texts, offsets)
+        return self._through_backend(texts, offsets)
 
-    def _wrapped(self, texts: list[str]) -> Any:
+    def _wrapped(self, texts: list[str], offsets: bool = False) -> Any:
         return self.tokenizer(
             texts,
             padding=False,
             truncation=False,
             verbose=False,
             return_special_tokens_mask=True,
+            return_offsets_mapping=offsets,
         )
 
-    def _through_backend(self, texts: list[str]) -> TokenizedChunk:
+    def _through_backend(self, texts: list[str], offsets: bool) -> TokenizedChunk:
         """Tokenise with the Rust tokeniser alone, whose offsets give each token's word."""
         assert self._backend is not None
         encodings = self._backend.encode_batch(texts)
@@ -99,15 +107,19 @@ class SubwordTokenizer:
         starts = flatten(map(itemgetter(0), encoding.offsets) for encoding in encodings)
         token_word = np.where(special, -1, words_at(texts, starts, lengths)).astype(np.int32)
         ids = flatten(encoding.ids for encoding in encodings)
-        return TokenizedChunk(ids, lengths, token_word, special)
+        chunk = TokenizedChunk(ids, lengths, token_word, special)
+        if not offsets:
+            return chunk
+        return chunk._replace(characters=flatten_pairs(encoding.offsets for encoding in encodings))
 
-    def _through_wrapper(self, texts: list[str]) -> TokenizedChunk:
+    def _through_wrapper(self, texts: list[str], offsets: bool) -> TokenizedChunk:
         """Tokenise through transformers. Its Python tokenisers give no offsets, so no words."""
-        batch = self._wrapped(texts)
+        batch = self._wrapped(texts, offsets)
         ids = flatten(batch["input_ids"])
         lengths = np.fromiter(map(len, batch["input_ids"]), np.int64)
         special = flatten(batch["special_tokens_mask"]).astype(bool)
-        return TokenizedChunk(ids, lengths, np.full_like(ids, -1), special)
+        characters = flatten_pairs(batch["offset_mapping"] if offsets else ())
+        return TokenizedChunk(ids, lengths, np.full_like(ids, -1), special, characters)
 
 
 def lower_case(tokenizer: Any) -> bool:
@@ -129,6 +141,11 @@ def lower_case(tokenizer: Any) -> bool:
 def flatten(lists: Iterable[Iterable[int]]) -> NDArray[np.int32]:
     """Concatenate lists of numbers into one array."""
     return np.fromiter(chain.from_iterable(lists), np.int32)
+
+
+def flatten_pairs(lists: Iterable[Iterable[tuple[int, int]]]) -> NDArray[np.int32]:
+    """Concatenate lists of pairs of numbers into one (pairs, 2) array."""
+    return flatten(chain.from_iterable(lists)).reshape(-1, 2)
 
 
 @cache

@@ -89,6 +89,12 @@ class ModuleEncoder(Encoder):
         """Tokenise `texts` with the module's tokeniser. `pretokenized` makes no difference."""
         return self._tokenize(texts)
 
+    def tokenize_with_offsets(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
+        """Tokenise `texts`, with the offsets that a Hugging Face tokeniser gives."""
+        if not isinstance(self._tokenize, SubwordTokenizer):
+            return super().tokenize_with_offsets(texts, pretokenized)
+        return self._tokenize(texts, offsets=True)
+
     def tokenize_chats(self, conversations: Sequence[Conversation]) -> Tokenized:
         """Tokenise `conversations` with the chat template of a Hugging Face tokeniser."""
         if not isinstance(self._tokenize, SubwordTokenizer):
