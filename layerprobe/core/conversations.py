@@ -1,12 +1,13 @@
 """Conversations: checking a list of messages, and writing it as JSON or as plain text."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.messages import warn
 
 ROLES = ("system", "user", "assistant")
 _FORM = '{"role": "user", "content": "..."}'
@@ -61,6 +62,22 @@ def read_conversation(messages: Any, place: str) -> Conversation:
             )
         conversation.append(Message(str(role), str(content)))
     return tuple(conversation)
+
+
+def warn_of_unread_keys(rows: Iterable[Iterable[Mapping[str, Any]]], places: Iterable[str]) -> None:
+    """Warn if some rows' messages have more than a role and a content, such as tool calls."""
+    first_places: dict[str, str] = {}
+    for messages, place in zip(rows, places, strict=True):
+        for message in messages:
+            for key, value in message.items():
+                # Parquet gives every message all the keys that any has, with None for a value.
+                if key not in Message._fields and value is not None:
+                    first_places.setdefault(repr(key), place)
+    if first_places:
+        warn(
+            f"Only a message's role and content are read, so the model does not see its "
+            f"{', '.join(first_places)}. First: {next(iter(first_places.values()))}."
+        )
 
 
 def plain_text(conversation: Conversation) -> str:

@@ -13,7 +13,8 @@ import numpy as np
 from layerprobe.core.files import files_in
 from layerprobe.core.layer_spec import SENTENCE, TOKENS
 from layerprobe.encoders.base import Encoder
-from layerprobe.extraction.corpus import Corpus, CorpusPlan, make_plan
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.corpus_plan import CorpusPlan, make_plan
 from layerprobe.store.index import write_index
 
 _SAMPLE_SENTENCES, _SAMPLE_CHARACTERS = 2000, 250_000

@@ -17,7 +17,7 @@ from layerprobe.core.layer_spec import SENTENCE, TOKENS, LayerSpec
 from layerprobe.core.ragged import Ints, gather_index, offsets_of
 from layerprobe.encoders.base import Batch, Network, Tap
 from layerprobe.encoders.long_texts import window_lengths
-from layerprobe.extraction.corpus import CorpusPlan
+from layerprobe.extraction.corpus_plan import CorpusPlan
 from layerprobe.extraction.hooks import run_tapped
 from layerprobe.pooling.pooler import Pooler, TextPooler
 from layerprobe.store.part import ArrayName

@@ -14,7 +14,8 @@ from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.memory import memory_cap
 from layerprobe.core.messages import logger, warn
 from layerprobe.encoders.base import Encoder
-from layerprobe.extraction.corpus import Corpus, CorpusPlan, read_plan
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.corpus_plan import CorpusPlan, read_plan
 from layerprobe.extraction.pipeline import OutputArrays
 from layerprobe.extraction.settings import Settings
 from layerprobe.store.cache import store_path

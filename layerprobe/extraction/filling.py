@@ -17,7 +17,8 @@ from typing import Any
 
 from layerprobe.core.messages import logger
 from layerprobe.core.progress import progress
-from layerprobe.extraction.corpus import Corpus, CorpusPlan, make_plan
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.corpus_plan import CorpusPlan, make_plan
 from layerprobe.extraction.executor import Call, Executor, Failure
 from layerprobe.extraction.extractor import Extractor, Work
 from layerprobe.extraction.failures import CannotLoad, TextsFailed

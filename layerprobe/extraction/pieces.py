@@ -9,7 +9,7 @@ import numpy as np
 
 from layerprobe.core.ragged import Ints
 from layerprobe.encoders.base import Encoder
-from layerprobe.extraction.corpus import CorpusPlan
+from layerprobe.extraction.corpus_plan import CorpusPlan
 from layerprobe.extraction.pipeline import (
     OutputArrays,
     Shards,

@@ -17,7 +17,7 @@ from layerprobe.core.ragged import Ints
 from layerprobe.encoders.base import Encoder
 from layerprobe.extraction.batching import batch_bounds, batch_limits
 from layerprobe.extraction.compute import NORMS, RANGES, BatchOutputs, BatchRunner, OutputSpec
-from layerprobe.extraction.corpus import CorpusPlan
+from layerprobe.extraction.corpus_plan import CorpusPlan
 from layerprobe.pooling.dominance import first_ratio
 from layerprobe.pooling.pooler import Pooler
 from layerprobe.store.array import ShardedArray

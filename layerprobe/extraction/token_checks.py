@@ -9,7 +9,8 @@ from layerprobe.core.layer_spec import TOKENS
 from layerprobe.core.messages import logger, warn
 from layerprobe.core.ragged import Ints, Tokenized
 from layerprobe.encoders.words import tokenize_words
-from layerprobe.extraction.corpus import Corpus, make_plan
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.corpus_plan import make_plan
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.pooling.span_variants import over_spans
 from layerprobe.pooling.token_steps import choose_tokens, steps_label

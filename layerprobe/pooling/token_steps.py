@@ -155,7 +155,7 @@ class _ChosenSpans(ChosenTokens):
             raise LayerprobeError(
                 f"{place(int(cut[0]))}: a span is cut off by the model's max_length, as in "
                 f"{len(cut):,} row(s) of {title} in all. Raise --set max_length=N, use "
-                "--set long=windows, or shorten those texts."
+                "--set long=windows, shorten those texts, or ignore the spans with FILE@span=none."
             )
         return self._unless_all((self.lengths[spans.rows] == 0).any(1), title)
 

@@ -13,7 +13,8 @@ from torch import Tensor
 from layerprobe.encoders.base import Batch, Encoder
 from layerprobe.encoders.long_texts import window_lengths
 from layerprobe.extraction.batching import batch_bounds, batch_limits
-from layerprobe.extraction.corpus import Corpus, make_plan
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.corpus_plan import make_plan
 from layerprobe.extraction.hooks import run_tapped
 
 _PASSES = 4  # the first also warms up

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 from numpy.typing import NDArray
 
+from layerprobe.pooling.token_steps import SPAN_STEP
+
 SEED_ROLE = "seed"
 """The role of a cell that repeats a result under a further seed."""
 
@@ -32,6 +34,14 @@ class Cell:
     """Whether it compares with published scores: all the official data, a published protocol."""
     role: str
     """Empty for a main cell. Else `SEED_ROLE` or a control's name, with the main cell's labels."""
+
+
+def shared_labels(pooling: str) -> tuple[str, str, str]:
+    """Return the encoder, layers and pooling of the shared controls that serve this pooling.
+
+    Spans and whole texts each have their own, since a control sees what the variant sees.
+    """
+    return "", "", SPAN_STEP if SPAN_STEP in pooling.split("/") else ""
 
 
 class CellResult(NamedTuple):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from layerprobe.evaluation.controls import CONTROLS, all_controls
 from layerprobe.metrics.measure import Measure, fold_measures
-from layerprobe.results.cell import SEED_ROLE
+from layerprobe.results.cell import SEED_ROLE, shared_labels
 
 ResultRow = dict[str, Any]
 CellRecord = Mapping[str, Any]
@@ -32,7 +32,8 @@ def result_rows(cells: Sequence[CellRecord], read_draws: DrawsReader) -> Iterato
             main_cells.append(cell)
     for cell in main_cells:
         labels = {name: cell[name] for name in _VARIANT}
-        others = extra_cells[cell["task"], "", "", ""] + extra_cells[cell["task"], *labels.values()]
+        shared = extra_cells[cell["task"], *shared_labels(cell["pooling"])]
+        others = shared + extra_cells[cell["task"], *labels.values()]
         fields = control_and_fold(cell["metric"], cell["metrics"])
         rows = [_row(cell, name, name) | fields.get(name, {}) for name in cell["metrics"]]
         rows += _seed_rows(cell, [other for other in others if other["role"] == SEED_ROLE])

@@ -25,7 +25,7 @@ from layerprobe.metrics.registry import get_metric
 from layerprobe.pooling.layers import has_mix
 from layerprobe.pooling.parsing import parse_poolings
 from layerprobe.pooling.variants import Variant
-from layerprobe.results.cell import Cell
+from layerprobe.results.cell import Cell, shared_labels
 from layerprobe.results.folder import RunFolder
 from layerprobe.runner.cell_keys import CellKeys
 from layerprobe.runner.controls import Scoring, control_entries, scorings
@@ -149,13 +149,15 @@ def _add_cells(
     """Add a scoring's cells to the plan. `label` is the encoder under test, also for a control."""
     role, entry, examples, seed = scoring
     encoder_plan = encoder_plans.setdefault(entry.label, EncoderPlan(entry, []))
-    planned = all_task_plans(encoder_plans.values())
-    if _is_shared(role) and any(plan.role == role and plan.corpus is corpus for plan in planned):
+
+    def is_alike(plan: TaskPlan) -> bool:
+        same_spans = (plan.examples.spans is None) == (examples.spans is None)
+        return plan.corpus is corpus and plan.role == role and same_spans
+
+    if _is_shared(role) and any(map(is_alike, all_task_plans(encoder_plans.values()))):
         return
     for task_plan in encoder_plan.task_plans:
-        if (task_plan.examples.spans is None) != (examples.spans is None):
-            continue
-        if task_plan.corpus is corpus and (task_plan.role, task_plan.seed) == (role, seed):
+        if is_alike(task_plan) and task_plan.seed == seed:
             break  # an earlier entry names the same encoder and task
     else:
         task_plan = TaskPlan(examples, corpus, keys.protocol, {}, [], seed, role)
@@ -217,7 +219,7 @@ def _cell(
     names = label, variant.choice.label, variant.pooling.label
     return Cell(
         keys.of(entry.extractor, task_plan, variant),
-        *(("", "", "") if _is_shared(task_plan.role) else names),
+        *(shared_labels(variant.pooling.label) if _is_shared(task_plan.role) else names),
         task=examples.task.name,
         protocol=protocol.name,
         metric=examples.task.metric,

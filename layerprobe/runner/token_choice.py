@@ -17,39 +17,54 @@ def with_their_texts(
 ) -> Iterator[tuple[Scoring, Corpus]]:
     """Yield the scorings of one encoder on one task, each with the text that it reads.
 
-    The main one must come first. It is checked, and its examples get the warnings, so that the run
-    saves them. The others follow it in whether they pool spans.
+    The main one must come first, and the others pool spans where it does. Each is divided in two
+    if only some of its variants pool spans.
     """
-    uses_spans = False
-    for scoring in scorings:
-        role, entry, examples, _ = scoring
+    main, *others = scorings
+    main = _checked(main, corpus)
+    main_uses = {variant.pooling.by_span for variant in main.entry.variants}
+    for scoring in (main, *others):
+        entry, text = scoring.entry, corpus
         variants = entry.variants
-        if not role and not corpus.by_word:
-            with collecting_warnings() as warnings:
-                variants = checked_variants(
-                    entry.extractor, corpus, variants, is_default=entry.pooling is None
-                )
-            if warnings:
-                examples = replace(examples, warnings=(*examples.warnings, *warnings))
-            uses_spans = any(variant.pooling.by_span for variant in variants)
-            if corpus.spans is not None and not uses_spans:
-                logger.warning(f"{corpus.title} has spans, but no variant pools them with /span.")
-        elif uses_spans and entry.pooling is None:
+        if scoring.role in CONTROLS and CONTROLS[scoring.role].encoder:
+            # It has no chat template, so it reads the messages' words.
+            text = corpus.plain
+            variants = [
+                over_spans(variant) if by_span else variant
+                for by_span in main_uses
+                for variant in variants
+            ]
+            if True in main_uses:
+                checked_variants(entry.extractor, text, variants, is_default=False)
+        elif True in main_uses and entry.pooling is None:
             variants = [over_spans(variant) for variant in variants]
-        # A control's own encoder has no chat template, and reads the messages' words.
-        text = corpus.plain if role in CONTROLS and CONTROLS[role].encoder else corpus
-        for part in _by_use_of_spans(scoring._replace(examples=examples), variants):
+        for part in _by_use_of_spans(scoring, variants):
             yield part, text
 
 
-def _by_use_of_spans(scoring: Scoring, variants: list[Variant]) -> list[Scoring]:
+def _checked(main: Scoring, corpus: Corpus) -> Scoring:
+    """Return the main scoring with its final variants, and with their warnings for the run."""
+    if corpus.by_word:
+        return main
+    entry, examples = main.entry, main.examples
+    with collecting_warnings() as warnings:
+        variants = checked_variants(
+            entry.extractor, corpus, entry.variants, is_default=entry.pooling is None
+        )
+    if warnings:
+        examples = replace(examples, warnings=(*examples.warnings, *warnings))
+    if corpus.spans is not None and not any(variant.pooling.by_span for variant in variants):
+        logger.warning(f"{corpus.title} has spans, but no variant pools them with /span.")
+    return main._replace(entry=entry.with_variants(variants), examples=examples)
+
+
+def _by_use_of_spans(scoring: Scoring, variants: list[Variant]) -> Iterator[Scoring]:
     """Divide a scoring, so that variants without /span score as on a table without spans."""
-    role, entry, examples, _ = scoring
+    examples = scoring.examples
     if examples.spans is None:
-        return [scoring]
-    parts = []
+        yield scoring
+        return
     # Spans come last, since run.json describes a task by its last plan.
     for by_span, seen in ((False, examples.without_spans()), (True, examples)):
         if chosen := [variant for variant in variants if variant.pooling.by_span == by_span]:
-            parts.append(scoring._replace(entry=entry.with_variants(chosen), examples=seen))
-    return parts[-1:] if role in CONTROLS and CONTROLS[role].is_shared else parts
+            yield scoring._replace(entry=scoring.entry.with_variants(chosen), examples=seen)

@@ -14,7 +14,7 @@ from layerprobe.core.devices import device_for
 from layerprobe.core.layer_spec import SENTENCE, TOKENS
 from layerprobe.core.ragged import Strings, Tokenized
 from layerprobe.extraction.batching import batch_bounds
-from layerprobe.extraction.corpus import CorpusPlan
+from layerprobe.extraction.corpus_plan import CorpusPlan
 from layerprobe.extraction.pieces import SHARDS_PER_PIECE, cut_into_pieces, with_enough_shards
 from layerprobe.runner import executor_choice
 from layerprobe.store.layout import ArrayLayout

@@ -204,6 +204,12 @@ def test_what_bears_on_the_vectors_is_counted_with_its_first_row(folders, capsys
     assert "may be none. First: row 4." in errors and "the message. First: row 3." in errors
 
 
+def test_keys_of_a_message_that_are_not_read_are_named(folders, capsys):
+    calls = [{"role": "assistant", "content": "", "tool_calls": ["search"]}]
+    layerprobe.extract(folders("qwen"), [chat("a"), [*chat("b"), *calls]], layers=1)
+    assert "does not see its 'tool_calls'. First: row 1." in capsys.readouterr().err
+
+
 def test_a_text_that_looks_like_messages_is_a_text(folders):
     as_chat = layerprobe.extract(folders("qwen"), CHATS[:1], layers=1).sentence(0, 1)
     assert json.loads(as_chat.text) == CHATS[0]
@@ -243,6 +249,7 @@ def test_what_cannot_be_read_is_refused_before_any_work(folders, tiny_bert, comp
         (folders("qwen"), ["a"], "mean/system", "needs a conversation with a system turn"),
         (folders("qwen"), [chat("a"), "b"], None, "row 1: the messages are 'b'"),
         (folders("qwen"), [chat("a"), []], None, "row 1 has no messages"),
+        (folders("qwen"), chat("a", "b"), None, "row 0 is .* One conversation is one row"),
     ]:
         with pytest.raises(LayerprobeError, match=message):
             layerprobe.extract(encoder, chats, pooling=pooling)

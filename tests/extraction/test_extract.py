@@ -15,7 +15,8 @@ from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.encoders.base import Network, Tap
 from layerprobe.encoders.huggingface.network import HuggingFaceNetwork
 from layerprobe.extraction.compute import BatchRunner, OutputSpec
-from layerprobe.extraction.corpus import Corpus, make_plan
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.corpus_plan import make_plan
 from layerprobe.extraction.settings import Settings
 from layerprobe.store.part import ArrayName
 from layerprobe.store.writer import ShardWriter

@@ -11,7 +11,8 @@ from layerprobe.encoders.elmo import characters
 from layerprobe.encoders.elmo.files import read_options, read_weights
 from layerprobe.encoders.elmo.network import ElmoNetwork
 from layerprobe.extraction.compute import BatchRunner, OutputSpec
-from layerprobe.extraction.corpus import Corpus, make_plan
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.corpus_plan import make_plan
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.pooler import Pooler
 from layerprobe.pooling.poolings import POOLINGS

@@ -12,7 +12,8 @@ from transformers import AutoModel, AutoTokenizer
 import layerprobe
 from layerprobe import LayerprobeError
 from layerprobe.encoders.words import split_moses, split_nltk, tokenize_words, with_word_offsets
-from layerprobe.extraction.corpus import Corpus, make_plan, read_plan
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.corpus_plan import make_plan, read_plan
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.job import raw_vectors
 from layerprobe.extraction.settings import Settings
@@ -141,6 +142,17 @@ def test_a_span_that_is_cut_off_names_its_row_before_any_work(tiny_bert, compute
     first, second = (states[1] for states in hidden_states(tiny_bert, ["a b c d", "e f"]))
     expected = np.mean([first[3], first[4], second[1]], 0)
     assert relative_error(store.pool(1, "mean/span")[1], expected) < 1e-4
+
+
+def test_a_cut_is_seen_where_a_template_moves_a_turn(tiny_llama):
+    """The system turn is rendered last, so the tail has text from before and after the cut."""
+    answer = "one two three four five six seven eight"
+    row = {"messages": chat("hi", answer, "so", system="be good"), "span": answer}
+    whole = make_plan(Corpus.of_rows([row]), opened(str(tiny_llama))).tokenized
+    limit = len(whole.turn) - int(np.argmax(whole.turn == 2)) - 4
+    cut = make_plan(Corpus.of_rows([row]), opened(f"{tiny_llama}@long=tail@max_length={limit}"))
+    assert {0, 2} <= set(cut.tokenized.turn)
+    assert cut.tokenized.spans.cut.tolist() == [True] and whole.spans.cut.tolist() == [False]
 
 
 def test_an_encoder_without_offsets_is_refused_or_pools_whole_texts(capsys):

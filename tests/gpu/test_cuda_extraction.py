@@ -10,7 +10,8 @@ import torch
 import layerprobe
 from layerprobe.extraction import batching
 from layerprobe.extraction.compute import BatchRunner, OutputSpec
-from layerprobe.extraction.corpus import Corpus, make_plan
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.corpus_plan import make_plan
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.pooler import Pooler
 from layerprobe.store.part import ArrayName

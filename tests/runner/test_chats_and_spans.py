@@ -63,14 +63,13 @@ def test_one_sweep_compares_spans_with_whole_texts(capsys):
     name, options = saved(relations(), "t.jsonl"), {"protocol": "logistic"}
     default = layerprobe.sweep("random-vectors", tasks=name, controls="random,shuffled", **options)
     assert "has spans, so random-vectors pools over them" in capsys.readouterr().err
-    assert scores(default) == {"mean/span": 100} and [*scores(default, "random_acc").values()] == [
-        100
-    ]
-    both = layerprobe.sweep(
-        "random-vectors", tasks=name, pooling="mean,mean/span/standardize", **options
-    )
-    assert scores(both) == {"mean": 50, "mean/span/standardize": 100}
-    assert "[cat] and [dog] in: the cat" in (both.path / "report.html").read_text()
+    assert scores(default) == scores(default, "random_acc") == {"mean/span": 100}
+    options |= {"pooling": "mean,mean/span/standardize", "controls": "random,majority"}
+    both = layerprobe.sweep("random-vectors", tasks=name, **options)
+    assert scores(both) == scores(both, "random_acc") == {"mean": 50, "mean/span/standardize": 100}
+    assert both.table.query("metric == 'majority_acc'")["value"].tolist() == [50, 50]
+    saved_texts = "".join(file.read_text() for file in both.path.glob("texts/*.csv"))
+    assert "[cat] and [dog] in: the cat" in saved_texts
 
 
 def test_a_pooling_without_span_scores_as_if_there_were_no_spans(sentences):

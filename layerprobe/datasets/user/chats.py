@@ -8,10 +8,10 @@ from typing import Any
 
 from layerprobe.core.conversations import (
     Conversation,
-    Message,
     is_list,
     plain_text,
     read_conversation,
+    warn_of_unread_keys,
 )
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.messages import warn
@@ -34,31 +34,25 @@ def as_plain_texts(
         The table with each conversation's plain text in place of its messages, options that name
             that column as the text, and the conversations by row number.
     """
-    column = _messages_column(table, options)
+    column = messages_column(table, options)
     if column is None:
         return table, options, {}
     if options.get("whitespace") == "trim":
         raise LayerprobeError(f"{table.where}: messages are never trimmed. Drop @whitespace=trim.")
     rows: NumberedRows = []
-    conversations, unread_keys = {}, {}
+    conversations, given = {}, []
     for number, row in table.rows:
         place, cells = table.place(number), [*row, *[None] * (column + 1 - len(row))]
-        messages = _messages_in(cells[column], place, may_be_json="messages" in options)
-        conversation = read_conversation(messages, place)
-        for key in _unread_keys(messages):
-            unread_keys.setdefault(key, place)
-        conversations[number], cells[column] = conversation, plain_text(conversation)
+        given.append(messages_in(cells[column], place, may_be_json="messages" in options))
+        conversations[number] = read_conversation(given[-1], place)
+        cells[column] = plain_text(conversations[number])
         rows.append((number, cells))
-    if unread_keys:
-        warn(
-            f"Only a message's role and content are read, so the model does not see its "
-            f"{', '.join(unread_keys)}. First: {next(iter(unread_keys.values()))}."
-        )
+    warn_of_unread_keys(given, map(table.place, conversations))
     as_text = {"text": str(table.header[column]), "text2": NO_COLUMN, "whitespace": "keep"}
     return replace(table, rows=rows), {**options, **as_text}, conversations
 
 
-def _messages_column(table: RawTable, options: Mapping[str, str]) -> int | None:
+def messages_column(table: RawTable, options: Mapping[str, str]) -> int | None:
     """Return the column of conversations, if an option names it or the table has no text."""
     column = structured_column(table.header, "messages", options, table.where)
     if column is None:
@@ -89,7 +83,7 @@ def _messages_column(table: RawTable, options: Mapping[str, str]) -> int | None:
     return None
 
 
-def _messages_in(cell: object, place: str, may_be_json: bool) -> Any:
+def messages_in(cell: object, place: str, may_be_json: bool) -> Any:
     """Return a cell's messages, unchecked. A missing cell has none."""
     if is_list(cell) or isinstance(cell, dict):
         return cell
@@ -100,18 +94,9 @@ def _messages_in(cell: object, place: str, may_be_json: bool) -> Any:
         return json.loads(text) if may_be_json else cell
     except (ValueError, RecursionError) as error:
         raise LayerprobeError(
-            f"{place}: the messages are not JSON ({first_line(error)}). Mend that cell."
+            f"{place}: the messages are not JSON ({first_line(error)}). Write such cells with "
+            "json.dumps, or save the table as JSON Lines or Parquet."
         ) from error
-
-
-def _unread_keys(messages: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Return the messages' other keys that have a value. Parquet gives them all the same keys."""
-    return [
-        repr(key)
-        for message in messages
-        for key, value in message.items()
-        if key not in Message._fields and value is not None
-    ]
 
 
 def shared_beginnings(conversations: Sequence[Conversation]) -> Ints:

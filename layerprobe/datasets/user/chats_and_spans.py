@@ -11,6 +11,7 @@ from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.user.columns import NO_COLUMN, SPAN_ROLES
 from layerprobe.datasets.user.records import Records
+from layerprobe.datasets.user.spans import SPAN_ADVICE, warn_of_split_words
 
 
 def with_chats_and_spans(examples: Examples, task: Task, records: Records) -> Examples:
@@ -53,16 +54,15 @@ def _span_problem(records: Records) -> str:
         return ""
     first = min(problems)
     others = f" ({len(problems) - 1:,} more rows have bad spans)" if len(problems) > 1 else ""
-    return (
-        f"{records.place(first)}: {problems[first]}{others}. Give [start, stop] in characters, "
-        "or a substring that occurs once."
-    )
+    return f"{records.place(first)}: {problems[first]}{others}. {SPAN_ADVICE}"
 
 
 def _with_spans(examples: Examples, task: Task, records: Records) -> Examples:
     """Add the spans. Two in one text make the example a pair, with that text on both sides."""
-    spans = np.array(records.spans).reshape(-1, 2)
-    if len(spans) == len(examples.sentences):
+    by_text = np.array(records.spans).reshape(len(examples.sentences), -1, 2)
+    warn_of_split_words(examples.sentences, by_text, examples.places)
+    spans = by_text.reshape(-1, 2)
+    if by_text.shape[1] == 1:
         return replace(examples, spans=spans)
     pairs: Any = task.pairs or ("directed" if examples.classes else "symmetric")
     rows = np.repeat(np.arange(len(examples.sentences)), 2).tolist()

@@ -23,7 +23,7 @@ from layerprobe.datasets.user.contrast import one_text_per_row
 from layerprobe.datasets.user.delimited import MAX_CHARACTERS, check_extra_cells
 from layerprobe.datasets.user.folders import tables_by_split
 from layerprobe.datasets.user.memory import read_memory
-from layerprobe.datasets.user.spans import RowSpans, read_spans, span_columns
+from layerprobe.datasets.user.spans import NO_SPAN_COLUMN, RowSpans, read_spans, span_columns
 from layerprobe.datasets.user.splitting import split_named
 from layerprobe.datasets.user.table import RawTable
 from layerprobe.datasets.user.table_files import read_table_file
@@ -102,16 +102,17 @@ class Records:
         trim = options.get("whitespace", "trim" if table.trim_texts else "keep") == "trim"
         earlier_rows = len(self.source_rows)
         self._add_rows(table, chosen, trim)
+        added = [number for _, number in self._places[earlier_rows:]]
         if conversations:
-            self.conversations += [conversations[n] for _, n in self._places[earlier_rows:]]
-        if of_spans or self.spans:
-            spans, lacking = read_spans(table, of_spans, chosen, trim), "the span has no column"
-            self.spans += [lacking] * (earlier_rows - len(self.spans))
-            self.spans += [spans.get(n, lacking) for _, n in self._places[earlier_rows:]]
+            self.conversations += [conversations[number] for number in added]
         if len(self.conversations) not in (0, len(self.source_rows)):
             raise LayerprobeError(
                 f"Of {table.where} and the task's first file, only one has conversations. Mend it."
             )
+        if of_spans or self.spans:
+            spans = read_spans(table, of_spans, chosen, trim)
+            self.spans += [NO_SPAN_COLUMN] * (earlier_rows - len(self.spans))  # of earlier files
+            self.spans += [spans[number] for number in added]
         if "split" not in chosen:
             splits = self.columns.setdefault("split", [])
             splits += [split] * (len(self.source_rows) - len(splits))

@@ -1,11 +1,13 @@
 """Reading a table's spans, each a range of characters or a substring of the row's text."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
 from layerprobe.core.conversations import is_list
+from layerprobe.core.messages import warn
+from layerprobe.core.ragged import Ints
 from layerprobe.datasets.user.columns import NO_COLUMN, SPAN_ROLES, TEXT_ROLES, structured_column
 from layerprobe.datasets.user.table import RawTable
 from layerprobe.datasets.user.values import cell_text
@@ -14,6 +16,8 @@ CharacterRange = tuple[int, int]
 RowSpans = list[CharacterRange] | str
 """A row's one or two spans, or else what is wrong with them."""
 
+NO_SPAN_COLUMN = "the span has no column"
+SPAN_ADVICE = "Give [start, stop] in characters, or a substring that occurs once."
 _WRITTEN_RANGE = re.compile(r"\s*[\[(]\s*(-?[0-9]{1,9})\s*[,\s]\s*(-?[0-9]{1,9})\s*[\])]\s*")
 
 
@@ -53,6 +57,34 @@ def _checked(start: int, stop: int, text: str) -> CharacterRange:
     return start, stop
 
 
+def warn_of_split_words(texts: Sequence[str], spans: Ints, places: Sequence[str]) -> None:
+    """Warn of the (texts, spans per text, 2) `spans` that begin or end inside a word.
+
+    Offsets that count words, bytes or UTF-16 units, or that include the stop, are mostly in range,
+    and this is the only sign of them.
+    """
+    found = [
+        (place, text[start:stop])
+        for text, of_text, place in zip(texts, spans.tolist(), places, strict=True)
+        for start, stop in of_text
+        if _is_inside_word(text, start) or _is_inside_word(text, stop)
+    ]
+    if found:
+        place, piece = found[0]
+        warn(
+            f"{len(found):,} span(s) begin or end inside a word. If that is not meant, check that "
+            "[start, stop] counts characters from 0, and leaves out the one at stop. "
+            f"First: {piece!r:.40} in {place}."
+        )
+
+
+def _is_inside_word(text: str, position: int) -> bool:
+    """Only letters that have a case count, since many other scripts put no space between words."""
+    if not 0 < position < len(text):
+        return False
+    return all(letter.islower() or letter.isupper() for letter in text[position - 1 : position + 1])
+
+
 def span_columns(table: RawTable, options: Mapping[str, str]) -> dict[str, int]:
     """Return the column of each of `SPAN_ROLES` that a table has. `@span=none` ignores both."""
     if options.get("span") == NO_COLUMN:
@@ -77,7 +109,7 @@ def read_spans(
     texts = [chosen[role] for role in TEXT_ROLES if role in chosen]
     needed = SPAN_ROLES if len(texts) == 2 or "span2" in columns else SPAN_ROLES[:1]
     found: dict[int, RowSpans] = {}
-    for number, row in table.rows if columns else ():
+    for number, row in table.rows:
         cells, spans = dict(enumerate(row)), []
         try:
             for role, column in zip(needed, texts * 2, strict=False):

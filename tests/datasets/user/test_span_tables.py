@@ -90,3 +90,20 @@ def test_a_bad_span_names_its_row(span, problem):
     frame.attrs["options"] = {"span": "span"}
     with pytest.raises(LayerprobeError, match=f"row 5: the span .*{problem}"):
         load(frame)
+
+
+@pytest.mark.parametrize(
+    ("text", "span", "piece"),
+    [
+        ("the old owl saw a cat", [2, 3], "e"),  # counts words
+        ("the old owl saw a cat", [8, 10], "ow"),  # includes its stop
+        ("él vio un búho ayer", [11, 16], "úho a"),  # counts bytes
+        ("a category", "cat", "cat"),
+        ("the old owl's cat", [8, 11], None),
+        ("猫头鹰看见了猫", [0, 3], None),
+    ],
+)
+def test_a_span_that_splits_a_word_gets_a_warning(text, span, piece):
+    warnings = load([*ROWS, {"text": text, "span": span, "span2": text, "label": "a"}]).warnings
+    assert len(warnings) == bool(piece)
+    assert all(warning.endswith(f"First: {piece!r} in table, row 12.") for warning in warnings)
