@@ -50,7 +50,7 @@ AnyEncoder = str | Path | nn.Module
 @public(text=SENTENCES, pretokenized=SWITCH, progress=SWITCH)
 def extract(
     encoder: AnyEncoder,
-    text: str | Path | Iterable[str] | None = None,
+    text: str | Path | Iterable[Any] | None = None,
     *,
     tasks: Tasks = None,
     layers: CommaList = "all",
@@ -79,7 +79,9 @@ def extract(
 
     Args:
         encoder: A built-in name such as "elmo", a Hugging Face name or folder, or a torch module.
-        text: A list of sentences, or the path of a file with one on each line.
+        text: A list of sentences, or the path of a file with one on each line. A list may
+            instead hold conversations, each a list of messages, or dicts with a "text" or
+            "messages" and a "span" and "span2".
         tasks: Tasks whose text to extract, as for `sweep`, instead of `text`. With neither, the
             starter suite.
         layers: The layers to store, such as 6, "1-4", [0, -1] or "all". A torch module's layers

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.lists import CommaList
@@ -20,7 +21,7 @@ from layerprobe.pooling.variants import parse_variants
 
 def plan_extraction(
     encoder: EncoderName,
-    text: str | Path | Iterable[str] | None,
+    text: str | Path | Iterable[Any] | None,
     tasks: Tasks,
     layers: CommaList,
     pooling: CommaList | None,

@@ -178,3 +178,24 @@ def test_rows_give_vectors_without_a_task_and_workers_get_the_same_plan(tiny_lla
     plans = make_plan(corpus, extractor.encoder), read_plan(extractor.part(corpus), None, False)
     made, read = (choose_tokens(("span", "user"), plan.tokenized).between(0, 1) for plan in plans)
     assert made[0].tolist() == read[0].tolist() == [ids.shape[1] - 1]
+
+
+@pytest.mark.parametrize("keep", ["tokens", "pooled"])
+def test_elmos_span_is_the_mean_of_its_words(tiny_elmo, keep):
+    text, options = "Old owls, young mice.", {"weights": tiny_elmo, "dtype": "float32"}
+    words = layerprobe.extract("elmo", [text], layers=1, **options).sentence(0, 1)
+    expected = words.values[np.isin(words.tokens, ["young", "mice"])].mean(0)
+    rows = [{"text": text, "span": "young mice"}]
+    store = layerprobe.extract("elmo", rows, layers=1, keep=keep, **options)
+    assert relative_error(store.pool(1, "mean/span")[0], expected) < 1e-4
+
+
+def test_damaged_spans_are_extracted_again(tiny_bert, sentences, small_shards):
+    options = {"layers": 1, "pooling": "max/span", "keep": "pooled"}
+    store = layerprobe.extract(tiny_bert, span_rows(sentences[:30]), **options)
+    expected = store.pool(1, "max/span")
+    for pattern in ("pooled/1/max.span/c/*/0", "spans/rows/c/0/0"):
+        max(store.path.glob(f"parts/*/{pattern}")).unlink()
+    assert len(store.verify()) == 2
+    store = layerprobe.extract(tiny_bert, span_rows(sentences[:30]), **options)
+    np.testing.assert_array_equal(store.pool(1, "max/span"), expected)

@@ -112,3 +112,28 @@ def test_a_fitted_pooling_of_spans_sees_only_training_rows():
     raw = store.pool(0, "mean/span").astype(float)
     expected = (raw - raw[8:].mean(0)) / raw[8:].std(0)
     np.testing.assert_allclose(store.pool(0, "mean/span/standardize"), expected, atol=1e-4)
+
+
+def test_two_spans_tell_semevals_relations_better_than_the_sentence(shared):
+    """On all the rows, which take a minute, the gap is 12 points: 63.5 against 51.3."""
+    results = layerprobe.sweep(
+        "sentence-transformers/all-MiniLM-L6-v2",
+        tasks=shared / "data/spans",
+        layers=4,
+        pooling="mean,mean/span",
+        limit=400,
+    )
+    found = scores(results)
+    assert found["mean/span"] > found["mean"] + 5
+
+
+def test_casinos_conversations_run_with_a_limit(shared):
+    results = layerprobe.sweep(
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        tasks=shared / "data/casino",
+        layers=1,
+        pooling="mean/assistant,last/user",
+        limit=6,
+    )
+    assert list(scores(results)) == ["mean/assistant", "last/user"]
+    assert "no token" not in " ".join(results.table["note"].dropna())

@@ -149,6 +149,8 @@ def is_header(row: Sequence[object], options: Mapping[str, str], *, sure: bool) 
 
     With `sure`, only usual names and options count. Without it, likely names do too.
     """
+    if options.get("messages", NO_COLUMN) != NO_COLUMN:
+        options = {**options, "text": options["messages"]}
     if not sure:
         return names_a_text(row, options) and bool(label_columns(row, options))
     found = candidate_columns(row, options)

@@ -104,7 +104,7 @@ def read_spans(
         table: The table.
         columns: From `span_columns`.
         chosen: The columns of the other roles.
-        trim: Whether the texts lose the whitespace at their ends, which moves the spans.
+        trim: Whether texts and substrings lose the whitespace at their ends. Ranges count it.
     """
     texts = [chosen[role] for role in TEXT_ROLES if role in chosen]
     needed = SPAN_ROLES if len(texts) == 2 or "span2" in columns else SPAN_ROLES[:1]
@@ -115,8 +115,8 @@ def read_spans(
             for role, column in zip(needed, texts * 2, strict=False):
                 if role not in columns:
                     raise ValueError("has no column")
-                text = cell_text(cells.get(column))
-                span = locate_span(cells.get(columns[role]), text)
+                text, cell = cell_text(cells.get(column)), cells.get(columns[role])
+                span = locate_span(cell.strip() if trim and isinstance(cell, str) else cell, text)
                 spans.append(_after_trimming(span, text) if trim else span)
             found[number] = spans
         except ValueError as error:

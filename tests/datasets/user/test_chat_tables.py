@@ -28,7 +28,13 @@ def test_every_source_gives_the_same_conversations():
     frame.to_parquet("chats.parquet")
     frame.rename(columns={"messages": "talk"}).to_parquet("named.parquet")
     frame.assign(messages=frame["messages"].map(json.dumps)).to_csv("chats.csv", index=False)
-    sources = [saved(ROWS), "chats.parquet", "named.parquet@messages=talk"]
+    Path("titled.csv").write_text("Chats, by day\n\n" + Path("chats.csv").read_text())
+    sources = [
+        saved(ROWS),
+        "titled.csv@messages=messages",
+        "chats.parquet",
+        "named.parquet@messages=talk",
+    ]
     sources += ["chats.csv@messages=messages", ROWS, pd.read_parquet("chats.parquet")]
     for examples in map(load, [*sources, frame.to_dict("list")]):
         assert messages_of(examples) == [row["messages"] for row in ROWS]

@@ -31,9 +31,11 @@ def test_every_source_gives_the_same_pair_of_spans():
     frame.rename(columns={"span": "head", "span2": "tail"}).to_parquet("named.parquet")
     padded = frame.assign(text="  " + frame["text"], span=[(2, 5)] * 12)
     padded.to_csv("t.csv", index=False)
+    frame.assign(span2=" cat ").to_csv("spaced.csv", index=False)
     sources = [
         ROWS,
         "t.parquet",
+        "spaced.csv",
         "named.parquet@span=head@span2=tail",
         pd.read_parquet("t.parquet"),
     ]
