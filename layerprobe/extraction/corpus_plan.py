@@ -45,9 +45,8 @@ class CorpusPlan:
     def edges(self) -> dict[str, Ints]:
         """For each axis, (sentences + 1,) where each sentence's rows begin."""
         tokens = {name: offsets_of(text.tokens.lengths) for name, text in self.axes.items()}
-        if self.tokenized.spans is not None:
-            tokens[SPANS] = self.tokenized.spans.offsets
-        return {**tokens, SENTENCE: np.arange(len(self.text) + 1)}
+        spans = {} if self.tokenized.spans is None else {SPANS: self.tokenized.spans.offsets}
+        return {**tokens, **spans, SENTENCE: np.arange(len(self.text) + 1)}
 
     def summary(self) -> dict[str, object]:
         """Return the attributes of its part. Oddities and coverage are counted by input row."""

@@ -43,7 +43,7 @@ def _of_role(role: str, text: Tokenized) -> NDArray[np.bool_]:
     roles = text.roles
     has_role = np.array([name == role for name in roles.vocabulary])[roles.ids]
     first_turns = np.repeat(offsets_of(roles.lengths)[:-1], text.tokens.lengths)
-    return _content(text) & has_role[first_turns + text.turn]
+    return np.asarray(_content(text) & has_role[first_turns + text.turn])
 
 
 def _of_last_turn(text: Tokenized) -> NDArray[np.bool_]:
