@@ -7,6 +7,8 @@ from functools import cached_property
 
 TOKENS = "tokens"
 SENTENCE = "sentence"
+SPANS = "span"
+"""The axis of pooled vectors that have a row for each span."""
 HEADS = ".heads"
 """Ends the name of the layer that holds a block's attention heads side by side: `12.heads`."""
 _MOST_HEADS_NAMED = 6

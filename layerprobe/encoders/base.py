@@ -11,10 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from layerprobe.core.conversations import Conversation
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.prefix_tree import PrefixTree
 from layerprobe.core.ragged import Ints, Tokenized
+from layerprobe.encoders.words import with_word_offsets
 
 Padding = Literal["packed", "masked", "leaks"]
 """How a network treats padding.
@@ -178,6 +180,24 @@ class Encoder(ABC):
     @abstractmethod
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
         """Split `texts` into tokens and words. With `pretokenized`, spaces separate the words."""
+
+    def tokenize_with_offsets(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
+        """Tokenise `texts`, and add each token's `characters` if possible, as spans need them.
+
+        By default that is possible where each token is a whole word.
+        """
+        return with_word_offsets(self.tokenize(texts, pretokenized), texts)
+
+    def tokenize_chats(self, conversations: Sequence[Conversation]) -> Tokenized:
+        """Tokenise `conversations`, with `turn`, `roles` and `characters`, if it has a template."""
+        raise LayerprobeError(
+            f"{self.label} has no chat template, so it cannot read conversations. Use a Hugging "
+            "Face chat model, or write each conversation out in a text column."
+        )
+
+    def chat_key(self) -> str:
+        """Return a key for whatever decides a conversation's tokens that `identity` lacks."""
+        return ""
 
     def require_layers(  # noqa: B027 (most encoders have nothing to leave out)
         self, layers: Collection[str] | None, memory: int | None = None

@@ -30,8 +30,9 @@ class ProbeHead:
         """Return the head of a probe whose encoder is now `name`, or raise if it can have none."""
         info, variant = predictor.info, predictor.variant
         problem = predictor.tensors.why_not_linear(variant, info.pairs)
-        if info.inputs != "texts":
-            problem = f"it takes {info.inputs}, and the format gives one vector for each text"
+        if info.inputs != "texts" or info.span_columns:
+            takes = "spans" if info.span_columns else info.inputs
+            problem = f"it takes {takes}, and the format gives one vector for each plain text"
         elif variant.mixed or (variant.fitted and len(variant.choice.layers) > 1):
             problem = "it weighs each of several layers apart, which the format cannot"
         if problem:

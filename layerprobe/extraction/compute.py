@@ -20,7 +20,7 @@ from layerprobe.core.ragged import Ints, gather_index, offsets_of
 from layerprobe.encoders.base import Batch, Forward, Network, Tap
 from layerprobe.encoders.long_texts import window_lengths
 from layerprobe.extraction.batching import batch_bounds
-from layerprobe.extraction.corpus import CorpusPlan
+from layerprobe.extraction.corpus_plan import CorpusPlan
 from layerprobe.extraction.hooks import run_tapped
 from layerprobe.extraction.sharing import PrefixSharing
 from layerprobe.pooling.pooler import Pooler, TextPooler

@@ -15,7 +15,8 @@ from layerprobe.core.lists import CommaList, parse_list
 from layerprobe.core.memory import memory_cap
 from layerprobe.core.messages import logger, warn
 from layerprobe.encoders.base import Encoder
-from layerprobe.extraction.corpus import Corpus, CorpusPlan, read_plan
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.corpus_plan import CorpusPlan, read_plan
 from layerprobe.extraction.pipeline import OutputArrays
 from layerprobe.extraction.settings import Settings
 from layerprobe.store.cache import store_path
@@ -175,7 +176,7 @@ class Extractor:
 
     def text_warnings(self, corpus: Corpus) -> list[str]:
         """Return the warnings about an extracted text that can affect a score, as sentences."""
-        problems = self.part(corpus).text_warnings(any_coverage=False)
+        problems = self.part(corpus).text_warnings(any_coverage=False, place=corpus.place)
         return [f"{corpus.title}: {problem}." for problem in problems]
 
     def _load_warnings(self) -> list[str]:
@@ -187,5 +188,5 @@ class Extractor:
             self._load_warnings_shown = True
             for warning in self._load_warnings():
                 warn(warning)
-        for problem in self.part(corpus).text_warnings():
+        for problem in self.part(corpus).text_warnings(place=corpus.place):
             warn(f"{corpus.title}: {problem}.")

@@ -17,7 +17,7 @@ from layerprobe.core.ragged import Ints
 from layerprobe.encoders.base import Encoder
 from layerprobe.extraction.batching import batch_bounds, batch_limits
 from layerprobe.extraction.compute import NORMS, RANGES, BatchOutputs, BatchRunner, OutputSpec
-from layerprobe.extraction.corpus import CorpusPlan
+from layerprobe.extraction.corpus_plan import CorpusPlan
 from layerprobe.extraction.sharing import PrefixSharing
 from layerprobe.pooling.dominance import first_ratio
 from layerprobe.pooling.pooler import Pooler
@@ -47,7 +47,7 @@ class Float16Overflow(Exception):
 def shape_of(layer_spec: LayerSpec, layer: str, pooler: Pooler | None) -> tuple[str, int]:
     """Return the axis and width of a layer's array, or of its pooled vectors."""
     width = layer_spec.widths[layer]
-    return (SENTENCE, pooler.width(width)) if pooler else (layer_spec.axis(layer), width)
+    return (pooler.axis, pooler.width(width)) if pooler else (layer_spec.axis(layer), width)
 
 
 def layout_for(

@@ -4,7 +4,7 @@ import numpy as np
 
 from layerprobe.core.ragged import offsets_of
 from layerprobe.encoders.base import Network, TreeLimits
-from layerprobe.extraction.corpus import CorpusPlan
+from layerprobe.extraction.corpus_plan import CorpusPlan
 
 _MOST_NODES_PER_TOKEN = 0.8  # a tree that saves less may not pay for its slower attention
 _MOST_TOKENS = 1 << 22  # in one tree, which keeps an index of them

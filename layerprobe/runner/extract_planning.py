@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.lists import CommaList
@@ -14,6 +15,7 @@ from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.job import ExtractionJob, load_task
 from layerprobe.extraction.settings import Settings
+from layerprobe.extraction.token_checks import checked_variants
 from layerprobe.pooling.layers import note_vocabulary_layers
 from layerprobe.pooling.parsing import parse_poolings
 from layerprobe.pooling.variants import parse_variants
@@ -21,7 +23,7 @@ from layerprobe.pooling.variants import parse_variants
 
 def plan_extraction(
     encoder: EncoderName,
-    text: str | Path | Iterable[str] | None,
+    text: str | Path | Iterable[Any] | None,
     tasks: Tasks,
     layers: CommaList,
     pooling: CommaList | None,
@@ -55,7 +57,11 @@ def plan_extraction(
     extractor.expect_layers(layers)
     variants = parse_variants(layers, pooling, extractor.layer_spec, settings.pooling_options)
     note_vocabulary_layers(layers, extractor.layer_spec)
-    needs = [(corpus, variants) for corpus in corpora]
+    is_default = pooling is None and settings.keep != "tokens"  # or nothing is pooled yet
+    needs = [
+        (corpus, checked_variants(extractor, corpus, variants, is_default=is_default))
+        for corpus in corpora
+    ]
     keep = choose_keep([(extractor, needs)]) if settings.keep == "auto" else settings.keep
     if keep == "tokens" and (pooling is not None or settings.special_tokens == "drop"):
         logger.warning(

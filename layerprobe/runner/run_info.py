@@ -49,6 +49,7 @@ def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
         "metric": examples.task.metric,
         "protocol": task_plan.protocol.name,
         "limit": examples.limit,
+        "conversations": task_plan.corpus.is_chat,
         "citation": examples.task.citation,
         "classes": len(examples.classes),
         "multilabel": examples.is_multilabel,
@@ -101,6 +102,7 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
                 "store": str(encoder_plan.extractor.path),
                 "key": encoder_plan.extractor.key,
                 "identity": encoder_plan.extractor.identity,
+                "chat_key": encoder_plan.extractor.encoder.chat_key(),
                 "anatomy": asdict(encoder_plan.extractor.layer_spec),
                 "parts": {
                     task_plan.corpus.name: encoder_plan.extractor.part(task_plan.corpus).summary()

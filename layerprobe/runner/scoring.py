@@ -77,7 +77,7 @@ def _evaluate_without_store(task_plan: TaskPlan, device: torch.device, scratch: 
     examples, protocol, seed = task_plan.examples, task_plan.protocol, task_plan.seed
     if task_plan.vectorize is None:
         return evaluate_without_vectors(examples, protocol, seed)
-    texts = [text for plan in task_plan.with_targets for text in plan.examples.sentences]
+    texts = [text for plan in task_plan.with_targets for text in plan.examples.plain_texts()]
     return evaluate_texts(task_plan.vectorize, texts, examples, protocol, seed, device, scratch)
 
 
@@ -139,7 +139,8 @@ def score_group(
             ]
             details = {"note": "; ".join(notes), "dominance": found, "converged": outcome.converged}
             if variant not in task_plan.saved:
-                result = add_intervals(cell, outcome, examples, details, cka_arrays(variant, raw))
+                arrays = cka_arrays(variant, raw, examples.spans_per_text)
+                result = add_intervals(cell, outcome, examples, details, arrays)
                 if not task_plan.role:
                     final = outcome.final_probe() if outcome.final_probe else None
                     result = with_probe(result, final, examples, protocol, variant, raw, part)

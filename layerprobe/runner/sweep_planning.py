@@ -26,7 +26,7 @@ from layerprobe.metrics.registry import get_metric
 from layerprobe.pooling.layers import has_mix, note_vocabulary_layers
 from layerprobe.pooling.parsing import parse_poolings
 from layerprobe.pooling.variants import Variant
-from layerprobe.results.cell import Cell
+from layerprobe.results.cell import Cell, shared_labels
 from layerprobe.results.folder import RunFolder
 from layerprobe.runner.array_tasks import check_array_values, tasks_with_arrays
 from layerprobe.runner.cell_keys import CellKeys
@@ -35,7 +35,8 @@ from layerprobe.runner.diagnostics import under_training
 from layerprobe.runner.entries import EncoderEntry
 from layerprobe.runner.protocol_choice import ProtocolChoice, named_protocol
 from layerprobe.runner.sweep_plan import EncoderPlan, SweepPlan, TaskPlan, all_task_plans
-from layerprobe.runner.transfers import match_targets, with_transfers
+from layerprobe.runner.token_choice import with_their_texts
+from layerprobe.runner.transfers import add_transfers, match_targets
 
 
 def plan_sweep(
@@ -83,9 +84,6 @@ def plan_sweep(
                 "a fixed split, so every seed gives the same score there."
             )
         get_metric(examples.task.metric)
-        folder.add_texts(examples.key, examples.scored_texts)
-        for transfer in transfers[examples.task.name]:
-            folder.add_texts(transfer.examples.key, transfer.examples.scored_texts)
         if warning := under_training(examples, chosen):
             warn(warning)
     encoder_plans: dict[str, EncoderPlan] = {}
@@ -100,27 +98,24 @@ def plan_sweep(
         for task in (task for task in entry.chosen_tasks if task.name in corpora):
             examples, corpus = corpora[task.name]
             task_keys = keys[task.name]
+            own = corpus
             if not entry.extractor.encoder.reads_text:
                 check_array_values(entry, examples)
-            for scoring in scorings(entry, controls, examples):
-                given = (
-                    corpus if scoring.entry.extractor.encoder.reads_text else row_numbers[task.name]
-                )
+                own = row_numbers[task.name]
+            for scoring, text in with_their_texts(scorings(entry, controls, examples), own, corpus):
                 if obstacle := task_keys.protocol.obstacle(scoring.examples.task):
                     refused[scoring.role] = obstacle
                 else:
-                    _add_cells(encoder_plans, entry.label, scoring, given, task_keys, folder)
+                    _add_cells(encoder_plans, entry.label, scoring, text, task_keys, folder)
         others = [other for other in controls.values() if other is not entry]
         if len(entries) > 1 or others:  # or several models would be in memory at once
             for opened in [entry, *others]:
                 opened.extractor.encoder.unload()
     plans = list(encoder_plans.values())
     for plan in plans:
-        for position, task_plan in enumerate(plan.task_plans):
-            name = task_plan.examples.task.name
-            if transfers[name]:
-                extended = with_transfers(task_plan, transfers[name], plan.extractor, keys[name])
-                plan.task_plans[position] = extended.afresh(folder)
+        add_transfers(plan, transfers, keys, folder)
+        if targets and len(plans) > 1:  # checking a target's tokens may have loaded it again
+            plan.extractor.encoder.unload()
     _note_idle_controls(entries, plans, refused)
     keep = _keep(settings, plans, folder)
     return SweepPlan(plans, choice.kept, settings, keep, folder, entries, failures)
@@ -171,20 +166,26 @@ def _add_cells(
     """Add a scoring's cells to the plan. `label` is the encoder under test, also for a control."""
     role, entry, examples, seed = scoring
     encoder_plan = encoder_plans.setdefault(entry.label, EncoderPlan(entry, []))
-    planned = all_task_plans(encoder_plans.values())
-    if _is_shared(role) and any((p.role, p.corpus.name) == (role, corpus.name) for p in planned):
+
+    def is_alike(plan: TaskPlan) -> bool:
+        same_spans = (plan.examples.spans is None) == (examples.spans is None)
+        return plan.corpus.name == corpus.name and plan.role == role and same_spans
+
+    if _is_shared(role) and any(map(is_alike, all_task_plans(encoder_plans.values()))):
         return
     for task_plan in encoder_plan.task_plans:
-        if task_plan.corpus is corpus and (task_plan.role, task_plan.seed) == (role, seed):
+        if is_alike(task_plan) and task_plan.seed == seed:
             break  # an earlier entry names the same encoder and task
     else:
         task_plan = TaskPlan(examples, corpus, keys.protocol, {}, [], seed, role)
         encoder_plan.task_plans.append(task_plan)
+        if not role:
+            folder.add_texts(examples.key, examples.scored_texts)
     variants = [v for v in entry.variants if examples.words is None or suits_words(v)]
     if len(variants) < len(entry.variants) and not role:
         reason = (
-            f"{examples.task.name} needs a vector per word, which sif, /skip-first and layers "
-            "such as output do not give"
+            f"{examples.task.name} needs a vector per word, which sif, steps such as /skip-first "
+            "and layers such as output do not give"
         )
         if not variants:
             raise LayerprobeError(
@@ -235,7 +236,7 @@ def _cell(
     names = label, variant.choice.label, variant.pooling.label
     return Cell(
         keys.of(entry.extractor, task_plan, variant),
-        *(("", "", "") if _is_shared(task_plan.role) else names),
+        *(shared_labels(variant.pooling.label) if _is_shared(task_plan.role) else names),
         task=examples.task.name,
         protocol=protocol.name,
         metric=examples.task.metric,

@@ -1,6 +1,6 @@
 """Plans and scores the cells of `--test-on`, in which a source's probe is tested on a target."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 from layerprobe.analysis.intervals import add_intervals
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.hashing import digest
-from layerprobe.core.messages import logger, warn
+from layerprobe.core.messages import collecting_warnings, logger
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.user.targets import TargetTable, is_same_table, read_target
@@ -20,10 +20,12 @@ from layerprobe.evaluation.outcome import Outcome
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.settings import Settings
+from layerprobe.extraction.token_checks import checked_variants
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.cell import CellResult, TransferInfo
+from layerprobe.results.folder import RunFolder
 from layerprobe.runner.cell_keys import CellKeys
-from layerprobe.runner.sweep_plan import TaskPlan
+from layerprobe.runner.sweep_plan import EncoderPlan, TaskPlan
 
 
 class MatchedTarget(NamedTuple):
@@ -75,45 +77,73 @@ def _transfer(
             f"{source.task.name} trains no probe that can score a table of texts or pairs. Give "
             "--tasks a task with classes or scores for whole texts."
         )
-    examples = table.examples_for(source, settings.limit, settings.seed)
-    for warning in examples.warnings:
-        warn(warning)
-    examples = replace(examples, warnings=(*table.warnings, *examples.warnings))
+    with collecting_warnings() as warnings:
+        examples = table.examples_for(source, settings.limit, settings.seed)
+    examples = replace(examples, warnings=(*table.warnings, *warnings))
     limit = f"@limit={settings.limit}" if len(examples.labels) < len(table.groups) else ""
     # The name differs from a source's, whose entry in the store also lists its training rows.
-    corpus = Corpus(f"{table.task.name}{limit} (target)", "own", examples.sentences, False)
+    name = f"{table.task.name}{limit} (target)"
+    corpus = replace(Corpus.of_task(examples), name=name, origin="own", pretokenized=False)
     rows = "test" if table.is_test_split else "all"
     info = TransferInfo(source.task.name, table.task.name, rows, own_name)
     return MatchedTarget(examples, corpus, info)
 
 
-def with_transfers(
-    task_plan: TaskPlan, transfers: Sequence[MatchedTarget], extractor: Extractor, keys: CellKeys
-) -> TaskPlan:
-    """Return a source's plan with a plan for each target. `pending` is left to `TaskPlan.afresh`.
+def add_transfers(
+    plan: EncoderPlan,
+    targets: Mapping[str, Sequence[MatchedTarget]],
+    keys: Mapping[str, CellKeys],
+    folder: RunFolder,
+) -> None:
+    """Give each of an encoder's task plans a plan for each target. Both mappings are by task.
 
     A control gets them too, unless its kind cannot score a target.
     """
-    if task_plan.kind.score_target is None:
-        return task_plan
-    plans = []
-    for examples, corpus, info in transfers:
-        # A control may have changed the source's kind.
-        task = replace(examples.task, scheme=task_plan.examples.task.scheme)
-        plan = replace(
-            task_plan, examples=replace(examples, task=task), corpus=corpus, cells={}, transfer=info
+    for position, source in enumerate(plan.task_plans):
+        name = source.examples.task.name
+        if not targets[name] or source.kind.score_target is None:
+            continue
+        plans = [_plan(source, target, plan.extractor, keys[name]) for target in targets[name]]
+        plan.task_plans[position] = replace(source, targets=plans).afresh(folder)
+        if not source.role:
+            for target in plans:
+                folder.add_texts(target.examples.key, target.examples.scored_texts)
+
+
+def _plan(
+    source: TaskPlan, target: MatchedTarget, extractor: Extractor, keys: CellKeys
+) -> TaskPlan:
+    """Return the plan of a source's cells on a target, or raise if its poolings find no tokens."""
+    examples, corpus, info = target
+    if source.examples.spans is None:
+        examples = examples.without_spans()
+    elif examples.spans is None or examples.sides != source.examples.sides:
+        columns = "span column" if source.examples.sides == 1 else "span and a span2 column"
+        raise LayerprobeError(
+            f"{info.source} is pooled over spans, so {info.target} needs a {columns}, and no "
+            f"more. {examples.span_problem or 'Or name a pooling without /span.'}"
         )
-        for variant, cell in task_plan.cells.items():
-            plan.cells[variant] = replace(
-                cell,
-                key=digest({"source": cell.key, "target": keys.of(extractor, plan, variant)}),
-                task=task.name,
-                data=examples.origin,
-                limit=examples.limit,
-                comparable=False,
-            )
-        plans.append(plan)
-    return replace(task_plan, targets=plans)
+    if not source.corpus.is_chat:  # as for a control whose encoder has no chat template
+        corpus = corpus.plain
+    if not source.role:
+        with collecting_warnings() as warnings:
+            checked_variants(extractor, corpus, list(source.cells), is_default=False)
+        examples = replace(examples, warnings=(*examples.warnings, *warnings))
+    # A control may have changed the source's kind.
+    task = replace(examples.task, scheme=source.examples.task.scheme)
+    plan = replace(
+        source, examples=replace(examples, task=task), corpus=corpus, cells={}, transfer=info
+    )
+    for variant, cell in source.cells.items():
+        plan.cells[variant] = replace(
+            cell,
+            key=digest({"source": cell.key, "target": keys.of(extractor, plan, variant)}),
+            task=task.name,
+            data=examples.origin,
+            limit=examples.limit,
+            comparable=False,
+        )
+    return plan
 
 
 def score_targets(task_plan: TaskPlan, variant: Variant, source: Outcome) -> Iterator[CellResult]:

@@ -13,10 +13,10 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.messages import logger
 from layerprobe.datasets.examples import Examples
+from layerprobe.datasets.user.columns import SPAN_ROLES
 from layerprobe.evaluation.final_probe import FinalProbe
 from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.protocols import Protocol
-from layerprobe.extraction.corpus import Corpus
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.features import PIECES
 from layerprobe.probes.fit_types import GRADES
@@ -57,11 +57,12 @@ def with_probe(
     if variant.fitted:  # on the rows of the evaluator's own fit, in its order
         steps = variant.fit(raw, examples.sentence_numbers(np.sort(final.train)))
     arrays = ProbeTensors(weights, steps).arrays()
-    inputs = "pairs" if examples.task.pairs else "texts"
+    span_roles = () if examples.spans is None else SPAN_ROLES[: examples.sides]
     fields = {
-        "inputs": inputs if examples.words is None else "words",
+        "inputs": _input_kind(examples),
+        "span_columns": [examples.task.options.get(role, role) for role in span_roles],
         "pairs": examples.task.pairs,
-        "pretokenized": Corpus.of_task(examples).pretokenized,
+        "pretokenized": examples.is_pretokenized,
         "trims": examples.is_trimmed,
         "whitespace": examples.task.options.get("whitespace"),
         "text_columns": list(examples.text_columns),
@@ -81,6 +82,15 @@ def with_probe(
     }
     details = {**result.details, "probe": fields, "probe_arrays": list(arrays)}
     return result._replace(details=details, arrays={**result.arrays, **arrays})
+
+
+def _input_kind(examples: Examples) -> str:
+    """Return what a row is for a task's probe, apart from any spans."""
+    if examples.words is not None:
+        return "words"
+    if examples.conversations is not None:
+        return "conversations"
+    return "pairs" if examples.sides > examples.spans_per_text else "texts"
 
 
 def _output_kind(examples: Examples) -> str:
@@ -180,6 +190,7 @@ def _read(run: Run, cell: ScoredCell, record: Mapping[str, Any] | None) -> Train
         widths={layer: spec.widths[layer] for layer in layers},
         axes={layer: axis for layer, axis in spec.axes.items() if layer in layers},
         head_counts={layer: spec.head_count(layer) for layer in layers if spec.head_count(layer)},
+        chat_key=about["chat_key"] if record["probe"]["inputs"] == "conversations" else "",
         source=source,
         # These two are the store's, and not the encoder's.
         identity={k: v for k, v in about["identity"].items() if k not in ("precision", "dtype")},

@@ -14,7 +14,8 @@ from layerprobe.core.ragged import Ints, Tokenized, gather_index, offsets_of
 from layerprobe.core.reductions import pool
 from layerprobe.encoders.base import Encoder
 from layerprobe.extraction.compute import BatchRunner, OutputSpec
-from layerprobe.extraction.corpus import Corpus, CorpusPlan, make_plan
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.corpus_plan import CorpusPlan, make_plan
 from layerprobe.extraction.pipeline import batches_of
 from layerprobe.pooling.pooler import TextPooler
 from layerprobe.pooling.variants import PooledLayer, Variant
@@ -25,30 +26,34 @@ from layerprobe.trained.info import ProbeInfo
 class EncodedTexts:
     """Some texts, tokenised. Each method runs the model once, up to the variant's last layer."""
 
-    def __init__(
-        self, texts: Sequence[str], encoder: Encoder, variant: Variant, info: ProbeInfo
-    ) -> None:
+    def __init__(self, corpus: Corpus, encoder: Encoder, variant: Variant, info: ProbeInfo) -> None:
         self._encoder, self._variant, self._dtypes = encoder, variant, info.token_dtypes
         self._axes = {layer: encoder.layer_spec.axis(layer) for layer in info.widths}
-        self.plan: CorpusPlan = make_plan(Corpus("", "text", texts, info.pretokenized), encoder)
+        self.plan: CorpusPlan = make_plan(corpus, encoder)
 
     def text_vectors(self) -> Tensor:
-        """Return (texts, raw_width) vectors."""
+        """Return (vectors, raw_width): one for each text, or for each of its spans."""
+        rows, edges = self.plan.rows, self.plan.edges[SENTENCE]
+        if (spans := self.plan.tokenized.spans) is not None:
+            rows, edges = spans.rows.ravel(), spans.offsets
         poolers = {
             pooled: TextPooler(pooled.pooler, self._tokens(pooled))
             for pooled in self._variant.pooled_layers
             if pooled.pooler
         }
-        vectors = torch.empty(len(self.plan.text), self._variant.raw_width)
+        vectors = torch.empty(int(edges[-1]), self._variant.raw_width)
         for start, stop, values in self._batches():
             pooled_vectors = {}
             for pooled in self._variant.pooled_layers:
                 found = values[pooled.layer]
                 if pooled in poolers:
                     found = poolers[pooled].at(start, stop, CPU)(found)
+                else:  # a layer such as `output` gives each span its text's vector
+                    counts = torch.from_numpy(np.diff(edges[start : stop + 1]))
+                    found = found.repeat_interleave(counts, 0)
                 pooled_vectors[pooled] = found
-            vectors[start:stop] = self._variant.assemble(pooled_vectors)
-        return vectors[self.plan.rows]
+            vectors[edges[start] : edges[stop]] = self._variant.assemble(pooled_vectors)
+        return vectors[rows]
 
     def word_vectors(self, sentences: Sequence[Sequence[str]]) -> Tensor:
         """Return (words, raw_width) vectors, given the words that make up each text.

@@ -15,9 +15,9 @@ class ProbeInfo:
     """The fields of probe.json. One that is added later needs a default, so that old files open."""
 
     # What it takes and gives. A cell's record has these fields, and the next group.
-    inputs: Literal["texts", "pairs", "words"]
+    inputs: Literal["texts", "pairs", "words", "conversations"]
     pairs: str
-    """How the two vectors of a pair become features, as in `Task`."""
+    """How the vectors of two texts or two spans become features, as in `Task`."""
     pretokenized: bool
     trims: bool
     """Whether texts lose the whitespace at their ends, as those of its task did."""
@@ -63,6 +63,10 @@ class ProbeInfo:
     """For a multi-label task, the score above which each label is predicted."""
     head_counts: dict[str, int] = field(default_factory=dict)
     """As in `LayerSpec`, for those of its layers that hold attention heads."""
+    span_columns: list[str] = field(default_factory=list)
+    """The task's column for each of the one or two spans that it pools, if any."""
+    chat_key: str = ""
+    """The encoder's, if it reads conversations."""
 
     def variant(self) -> Variant:
         """Return the variant that gives its vectors, without opening the encoder."""
@@ -86,8 +90,9 @@ class ProbeInfo:
         """Return a few lines that say what the probe is, how it scored, and what to beware of."""
         unit = "classes" if self.thresholds is None else "labels"
         gives = f"{len(self.classes):,} {unit}" if self.classes else "a number"
+        takes = f"{self.inputs} with spans" if self.span_columns else self.inputs
         lines = [
-            f"A probe for {self.task} ({self.inputs}, {gives}), protocol {self.protocol}, on "
+            f"A probe for {self.task} ({takes}, {gives}), protocol {self.protocol}, on "
             f"{self.encoder}, layers {self.layers}, pooling {self.pooling}."
         ]
         shown = {

@@ -10,7 +10,7 @@ from layerprobe.core.files import local_path, path_in_errors
 from layerprobe.core.lists import name_and_options
 from layerprobe.core.messages import logger, warn
 from layerprobe.core.progress import progress
-from layerprobe.datasets.user.text_table import TextTable
+from layerprobe.datasets.user.text_table import TaskColumns, TextTable
 from layerprobe.results.csvfile import write_csv
 from layerprobe.trained.info import ProbeInfo
 from layerprobe.trained.outputs import OUTPUTS, Scores
@@ -31,7 +31,9 @@ def predict_file(predictor: Predictor, file: str, out: str | Path) -> int:
         raise LayerprobeError(f"{out} is the input too. Choose another --out.")
     if info.whitespace:
         options.setdefault("whitespace", info.whitespace)
-    table = TextTable(path, options, info.text_columns, 2 if info.pairs else 1)
+    sides, is_chat = 2 if info.inputs == "pairs" else 1, info.inputs == "conversations"
+    task = TaskColumns(sides, info.text_columns, info.span_columns, is_chat)
+    table = TextTable(path, options, task)
     count = table.check()
     logger.info(f"{path}: {count:,} rows; text from {' and '.join(map(repr, table.text_names))}.")
     logger.info(f"Predicting with {predictor.encoder.label}, up to layers {info.layers}.")
@@ -43,10 +45,12 @@ def predict_file(predictor: Predictor, file: str, out: str | Path) -> int:
 
     def output_rows() -> Iterator[list[object]]:
         to_write, to_score = tee(table.rows())
-        inputs = (row.texts[0].split() if info.inputs == "words" else row.texts for row in to_score)
+        inputs = (row for _, row in to_score)
+        if info.inputs == "words":
+            inputs = (row._replace(texts=row.texts[0].split()) for row in inputs)
         with progress("Predicting", count, "rows") as advance:
-            for scores, row in zip(predictor.score_rows(inputs), to_write, strict=True):
-                yield [*row.cells, *_predicted_cells(scores, info)[: len(added)]]
+            for scores, (cells, _) in zip(predictor.score_rows(inputs), to_write, strict=True):
+                yield [*cells, *_predicted_cells(scores, info)[: len(added)]]
                 advance(1)
 
     with path_in_errors(target):

@@ -1,5 +1,6 @@
 """Scores texts with a trained probe, through an encoder that is opened and checked once."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,12 +10,17 @@ import numpy as np
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.messages import warn
 from layerprobe.core.ragged import Tokenized, offsets_of
+from layerprobe.datasets.user.text_table import InputRow
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.request import LiveModule
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.corpus_plan import CorpusPlan
+from layerprobe.pooling.token_steps import choose_tokens, steps_label
 from layerprobe.pooling.variants import Variant
+from layerprobe.store.text_warnings import TEXT_PROBLEMS
 from layerprobe.trained.encoding import EncodedTexts
 from layerprobe.trained.info import ProbeInfo
-from layerprobe.trained.inputs import InputRow, in_chunks, texts_of
+from layerprobe.trained.inputs import corpus_of, in_chunks
 from layerprobe.trained.outputs import Scores
 from layerprobe.trained.source import changed_fields
 from layerprobe.trained.tensors import ProbeTensors
@@ -48,6 +54,8 @@ class Predictor:
         changed = changed_fields(encoder, info.identity)
         if [pooler.key for pooler in self.variant.pooling.poolers] != info.poolers:
             changed.append("pooling's word counts or plugin")
+        if info.inputs == "conversations" and encoder.chat_key() != info.chat_key:
+            changed.append("chat template")
         if changed:
             found = (
                 f"The encoder has changed since the probe was trained on {info.encoder}: it "
@@ -75,26 +83,52 @@ class Predictor:
 
     def score_rows(self, rows: Iterable[InputRow]) -> Iterator[Scores]:
         """Yield each row's (1, outputs) scores, or a sentence's (words, outputs), as rows come."""
-        info, truncated = self.info, 0
+        info, problems = self.info, _Problems()
         for chunk in in_chunks(rows):
-            texts = EncodedTexts(texts_of(chunk, info), self.encoder, self.variant, info)
-            truncated += int(texts.plan.tokenized.truncated[texts.plan.rows].sum())
+            corpus = corpus_of(chunk, info)
+            texts = EncodedTexts(corpus, self.encoder, self.variant, info)
+            problems.add(corpus, texts.plan, self.variant.pooling.token_steps)
             if info.inputs == "words":
-                vectors, sizes = texts.word_vectors(chunk), [len(words) for words in chunk]
+                vectors = texts.word_vectors([row.texts for row in chunk])
+                sizes = [len(row.texts) for row in chunk]
             else:
                 vectors, sizes = texts.text_vectors(), [1] * len(chunk)
             scores = self.tensors.scores(vectors, self.variant, info.pairs)
             yield from np.split(scores, offsets_of(sizes)[1:-1])
-        _warn_of_truncation(truncated)
+        problems.warn()
 
-    def score_tokens(self, text: str) -> tuple[Tokenized, Scores]:
-        """Return a text's tokens, and their (tokens, outputs) scores."""
-        texts = EncodedTexts(texts_of([[text]], self.info), self.encoder, self.variant, self.info)
+    def score_tokens(self, row: InputRow) -> tuple[Tokenized, Scores]:
+        """Return a row's tokens, and their (tokens, outputs) scores."""
+        corpus, problems = corpus_of([row], self.info), _Problems()
+        texts = EncodedTexts(corpus, self.encoder, self.variant, self.info)
         tokens, vectors = texts.token_vectors()
-        _warn_of_truncation(int(tokens.truncated.sum()))
+        problems.add(corpus, texts.plan, ())
+        problems.warn()
         return tokens, self.tensors.scores(vectors, self.variant, "")
 
 
-def _warn_of_truncation(count: int) -> None:
-    if count:
-        warn(f"{count:,} text(s) were truncated at the model's length limit.")
+class _Problems:
+    """Counts the texts whose predictions are in doubt, over all the chunks of an input."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._first_places: dict[str, str] = {}
+
+    def add(self, corpus: Corpus, plan: CorpusPlan, token_steps: tuple[str, ...]) -> None:
+        """Count those of one chunk. Raises if a span is cut off."""
+        text = plan.tokenized
+        flags = {"truncated_rows": text.truncated, **text.flagged}
+        masks = {TEXT_PROBLEMS[name]: mask[plan.rows] for name, mask in flags.items()}
+        if token_steps:
+            problem = f"row(s) have no token under {steps_label(token_steps)}, and pool to zeros"
+            chosen = choose_tokens(token_steps, text)
+            masks[problem] = chosen.is_empty(plan.rows, corpus.title, corpus.place)
+        for problem, mask in masks.items():
+            if mask.any():
+                self._counts[problem] += int(mask.sum())
+                self._first_places.setdefault(problem, corpus.place(int(mask.argmax())))
+
+    def warn(self) -> None:
+        """Issue a warning for each kind of problem."""
+        for problem, count in self._counts.items():
+            warn(f"{count:,} {problem}. First: {self._first_places[problem]}.")

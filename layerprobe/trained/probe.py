@@ -14,12 +14,12 @@ from torch import nn
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.files import local_path
 from layerprobe.core.messages import warn
-from layerprobe.core.value_types import NAME, PATH, SWITCH, TEXT, ValueType, is_path
+from layerprobe.core.value_types import NAME, PATH, SWITCH, ValueType, is_path
 from layerprobe.encoders.request import LiveModule
 from layerprobe.keywords import public
 from layerprobe.metrics.predictions import SCORE_PREFIX
 from layerprobe.trained.files import read_probe, write_probe
-from layerprobe.trained.inputs import as_vectors, checked_rows
+from layerprobe.trained.inputs import as_vectors, checked_row, checked_rows
 from layerprobe.trained.outputs import OUTPUTS, Scores
 from layerprobe.trained.predictor import Predictor
 
@@ -37,9 +37,10 @@ class NoSuchAttribute(LayerprobeError, AttributeError):
 class TrainedProbe:
     """A trained probe, from `Results.probe` or `load_probe`. Print it to see what it is.
 
-    Its methods take a list of texts, or of pairs of texts, or else a NumPy or torch array of
-    pooled vectors. A probe of words takes sentences, as strings or lists of words, and returns a
-    list with an array for each. The encoder is loaded when a text first needs it.
+    Its methods take a list of what its task had: texts, pairs of texts or conversations, or for
+    spans, dicts such as {"text": ..., "span": ...}. They also take a NumPy or torch array of pooled
+    vectors. A probe of words takes sentences, as strings or lists of words, and returns a list with
+    an array for each. The encoder is loaded when a text first needs it.
 
     Attributes:
         task: Its task, as results.csv spells it. So are `encoder`, `layers` and `pooling`.
@@ -106,12 +107,12 @@ class TrainedProbe:
         """Return (rows, classes) scores, or for two classes (rows,) that favour `classes_[1]`."""
         return self._apply(self._output.decision, texts)
 
-    @public(text=TEXT)
-    def score_tokens(self, text: str) -> pd.DataFrame:
+    @public()
+    def score_tokens(self, text: Any) -> pd.DataFrame:
         """Apply the probe to each token's vector, as if that were the pooled vector of a text.
 
         Args:
-            text: One text.
+            text: One text, or for a probe of conversations, one list of messages.
 
         Returns:
             A DataFrame of `token`, whether it is `special`, its `prediction`, and its
@@ -125,8 +126,7 @@ class TrainedProbe:
             raise LayerprobeError(
                 f"The probe for {self.task} scores pairs, not one text's tokens. Use `predict`."
             )
-        checked_rows([text], info)
-        tokenized, scores = self._predictor.score_tokens(text)
+        tokenized, scores = self._predictor.score_tokens(checked_row(text, info, "text"))
         decision = self._output.decision(scores)
         columns = {
             "token": [tokenized.tokens.vocabulary[i] for i in tokenized.tokens.ids],

@@ -14,7 +14,8 @@ from layerprobe.encoders.base import TreeLimits
 from layerprobe.encoders.huggingface import tree_attention
 from layerprobe.encoders.huggingface.network import HuggingFaceNetwork
 from layerprobe.extraction.compute import BatchRunner, OutputSpec
-from layerprobe.extraction.corpus import Corpus, make_plan
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.corpus_plan import make_plan
 from layerprobe.extraction.pipeline import batches_of
 from layerprobe.extraction.settings import Settings
 from layerprobe.store.part import ArrayName

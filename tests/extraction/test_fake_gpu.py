@@ -11,7 +11,8 @@ from layerprobe.encoders.elmo import characters
 from layerprobe.encoders.elmo.files import read_options, read_weights
 from layerprobe.encoders.elmo.network import ElmoNetwork
 from layerprobe.extraction.compute import BatchRunner, OutputSpec
-from layerprobe.extraction.corpus import Corpus, make_plan
+from layerprobe.extraction.corpus import Corpus
+from layerprobe.extraction.corpus_plan import make_plan
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.pooler import Pooler
 from layerprobe.pooling.poolings import POOLINGS
@@ -38,7 +39,7 @@ def test_a_batch_stays_on_its_device_and_is_never_read_there(tiny_elmo, sentence
     weights = read_weights(next(tiny_elmo.glob("*weights.hdf5")), architecture)
     wanted = {ArrayName("1"): OutputSpec("float16")}
     for name in POOLINGS:
-        pooler = Pooler.named(name, True, True, lambda: WordCounts({"a": 1}, ""))
+        pooler = Pooler.named(name, ("skip-first",), True, lambda: WordCounts({"a": 1}, ""))
         wanted[ArrayName("2", name)] = OutputSpec("float16", pooler)
     with FakeTensorMode(allow_non_fake_inputs=True):
         network = ElmoNetwork(architecture, {k: v.to(GPU) for k, v in weights.items()}, "zero")

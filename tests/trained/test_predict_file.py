@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import layerprobe
 from layerprobe import LayerprobeError
-from layerprobe.datasets.user.text_table import TextTable
+from layerprobe.datasets.user.text_table import TaskColumns, TextTable
 from layerprobe.results.csvfile import read_csv
 
 FRAME = pd.DataFrame(
@@ -40,8 +40,8 @@ WRITERS = {
 
 
 def read(name, sides=1, **options):
-    table = TextTable(Path(name), options, ["body"], sides)
-    return table.header, list(table.rows())
+    table = TextTable(Path(name), options, TaskColumns(sides, ["body"]))
+    return table.header, [(cells, row.texts) for cells, row in table.rows()]
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -112,7 +112,7 @@ def test_a_large_file_is_streamed(monkeypatch):
     monkeypatch.setattr("layerprobe.datasets.user.row_streams._SAMPLE_LINES", 20)
     content = ("id,text\n" + f'1,"{"é" * 2000}\nb"\n' * 2000).encode()
     Path("a.csv.gz").write_bytes(gzip.compress(content, 1))
-    table = TextTable(Path("a.csv.gz"), {}, [], 1)
+    table = TextTable(Path("a.csv.gz"), {}, TaskColumns(1, []))
     tracemalloc.start()
     count, (_, peak) = table.check(), tracemalloc.get_traced_memory()
     tracemalloc.stop()

@@ -24,6 +24,9 @@ USUAL_NAMES = {
 }
 """The usual column names for each role. An option such as `@text=` overrides them."""
 TEXT_ROLES = ("text", "text2")
+SPAN_ROLES = ("span", "span2")
+STRUCTURED_ROLES = ("messages", *SPAN_ROLES)
+"""The roles whose cells may be lists. The usual name of such a column is its role."""
 NO_COLUMN = "none"
 
 _PAIR_NAMES = (
@@ -90,6 +93,22 @@ def candidate_columns(header: Sequence[object], options: Mapping[str, str]) -> d
     return found
 
 
+def structured_column(
+    header: Sequence[object], role: str, options: Mapping[str, str], where: str
+) -> int | None:
+    """Return the column of one of `STRUCTURED_ROLES`, if any. One that is named must exist."""
+    if role not in options:
+        # Rows may be grouped by their span.
+        given = ({*USUAL_NAMES, *STRUCTURED_ROLES} - {"group"}) & options.keys()
+        taken = {_normalized(options[other]) for other in given}
+        return next(iter(_columns_named(header, {role} - taken)), None)
+    if options[role] == NO_COLUMN:
+        return None
+    if found := _columns_named(header, [_normalized(options[role])]):
+        return found[0]
+    raise LayerprobeError(f"{where} has no column '{options[role]}'. {column_listing(header)}")
+
+
 def label_columns(header: Sequence[object], options: Mapping[str, str]) -> list[int]:
     """Return the columns that could hold the label or the score."""
     found = candidate_columns(header, options)
@@ -120,6 +139,8 @@ def is_header(row: Sequence[object], options: Mapping[str, str], *, sure: bool) 
     With `sure`, only usual names and options count. Without it, likely names do too. With
     `text=none`, a label or score is enough.
     """
+    if options.get("messages", NO_COLUMN) != NO_COLUMN:
+        options = {**options, "text": options["messages"]}
     if options.get("text") == NO_COLUMN:
         return bool(label_columns(row, options))
     if not sure:

@@ -4,12 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 
+from layerprobe.core.conversations import Conversation
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.messages import warn
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.user.array_labels import ROW_COLUMN, read_array_labels
+from layerprobe.datasets.user.chats import as_plain_texts
 from layerprobe.datasets.user.columns import (
     NO_COLUMN,
+    STRUCTURED_ROLES,
     TEXT_ROLES,
     USUAL_NAMES,
     choose_columns,
@@ -22,13 +25,15 @@ from layerprobe.datasets.user.delimited import MAX_CHARACTERS, check_extra_cells
 from layerprobe.datasets.user.folders import tables_by_split
 from layerprobe.datasets.user.label_lists import with_lists_as_text
 from layerprobe.datasets.user.memory import read_memory
+from layerprobe.datasets.user.spans import NO_SPAN_COLUMN, RowSpans, read_spans, span_columns
 from layerprobe.datasets.user.splitting import split_named
 from layerprobe.datasets.user.table import RawTable
 from layerprobe.datasets.user.table_files import read_table_file
-from layerprobe.datasets.user.values import cell_text
+from layerprobe.datasets.user.values import cell_text, trimmed
 
 OPTIONS = (
     *USUAL_NAMES,
+    *STRUCTURED_ROLES,
     *("contrast", "kind", "decimal", "delimiter", "quotes", "header", "sheet"),
     *("unlabelled", "whitespace", "folds", "positive", "separator"),
 )
@@ -52,6 +57,10 @@ class Records:
     """Whether empty rows count, as they must where each row stands for a row of some arrays."""
     label_lists: bool = False
     """Whether a label may be a list, which is then kept as JSON."""
+    conversations: list[Conversation] = field(default_factory=list)
+    """Each row's conversation, in a table of those. The text column then has its plain text."""
+    spans: list[RowSpans] = field(default_factory=list)
+    """Each row's spans, if any of the tables has a span column."""
     _places: list[tuple[str, int]] = field(default_factory=list)
 
     @property
@@ -76,12 +85,18 @@ class Records:
 
     def add(self, table: RawTable, split: str, options: Mapping[str, str]) -> None:
         """Append a table's rows. `split` is 'all', or the one that the whole table belongs to."""
+        table, options, conversations = as_plain_texts(table, options)
+        of_spans: dict[str, int] = {}
         if contrast := one_text_per_row(table, options):
             table, chosen, names = contrast
             long_text = table.long_text_columns()
         else:
             long_text = table.long_text_columns()
-            chosen = choose_columns(table.header, long_text, options, table.where)
+            of_spans = span_columns(table, options)
+            texts = [column for column in long_text if column not in of_spans.values()]
+            chosen = choose_columns(table.header, texts or long_text, options, table.where)
+            if chosen["text"] in of_spans.values():  # it is the only column of long text
+                of_spans = {}
             names = {role: str(table.header[column]).strip() for role, column in chosen.items()}
             if "label" in chosen:
                 table = with_lists_as_text(table, chosen["label"], allowed=self.label_lists)
@@ -94,10 +109,23 @@ class Records:
             )
         self.names = names
         for column, name in enumerate(table.header):
-            if column not in chosen.values() and name is not None and str(name).strip():
+            is_used = column in chosen.values() or column in of_spans.values()
+            if not is_used and name is not None and str(name).strip():
                 self.unused.setdefault(str(name).strip(), column in long_text)
         trim = options.get("whitespace", "trim" if table.trim_texts else "keep") == "trim"
+        earlier_rows = len(self.source_rows)
         self._add_rows(table, chosen, trim)
+        added = [number for _, number in self._places[earlier_rows:]]
+        if conversations:
+            self.conversations += [conversations[number] for number in added]
+        if len(self.conversations) not in (0, len(self.source_rows)):
+            raise LayerprobeError(
+                f"Of {table.where} and the task's first file, only one has conversations. Mend it."
+            )
+        if of_spans or self.spans:
+            spans = read_spans(table, of_spans, chosen, trim)
+            self.spans += [NO_SPAN_COLUMN] * (earlier_rows - len(self.spans))  # of earlier files
+            self.spans += [spans[number] for number in added]
         if "split" not in chosen:
             splits = self.columns.setdefault("split", [])
             splits += [split] * (len(self.source_rows) - len(splits))
@@ -120,7 +148,7 @@ class Records:
             except ValueError as error:
                 problem = "it is not valid Unicode" if isinstance(error, UnicodeError) else error
                 raise LayerprobeError(f"{prefix} {number}: {problem}. Mend that row.") from error
-            cells = [cell.replace("\r\n", "\n").strip() for cell in given]
+            cells = list(map(trimmed, given))
             if not any(cells) and not self.keeps_empty_rows:
                 continue
             for side in sides:
@@ -137,6 +165,8 @@ class Records:
         """Drop the rows for which `wanted` is false."""
         self.columns = {role: [*compress(cells, wanted)] for role, cells in self.columns.items()}
         self.source_rows = [*compress(self.source_rows, wanted)]
+        self.conversations = [*compress(self.conversations, wanted)]
+        self.spans = [*compress(self.spans, wanted)]
         self._places = [*compress(self._places, wanted)]
 
     def splits(self) -> list[str]:

@@ -168,10 +168,13 @@ def _parquet(path: Path) -> RowStream:
 
 def _is_json_lines(text: str) -> bool:
     """Return whether the first line is a record, and not all or part of an object of columns."""
-    with suppress(LayerprobeError):
-        first = json_record(re.split("[\r\n]", text.lstrip(), maxsplit=1)[0], "")
-        return {type(value) for value in first.values()} not in ({dict}, {list})
-    return False
+    line, *rest = re.split("[\r\n]", text.strip(), maxsplit=1)
+    try:
+        first = json_record(line, "")
+    except LayerprobeError:
+        return False
+    are_columns = {type(value) for value in first.values()} in ({dict}, {list})
+    return bool(rest) or not are_columns or "messages" in first
 
 
 def _json_lines(lines: _Lines) -> RowStream:

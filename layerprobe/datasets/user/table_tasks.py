@@ -11,6 +11,7 @@ from layerprobe.core.messages import logger, warn
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples, rarest_labels
+from layerprobe.datasets.user.chats_and_spans import with_chats_and_spans
 from layerprobe.datasets.user.columns import TEXT_ROLES
 from layerprobe.datasets.user.labels import read_labels
 from layerprobe.datasets.user.leaks import RelatedRows
@@ -49,7 +50,9 @@ def split_examples(
         kind = f"scores from {labels.min():g} to {labels.max():g}"
     columns = ", ".join(f"{role} from '{name}'" for role, name in records.names.items())
     noun = "pairs" if is_pairs else "texts"
-    if not records.has_text:
+    if records.conversations:
+        noun = "conversations"
+    elif not records.has_text:
         noun, columns = "rows", columns.partition(", ")[2]
     logger.info(f"{task.name}: {len(labels):,} {noun}, {kind}; {columns}; {how}.")
     relations.warn_of_leaks(splits)
@@ -63,7 +66,7 @@ def split_examples(
         warn_of_small_test(task.name, groups[splits == "test"], "example", "group", advice)
     pairs: Any = (task.pairs or ("directed" if classes else "symmetric")) if is_pairs else ""
     metric = "acc" if classes else "pearson"
-    return Examples(
+    examples = Examples(
         replace(task, scheme=scheme, metric=metric, pairs=pairs, size=len(labels), macro_f1=True),
         "own",
         [text for row in zip(*records.sides, strict=True) for text in row],
@@ -77,6 +80,7 @@ def split_examples(
         text_columns=tuple(records.names[role] for role in TEXT_ROLES if role in records.names),
         is_trimmed=bool(records.trimmed),
     )
+    return with_chats_and_spans(examples, task, records)
 
 
 def _folds(task: Task, classes: list[str]) -> int | None:

@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError, check_choice
-from layerprobe.core.messages import collecting_warnings, logger
+from layerprobe.core.messages import collecting_warnings, logger, warn
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
+from layerprobe.datasets.user.chats_and_spans import with_chats_and_spans
 from layerprobe.datasets.user.leaks import RelatedRows, found_among
 from layerprobe.datasets.user.multilabel_tasks import labels_by_row, read_multilabel_records
 from layerprobe.datasets.user.records import Records, read_records
@@ -48,20 +49,17 @@ class TargetTable:
 
         Raises if the source's probe cannot be scored on them.
         """
-        if source.sides != len(self.records.sides):
-            ours, theirs = ("single texts", "pairs")[:: 1 if source.sides == 2 else -1]
-            raise LayerprobeError(
-                f"{self.task.name} has {ours}, but {source.task.name} has {theirs}. Name its "
-                "columns with FILE@text=COLUMN and @text2=COLUMN or @text2=none."
-            )
+        whole_texts = source.without_spans()
+        self._check_inputs(whole_texts)
         labels: NDArray[Any]
         if self.label_lists is not None:
             labels = self._label_matrix(source, self.label_lists)
         else:
             labels = self._classes(source) if source.classes else self._scores(source)
         name = f"{source.task.name} -> {self.task.name}"
+        task = replace(whole_texts.task, groups=[], citation="", table=None)
         examples = Examples(
-            replace(source.task, name=name, size=len(labels), groups=[], citation="", table=None),
+            replace(task, name=name, size=len(labels)),
             "own" if source.origin == "official" else source.origin,
             [text for row in zip(*self.records.sides, strict=True) for text in row],
             source.classes,
@@ -71,10 +69,26 @@ class TargetTable:
             groups=self.groups if self.groups.max() + 1 < len(labels) else None,
             named_positive=source.named_positive,
         )
+        if source.spans is not None or source.conversations is not None:
+            examples = with_chats_and_spans(examples, self.task, self.records)
+        if source.spans is None:
+            examples = examples.without_spans()
         if limit:
             examples = examples.subsample(limit, seed)
-        found = [*self._leak_warnings(source, examples), *self._class_warnings(source, examples)]
-        return replace(examples, limit=examples.limit or source.limit, warnings=tuple(found))
+        for text in self._leak_warnings(source, examples) + self._class_warnings(source, examples):
+            warn(text)
+        return replace(examples, limit=examples.limit or source.limit)
+
+    def _check_inputs(self, source: Examples) -> None:
+        """Raise unless both have single texts, both pairs, or both conversations."""
+        ours = _inputs_name(len(self.records.sides), bool(self.records.conversations))
+        theirs = _inputs_name(source.sides, source.conversations is not None)
+        if ours != theirs:
+            raise LayerprobeError(
+                f"{self.task.name} has {ours}, but {source.task.name} has {theirs}. Name its "
+                "columns with FILE@text=COLUMN and @text2=COLUMN or @text2=none, or with "
+                "@messages=COLUMN."
+            )
 
     @property
     def _stated_kind(self) -> str:
@@ -242,6 +256,12 @@ def read_target(task: Task, *, is_multilabel: bool) -> TargetTable:
     columns = ", ".join(f"{role} from '{name}'" for role, name in records.names.items())
     logger.info(f"{task.name}: testing on {which}, {len(groups):,}; {columns}.")
     return TargetTable(task, records, groups, any(in_test), tuple(warnings), label_lists)
+
+
+def _inputs_name(sides: int, is_chat: bool) -> str:
+    if is_chat:
+        return "conversations"
+    return "pairs" if sides == 2 else "single texts"
 
 
 def _without_zeros(label: str) -> str:

@@ -38,6 +38,11 @@ def cell_text(cell: object) -> str:
     return str(cell)
 
 
+def trimmed(text: str) -> str:
+    """Return a text without the whitespace at its ends, and with LF for each CR LF."""
+    return text.replace("\r\n", "\n").strip()
+
+
 def class_name(text: str) -> str:
     """Return a label's canonical spelling: 1 for 1.0, and accents joined to their letters."""
     whole = _WHOLE.fullmatch(text)

@@ -1,7 +1,7 @@
 """Putting a prompt or a chat template around each sentence, and tokenising the result."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -16,6 +16,7 @@ from layerprobe.encoders.huggingface.tokens import (
     SubwordTokenizer,
     TokenizedChunk,
     flatten,
+    flatten_pairs,
     words_at,
 )
 
@@ -85,10 +86,14 @@ class Chat:
         )
 
     def _render(self, tokenizer: Any, text: str) -> str:
-        """Apply the chat template to `text`, with a fixed date in place of today's."""
+        """Apply the chat template to `text`, as the user's turn."""
         turns = [("user", text)]
         if self.system:
             turns.insert(0, ("system", self.system))
+        return self.render(tokenizer, turns)
+
+    def render(self, tokenizer: Any, turns: Iterable[tuple[str, str]], **options: Any) -> str:
+        """Apply the chat template to (role, content) pairs, with a fixed date for today's."""
         messages = [
             {"role": role, "content": [{"type": "text", "text": said}] if self.structured else said}
             for role, said in turns
@@ -100,7 +105,7 @@ class Chat:
             raise ValueError("it depends on today's date")
         return str(
             tokenizer.apply_chat_template(
-                messages, chat_template=source, tokenize=False, **self.options
+                messages, chat_template=source, tokenize=False, **{**self.options, **options}
             )
         )
 
@@ -150,11 +155,12 @@ class TemplateTokenizer(SubwordTokenizer):
         super().__init__(tokenizer, limit, long)
         self._template = template
 
-    def _encode(self, texts: list[str]) -> TokenizedChunk:
-        template, fast = self._template, self._tokenizer.is_fast
-        texts = [text.strip() for text in texts] if template.strips else texts
-        with self._wrapper_lock:
-            batch = self._tokenizer(
+    def _encode(self, texts: list[str], offsets: bool) -> TokenizedChunk:
+        given = texts
+        template, fast = self._template, self.tokenizer.is_fast
+        texts = [text.strip() for text in given] if template.strips else given
+        with self.wrapper_lock:
+            batch = self.tokenizer(
                 [template.before + text + template.after for text in texts],
                 add_special_tokens=not template.complete,
                 return_special_tokens_mask=True,
@@ -166,12 +172,15 @@ class TemplateTokenizer(SubwordTokenizer):
         in_text = flatten(batch["special_tokens_mask"]) == 0
         word = np.full_like(ids, -1)
         if fast:
-            spans = flatten(span for row in batch["offset_mapping"] for span in row).reshape(-1, 2)
-            starts, ends = spans.T - len(template.before)
+            starts, ends = flatten_pairs(batch["offset_mapping"]).T - len(template.before)
             sizes = np.repeat([len(text) for text in texts], lengths)
             # A token that straddles the boundary, such as ' fox' after 'query: ', is the text's.
             in_text &= ((ends > 0) | (starts >= 0)) & (starts < sizes) & (sizes > 0)
             word[in_text] = words_at(texts, starts.clip(0, sizes), lengths)[in_text]
+            if offsets:
+                stripped = np.repeat(list(map(str.find, given, texts)), lengths)
+                characters = (np.stack([starts, ends]).clip(0, sizes) + stripped).T
+                return TokenizedChunk(ids, lengths, word, ~in_text, characters.astype(np.int32))
         else:
             self._unmark_template(ids, lengths, in_text)
         return TokenizedChunk(ids, lengths, word, ~in_text)
@@ -182,7 +191,7 @@ class TemplateTokenizer(SubwordTokenizer):
         They are the tokens at each end that the template also gives alone.
         """
         before, after = (
-            _ids(self._tokenizer, text, False)
+            _ids(self.tokenizer, text, False)
             for text in (self._template.before, self._template.after)
         )
         for start, length in zip(offsets_of(lengths), lengths, strict=False):
