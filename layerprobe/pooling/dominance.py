@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerprobe.core.ragged import Ints, offsets_of
-from layerprobe.pooling.parsing import SKIP_FIRST
+from layerprobe.pooling.token_steps import SKIP_FIRST
 from layerprobe.pooling.variants import Variant
 
 NORM_RATIO = 5

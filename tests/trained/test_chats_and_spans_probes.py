@@ -65,7 +65,7 @@ def test_a_probe_of_conversations_predicts_what_its_run_did(keep, chat_model, cl
     rows[:1].to_json("one.jsonl", orient="records", lines=True)
     assert_file_is_predicted(cli, "one.jsonl", tested[:1])
 
-    first = rows["messages"].iloc[0]
+    first = CHATS["messages"][1]  # which ends with the assistant
     ids = AutoTokenizer.from_pretrained(chat_model).apply_chat_template(first)["input_ids"]
     assert len(probe.score_tokens(first)) == len(ids)
     with pytest.warns(LayerprobeWarning, match=r"no token under /assistant.*Row 1"):
@@ -78,7 +78,7 @@ def test_a_probe_of_conversations_predicts_what_its_run_did(keep, chat_model, cl
 
 def test_a_live_modules_changed_chat_template_is_noticed(chat_model):
     model, tokenizer = AutoModel.from_pretrained(chat_model), chat_tokenizer(TEMPLATES["qwen"])
-    probe = layerprobe.sweep(model, tokenizer=tokenizer, tasks=CHATS, layers=1).probe()
+    probe = layerprobe.sweep(model, tokenizer=tokenizer, tasks=CHATS, layers="norm").probe()
     assert len(probe.use_encoder(model, tokenizer=tokenizer).predict(CHATS["messages"])) == 48
     tokenizer.chat_template = TEMPLATES["llama"]
     with pytest.raises(LayerprobeError, match="chat template"):

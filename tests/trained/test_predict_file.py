@@ -6,6 +6,7 @@ import io
 import json
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -41,7 +42,7 @@ WRITERS = {
 
 def read(name, sides=1, **options):
     table = TextTable(Path(name), options, TaskColumns(sides, ["body"]))
-    return table.header, [(cells, row.texts) for cells, row in table.rows()]
+    return table.header, [SimpleNamespace(cells=c, texts=row.texts) for c, row in table.rows()]
 
 
 @pytest.mark.parametrize("name", WRITERS)
