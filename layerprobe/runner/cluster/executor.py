@@ -29,13 +29,14 @@ from layerprobe.runner.cluster.worker import EncoderPlugin
 _RETRIES = 1  # after an error that is not one of ours, such as a network file system's
 _GROWN_CLUSTER = 16  # a cluster with one worker or none may be adaptive, and waiting for a backlog
 _INLINE_BYTES = 100_000  # larger data is a task of its own, and so is sent only once
+_CONNECTION_LOST = (
+    "The connection to the Dask scheduler was lost. Finished work is kept: start the cluster "
+    "again, and repeat the command."
+)
 
 
 class DaskExecutor(Executor):
-    """Runs calls on Dask workers, each of which opens the encoder `name` for itself.
-
-    `get_client` is first called when there is work to do.
-    """
+    """Runs calls on Dask workers, which each open the encoder `name`. It connects on first use."""
 
     remote = True
 
@@ -110,7 +111,7 @@ class DaskExecutor(Executor):
                     "Install that version in the environment of every worker."
                 ) from error
         if self._get_client().status != "running":
-            raise _connection_lost()
+            raise ClusterError(_CONNECTION_LOST)
         return self._get_client()
 
     def _submit(self, calls: Iterable[Call]) -> dict[Future[Any], Call]:
@@ -144,16 +145,9 @@ def _results_of(future: Future[Any]) -> list[Any]:
     try:
         results: list[Any] | ClusterError = future.result()
     except CancelledError as error:
-        raise _connection_lost() from error
+        raise ClusterError(_CONNECTION_LOST) from error
     finally:
         future.release()
     if isinstance(results, ClusterError):
         raise results
     return results
-
-
-def _connection_lost() -> ClusterError:
-    return ClusterError(
-        "The connection to the Dask scheduler was lost. Finished work is kept: start the cluster "
-        "again, and repeat the command."
-    )
