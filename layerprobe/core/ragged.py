@@ -80,6 +80,11 @@ class Spans:
     """(input rows, 1 or 2) the spans of each."""
 
     @property
+    def cut_rows(self) -> Ints:
+        """The input rows that have a span which is cut off."""
+        return np.flatnonzero(self.cut[self.rows].any(1))
+
+    @property
     def sentences(self) -> NDArray[np.int64]:
         """(spans,) the sentence of each."""
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
-from layerprobe.evaluation.confidence import confidence_columns, margins, standardised_margins
+from layerprobe.evaluation.confidence import confidence_columns, fold_margins, margins
 from layerprobe.evaluation.final_probe import FinalProbe, middle_penalty
 from layerprobe.evaluation.folds import inner_fold_count, make_folds, outer_fold_count
 from layerprobe.evaluation.kind import EvaluationRequest
@@ -290,8 +290,8 @@ def _cross_validate(
             dev_predictions[job, probe.penalty_index, fold] = probe.dev_predictions
             if ranks_dev:
                 kept, left_out = folds[jobs[job][1]][fold]
-                dev_margins[job, probe.penalty_index, fold] = standardised_margins(
-                    probe.scores(left_out), probe, kept, examples
+                dev_margins[job, probe.penalty_index, fold] = fold_margins(
+                    probe.scores(left_out), probe, kept, request
                 )
         sizes = np.array([[len(held) for _, held in folds[i]] for _, i in jobs])[:, None]
         if examples.groups is None:
@@ -326,7 +326,7 @@ def _cross_validate(
                     dev_margins=_joined([dev_margins.get((job, winner, k)) for k in range(kfold)]),
                     test_rows=test,
                     test_scores=test_scores,
-                    test_margins=_test_margins(test_scores, probe, train, examples),
+                    test_margins=_test_margins(test_scores, probe, train, request),
                     mix=probe.mix,
                     converged=probe.converged,
                     probe=probe if "test" in examples.splits else None,
@@ -336,11 +336,12 @@ def _cross_validate(
 
 
 def _test_margins(
-    scores: NDArray[Any], probe: FittedProbe, train: Ints, examples: Examples
+    scores: NDArray[Any], probe: FittedProbe, train: Ints, request: EvaluationRequest
 ) -> Floats | None:
     """Return a refitted probe's test margins, or None unless there are two classes."""
+    examples = request.examples
     if not examples.is_binary:
         return None
     if "test" in examples.splits:  # one probe scores all the test rows
         return margins(scores, examples)
-    return standardised_margins(scores, probe, train, examples)
+    return fold_margins(scores, probe, train, request)

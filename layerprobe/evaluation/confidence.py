@@ -28,15 +28,18 @@ def margins(scores: NDArray[Any], examples: Examples) -> Floats:
     return np.asarray(finite[:, positive] - finite[:, 1 - positive])
 
 
-def standardised_margins(
-    scores: NDArray[Any], probe: FittedProbe, train: Ints, examples: Examples
+def fold_margins(
+    scores: NDArray[Any], probe: FittedProbe, train: Ints, request: EvaluationRequest
 ) -> Floats:
     """Return margins that can be ranked together with those of other folds' probes.
 
     Folds may choose penalties that make their margins differ a thousandfold, so each probe's are
     standardised on its `train` rows. The held-out rows would not do: they may be of one class.
     """
-    return standardised(margins(scores, examples), margins(probe.scores(train), examples))
+    found = margins(scores, request.examples)
+    if request.setup.probe.scores_match_across_folds:
+        return found
+    return standardised(found, margins(probe.scores(train), request.examples))
 
 
 def standardised(values: NDArray[Any], reference: Floats) -> Floats:

@@ -67,8 +67,21 @@ def matching_thresholds(scores: Floats, trained: NDArray[np.bool_]) -> Floats:
     """
     shares, thresholds = trained.mean(0), np.zeros(trained.shape[1])
     for label in varying_labels(trained):
-        thresholds[label] = np.quantile(scores[:, label], 1 - shares[label])
+        thresholds[label] = _threshold(scores[:, label], shares[label])
     return thresholds
+
+
+def _threshold(scores: Floats, share: float) -> float:
+    """Return a number that about this share of the scores is above.
+
+    If several scores tie there, as a tree's do, they pass if that comes nearer to the share.
+    """
+    quantile = float(np.quantile(scores, 1 - share))
+    above, reaching = (scores > quantile).mean(), (scores >= quantile).mean()
+    lower = scores[scores < quantile]
+    if len(lower) and reaching - share < share - above:
+        return (quantile + float(lower.max())) / 2
+    return quantile
 
 
 def evaluate_multilabel(request: EvaluationRequest) -> Iterator[Outcome]:
@@ -156,8 +169,11 @@ def _one_fold(
     train, dev, test = map(np.flatnonzero, (~(is_dev | is_test), is_dev, is_test))
     features = request.make_features(train) if request.fits_pooling else request.features
     for variant, final in _tuned_probes(request, features, train, dev):
-        on_train = final.scores(train)
-        mean, deviation = on_train.mean(0), np.where(np.ptp(on_train, axis=0), on_train.std(0), 1)
+        mean, deviation = np.zeros(1), np.ones(1)
+        if not request.setup.probe.scores_match_across_folds:
+            on_train = final.scores(train)
+            mean = on_train.mean(0)
+            deviation = np.where(np.ptp(on_train, axis=0), on_train.std(0), 1)
         by_split = {}
         for split, (rows, scores, thresholds) in _scored(final, dev, test).items():
             of_rows = np.broadcast_to((thresholds - mean) / deviation, scores.shape)

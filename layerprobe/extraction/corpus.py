@@ -1,6 +1,6 @@
 """Holds the texts or conversations to extract, with any spans, and gives their key in a store."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerprobe.core.conversations import from_json, plain_text, to_json
+from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.hashing import digest
 from layerprobe.core.ragged import Ints
 from layerprobe.core.textfile import read_sentences
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.user.input_rows import read_input_rows
+from layerprobe.datasets.user.spans import names_spans
 from layerprobe.encoders.base import Encoder
 
 _CHAT_VERSION = 1  # raise it when a change alters a conversation's tokens or their turns
@@ -41,6 +43,8 @@ class Corpus:
     """(rows, 1 or 2, 2) the start and stop of each row's spans, in its `plain` text."""
     span_problem: str = ""
     """Why a table that has a span column has no `spans`."""
+    spans_are_named: bool = False
+    """Whether an option names their column, so that whole texts may not take their place."""
 
     @classmethod
     def of_task(cls, examples: Examples) -> "Corpus":
@@ -62,6 +66,7 @@ class Corpus:
             examples.places,
             spans,
             examples.span_problem,
+            names_spans(examples.task.options),
         )
 
     @classmethod
@@ -79,6 +84,11 @@ class Corpus:
         if isinstance(text, str | Path):
             path = Path(text).expanduser()
             return cls(path.name, "text", read_sentences(path), pretokenized)
+        if isinstance(text, Mapping):
+            raise LayerprobeError(
+                "The text is one dict, whose keys would be read as the sentences. Give a list "
+                "with an item for each row."
+            )
         texts, conversations, spans = read_input_rows(list(text))
         is_chat = conversations is not None
         if conversations is not None:

@@ -36,11 +36,18 @@ def checked_variants(
         text, rows = _tokens(extractor, corpus)
     else:  # any plain text shows what a step can find in these, so they are not tokenised twice
         text, rows = tokenize_words(["plain text"], True), np.zeros(1, np.int64)
+    cut = [] if text.spans is None else text.spans.cut_rows.tolist()
     if (asks_for_spans or defaults_to_spans) and text.spans is None:
         problem = f"{label} gives no character offsets for the tokens of {corpus.title}"
         if asks_for_spans:
             raise LayerprobeError(f"{problem}, which /span needs. Use another encoder or pooling.")
         warn(f"{problem}, so it pools whole texts, and ignores the spans.")
+    elif defaults_to_spans and not corpus.spans_are_named and cut:
+        warn(
+            f"{corpus.place(cut[0])}: a span is cut off by the max_length of {label}, as in "
+            f"{len(cut):,} row(s) in all. So it pools whole texts, and ignores the spans. To pool "
+            "those, raise --set max_length=N or use --set long=windows."
+        )
     elif defaults_to_spans:
         variants = [over_spans(variant) for variant in variants]
         logger.warning(

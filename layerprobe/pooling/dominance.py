@@ -76,5 +76,5 @@ def describe_dominance(kind: str, size: float, pooling: str, bound: str = "") ->
     return (
         f"the first token's norm is {bound}{size:.0f} times the others' "
         f"(use --pooling {'/'.join([poolers, SKIP_FIRST, *steps])}, or in a causal model "
-        "--pooling last)"
+        f"--pooling {'/'.join(['last', *steps])})"
     )

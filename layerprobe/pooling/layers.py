@@ -140,11 +140,13 @@ def parse_layers(
     def expand(term: str) -> tuple[str, list[str]]:
         """Return the label and the layers of `all`, a glob, a range or a single layer."""
         if term.lower() == "all":
-            return "all", only_stored(main) or only_stored(names) or main
+            others = only_stored(names) or only_stored(list(layer_spec.widths))
+            return "all", only_stored(main) or others or main
         if "*" in term and (matches := only_stored([n for n in names if _matches(n, term)])):
             return term, matches
         if "*" in term and _ASKS_FOR_HEADS.fullmatch(term):
             heads = [name for name in layer_spec.heads if _matches(name, term.lower())]
+            heads = heads or [n for n in layer_spec.head_counts or () if _matches(n, term.lower())]
             if heads:
                 return term.lower(), only_stored(heads) or heads
         if ends := re.fullmatch(r"(-?[0-9]+)-(-?[0-9]+)", term):

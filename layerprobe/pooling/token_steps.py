@@ -153,7 +153,7 @@ class _ChosenSpans(ChosenTokens):
     def is_empty(self, rows: Ints, title: str, place: Callable[[int], str]) -> NDArray[np.bool_]:
         """Return whether each row has a span without tokens. Raise for one that is cut off."""
         spans = self._spans
-        if len(cut := np.flatnonzero(spans.cut[spans.rows].any(1))):
+        if len(cut := spans.cut_rows):
             raise LayerprobeError(
                 f"{place(int(cut[0]))}: a span is cut off by the model's max_length, as in "
                 f"{len(cut):,} row(s) of {title} in all. Raise --set max_length=N, use "

@@ -149,8 +149,11 @@ class Variant:
         """Map (sentences, raw_width) from `assemble` to (sentences, width), as `fit` found."""
         if not self.fitted:
             return raw
+        vectors = self.transform(parameters)(raw)
+        if not self.pooling.poolers:  # zeros are then values, as a ReLU's may be
+            return vectors
         # Rows without tokens stay zeros, or two of them would come to have a cosine of 1.
-        return self.transform(parameters)(raw) * raw.any(1, keepdim=True)
+        return vectors * raw.any(1, keepdim=True)
 
     def transform(self, parameters: Sequence[StepParameters]) -> Transform:
         """Return the function from the concatenated pooled layers to the final vectors."""

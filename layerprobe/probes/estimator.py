@@ -55,6 +55,8 @@ def estimator_probe(estimator: Any) -> Probe:
         regresses=not is_classifier(estimator),
         scales_labels=False,
         gives_logits=hasattr(estimator, "predict_proba"),
+        # A probability of 0 has an extreme logarithm, which would decide a mean and a deviation.
+        scores_match_across_folds=hasattr(estimator, "predict_proba"),
         is_seeded=bool(_unset_seeds(estimator)),
         unconverged_warning="stopped at the estimator's iteration limit, and may score too low. "
         "Raise its max_iter, or put a StandardScaler before it.",

@@ -70,6 +70,9 @@ class Probe:
     """Whether it learns a user's numbers on SentEval's scale of 1 to 5, and not as they are."""
     gives_logits: bool = False
     """Whether the softmax of its scores is a probability that a code length can rest on."""
+    scores_match_across_folds: bool = False
+    """Whether the scores of different folds' probes can be ranked together as they are. If not,
+    each probe's are standardised."""
     takes_mix: bool = False
     """Whether it can learn the weights of a `mix:` of layers."""
     takes_multilabel: bool = False

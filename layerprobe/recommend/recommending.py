@@ -1,10 +1,13 @@
 """Makes a run's `Recommendation`: ranks its variants, times them, and chooses among them."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
+import torch
 
 from layerprobe.analysis.cells import ScoredCell, scored_cells
 from layerprobe.core.devices import choose_devices, describe_device, exact_arithmetic
@@ -43,8 +46,7 @@ def recommend_variant(
         if ranking := rank_variants(cells, tolerance):
             rankings[task] = ranking
     names = list(dict.fromkeys(name for ranking in rankings.values() for name in ranking.cells))
-    examples = [text for task in rankings for text in run.texts(task).values()]
-    texts = sample_texts([side for text in examples for side in text.split("\n")], timed_on)
+    texts = _texts_to_time(run, list(rankings), timed_on)
     costs: dict[VariantName, VariantCost] = {}
     with exact_arithmetic():
         for label in dict.fromkeys(name.encoder for name in names):
@@ -53,7 +55,7 @@ def recommend_variant(
     if any(run.info["tasks"][task].get("conversations") for task in rankings):
         problem = "An exported model would read plain text, not the conversations that were scored."
         for name, cost in costs.items():
-            if cost.export_arguments:
+            if cost.seconds is not None:  # or its problem says why it has no time
                 costs[name] = replace(cost, export_arguments=None, problem=problem)
 
     all_tasks = list(rankings.values())
@@ -68,6 +70,22 @@ def recommend_variant(
         table=_variant_table(rankings, costs),
         _text=recommendation_text(run, by_task, rankings, costs, timing_note),
     )
+
+
+def _texts_to_time(run: Run, tasks: Sequence[str], device: torch.device) -> list[Any]:
+    """Return a sample of the tasks' conversations, as lists of messages, or else of their texts."""
+    conversations, texts = [], []
+    for task in tasks:
+        about = run.info["tasks"][task]
+        if about.get("conversations"):
+            conversations += about["sample"]
+        elif "sample" in about:
+            texts += about["sample"]
+        else:
+            texts += [side for text in run.texts(task).values() for side in text.split("\n")]
+    if conversations:
+        return list(map(json.loads, sample_texts(conversations, device)))
+    return sample_texts(texts, device)
 
 
 def _cells_by_task(run: Run, tasks: CommaList | None) -> dict[str, list[ScoredCell]]:

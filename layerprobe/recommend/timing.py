@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import pairwise
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,7 +33,7 @@ def sample_texts(texts: Collection[str], device: torch.device) -> list[str]:
 
 
 def seconds_per_text(
-    encoder: Encoder, layers: Sequence[str], texts: Sequence[str]
+    encoder: Encoder, layers: Sequence[str], texts: Sequence[Any]
 ) -> dict[str, float]:
     """Return the seconds per text of a pass that stops at each layer, tokenising included.
 
@@ -46,7 +47,7 @@ def seconds_per_text(
 
 
 @torch.inference_mode()
-def _one_pass(encoder: Encoder, layers: Sequence[str], texts: Sequence[str]) -> NDArray[np.float64]:
+def _one_pass(encoder: Encoder, layers: Sequence[str], texts: Sequence[Any]) -> NDArray[np.float64]:
     """Time one pass, and return (1 + batches, layers) seconds.
 
     The first row is the preparation that all layers share.

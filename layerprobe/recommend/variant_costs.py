@@ -48,7 +48,7 @@ class VariantCost:
 def measure_costs(
     about: Mapping[str, Any],
     names: Sequence[VariantName],
-    texts: Sequence[str],
+    texts: Sequence[Any],
     device: torch.device,
 ) -> dict[VariantName, VariantCost]:
     """Return the costs of one encoder's variants. `about` is its entry in run.json.
@@ -74,7 +74,7 @@ def measure_costs(
 def _timed_costs(
     about: Mapping[str, Any],
     names: Sequence[VariantName],
-    texts: Sequence[str],
+    texts: Sequence[Any],
     device: torch.device,
 ) -> dict[VariantName, VariantCost]:
     encoder, settings = _reopen(about, device)

@@ -234,9 +234,9 @@ def _differences(first: Run, second: Run) -> list[str]:
     a, b = first.info, second.info
     found = []
     if _protocols_clash(task_protocols(a), task_protocols(b)):
-        found.append(
-            f"their protocols differ ({a['protocol']['name']} and {b['protocol']['name']})"
-        )
+        names = dict.fromkeys(info["protocol"]["name"] for info in (a, b))
+        how = " and ".join(names) if len(names) == 2 else f"in the settings of {next(iter(names))}"
+        found.append(f"their protocols differ ({how})")
     tasks = [
         task
         for task, about in a["tasks"].items()

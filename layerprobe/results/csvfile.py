@@ -9,7 +9,7 @@ from typing import TextIO
 
 from layerprobe.core.files import atomic_write
 
-_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
+_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 
 def _escape_formula(value: object) -> object:

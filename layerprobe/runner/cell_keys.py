@@ -40,6 +40,8 @@ class CellKeys:
                 [[pooled.layer, pooled.pooling] for pooled in variant.pooled_layers],
                 variant.pooling.steps,
             ]
+            if variant.fitted and not variant.pooling.poolers:
+                fields["vector corrections"] = ["zeros are transformed"]
             if variant.has_heads:
                 fields["heads"] = variant.heads
         return digest(fields)

@@ -1,5 +1,6 @@
 """Builds the content of run.json: a sweep's options, tasks, encoders, versions and hardware."""
 
+import math
 from dataclasses import asdict
 from typing import Any
 
@@ -14,6 +15,8 @@ from layerprobe.runner.diagnostics import sweep_warnings, under_training
 from layerprobe.runner.entries import EncoderEntry
 from layerprobe.runner.sweep_plan import SweepPlan, TaskPlan
 from layerprobe.trained.source import EncoderSource
+
+_SAMPLE_ROWS = 64
 
 
 def _options(entry: EncoderEntry) -> dict[str, object]:
@@ -62,8 +65,11 @@ def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
         "probing": examples.words is not None
         or bool({"probing", "starter"} & set(examples.task.groups)),
     }
+    corpus = task_plan.corpus
     if task_plan.transfer is not None:
         about["transfer"] = task_plan.transfer._asdict()
+    elif corpus.is_chat or corpus.spans is not None:  # texts/ has these only as a reader sees them
+        about["sample"] = corpus.rows[:: math.ceil(len(corpus.rows) / _SAMPLE_ROWS)]
     return about
 
 

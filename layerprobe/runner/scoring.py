@@ -61,15 +61,12 @@ def _vectors(
         for out in wanted.values():
             check_finite(out, target.examples)
 
-    def read() -> list[str]:
-        part = extractor.part(task_plan.corpus)
-        if task_plan.examples.words is None:
-            read_vectors(part, group, list(vectors))
-            return []
-        bare = read_word_vectors(part, group, task_plan.examples, list(vectors))
-        return [f"{bare} word(s) have no token, and so a vector of zeros"] if bare else []
-
-    return everything, read()
+    part = extractor.part(task_plan.corpus)
+    if task_plan.examples.words is None:
+        read_vectors(part, group, list(vectors))
+        return everything, []
+    bare = read_word_vectors(part, group, task_plan.examples, list(vectors))
+    return everything, [f"{bare} word(s) have no token, and so a vector of zeros"] if bare else []
 
 
 def _evaluate_without_store(task_plan: TaskPlan, device: torch.device, scratch: Path) -> Outcome:

@@ -116,9 +116,19 @@ def plan_sweep(
         add_transfers(plan, transfers, keys, folder)
         if targets and len(plans) > 1:  # checking a target's tokens may have loaded it again
             plan.extractor.encoder.unload()
+    _leave_to_main_cells(plans)
     _note_idle_controls(entries, plans, refused)
     keep = _keep(settings, plans, folder)
     return SweepPlan(plans, choice.kept, settings, keep, folder, entries, failures)
+
+
+def _leave_to_main_cells(plans: Sequence[EncoderPlan]) -> None:
+    """Score no control that is also a main cell, whose saved probe it would overwrite."""
+    every = [task_plan for plan in plans for task_plan in plan.all_plans]
+    main_keys = {cell.key for plan in every if not plan.role for cell in plan.cells.values()}
+    for plan in every:
+        if plan.role:
+            plan.pending[:] = [v for v in plan.pending if plan.cells[v].key not in main_keys]
 
 
 def _keep(settings: Settings, plans: Sequence[EncoderPlan], folder: RunFolder) -> str | None:

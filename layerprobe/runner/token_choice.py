@@ -23,21 +23,18 @@ def with_their_texts(
     """
     main, *others = scorings
     main = _checked(main, corpus)
-    main_uses = {variant.pooling.by_span for variant in main.entry.variants}
+    uses = {v.pooling.by_span and corpus.spans is not None for v in main.entry.variants}
+    pools_spans = any(uses)
     for scoring in (main, *others):
         entry, text = scoring.entry, corpus
         variants = entry.variants
         if scoring.role in CONTROLS and CONTROLS[scoring.role].encoder:
             # It has no chat template, so it reads the messages' words.
             text = of_task.plain
-            variants = [
-                over_spans(variant) if by_span else variant
-                for by_span in main_uses
-                for variant in variants
-            ]
-            if True in main_uses:
+            variants = [over_spans(v) if by_span else v for by_span in uses for v in variants]
+            if pools_spans:
                 checked_variants(entry.extractor, text, variants, is_default=False)
-        elif True in main_uses and entry.pooling is None:
+        elif pools_spans and entry.pooling is None:
             variants = [over_spans(variant) for variant in variants]
         for part in _by_use_of_spans(scoring, variants):
             yield part, text

@@ -1,6 +1,7 @@
 """Checks the rows or vectors that a probe is given, and cuts the rows into chunks."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,11 @@ from layerprobe.core.conversations import (
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.value_types import is_collection, wrong_type
 from layerprobe.datasets.user.columns import SPAN_ROLES, TEXT_ROLES
-from layerprobe.datasets.user.spans import after_trimming, locate_spans
+from layerprobe.datasets.user.spans import CharacterRange, locate_spans, spans_after_trimming
 from layerprobe.datasets.user.text_table import InputRow
 from layerprobe.datasets.user.values import trimmed
 from layerprobe.extraction.corpus import Corpus
+from layerprobe.pooling.variants import Variant
 from layerprobe.trained.info import ProbeInfo
 
 _MOST_ROWS, _MOST_CHARACTERS = 2048, 250_000  # in a chunk, which bounds the memory
@@ -39,7 +41,7 @@ def as_vectors(inputs: Any, sides: int, width: int) -> Tensor | None:
     """Return an array of numbers as (rows * sides, width), or None if `inputs` is no such array."""
     if isinstance(inputs, Tensor):
         inputs = inputs.detach().float().cpu().numpy()
-    if not isinstance(inputs, np.ndarray) or inputs.dtype.kind not in "fiu":
+    if not isinstance(inputs, np.ndarray) or inputs.dtype.kind not in "fiub":
         return None
     if inputs.shape[1:] not in ((sides * width,), (sides, width)):
         shape = f"(rows, {width})" if sides == 1 else f"(rows, 2, {width})"
@@ -51,6 +53,18 @@ def as_vectors(inputs: Any, sides: int, width: int) -> Tensor | None:
     if len(bad := (~vectors.isfinite().all(1)).nonzero()):
         raise LayerprobeError(f"Row {int(bad[0]) // sides} holds NaN or infinite values. Mend it.")
     return vectors
+
+
+def vectors_of_arrays(inputs: Any, variant: Variant) -> Tensor | None:
+    """Return (rows, raw_width) from more rows of a run's arrays, with their layers side by side.
+
+    Steps such as `/l2` are applied here. Returns None if `inputs` is no array of numbers.
+    """
+    if not isinstance(inputs, Tensor):
+        with suppress(ValueError):  # rows of different lengths
+            inputs = np.asarray(inputs)
+    given = as_vectors(inputs, 1, sum(variant.layer_widths))
+    return given if given is None or variant.fitted else variant.transform([])(given)
 
 
 def checked_rows(inputs: Any, info: ProbeInfo) -> list[InputRow]:
@@ -112,7 +126,8 @@ def _is_text(value: object) -> bool:
 
 def corpus_of(rows: Sequence[InputRow], info: ProbeInfo) -> Corpus:
     """Return what the encoder reads, prepared as the probe's task was. A pair gives two rows."""
-    texts, places, spans = [], [], []
+    texts, places = [], []
+    spans: list[CharacterRange] = []
     for row in rows:
         if row.conversation is not None:
             prepared = [to_json(row.conversation)]
@@ -122,8 +137,9 @@ def corpus_of(rows: Sequence[InputRow], info: ProbeInfo) -> Corpus:
             prepared = [_prepared(text, info.trims) for text in row.texts]
         texts += prepared
         places += [row.place] * len(prepared)
-        for span, text in zip(row.spans, row.texts * 2, strict=False):
-            spans.append(after_trimming(span, text) if info.trims else span)
+        spans += (
+            spans_after_trimming(row.spans, row.texts) if info.trims and row.spans else row.spans
+        )
     return Corpus(
         "the input",
         "text",

@@ -1,11 +1,13 @@
 """Scores texts with a trained probe, through an encoder that is opened and checked once."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.messages import warn
@@ -24,6 +26,12 @@ from layerprobe.trained.inputs import corpus_of, in_chunks
 from layerprobe.trained.outputs import Scores
 from layerprobe.trained.source import changed_fields
 from layerprobe.trained.tensors import ProbeTensors
+
+_ATTACHED_PUNCTUATION = re.compile(r"[^\W\d_]([?!,;]|[^\W\d_]{2}\.$)")
+_UNSPLIT = (
+    "row(s) have punctuation attached to a word. The probe's task had spaces around it, and its "
+    "encoder now splits only at spaces, so put them in: 'Why not ?'"
+)
 
 
 class EncoderChanged(LayerprobeError):
@@ -88,6 +96,9 @@ class Predictor:
             corpus = corpus_of(chunk, info)
             texts = EncodedTexts(corpus, self.encoder, self.variant, info)
             problems.add(corpus, texts.plan, self.variant.pooling.token_steps)
+            if info.pretokenized and info.inputs != "words" and self.encoder.splitter != "spaces":
+                is_attached = [bool(_ATTACHED_PUNCTUATION.search(text)) for text in corpus.rows]
+                problems.count(_UNSPLIT, np.array(is_attached), corpus)
             if info.inputs == "words":
                 vectors = texts.word_vectors([row.texts for row in chunk])
                 sizes = [len(row.texts) for row in chunk]
@@ -124,9 +135,13 @@ class _Problems:
             chosen = choose_tokens(token_steps, text)
             masks[problem] = chosen.is_empty(plan.rows, corpus.title, corpus.place)
         for problem, mask in masks.items():
-            if mask.any():
-                self._counts[problem] += int(mask.sum())
-                self._first_places.setdefault(problem, corpus.place(int(mask.argmax())))
+            self.count(problem, mask, corpus)
+
+    def count(self, problem: str, mask: NDArray[np.bool_], corpus: Corpus) -> None:
+        """Count the rows of one chunk that this (rows,) mask marks."""
+        if mask.any():
+            self._counts[problem] += int(mask.sum())
+            self._first_places.setdefault(problem, corpus.place(int(mask.argmax())))
 
     def warn(self) -> None:
         """Issue a warning for each kind of problem."""

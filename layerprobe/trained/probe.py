@@ -19,9 +19,10 @@ from layerprobe.encoders.request import LiveModule
 from layerprobe.keywords import public
 from layerprobe.metrics.predictions import SCORE_PREFIX
 from layerprobe.trained.files import read_probe, write_probe
-from layerprobe.trained.inputs import as_vectors, checked_row, checked_rows
+from layerprobe.trained.inputs import as_vectors, checked_row, checked_rows, vectors_of_arrays
 from layerprobe.trained.outputs import OUTPUTS, Scores
 from layerprobe.trained.predictor import Predictor
+from layerprobe.trained.source import ARRAYS_FAMILY
 
 _ENCODER = ValueType(
     "a model's name or folder, or a torch module",
@@ -232,7 +233,10 @@ class TrainedProbe:
     def _apply(self, read: Callable[[Scores], NDArray[Any]], texts: Any) -> Any:
         """Return `read` of the inputs' scores: for a probe of words, of each sentence's."""
         predictor, info = self._predictor, self._predictor.info
-        vectors = as_vectors(texts, 2 if info.pairs else 1, predictor.variant.raw_width)
+        if info.identity.get("family") == ARRAYS_FAMILY:
+            vectors = vectors_of_arrays(texts, predictor.variant)
+        else:
+            vectors = as_vectors(texts, 2 if info.pairs else 1, predictor.variant.raw_width)
         if vectors is not None:
             pieces = [
                 predictor.tensors.scores(some, predictor.variant, info.pairs)

@@ -16,6 +16,7 @@ from layerprobe.encoders.registry import ENCODERS
 from layerprobe.encoders.request import EncoderName, EncoderRequest, LiveModule
 from layerprobe.extraction.settings import Settings
 
+ARRAYS_FAMILY = "arrays"
 _PATH_OPTIONS = ("base", "vectors")
 _LIBRARY_FIELDS = {"transformers_major"}
 """The fields of an identity that change with an upgrade, while the model stays the same."""
@@ -67,7 +68,7 @@ class EncoderSource:
 
     def open(self, identity: Mapping[str, Any], device: str, live: LiveModule | None) -> Encoder:
         """Open the encoder, or else `live`. A hub's model is opened at the commit in `identity`."""
-        if identity.get("family") == "arrays":
+        if identity.get("family") == ARRAYS_FAMILY:
             raise LayerprobeError(
                 "This probe was trained on arrays, so it has no model that reads text. In Python, "
                 "give it more vectors of the same kind: probe.predict(array)."

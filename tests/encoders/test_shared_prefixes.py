@@ -41,6 +41,13 @@ UP_TO_40_TOKENS = {
     "phi3": {**SMALL, "original_max_position_embeddings": 40, "rope_parameters": LONG_ROPE},
 }
 NO_TREES = {
+    # It is bidirectional, and its attention is too small a part of its values for a sample to tell.
+    "granite": {
+        **GROUPED,
+        "is_causal": False,
+        "embedding_multiplier": 12,
+        "residual_multiplier": 0.2,
+    },
     "bert": SMALL,
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},
     "falcon": {**SMALL, "alibi": True},

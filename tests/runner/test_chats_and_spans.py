@@ -8,6 +8,8 @@ import pytest
 
 import layerprobe
 from layerprobe import LayerprobeError
+from layerprobe.extraction.corpus_plan import make_plan
+from layerprobe.recommend import timing
 from tests.support.chats import TEMPLATES, chat_rows, chat_tokenizer
 from tests.support.models import KINDS, save_transformer
 
@@ -31,7 +33,7 @@ def relations():
     ]
 
 
-def test_one_extraction_compares_the_roles_of_conversations(tmp_path, computed):
+def test_one_extraction_compares_the_roles_of_conversations(tmp_path, computed, monkeypatch):
     model = save_transformer(
         tmp_path / "m", "llama", chat_tokenizer(TEMPLATES["qwen"]), **KINDS["llama"]
     )
@@ -56,7 +58,12 @@ def test_one_extraction_compares_the_roles_of_conversations(tmp_path, computed):
         results = layerprobe.sweep(model, **options)
         assert not computed
     assert "assistant: yes yes" in next(results.path.glob("texts/*.csv")).read_text()
+    timed = []
+    monkeypatch.setattr(
+        timing, "make_plan", lambda text, model: timed.append(text) or make_plan(text, model)
+    )
     assert results.recommend().choice.export_arguments is None
+    assert timed[0].is_chat and json.loads(timed[0].rows[0]) in [row["messages"] for row in rows]
 
 
 def test_one_sweep_compares_spans_with_whole_texts(capsys):
@@ -137,3 +144,19 @@ def test_casinos_conversations_run_with_a_limit(shared):
     )
     assert list(scores(results)) == ["mean/assistant", "last/user"]
     assert "no token" not in " ".join(results.table["note"].dropna())
+
+
+def test_a_cut_span_stops_only_a_sweep_that_asked_for_spans(tiny_bert):
+    rows = [{**row, "span": "dog"} for row in relations()]
+    rows[3]["text"] = "a " * 40 + "cat dog"
+    name, options = saved(rows, "t.jsonl"), {"layers": 0, "protocol": "mean-diff"}
+    results = layerprobe.sweep(f"{tiny_bert}@max_length=30", tasks=name, **options)
+    assert list(scores(results)) == ["mean"]
+    assert "line 4: a span is cut off" in str(results.warnings)
+    with pytest.raises(LayerprobeError, match="line 4: a span is cut off"):
+        layerprobe.sweep(f"{tiny_bert}@max_length=30", tasks=f"{name}@span=span", **options)
+
+
+def test_one_dict_is_not_read_as_its_keys():
+    with pytest.raises(LayerprobeError, match="one dict"):
+        layerprobe.extract("random-vectors", {"text": ["a cat"], "span": ["cat"]})

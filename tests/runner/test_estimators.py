@@ -11,10 +11,11 @@ from sklearn.cluster import KMeans
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.model_selection import FixedThresholdClassifier, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC, SVR, LinearSVC
+from sklearn.tree import DecisionTreeClassifier
 
 import layerprobe
 from layerprobe import LayerprobeError
@@ -153,3 +154,21 @@ def test_a_dry_run_plans_with_the_estimator():
         layerprobe.sweep, "random-vectors", tasks=table(classes(2)), probe=LinearSVC()
     )
     assert "1 of 1 cells to train (LinearSVC)" in plan
+
+
+def test_probabilities_of_zero_do_not_lower_the_auroc_of_folds():
+    labels = np.arange(300) % 2
+    vectors = np.random.default_rng(0).normal(size=(300, 32)) + 0.6 * labels[:, None]
+    forest = RandomForestClassifier(30, random_state=0)
+    results = layerprobe.sweep(layerprobe.from_arrays(vectors), tasks=labels, probe=forest)
+    expected = cross_val_score(forest, vectors, labels, scoring="roc_auc").mean()
+    assert results.scores("auroc").iloc[0, 0] == pytest.approx(100 * expected, abs=3)
+
+
+def test_labels_whose_scores_tie_are_still_predicted():
+    has = np.random.default_rng(0).random((240, 4)) < 0.3
+    has[SPLITS == "dev"] |= np.arange(60)[:, None] < 12  # dev has more of each than training
+    frame = pd.DataFrame({"label": has.astype(int).tolist(), "split": SPLITS})
+    arrays = layerprobe.from_arrays(has.astype(np.float32))
+    results = layerprobe.sweep(arrays, tasks=frame, probe=DecisionTreeClassifier())
+    assert results.scores().iloc[0, 0] == 100

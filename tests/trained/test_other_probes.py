@@ -156,3 +156,34 @@ def test_a_probe_of_attention_heads_predicts_what_its_run_did(layers, tiny_bert)
     else:
         with pytest.raises(LayerprobeError, match="no one direction"):
             probe.direction()
+
+
+@pytest.mark.parametrize(
+    ("layers", "pooling"), [("0", "/l2"), ("avg:0+1", "/l2"), ("1", "/standardize")]
+)
+def test_a_probe_of_arrays_takes_them_as_they_came(layers, pooling):
+    frame = table(classes=2)
+    shift = np.where(frame["label"] == "long", 1, -1)[:, None]
+    noise = np.random.default_rng(0).normal(size=(2, 90, 2))
+    first, second = 50 + 9 * noise[0] + 9 * shift * [1, -1], np.maximum(0, noise[1] / 2 + shift)
+    arrays = layerprobe.from_arrays({"0": first, "1": second})
+    results = layerprobe.sweep(arrays, tasks=frame, layers=layers, pooling=pooling)
+    given = {"0": first, "1": second}.get(layers, np.hstack([first, second]))
+    probe, (_, tested) = results.probe(), scored_inputs(frame, results)
+    assert_predicts(probe, given[tested["row"]].tolist(), tested)
+    if pooling == "/standardize":  # half of its rows are all zeros
+        expected = given @ probe.coef_[0] + probe.intercept_
+        np.testing.assert_allclose(probe.decision_function(given), expected, atol=1e-3)
+
+
+def test_a_control_that_is_the_main_cell_leaves_its_probe():
+    frame = table()
+    results = layerprobe.sweep("random-vectors", tasks=frame, controls="random")
+    assert results.scores("random_acc").iloc[0, 0] == results.scores().iloc[0, 0]
+    assert_predicts(results.probe(), *scored_inputs(frame, results))
+
+
+def test_a_built_in_tasks_probe_warns_of_words_that_are_not_split():
+    probe = layerprobe.sweep("random-vectors", tasks="starter-tense", limit=40).probe()
+    with pytest.warns(layerprobe.LayerprobeWarning, match=r"1 row.*punctuation.*Row 1"):
+        probe.predict(["Mr. Owl hunts , too .", "Do owls hunt?"])

@@ -48,6 +48,8 @@ def labels_as_table(tasks: Any) -> Any:
         return tasks
     if getattr(tasks, "shape", ())[1:] == (1,):
         tasks = tasks[:, 0]
+    if len(getattr(tasks, "shape", ())) == 2:  # zeros and ones, with a column for each label
+        return {"label": tasks.tolist()}
     if not is_collection(tasks):
         return tasks
     items = [_plain(item) for item in _plain(tasks)]

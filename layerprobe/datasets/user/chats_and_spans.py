@@ -9,9 +9,8 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.messages import warn
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
-from layerprobe.datasets.user.columns import NO_COLUMN, SPAN_ROLES
 from layerprobe.datasets.user.records import Records
-from layerprobe.datasets.user.spans import SPAN_ADVICE, warn_of_split_words
+from layerprobe.datasets.user.spans import SPAN_ADVICE, names_spans, warn_of_split_words
 
 
 def with_chats_and_spans(examples: Examples, task: Task, records: Records) -> Examples:
@@ -20,7 +19,7 @@ def with_chats_and_spans(examples: Examples, task: Task, records: Records) -> Ex
     A bad span is an error if an option names the column. Otherwise the column may mean something
     else, and is ignored with a warning.
     """
-    is_named = any(task.options.get(role, NO_COLUMN) != NO_COLUMN for role in SPAN_ROLES)
+    is_named = names_spans(task.options)
     if is_named and not records.spans:
         raise LayerprobeError(
             f"{task.name}: spans need a column of their own, and go with neither @contrast= nor "

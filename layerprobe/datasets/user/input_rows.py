@@ -13,6 +13,7 @@ from layerprobe.core.conversations import (
     warn_of_unread_keys,
 )
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.messages import warn
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.user.columns import SPAN_ROLES
 from layerprobe.datasets.user.spans import locate_spans, warn_of_split_words
@@ -48,6 +49,8 @@ def read_input_rows(rows: Sequence[Any]) -> UnlabelledRows:
                 f"{place} is {record!r:.60}. Give every row a 'text', or every row 'messages'. "
                 "One conversation is one row: [[message, ...]]."
             )
+    if key == "text" and "messages" in records[0]:
+        warn("The rows have both a 'text' and 'messages'. Only the text is read.")
     cells, conversations = [record[key] for record in records], None
     if key == "messages":
         conversations = _conversations(cells, places)

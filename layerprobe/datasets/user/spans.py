@@ -49,7 +49,7 @@ def locate_span(cell: Any, text: str) -> CharacterRange:
 def locate_spans(cells: Sequence[Any], texts: Sequence[str], place: str) -> list[CharacterRange]:
     """Return a row's one or two spans, or raise. In a pair, the second is in the second text."""
     spans = []
-    for role, cell, text in zip(SPAN_ROLES, cells, [*texts, *texts], strict=False):
+    for role, cell, text in zip(SPAN_ROLES, cells, (texts[0], texts[-1]), strict=False):
         try:
             spans.append(locate_span(cell, text))
         except ValueError as error:
@@ -97,6 +97,11 @@ def _is_inside_word(text: str, position: int) -> bool:
     return all(letter.islower() or letter.isupper() for letter in text[position - 1 : position + 1])
 
 
+def names_spans(options: Mapping[str, str]) -> bool:
+    """Return whether a table's options name a column of spans."""
+    return any(options.get(role, NO_COLUMN) != NO_COLUMN for role in SPAN_ROLES)
+
+
 def span_columns(table: RawTable, options: Mapping[str, str]) -> dict[str, int]:
     """Return the column of each of `SPAN_ROLES` that a table has. `@span=none` ignores both."""
     if options.get("span") == NO_COLUMN:
@@ -129,14 +134,21 @@ def read_spans(
                     raise ValueError("has no column")
                 text, cell = cell_text(cells.get(column)), cells.get(columns[role])
                 span = locate_span(cell.strip() if trim and isinstance(cell, str) else cell, text)
-                spans.append(after_trimming(span, text) if trim else span)
+                spans.append(_after_trimming(span, text) if trim else span)
             found[number] = spans
         except ValueError as error:
             found[number] = f"the {role} {error}"
     return found
 
 
-def after_trimming(span: CharacterRange, text: str) -> CharacterRange:
+def spans_after_trimming(
+    spans: Sequence[CharacterRange], texts: Sequence[str]
+) -> list[CharacterRange]:
+    """Return where a row's spans lie once its texts are trimmed. A second span is in the last."""
+    return list(map(_after_trimming, spans, (texts[0], texts[-1])))
+
+
+def _after_trimming(span: CharacterRange, text: str) -> CharacterRange:
     """Return where a span lies in its text once that is `trimmed`."""
     start, stop = (len(text[:end].replace("\r\n", "\n").lstrip()) for end in span)
     return start, min(stop, len(trimmed(text)))

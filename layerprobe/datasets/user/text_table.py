@@ -23,7 +23,7 @@ from layerprobe.datasets.user.columns import (
 )
 from layerprobe.datasets.user.delimited import filled_width
 from layerprobe.datasets.user.row_streams import open_rows
-from layerprobe.datasets.user.spans import CharacterRange, after_trimming, locate_spans
+from layerprobe.datasets.user.spans import CharacterRange, locate_spans, spans_after_trimming
 from layerprobe.datasets.user.table import RawTable
 from layerprobe.datasets.user.values import cell_text, trimmed
 
@@ -112,7 +112,7 @@ class TextTable:
         if not self._trims:
             return InputRow(texts, place, conversation, locate_spans(given, texts, place))
         given = [cell.strip() if isinstance(cell, str) else cell for cell in given]
-        spans = list(map(after_trimming, locate_spans(given, texts, place), texts * 2))
+        spans = spans_after_trimming(locate_spans(given, texts, place), texts)
         return InputRow([trimmed(text) for text in texts], place, None, spans)
 
     def check(self) -> int:

@@ -94,8 +94,8 @@ def _sample_tree(sample: Ints, branches: int) -> PrefixTree:
 def _holds_on_sample(model: Any, sample: Ints, device: torch.device) -> bool:
     """Test that a text in a tree gets the values that it has alone, whatever lies before it.
 
-    Half precision rounds too coarsely for the first test to be sharp. So each ending is one span of
-    attention, which makes equal endings round alike, and the second test is sharp at any precision.
+    Half precision rounds too coarsely for the first test to be sharp. So each ending is one segment
+    of attention, which makes equal endings round alike, and the second test always sharp.
     """
     tree, half = _sample_tree(sample, 3), len(sample) // 2
     prefix, first, _, last = forward_tree(model, tree, device, half).split(half)

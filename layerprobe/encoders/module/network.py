@@ -58,11 +58,14 @@ def _main_layers(module: nn.Module, prefix: str = "") -> Iterator[str]:
 def _vocabulary_layers(module: nn.Module, widths: Mapping[str, int]) -> list[str]:
     """Return the last layers of `widths` that score every token, as a language model's head does.
 
-    Such a layer is as wide as an embedding table is long. A width that the model also embeds in
-    does not count: a table of 512 positions may well be 512 wide.
+    Such a layer is as wide as the table of tokens is long. That is taken to be the longest table,
+    unless a config gives its size. A width that the model also embeds in does not count.
     """
     tables = [table for table in module.modules() if isinstance(table, nn.Embedding)]
-    sizes = {table.num_embeddings for table in tables} - {table.embedding_dim for table in tables}
+    lengths = sorted(table.num_embeddings for table in tables)
+    if stated := getattr(getattr(module, "config", None), "vocab_size", None):
+        lengths = [stated]
+    sizes = set(lengths[-1:]) - {table.embedding_dim for table in tables}
     after_first = list(widths)[1:]
     return list(takewhile(lambda layer: widths[layer] in sizes, reversed(after_first)))[::-1]
 
