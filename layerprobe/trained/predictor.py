@@ -91,7 +91,7 @@ class Predictor:
 
     def score_rows(self, rows: Iterable[InputRow]) -> Iterator[Scores]:
         """Yield each row's (1, outputs) scores, or a sentence's (words, outputs), as rows come."""
-        info, problems = self.info, _Problems()
+        info, problems = self.info, _DoubtfulRows()
         for chunk in in_chunks(rows):
             corpus = corpus_of(chunk, info)
             texts = EncodedTexts(corpus, self.encoder, self.variant, info)
@@ -110,7 +110,7 @@ class Predictor:
 
     def score_tokens(self, row: InputRow) -> tuple[Tokenized, Scores]:
         """Return a row's tokens, and their (tokens, outputs) scores."""
-        corpus, problems = corpus_of([row], self.info), _Problems()
+        corpus, problems = corpus_of([row], self.info), _DoubtfulRows()
         texts = EncodedTexts(corpus, self.encoder, self.variant, self.info)
         tokens, vectors = texts.token_vectors()
         problems.add(corpus, texts.plan, ())
@@ -118,7 +118,7 @@ class Predictor:
         return tokens, self.tensors.scores(vectors, self.variant, "")
 
 
-class _Problems:
+class _DoubtfulRows:
     """Counts the texts whose predictions are in doubt, over all the chunks of an input."""
 
     def __init__(self) -> None:

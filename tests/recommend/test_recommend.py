@@ -122,7 +122,7 @@ def test_noise_cannot_make_a_deeper_layer_cheaper(tiny_bert, sentences, monkeypa
     encoder = Settings(device="cpu").open_encoder(tiny_bert)
     layers = list(encoder.layer_spec.widths)
     seconds = timing.seconds_per_text(encoder, layers[::-1], sentences)
-    assert len(layers) == 10 and (np.diff([seconds[layer] for layer in layers]) > 0).all()
+    assert len(layers) == 13 and (np.diff([seconds[layer] for layer in layers]) > 0).all()
 
 
 @pytest.mark.parametrize("lost", ["changed", "gone"])
