@@ -192,7 +192,8 @@ class SweepOptions:
         types.NAMES,
         "mean, max, min, first (or cls), last, weighted-mean, sif or pmean. mean+max "
         "concatenates. /assistant, /user, /system, /last-turn, /content, /span and /skip-first "
-        "choose tokens; /standardize and /l2 add steps. Default: the encoder's own.",
+        "choose tokens; /standardize, /whiten, /l2 and /dim128 (the first 128 dimensions) add "
+        "steps. Default: the encoder's own.",
         key="cell",
         per_encoder=True,
     )

@@ -1,9 +1,11 @@
 """Turns an outcome into a cell's saved result, with its intervals and bootstrap draws."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from layerprobe.analysis.cka import gram_of, sample_rows
@@ -12,6 +14,7 @@ from layerprobe.evaluation.outcome import Outcome
 from layerprobe.metrics.measure import Measure, dev_measure
 from layerprobe.metrics.predictions import split_predictions, to_frame
 from layerprobe.metrics.resampling import Draws
+from layerprobe.pooling.steps import StepParameters
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.cell import Cell, CellResult
 
@@ -52,18 +55,21 @@ def _as_saved(draws: Draws) -> NDArray[np.float32]:
 
 
 def cka_arrays(
-    variant: Variant, raw: NDArray[np.float32], spans_per_text: int = 1
+    variant: Variant,
+    raw: NDArray[np.float32],
+    spans_per_text: int = 1,
+    steps: Sequence[StepParameters] = (),
 ) -> dict[str, NDArray[Any]]:
     """Return the Gram matrix that CKA needs, from a sample of (sentences, raw_width) `raw`.
 
-    A fitted pooling is fitted on the sample. A mix has no vectors of its own, and so no matrix.
-    A text's two spans are joined, so that they can be compared with the whole text's vector.
+    A fitted pooling has a matrix only if the parameters of its `steps` are given: whitening that is
+    fitted on the sample itself would leave all its vectors equally far apart. A mix has no vectors
+    of its own, and so no matrix. A text's two spans are joined, so that they can be compared with
+    the whole text's vector.
     """
-    if variant.mixed:
+    if variant.mixed or (variant.fitted and not steps):
         return {}
     texts = sample_rows(len(raw) // spans_per_text)
-    sample = vectors = raw[(spans_per_text * texts[:, None] + np.arange(spans_per_text)).ravel()]
-    if variant.fitted:
-        vectors = np.empty((len(sample), variant.width), np.float32)
-        variant.finish(sample, np.arange(len(sample)), vectors)
+    sample = raw[(spans_per_text * texts[:, None] + np.arange(spans_per_text)).ravel()]
+    vectors = variant.final_vectors(torch.from_numpy(sample), steps).numpy()
     return {"gram": gram_of(vectors.reshape(len(texts), -1))}

@@ -12,6 +12,7 @@ from layerprobe.core.memory import RESERVE_BYTES, free_host_memory, memory_cap
 from layerprobe.core.scratch import VECTORS_SHARE
 from layerprobe.core.units import human_bytes
 from layerprobe.cost.disk import Blocks
+from layerprobe.cost.fitting import fitting_bytes, fitting_seconds
 from layerprobe.cost.sample_cell import CellCost, cell_cost
 from layerprobe.cost.training_time import training_seconds
 from layerprobe.datasets.examples import Examples
@@ -25,6 +26,7 @@ from layerprobe.probes.probe import ProblemSize
 from layerprobe.results.cell import Cell
 from layerprobe.results.folder import RunFolder
 from layerprobe.trained.cells import saved_probe_bytes
+from layerprobe.trained.steps import saved_step_bytes
 
 _REPORT_BYTES = 90_000
 _MOST_BYTES_PER_CELL, _MOST_BYTES_PER_PREDICTION = 150_000, 200
@@ -58,12 +60,16 @@ class PendingCells:
         return sum(vector_bytes(variant, task.examples) for task in [self, *self.targets])
 
     def trained_probe_bytes(self) -> int:
-        """Return the disk that the trained probes of these cells take. Only main cells keep one."""
+        """Return the disk that the probes and fitted steps take. Only main cells keep those."""
         return sum(
-            saved_probe_bytes(self.examples, self.protocol, variant)
+            saved_probe_bytes(self.examples, self.protocol, variant) + saved_step_bytes(variant)
             for variant, cell in self.cells.items()
             if not cell.role
         )
+
+    def fitting_seconds(self) -> float:
+        """Return the time to fit the steps of these cells that decompose a matrix."""
+        return sum(fitting_seconds(v, self.examples, self.protocol.kfold) for v in self.cells)
 
     def probe_bytes(self, variant: Variant, spare: float = 0) -> int:
         """Return the memory that a probe holds beside the vectors, and cannot stream.
@@ -72,8 +78,9 @@ class PendingCells:
         """
         examples, protocol, kind = self.examples, self.protocol, task_kind(self.examples.task)
         nan_check = variant.width * min(examples.vector_count, 1 << 14)
+        before_training = max(nan_check, fitting_bytes(variant))
         if not kind.uses_protocol_probe:
-            return nan_check
+            return before_training
         setup = protocol.setup_for(examples.task)
         size = ProblemSize(
             rows=kind.training_sets(examples, protocol.kfold).rows,
@@ -83,7 +90,7 @@ class PendingCells:
             is_pairs=bool(examples.task.pairs),
         )
         preferred = setup.probe.preferred_bytes(size) if setup.probe.preferred_bytes else 0
-        return max(nan_check, setup.probe.working_bytes(size), int(min(preferred, spare)))
+        return max(before_training, setup.probe.working_bytes(size), int(min(preferred, spare)))
 
 
 @dataclass(frozen=True)
@@ -129,7 +136,8 @@ class ProbingCost:
             for variants in alike_variants(task.cells):
                 one = task.vector_bytes(variants[0])
                 vectors = one * min(len(variants), available // max(one, 1))
-                most = max(most, vectors + task.probe_bytes(variants[0], available))
+                hungriest = max(variants, key=fitting_bytes)
+                most = max(most, vectors + task.probe_bytes(hungriest, available))
         return RESERVE_BYTES + most
 
     def least_memory(self) -> tuple[float, PendingCells]:
@@ -154,6 +162,7 @@ class ProbingCost:
                             task.examples, first, count, task.protocol, device
                         )
                 seconds += timed.get(key, 0)
+            seconds += task.fitting_seconds()
         return seconds
 
     def lines(self, store_bytes: float) -> list[str]:

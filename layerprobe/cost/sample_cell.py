@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layerprobe.analysis.intervals import add_intervals, cka_arrays
+from layerprobe.analysis.cka import gram_of
+from layerprobe.analysis.intervals import add_intervals
 from layerprobe.core.devices import CPU
 from layerprobe.core.files import files_in
 from layerprobe.cost.disk import Blocks
@@ -46,12 +47,13 @@ def cell_cost(
         few = examples
     cheap = replace(protocol, probe=PROTOCOLS["quick"].probe, estimator=None)
     (outcome,) = evaluate(made_up_vectors(few.vector_count, 2), few, cheap, 0, CPU)
-    vectors = made_up_vectors(min(examples.vector_count, _CKA_ROWS), variant.raw_width)[0]
+    vectors = made_up_vectors(min(examples.vector_count, _CKA_ROWS), variant.width)[0]
+    has_gram = kind.uses_vectors and not variant.mixed
 
     with tempfile.TemporaryDirectory(prefix="layerprobe-") as path:
         for _ in range(2):  # the first time includes imports
             began = time.perf_counter()
-            arrays = cka_arrays(variant, vectors) if kind.uses_vectors else {}
+            arrays = {"gram": gram_of(vectors)} if has_gram else {}
             RunFolder(Path(path)).save(add_intervals(cell, outcome, few, {"note": ""}, arrays))
             seconds = time.perf_counter() - began
         sizes = {name: file.size for name, file in files_in(Path(path)).items()}

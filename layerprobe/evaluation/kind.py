@@ -59,8 +59,13 @@ class EvaluationRequest:
     @cached_property
     def features(self) -> Features:
         """The vectors, fitted on the training split, or without one on all the examples."""
-        rows = np.flatnonzero(self.examples.splits == "train")
-        return self.make_features(rows if len(rows) else np.arange(len(self.examples.splits)))
+        return self.make_features(default_training_rows(self.examples))
+
+
+def default_training_rows(examples: Examples) -> Ints:
+    """Return the examples that fit a pooling: the training split, or without one, all."""
+    rows = np.flatnonzero(examples.splits == "train")
+    return rows if len(rows) else np.arange(len(examples.splits))
 
 
 class TargetRequest(NamedTuple):

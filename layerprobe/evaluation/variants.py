@@ -14,12 +14,14 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
 from layerprobe.core.scratch import allocate_vectors
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.kind import default_training_rows
 from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.outcome import Outcome
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.schemes import evaluate_features, features_of
 from layerprobe.metrics.measure import Measure
 from layerprobe.metrics.registry import added_metrics
+from layerprobe.pooling.steps import StepParameters
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.checkpoints import Checkpoints
 from layerprobe.probes.features import Features
@@ -99,6 +101,22 @@ def evaluate_variants(
             layers = variants[outcome.variant].choice.layers
             outcome = outcome.with_values(_mix_values(outcome.mix, layers))
         yield replace(outcome, notes=outcome.notes + notes)
+
+
+def final_steps(
+    variant: Variant, raw: NDArray[np.float32], examples: Examples, outcome: Outcome
+) -> list[StepParameters]:
+    """Return the parameters of the fitted steps that stand for a variant, or none if it has none.
+
+    They are fitted on the rows of the evaluator's own fit, in its order. Under cross-validation
+    those are the final probe's. `raw` is (sentences, raw_width).
+    """
+    if not variant.fitted:
+        return []
+    rows = default_training_rows(examples)
+    if outcome.final_probe is not None:
+        rows = np.sort(outcome.final_probe().train)
+    return variant.fit(raw, examples.sentence_numbers(rows))
 
 
 def evaluate_texts(

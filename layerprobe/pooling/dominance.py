@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from layerprobe.core.ragged import Ints, offsets_of
+from layerprobe.core.ragged import Ints, gather_index, offsets_of
 from layerprobe.pooling.token_steps import SKIP_FIRST
 from layerprobe.pooling.variants import Variant
 
@@ -36,7 +36,7 @@ def dominance(
     Args:
         variant: The variant that made the vectors.
         ratio: Gives a layer's `first_ratio`, or 0 if the variant does not see that token anyway.
-        vectors: (sentences, width).
+        vectors: (sentences, raw_width).
 
     Returns:
         The first token's norm ratio under 'position', and the largest dimension's percentage of the
@@ -51,11 +51,18 @@ def dominance(
     # The norms are those of a block's heads together, which say nothing of one head.
     if max(ratios, default=0) >= NORM_RATIO and not variant.has_heads:
         found["position"] = max(ratios)
-    if "standardize" not in variant.pooling.steps and vectors.shape[1] >= _MIN_WIDTH:
+    if not any(step.equalizes for step in variant.pooling.step_chain):
         variances = vectors[:: -(-len(vectors) // _SAMPLE_ROWS)].var(0, dtype=np.float64)
-        if variances.max() > VARIANCE_SHARE * variances.sum():
+        if variant.fitted:  # its vectors still have the dimensions that /dimN drops
+            variances = variances[gather_index(*_kept_columns(variant))]
+        if len(variances) >= _MIN_WIDTH and variances.max() > VARIANCE_SHARE * variances.sum():
             found["dimension"] = round(100 * float(variances.max() / variances.sum()))
     return found
+
+
+def _kept_columns(variant: Variant) -> tuple[Ints, Ints]:
+    """Return where each layer starts in the pooled vectors, and how many of its columns stay."""
+    return offsets_of(variant.pooled_widths)[:-1], np.array(variant.layer_widths)
 
 
 def describe_dominance(kind: str, size: float, pooling: str, bound: str = "") -> str:

@@ -10,7 +10,7 @@ from layerprobe.core.plugins import plugins
 from layerprobe.pooling.pooler import Pooler
 from layerprobe.pooling.poolings import POOLINGS
 from layerprobe.pooling.sif import WordCounts
-from layerprobe.pooling.steps import STEPS
+from layerprobe.pooling.steps import STEPS, PoolingStep, named_step, step_chain
 from layerprobe.pooling.token_steps import TOKEN_STEPS, by_span
 
 NONE = "none"
@@ -43,6 +43,11 @@ class Pooling:
 
     poolers: tuple[Pooler, ...]
     steps: tuple[str, ...]
+
+    @property
+    def step_chain(self) -> list[PoolingStep]:
+        """Return the record of each of `steps`."""
+        return step_chain(self.steps)
 
     @property
     def token_steps(self) -> tuple[str, ...]:
@@ -89,8 +94,9 @@ def _parse(entry: str, options: PoolingOptions) -> Pooling:
     """Parse and validate one entry of `--pooling`."""
     head, *steps = entry.lower().replace(" ", "").split("/")
     for step in steps:
-        if step not in TOKEN_STEPS and step not in STEPS:
-            raise unknown_choice("pooling step", step, [*TOKEN_STEPS, *STEPS], "Write mean+max/l2.")
+        if step not in TOKEN_STEPS and named_step(step) is None:
+            hint = "Write mean+max/l2, or mean/dim128 for the first 128 dimensions."
+            raise unknown_choice("pooling step", step, [*TOKEN_STEPS, *STEPS, "dimN"], hint)
     token_steps, vector_steps = _by_kind(steps)
     for step in steps[len(token_steps) :]:
         if step in TOKEN_STEPS:

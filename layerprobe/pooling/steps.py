@@ -1,6 +1,8 @@
-"""Post-processing of a layer's pooled vectors: standardising, L2 norm and SIF's projection."""
+"""The registry of steps that act on a layer's pooled vectors, such as `/l2` and `/whiten`."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +10,12 @@ import torch
 from torch import Tensor
 
 from layerprobe.core.threads import one_blas_thread
+from layerprobe.pooling.whitening import fit_whitening, whiten
 
 Transform = Callable[[Tensor], Tensor]
 """A function from a (sentences, width) tensor to another with as many rows."""
 StepParameters = dict[str, Tensor]
-"""What a step has learned from the training vectors, by name. A saved probe keeps these."""
+"""What a step has learned from the training vectors, by name. Its cell keeps these."""
 
 
 class PoolingStep(NamedTuple):
@@ -20,10 +23,16 @@ class PoolingStep(NamedTuple):
 
     apply: Callable[..., Tensor]
     """Transforms (sentences, width) vectors. It takes the step's parameters as keywords."""
-    fit: Callable[[Iterable[Tensor]], StepParameters] | None = None
+    fit: Callable[..., StepParameters] | None = None
     """Learns them from the training vectors, given in blocks of (sentences, width)."""
     is_affine: bool = False
     """Whether it can be folded into a linear probe's weights."""
+    width: int | None = None
+    """The width of its result, if that is not the width of its input."""
+    equalizes: bool = False
+    """Whether it gives all dimensions the same variance, so that none can dominate."""
+    decomposes: bool = False
+    """Whether `fit` decomposes a (width, width) matrix, and takes how many `components` to keep."""
 
 
 def _unit_length(vectors: Tensor) -> Tensor:
@@ -65,6 +74,39 @@ SIF_STEP = PoolingStep(_remove_component, fit_component, is_affine=True)
 """The last step of SIF pooling, which projects out the vectors' common component."""
 
 STEPS = {
-    "standardize": PoolingStep(_standardize, _fit_scaling, is_affine=True),
+    "standardize": PoolingStep(_standardize, _fit_scaling, is_affine=True, equalizes=True),
     "l2": PoolingStep(_unit_length),
+    "whiten": PoolingStep(whiten, fit_whitening, is_affine=True, equalizes=True, decomposes=True),
 }
+"""The steps that have one name. `named_step` also knows `/dimN`, for any N."""
+
+
+def _first_dimensions(count: int, vectors: Tensor) -> Tensor:
+    return vectors[:, :count]
+
+
+@cache
+def named_step(name: str) -> PoolingStep | None:
+    """Return the step with this name, such as 'l2' or 'dim128', or None if there is none."""
+    if found := re.fullmatch(r"dim([1-9][0-9]{0,8})", name):
+        count = int(found[1])
+        return PoolingStep(partial(_first_dimensions, count), is_affine=True, width=count)
+    return STEPS.get(name)
+
+
+def step_chain(names: Sequence[str]) -> list[PoolingStep]:
+    """Return the step for each of these valid names.
+
+    In `/whiten/dim128`, the whitening gives only the 128 components that are used, which saves time
+    and most of the saved matrix.
+    """
+    chain: list[PoolingStep] = []
+    for name in names:
+        step = named_step(name)
+        assert step is not None, name
+        if step.width and chain and chain[-1].decomposes:
+            assert chain[-1].fit is not None
+            fit = partial(chain[-1].fit, components=step.width)
+            chain[-1] = chain[-1]._replace(fit=fit, width=step.width)
+        chain.append(step)
+    return chain

@@ -17,7 +17,7 @@ from layerprobe.core.ragged import Ints
 from layerprobe.pooling.layers import COMBINATIONS, LayerChoice, parse_layers
 from layerprobe.pooling.parsing import NONE, Pooling, PoolingOptions, parse_poolings
 from layerprobe.pooling.pooler import Pooler
-from layerprobe.pooling.steps import SIF_STEP, STEPS, PoolingStep, StepParameters, Transform
+from layerprobe.pooling.steps import SIF_STEP, PoolingStep, StepParameters, Transform, named_step
 
 BLOCK_VALUES = 1 << 22
 """The number of values that a fitted step takes at once, which bounds its memory."""
@@ -68,12 +68,29 @@ class Variant:
         return any(head is not None for head in self.heads)
 
     @property
-    def layer_widths(self) -> list[int]:
-        """Return the width of each of its layers or heads, once pooled."""
+    def pooled_widths(self) -> list[int]:
+        """Return the width of each of its layers or heads, once pooled and before any step."""
         return [
             sum(pooled_layer.width_of(head) for pooled_layer in layer)
             for layer, head in zip(self.by_layer, self.heads, strict=True)
         ]
+
+    @property
+    def layer_widths(self) -> list[int]:
+        """Return the width of each of its layers or heads after the steps."""
+        narrowed = [step.width for step in self.pooling.step_chain if step.width]
+        return [narrowed[-1] if narrowed else width for width in self.pooled_widths]
+
+    @property
+    def decompositions(self) -> list[tuple[int, int]]:
+        """Return the input and output widths of each layer's steps that decompose a matrix."""
+        found, chain = [], self.pooling.step_chain
+        for width in self.pooled_widths:
+            for step in chain:
+                if step.decomposes:
+                    found.append((width, step.width or width))
+                width = step.width or width
+        return found
 
     @property
     def pooled_layers(self) -> list[PooledLayer]:
@@ -83,7 +100,7 @@ class Variant:
     @property
     def fitted(self) -> bool:
         """Return whether its vectors depend on the training sentences."""
-        steps = (STEPS[step].fit is not None for step in self.pooling.steps)
+        steps = (step.fit is not None for step in self.pooling.step_chain)
         return any(steps) or any(pooled_layer.is_sif for pooled_layer in self.pooled_layers)
 
     @property
@@ -99,7 +116,7 @@ class Variant:
     @property
     def raw_width(self) -> int:
         """Return the width of the vectors that `assemble` returns."""
-        return sum(self.layer_widths) if self.fitted else self.width
+        return sum(self.pooled_widths) if self.fitted else self.width
 
     def assemble(self, pooled: Mapping[PooledLayer, Tensor]) -> Tensor:
         """Combine each pooled layer's (sentences, width) vectors into (sentences, raw_width).
@@ -178,8 +195,8 @@ class Variant:
                 column += pooled_layer.width_of(head)
                 transforms.append(then(transform, SIF_STEP) if pooled_layer.is_sif else transform)
             layer = _joined(transforms, COMBINATIONS["concat"])
-            for step in self.pooling.steps:
-                layer = then(layer, STEPS[step])
+            for step in self.pooling.step_chain:
+                layer = then(layer, step)
             layers.append(layer)
         return _joined(layers, COMBINATIONS[self.choice.combination])
 
@@ -242,6 +259,7 @@ def make_variant(choice: LayerChoice, pooling: Pooling, layer_spec: LayerSpec) -
     if all(layer_spec.axis(layer) == SENTENCE for layer in choice.layers):
         pooling = replace(pooling, poolers=())
     variant = Variant(choice, pooling, tuple(by_layer), heads)
+    _check_step_widths(variant)
     widths = dict(zip(choice.layers, variant.layer_widths, strict=True))
     if choice.combination != "concat" and len(set(widths.values())) > 1:
         if variant.has_heads:  # there may be hundreds, so name one of each width
@@ -250,3 +268,18 @@ def make_variant(choice: LayerChoice, pooling: Pooling, layer_spec: LayerSpec) -
         sizes = ", ".join(f"{layer} is {width} wide" for layer, width in widths.items())
         raise LayerprobeError(f"Cannot average '{choice.label}': {sizes}. Use concat: instead.")
     return variant
+
+
+def _check_step_widths(variant: Variant) -> None:
+    """Raise if a step such as `/dim128` asks for more dimensions than it is given."""
+    width, layer = min(zip(variant.pooled_widths, variant.choice.layers, strict=True))
+    for name in variant.pooling.steps:
+        step = named_step(name)
+        if step and step.width and step.width > width:
+            raise LayerprobeError(
+                f"In {variant.pooling.label}, /{name} asks for {step.width} dimensions, but the "
+                f"vectors of layer {layer} have only {width} at that step. Use /dim{width} or "
+                "fewer, or leave the step out."
+            )
+        if step and step.width:
+            width = step.width

@@ -180,6 +180,14 @@ class RunFolder:
         except (OSError, ValueError, EOFError, zipfile.BadZipFile):
             return {}
 
+    def array_names(self, predictions: str) -> list[str]:
+        """Return the names of a cell's arrays, or none if their file is missing or unreadable."""
+        try:
+            with zipfile.ZipFile(self._arrays_path(predictions)) as saved:
+                return [name.removesuffix(".npy") for name in saved.namelist()]
+        except (OSError, zipfile.BadZipFile):
+            return []
+
     def add_texts(self, data: str, texts: Callable[[], Mapping[int, str]]) -> None:
         """Have the next `write_summary` save a task's texts, which the report quotes.
 

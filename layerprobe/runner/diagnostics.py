@@ -12,7 +12,9 @@ from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.extraction.vectors import chosen_tokens, empty_rows_note
 from layerprobe.pooling.dominance import describe_dominance, dominance
+from layerprobe.pooling.steps import StepParameters
 from layerprobe.pooling.variants import Variant
+from layerprobe.pooling.whitening import empty_components_note
 from layerprobe.results.folder import RunFolder
 from layerprobe.results.warnings import SavedWarning
 from layerprobe.runner.sweep_plan import EncoderPlan, SweepPlan, TaskPlan
@@ -86,6 +88,11 @@ def pooling_notes(variant: Variant, part: Part) -> list[str]:
         if share < 0.5:
             notes.append(f"only {share:.0%} of the words have a count")
     return notes
+
+
+def step_notes(steps: list[StepParameters]) -> list[str]:
+    """Return a note on the first of a variant's fitted steps that gives many zeros, if any does."""
+    return [note for note in map(empty_components_note, steps) if note][:1]
 
 
 def dominance_in(

@@ -19,6 +19,7 @@ from layerprobe.evaluation.variants import (
     alike_variants,
     evaluate_texts,
     evaluate_variants,
+    final_steps,
     vector_bytes,
 )
 from layerprobe.extraction.extractor import Extractor
@@ -28,10 +29,11 @@ from layerprobe.pooling.dominance import describe_dominance
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.checkpoints import Checkpoints
 from layerprobe.results.cell import CellResult
-from layerprobe.runner.diagnostics import dominance_in, pooling_notes
+from layerprobe.runner.diagnostics import dominance_in, pooling_notes, step_notes
 from layerprobe.runner.sweep_plan import TaskPlan
 from layerprobe.runner.transfers import score_targets
 from layerprobe.trained.cells import with_probe
+from layerprobe.trained.steps import with_steps
 
 
 def groups(task_plan: TaskPlan, device: torch.device) -> Iterator[list[Variant]]:
@@ -126,7 +128,9 @@ def score_group(
             len(task_plan.cells),
         ):
             variant, raw = group[outcome.variant], vectors[outcome.variant, : examples.vector_count]
-            cell, notes = task_plan.cells[variant], outcome.notes + pooling_notes(variant, part)
+            steps = [] if task_plan.role else final_steps(variant, raw, examples, outcome)
+            cell = task_plan.cells[variant]
+            notes = outcome.notes + pooling_notes(variant, part) + step_notes(steps)
             if notes and not task_plan.role and not (variant.has_heads and notes in said_of_heads):
                 text = f"{cell.task}, layers {cell.layers}, {cell.pooling}: {'; '.join(notes)}."
                 if variant.has_heads:  # there may be hundreds
@@ -139,11 +143,12 @@ def score_group(
             ]
             details = {"note": "; ".join(notes), "dominance": found, "converged": outcome.converged}
             if variant not in task_plan.saved:
-                arrays = cka_arrays(variant, raw, examples.spans_per_text)
+                arrays = cka_arrays(variant, raw, examples.spans_per_text, steps)
                 result = add_intervals(cell, outcome, examples, details, arrays)
                 if not task_plan.role:
                     final = outcome.final_probe() if outcome.final_probe else None
-                    result = with_probe(result, final, examples, protocol, variant, raw, part)
+                    result = with_steps(result, steps)
+                    result = with_probe(result, final, examples, protocol, variant, steps, part)
                 yield result
             yield from score_targets(task_plan, variant, outcome)
             checkpoints.forget(outcome.variant)

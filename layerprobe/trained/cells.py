@@ -5,9 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from layerprobe.analysis.cells import ScoredCell
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.layer_spec import LayerSpec
@@ -17,6 +14,7 @@ from layerprobe.datasets.user.columns import SPAN_ROLES
 from layerprobe.evaluation.final_probe import FinalProbe
 from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.protocols import Protocol
+from layerprobe.pooling.steps import StepParameters
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.features import PIECES
 from layerprobe.probes.fit_types import GRADES
@@ -39,23 +37,21 @@ def with_probe(
     examples: Examples,
     protocol: Protocol,
     variant: Variant,
-    raw: NDArray[np.float32],
+    steps: list[StepParameters],
     part: Part,
 ) -> CellResult:
     """Add the probe to a cell's details and arrays, or else the reason that it has none.
 
-    `raw` is the variant's (sentences, raw_width) vectors, which came from `part`.
+    `steps` are the parameters of the variant's fitted steps, and its vectors came from `part`.
     """
     if final is None or final.fitted.weights is None:
         reason = "trains no classifier or regressor"
         if final is not None:
             reason = f"was scored by {protocol.name}, whose probe is not linear or gives no weights"
         return result._replace(details={**result.details, "no_probe": reason})
-    weights, steps = final.fitted.weights, []
+    weights = final.fitted.weights
     if not examples.classes:
         weights = weights.rescaled(float(final.offset), float(final.scale))
-    if variant.fitted:  # on the rows of the evaluator's own fit, in its order
-        steps = variant.fit(raw, examples.sentence_numbers(np.sort(final.train)))
     arrays = ProbeTensors(weights, steps).arrays()
     span_roles = () if examples.spans is None else SPAN_ROLES[: examples.sides]
     fields = {
@@ -111,7 +107,7 @@ def _token_dtypes(variant: Variant, part: Part) -> dict[str, str]:
 
 
 def saved_probe_bytes(examples: Examples, protocol: Protocol, variant: Variant) -> int:
-    """Return about how much disk a cell's probe takes."""
+    """Return about how much disk a cell's probe takes, without its pooling's fitted steps."""
     kind = task_kind(examples.task)
     if not kind.uses_protocol_probe or protocol.obstacle(examples.task):
         return 0
@@ -121,9 +117,8 @@ def saved_probe_bytes(examples: Examples, protocol: Protocol, variant: Variant) 
         outputs, hidden = len(examples.classes) or GRADES, setup.training.hidden
     features = variant.width // (variant.mixed or 1) * PIECES[examples.task.pairs]
     values = (features + outputs) * hidden if hidden else features * outputs
-    pooling = 16 * variant.raw_width if variant.fitted else 0
     names = sum(len(name) + 16 for name in examples.classes)
-    return 4 * values + pooling + names + _RECORD_BYTES
+    return 4 * values + names + _RECORD_BYTES
 
 
 def probe_of_run(run: Run, cells: Sequence[ScoredCell]) -> TrainedProbe:

@@ -148,13 +148,16 @@ class TrainedProbe:
                 weights. For a number, leave it out.
 
         Returns:
-            (width,) in float32.
+            (width,) in float32, as wide as the layer. It is 0 in dimensions that `/dimN` drops.
 
         Example:
             >>> hidden_states += 4 * torch.from_numpy(probe.direction("true"))
         """
         info, weight = self._predictor.info, self._linear_map()[0]
-        if info.pairs or info.token_widths() != {weight.shape[1]}:
+        variant, (width, *other_widths) = self._predictor.variant, info.token_widths()
+        is_averaged = variant.choice.combination == "avg" and not variant.fitted
+        is_one_vector = len(variant.by_layer) == 1 or is_averaged
+        if info.pairs or not is_one_vector or other_widths or set(variant.pooled_widths) != {width}:
             raise LayerprobeError(
                 "This probe reads several vectors side by side, so it has no one direction in a "
                 "layer. Take a probe of single texts, with one layer and a pooling such as mean."
@@ -171,6 +174,7 @@ class TrainedProbe:
             vector = weight[info.classes.index(str(label))]
             if info.thresholds is None:  # classes compete, whereas labels do not
                 vector = vector - weight.mean(0)
+        vector = np.pad(vector, (0, width - len(vector)))  # the dimensions that /dimN drops
         return np.asarray(vector / (np.linalg.norm(vector) or 1), np.float32)
 
     @public(encoder=_ENCODER, allow_changed=SWITCH)

@@ -7,10 +7,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from layerprobe.pooling.steps import STEPS, StepParameters
+from layerprobe.pooling.steps import StepParameters
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.weights import ProbeWeights
 from layerprobe.trained.outputs import Scores
+from layerprobe.trained.steps import as_saved, step_arrays, steps_from_arrays
 
 
 class ProbeTensors(NamedTuple):
@@ -21,24 +22,18 @@ class ProbeTensors(NamedTuple):
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """Return them under the names that files give them: 'probe.bias', 'step.0.mean'."""
-        named = {f"probe.{name}": tensor for name, tensor in self.weights.tensors().items()}
-        for number, parameters in enumerate(self.steps):
-            named |= {f"step.{number}.{name}": tensor for name, tensor in parameters.items()}
-        # Matrices take the space, and float32 rounds them no more than it does the vectors.
-        return {
-            name: (tensor.float() if tensor.ndim == 2 else tensor).cpu().contiguous().numpy()
-            for name, tensor in named.items()
-        }
+        own = {f"probe.{name}": as_saved(tensor) for name, tensor in self.weights.tensors().items()}
+        return own | step_arrays(self.steps)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "ProbeTensors":
         """Undo `arrays`."""
-        groups: dict[str, dict[str, Tensor]] = {}
-        for full_name, array in arrays.items():
-            group, _, name = full_name.rpartition(".")
-            groups.setdefault(group, {})[name] = torch.tensor(array)
-        weights = ProbeWeights(**groups.pop("probe"))
-        return cls(weights, [groups[f"step.{number}"] for number in range(len(groups))])
+        own = {
+            name.removeprefix("probe."): torch.tensor(array)
+            for name, array in arrays.items()
+            if name.startswith("probe.")
+        }
+        return cls(ProbeWeights(**own), steps_from_arrays(arrays))
 
     def scores(self, raw: Tensor, variant: Variant, pairs: str) -> Scores:
         """Score (examples * sides, raw_width) vectors from `Variant.assemble`."""
@@ -53,7 +48,7 @@ class ProbeTensors(NamedTuple):
             return "it predicts the mean of a softmax over five grades"
         if pairs and (variant.fitted or variant.mixed):
             return "it fits its pooling, or mixes layers, before it makes the features of a pair"
-        if variant.fitted and not all(STEPS[step].is_affine for step in variant.pooling.steps):
+        if variant.fitted and not all(step.is_affine for step in variant.pooling.step_chain):
             return f"its pooling, {variant.pooling.label}, is fitted and is not linear"
         return ""
 
