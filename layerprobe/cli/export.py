@@ -17,8 +17,14 @@ def export(
         str | None,
         Option(
             help="mean, max, min, first (or cls), last or weighted-mean. mean+max concatenates; "
-            "/l2 normalises. Default: the encoder's own."
+            "/l2, /dim128, /whiten and /standardize add steps. Default: the encoder's own."
         ),
+    ] = None,
+    run: Annotated[
+        str | None, Option(help="The folder of the sweep that fitted /whiten or /standardize.")
+    ] = None,
+    task: Annotated[
+        str | None, Option(help="The task on which it fitted them, if it has several.")
     ] = None,
     text: Annotated[
         str | None, Option(help="More sentences to check the model on, one on each line.")
@@ -33,7 +39,15 @@ def export(
     from layerprobe.exporter import public
 
     description = public.export(
-        encoder, layers=layers, out=out, pooling=pooling, probe=probe, text=text, **options
+        encoder,
+        layers=layers,
+        out=out,
+        pooling=pooling,
+        run=run,
+        task=task,
+        probe=probe,
+        text=text,
+        **options,
     )
     print(description, flush=True)
     logger.info(f"Saved the model in {out}")

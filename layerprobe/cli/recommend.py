@@ -14,8 +14,11 @@ def recommend(
         str | None, Option(help="Comma list of the run's tasks. Default: all.")
     ] = None,
     device: Annotated[str, Option(help="Where to time the encoders: auto, cpu, cuda.")] = "auto",
+    cost: Annotated[
+        str, Option(help="What to save first: time per text, or bytes per vector.")
+    ] = "time",
 ) -> None:
     """Name the best variant on dev, the cheapest that is as good, and a cheaper runner-up."""
     from layerprobe.report.results import Results
 
-    print(Results(run).recommend(tolerance=tolerance, tasks=tasks, device=device))
+    print(Results(run).recommend(tolerance=tolerance, tasks=tasks, device=device, cost=cost))

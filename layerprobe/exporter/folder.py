@@ -15,6 +15,7 @@ from layerprobe.encoders.huggingface.sentence_model import ModuleEntry, activati
 from layerprobe.encoders.huggingface.tokens import SAMPLE
 from layerprobe.exporter.formats import CLASSIC_FLAGS, choose_format, classic_settings
 from layerprobe.exporter.spec import MODES, ExportSpec
+from layerprobe.exporter.steps import step_modules
 from layerprobe.exporter.transformers4 import add_old_names
 from layerprobe.exporter.truncation import Truncation
 
@@ -134,13 +135,13 @@ def _chat_template(spec: ExportSpec) -> str:
 def _modules(spec: ExportSpec, truncation: Truncation, width: int, classic: bool) -> list[Any]:
     """Build the modules that follow the transformer."""
     pooling, sentence = spec.variant.pooling, spec.resolved.sources.sentence
-    normalize = [modules.Normalize() for _ in pooling.steps]  # /l2 is the only one not fitted
+    steps = step_modules(spec)
     if spec.is_output:
         assert sentence is not None
         loaded = SentenceHead(sentence, 0, spec.resolved.init_seed).after_pooling
         rest = [_library_module(*pair) for pair in zip(sentence.modules[2:], loaded, strict=True)]
         pooling_modules = _pooling(width, list(sentence.modes), spec.pools_prompt, classic)
-        return [*pooling_modules, *rest, *normalize]
+        return [*pooling_modules, *rest, *steps]
     names = [pooler.name for pooler in pooling.poolers]
     chain = _pooling(width, [MODES[name] for name in names], True, classic)
     if "min" in names:
@@ -151,7 +152,7 @@ def _modules(spec: ExportSpec, truncation: Truncation, width: int, classic: bool
         start = min(spec.states)
         weights = torch.nn.Parameter(counts[start:].float())
         chain.insert(0, modules.WeightedLayerPooling(width, truncation.blocks, start, weights))
-    return [*chain, *normalize]
+    return [*chain, *steps]
 
 
 def _pooling(width: int, modes: Any, include_prompt: bool, classic: bool) -> list[Any]:

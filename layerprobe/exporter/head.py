@@ -20,7 +20,7 @@ class ProbeHead:
 
     predictor: Predictor
     weight: Scores
-    """(outputs, width), with any `/standardize` folded in."""
+    """(outputs, width), with the steps of a fitted pooling folded in."""
     bias: Scores
     pooling: str
     """The pooling that precedes it, which is the probe's without the steps that are folded in."""

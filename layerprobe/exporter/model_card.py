@@ -29,7 +29,7 @@ from sentence_transformers import SentenceTransformer
 vectors = SentenceTransformer("PATH/TO/THIS/FOLDER").encode(["A sentence.", "Another one."])
 ```
 
-Nothing was trained. The licence and the limits of the original model apply.
+{trained} The licence and the limits of the original model apply.
 """
 _PROBE_CARD = """\
 ---
@@ -66,6 +66,8 @@ def describe_export(
         f"{truncation.blocks} of {spec.depth} blocks, vectors {variant.width} wide.",
         str(agreement),
     ]
+    if spec.fitted:
+        lines.append(f"Its steps were fitted on {spec.fitted.task}, and suit texts like those.")
     if spec.head:
         lines += spec.head.describe()
     if resolved.sources.model.revision:
@@ -120,6 +122,9 @@ def write_card(spec: ExportSpec, description: str, folder: Path) -> None:
     """
     card = ((_PROBE_CARD if spec.head else _ENCODER_CARD) + _VERSIONS).format(
         facts=textwrap.indent(description, "    "),
+        trained="Only the steps after pooling were fitted."
+        if spec.fitted
+        else "Nothing was trained.",
         ours=__version__,
         library=metadata.version("sentence-transformers"),
         transformers=metadata.version("transformers"),

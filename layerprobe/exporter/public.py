@@ -5,11 +5,14 @@ from pathlib import Path
 
 import torch
 
+from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.progress import showing_progress
 from layerprobe.core.value_types import NAME, PATH, SENTENCES, SWITCH, TEXT, ValueType, is_path
+from layerprobe.exporter.fitted import FittingRun
 from layerprobe.exporter.writing import export_model
 from layerprobe.extraction.settings import Settings
 from layerprobe.keywords import public
+from layerprobe.results.reading import Run
 from layerprobe.trained.probe import TrainedProbe, load_probe, predictor_of
 
 _MODEL = ValueType("a Hugging Face model's name or folder", is_path, str)
@@ -24,6 +27,8 @@ _PROBE = ValueType(
     layers=NAME,
     out=PATH,
     pooling=TEXT,
+    run=PATH,
+    task=TEXT,
     probe=_PROBE,
     text=SENTENCES,
     progress=SWITCH,
@@ -34,6 +39,8 @@ def export(
     layers: str | int,
     out: str | Path,
     pooling: str | None = None,
+    run: str | Path | None = None,
+    task: str | None = None,
     probe: TrainedProbe | str | Path | None = None,
     text: str | Path | Iterable[str] | None = None,
     weights: str | Path | None = None,
@@ -50,7 +57,10 @@ def export(
         encoder: A Hugging Face name or folder.
         layers: One layer or average, such as 6, -1, "output" or "avg:1+6".
         out: The folder to write. It must be new or empty.
-        pooling: The pooling, such as "mean", "mean+max" or "cls/l2". By default, the encoder's own.
+        pooling: The pooling, such as "mean", "cls/l2" or "mean/whiten/dim128". By default, the
+            encoder's own.
+        run: The folder of the sweep that fitted the pooling's "/whiten" or "/standardize".
+        task: The task on which it fitted them, if it has several.
         probe: A linear probe of these layers, or its folder. The model then gives its scores, and
             the pooling and the encoder's options are the probe's.
         text: More sentences to check the model on: a list, or a file with one on each line.
@@ -72,8 +82,15 @@ def export(
         >>> print(layerprobe.export("bert-base-uncased", layers=2, pooling="mean", out="shipped"))
     """
     settings = Settings.from_keywords(locals())
+    if run is None and task is not None:
+        raise LayerprobeError("--task names a task of a run. Name that with --run RUN.")
+    if run is not None and probe is not None:
+        raise LayerprobeError("A probe brings its own fitted steps, so leave out --run.")
+    fitting_run = None if run is None else FittingRun(Run(run), task)
     if probe is not None and not isinstance(probe, TrainedProbe):
         probe = load_probe(probe)
     predictor = None if probe is None else predictor_of(probe)
     with showing_progress(progress):
-        return export_model(str(encoder), str(layers), pooling, out, text, settings, predictor)
+        return export_model(
+            str(encoder), str(layers), pooling, out, text, settings, predictor, fitting_run
+        )

@@ -1,13 +1,14 @@
 """Checking that the sentence-transformers format can express a variant, before its export."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.encoder import HuggingFace, ResolvedOptions
 from layerprobe.encoders.huggingface.sentence_model import OUTPUT
 from layerprobe.encoders.huggingface.template import Template, template_overhead
+from layerprobe.exporter.fitted import FittedSteps, FittingRun
 from layerprobe.exporter.head import ProbeHead
 from layerprobe.pooling.parsing import PoolingOptions
 from layerprobe.pooling.token_steps import steps_label
@@ -24,7 +25,7 @@ MODES = {
 """The library's pooling mode for each of our poolings."""
 _PRENORM = ".prenorm"
 _EXTREMES = {"max", "min"}
-_FITTED = "it is fitted on a task's training sentences, which a model lacks"
+_SIF = "the format cannot weigh words by their counts, nor remove a fitted component"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class ExportSpec:
     """Whether the model ends in a norm that the deepest of those states must not go through."""
     head: ProbeHead | None = None
     """The probe that follows the pooling, if any."""
+    fitted: FittedSteps | None = None
+    """What the variant's fitted steps learned, if it has any."""
 
     @property
     def is_output(self) -> bool:
@@ -74,11 +77,12 @@ def plan_export(
     pooling: str | None,
     options: PoolingOptions,
     head: ProbeHead | None = None,
+    run: FittingRun | None = None,
 ) -> ExportSpec:
     """Return the specification for exporting the one variant that `layers` and `pooling` name.
 
-    If the format cannot express it, raise a LayerprobeError that names the nearest thing that
-    works.
+    Fitted steps take their parameters from `run`. If the format cannot express the variant, raise a
+    LayerprobeError that names the nearest thing that works.
     """
     if not encoder.reads_text:
         raise LayerprobeError(
@@ -91,7 +95,7 @@ def plan_export(
             "form. Get its vectors with `layerprobe extract` and `layerprobe pool`."
         )
     if pooling and "sif" in re.split(r"[\s+/,]", pooling.lower()):  # parsing it would download
-        raise LayerprobeError(f"Cannot export pooling {pooling}: {_FITTED}. Use --pooling mean.")
+        raise LayerprobeError(f"Cannot export pooling {pooling}: {_SIF}. Use --pooling mean.")
     layer_spec = encoder.layer_spec
     variant, *others = parse_variants(layers, pooling, layer_spec, options)
     names, top = variant.choice.layers, layer_spec.main_layers[-1]
@@ -109,12 +113,15 @@ def plan_export(
         or _layer_problem(spec)
         or _pooling_problem(spec)
         or _text_problem(spec)
+        or _fitting_problem(spec, run)
     )
     if problem:
         raise LayerprobeError(
             f"Cannot export {variant.choice.label} with pooling {variant.pooling.label} of "
             f"{encoder.label}: {problem}."
         )
+    if run is not None and variant.fitted:
+        return replace(spec, fitted=run.steps_of(encoder, variant, options))
     return spec
 
 
@@ -150,7 +157,8 @@ def _layer_problem(spec: ExportSpec) -> str | None:
             why = "the format has no module that concatenates layers"
         return f"{why}. Use --layers avg:{choice.label.partition(':')[2]}, or {deepest}"
     pooling = spec.variant.pooling
-    if pooling.steps or any(pooler.name in _EXTREMES for pooler in pooling.poolers):
+    are_linear = all(step.is_affine and not step.fit for step in pooling.step_chain)
+    if not are_linear or any(pooler.name in _EXTREMES for pooler in pooling.poolers):
         return (
             "the format averages layers before it pools them, which differs for max, min and "
             f"steps such as /l2. Use --pooling mean, or {deepest}"
@@ -164,11 +172,7 @@ def _pooling_problem(spec: ExportSpec) -> str | None:
     names = [pooler.name for pooler in pooling.poolers]
     kept = [name for name in names if name in MODES and not (name == "min" and "max" in names)]
     nearest = "+".join(kept) or ("mean+max" if "pmean" in names else "mean")
-    if "l2" in pooling.steps:
-        nearest += "/l2"
-    advice = f"Use --pooling {nearest}"
-    if spec.variant.fitted:
-        return f"{_FITTED}. {advice}"
+    advice = f"Use --pooling {nearest}{steps_label(pooling.steps)}"
     if lacking := [name for name in names if name not in kept]:
         unsupported = "min beside max" if lacking[0] == "min" else lacking[0]
         return f"the format has no {unsupported}. {advice}"
@@ -181,8 +185,21 @@ def _pooling_problem(spec: ExportSpec) -> str | None:
     if spec.is_output and spec.head and sentence and sentence.truncate_dim:
         return "the format would apply truncate_dim after the probe. Probe a numbered layer"
     if spec.is_output and pooling.steps and sentence and sentence.truncate_dim:
-        return "the format would normalise before truncate_dim, not after. Use --pooling none"
+        return "the format would apply steps before truncate_dim, not after. Use --pooling none"
     return None
+
+
+def _fitting_problem(spec: ExportSpec, run: FittingRun | None) -> str | None:
+    """Return what to do if the variant has fitted steps and there is no run, or else None."""
+    if run is not None or not spec.variant.fitted:
+        return None
+    pooling = spec.variant.pooling
+    steps = zip(pooling.steps, pooling.step_chain, strict=True)
+    unfitted = replace(pooling, steps=tuple(name for name, step in steps if not step.fit))
+    return (
+        "it is fitted on a task's vectors. Name the sweep that fitted it with --run RUN, or use "
+        f"--pooling {unfitted.label}"
+    )
 
 
 def _text_problem(spec: ExportSpec) -> str | None:

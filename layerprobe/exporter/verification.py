@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.template import prompt_length
-from layerprobe.exporter.head import ProbeHead
 from layerprobe.exporter.spec import ExportSpec
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.executor import LocalExecutor
@@ -20,13 +19,15 @@ from layerprobe.extraction.extractor import Extractor
 from layerprobe.extraction.filling import fill_store
 from layerprobe.extraction.job import ExtractionJob
 from layerprobe.extraction.settings import Settings
-from layerprobe.extraction.vectors import pool_parts
+from layerprobe.extraction.vectors import read_vectors
+from layerprobe.pooling.steps import StepParameters
 
 TOLERANCE = 1e-4
 LARGE = 10
 """Beyond this size float32's own rounding nears the tolerance, which then grows in proportion."""
 _LONGEST = 1024  # tokens; attention over a limit of 100,000 would not fit in memory
 _BATCH = 3
+_TRIALS = 3
 _SENTENCES = (
     "The old owl, however, didn't hunt on Tuesday.",
     "",
@@ -63,14 +64,15 @@ class Agreement(NamedTuple):
 
 @dataclass(frozen=True)
 class ReferenceVectors:
-    """Texts and their vectors, (texts, width), from `extract --dtype float32` and `pool`."""
+    """Texts and their vectors, from `extract --dtype float32` and `pool`."""
 
     texts: Sequence[str]
     vectors: NDArray[np.float32]
+    """(texts, raw_width), before any fitted steps."""
     tokenless: int
     """The number of texts that were left out, since they have no token to pool."""
-    head: ProbeHead | None
-    """The probe whose scores the model must give instead of the vectors."""
+    spec: ExportSpec
+    """It has any fitted steps or probe that the model must apply to those vectors."""
 
     @classmethod
     def compute(
@@ -87,9 +89,9 @@ class ReferenceVectors:
         extractor = Extractor(encoder, Settings(dtype="float32"), scratch)
         work = ExtractionJob(extractor, [(corpus, [variant])], "pooled").missing()
         fill_store(LocalExecutor(extractor), work)
-        vectors = np.empty((len(texts), variant.width), np.float32)
-        pool_parts([extractor.part(corpus)], variant, vectors)
-        return cls(texts, vectors, len(rows) - len(texts), spec.head)
+        vectors = np.empty((len(texts), variant.raw_width), np.float32)
+        read_vectors(extractor.part(corpus), [variant], [vectors])
+        return cls(texts, vectors, len(rows) - len(texts), spec)
 
     def check(self, folder: Path, device: str) -> Agreement:
         """Load `folder` with sentence-transformers, and raise `Mismatch` if its vectors differ.
@@ -116,13 +118,28 @@ class ReferenceVectors:
     def _expected(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return the model's (texts, outputs) values, and the (texts,) differences allowed."""
         allowed = TOLERANCE * np.maximum(np.abs(self.vectors).max(1) / LARGE, 1)
-        if self.head is None:
+        head, fitted = self.spec.head, self.spec.fitted
+        if fitted is not None:
+            return self._after_steps(fitted.parameters, allowed)
+        if head is None:
             return self.vectors, allowed
-        predictor, weight = self.head.predictor, self.head.weight
+        predictor, weight = head.predictor, head.weight
         scores = predictor.tensors.scores(torch.from_numpy(self.vectors), predictor.variant, "")
         # What such errors in the vectors add up to, and float32's rounding of the sum.
-        terms = (np.abs(self.vectors) @ np.abs(weight).T + np.abs(self.head.bias)).max(1)
+        terms = (np.abs(self.vectors) @ np.abs(weight).T + np.abs(head.bias)).max(1)
         return scores, allowed * np.linalg.norm(weight, axis=1).max() + 1e-6 * terms + 1e-30
+
+    def _after_steps(
+        self, parameters: Sequence[StepParameters], allowed: NDArray[Any]
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return the final vectors, and how far errors of the `allowed` sizes would move them.
+
+        Whitening magnifies an error as much as it does the direction of least variance.
+        """
+        transform, raw = self.spec.variant.transform(parameters), self.vectors.astype(float)
+        errors = allowed[:, None] * np.random.RandomState(0).choice([-1, 1], (_TRIALS, *raw.shape))
+        final, *moved = (transform(torch.from_numpy(x)).numpy() for x in (raw, *(raw + errors)))
+        return final, np.maximum(np.abs(np.array(moved) - final).max((0, 2)), TOLERANCE)
 
 
 def _long_text(spec: ExportSpec) -> str:

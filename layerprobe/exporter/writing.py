@@ -12,7 +12,8 @@ from layerprobe.core.devices import exact_arithmetic
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.files import local_path
 from layerprobe.core.mapped import run_and_unmap
-from layerprobe.core.messages import logger
+from layerprobe.core.messages import logger, warn
+from layerprobe.exporter.fitted import FittingRun
 from layerprobe.exporter.head import ProbeHead
 from layerprobe.exporter.spec import ExportSpec, plan_export
 from layerprobe.exporter.verification import ReferenceVectors
@@ -30,6 +31,7 @@ def export_model(
     text: str | Path | Iterable[str] | None,
     settings: Settings,
     probe: Predictor | None = None,
+    run: FittingRun | None = None,
 ) -> str:
     """Export one variant of an encoder, and return a description of the saved model.
 
@@ -43,6 +45,7 @@ def export_model(
         text: Further sentences to check the model on, or a file of them.
         settings: The encoder's options and device.
         probe: A probe to put on top, which brings its own pooling and encoder's options.
+        run: The run that fitted the pooling's steps, if it has any and there is no probe.
     """
     target = local_path(out).resolve()
     _require_free(target)
@@ -55,7 +58,8 @@ def export_model(
     extra_texts = [] if text is None else Corpus.of_text(text, False).rows
     if probe is None:
         encoder = settings.open_encoder(name)
-        spec = plan_export(encoder, layers, pooling, settings.pooling_options)
+        spec = plan_export(encoder, layers, pooling, settings.pooling_options, run=run)
+        _warn_of_run(spec, run)
     else:
         head = ProbeHead.of(probe, name, settings)
         encoder = head.checked_encoder(layers, pooling, settings.special_tokens)
@@ -77,6 +81,19 @@ def export_model(
             target.rmdir()
         folder.rename(target)
     return description
+
+
+def _warn_of_run(spec: ExportSpec, run: FittingRun | None) -> None:
+    """Warn if the run is of no use, or fitted the steps on what the model will not be given."""
+    if run is None:
+        return
+    if spec.fitted is None:
+        warn(f"Pooling {spec.variant.pooling.label} fits nothing, so {run.run.path} is not used.")
+    elif run.run.info["tasks"][spec.fitted.task].get("conversations"):
+        warn(
+            f"The steps were fitted on the conversations of {spec.fitted.task}, but an exported "
+            "model reads plain text. Its scores may not hold."
+        )
 
 
 def _require_free(target: Path) -> None:

@@ -19,6 +19,7 @@ from layerprobe.recommend.ranking import (
     cheapest,
     name_of,
     runners_up,
+    smallest,
 )
 from layerprobe.recommend.variant_costs import VariantCost, VariantName
 from layerprobe.results.footnotes import footnotes, task_marks
@@ -60,6 +61,8 @@ def recommendation_text(
         )
     if any(cost.seconds is not None for cost in costs.values()):
         notes.append(f"ms/text: from raw text to the deepest layer, {timing_note}.")
+    if any(cost.size for cost in costs.values()):
+        notes.append("bytes: of one vector in float32.")
     untimed = dict.fromkeys(cost.problem for cost in costs.values() if cost.seconds is None)
     notes += [f"{reason} Its variants are ordered by depth." for reason in untimed]
     blocks += ["\n".join(notes), "\n".join(_conclusion(rankings, costs))]
@@ -105,6 +108,7 @@ def _ranking_table(ranking: TaskRanking, costs: VariantCosts) -> str:
     """Return a table of a task's variants, cheapest first, with only the best of many heads."""
     shown = {name_of(cell) for cell in with_best_heads(list(ranking.cells.values()))}
     shown.update(cheapest(as_good_on_all([ranking]), costs), runners_up([ranking], costs))
+    shown.update(filter(None, [smallest(as_good_on_all([ranking]), costs)]))
     rows = []
     for name in by_cost([name for name in ranking.cells if name in shown], costs):
         cell, seconds = ranking.cells[name], costs[name].seconds
@@ -114,6 +118,7 @@ def _ranking_table(ranking: TaskRanking, costs: VariantCosts) -> str:
             name._asdict()
             | {
                 "ms/text": _number(milliseconds, "#.3g").rstrip("."),
+                "bytes": _number(costs[name].size, "d"),
                 "dev": _number(cell.dev),
                 "against best": _gap_text(gap) if gap else "",
                 "test": _number(cell.test.value),
@@ -135,11 +140,31 @@ def _gap_text(gap: Gap) -> str:
 
 
 def _saving(name: VariantName, best: VariantName, costs: VariantCosts, whose: str) -> str:
-    """Return a clause with a variant's share of the best one's time, if both were timed."""
-    seconds, best_seconds = costs[name].seconds, costs[best].seconds
-    if seconds and best_seconds and name != best:
-        return f", at {seconds / best_seconds:.0%} of {whose} time"
-    return ""
+    """Return a clause with a variant's share of the best one's time, and bytes if those differ."""
+    cost, of_best, shares = costs[name], costs[best], []
+    if cost.seconds and of_best.seconds and name != best:
+        shares.append(f"{cost.seconds / of_best.seconds:.0%} of {whose} time")
+    if cost.size and of_best.size and cost.size != of_best.size:
+        shares.append(f"{cost.size / of_best.size:.0%} of {whose} bytes")
+    return f", at {' and '.join(shares)}" if shares else ""
+
+
+def _superlative(cost: VariantCost) -> str:
+    """Return the word for the variant that comes first in the order of costs."""
+    if cost.size_first and cost.size:
+        return "Smallest"
+    return "Shallowest" if cost.seconds is None else "Cheapest"
+
+
+def _smaller_lines(
+    ranking: TaskRanking, picks: Sequence[VariantName], costs: VariantCosts
+) -> list[str]:
+    """Return a line that names a variant that is as good and smaller than all `picks`, if any."""
+    name = smallest(as_good_on_all([ranking]), costs)
+    if name is None or any(costs[pick].size == costs[name].size for pick in picks):
+        return []
+    saving = _saving(name, ranking.best, costs, "the best's")
+    return [f"Smallest that is as good: {_title(name, costs)}{saving}."]
 
 
 def _task_lines(
@@ -151,9 +176,9 @@ def _task_lines(
     if ranking.gaps and not any(gap.significant for gap in ranking.gaps.values()):
         lines[-1] += " No variant is clearly below it, so its lead may be chance."
     for pick in picks:
-        kind = "Shallowest" if costs[pick].seconds is None else "Cheapest"
         saving = _saving(pick, best, costs, "its")
-        lines.append(f"{kind} that is as good: {_title(pick, costs)}{saving}.")
+        lines.append(f"{_superlative(costs[pick])} that is as good: {_title(pick, costs)}{saving}.")
+    lines += _smaller_lines(ranking, picks, costs)
     for name in runners_up([ranking], costs):
         saving = _saving(name, best, costs, "the best's")
         lines.append(
@@ -188,17 +213,22 @@ def _conclusion(rankings: Mapping[str, TaskRanking], costs: VariantCosts) -> lis
     if not good:
         lines.append("No variant is shown to be as good on all tasks. Each task's own choice:")
         for task, ranking in rankings.items():
-            lines += _export_lines(as_good_on_all([ranking]), costs, f" for {task}")
+            lines += _export_lines(as_good_on_all([ranking]), costs, task)
         return lines
     if len(rankings) > 1:
         picks = " or ".join(_title(name, costs) for name in cheapest(good, costs))
-        lines.append(f"Cheapest that is as good on all of {', '.join(rankings)}: {picks}.")
-    return [*lines, *_export_lines(good, costs, "")]
+        kind = "Smallest" if costs[good[0]].size_first else "Cheapest"
+        lines.append(f"{kind} that is as good on all of {', '.join(rankings)}: {picks}.")
+    return [*lines, *_export_lines(good, costs)]
 
 
-def _export_lines(good: Sequence[VariantName], costs: VariantCosts, purpose: str) -> list[str]:
-    """Return the command for the cheapest of `good` that can be exported, or why there is none."""
+def _export_lines(good: Sequence[VariantName], costs: VariantCosts, task: str = "") -> list[str]:
+    """Return the command for the cheapest of `good` that can be exported, or why there is none.
+
+    `task` is the one that they are good for, if not all.
+    """
     pick, lines = cheapest(good, costs)[0], []
+    purpose = f" for {task}" if task else ""
     if costs[pick].seconds is None:
         return [f"There is no export command{purpose}, as the encoder could not be run again."]
     if not costs[pick].export_arguments:
@@ -207,9 +237,14 @@ def _export_lines(good: Sequence[VariantName], costs: VariantCosts, purpose: str
         heading = f"To export {_title(name, costs)}"
         if name != pick:
             heading += ", which is as good too"
-        if purpose:
+        arguments = dict(costs[name].export_arguments or {})
+        if task:
             heading += f",{purpose}"
-        lines += [f"{heading}:", _export_command(costs[name].export_arguments or {})]
+            if "task" in arguments:
+                arguments["task"] = task
+        elif "task" in arguments:
+            heading += f", with the steps as fitted on {arguments['task']} (each task fits its own)"
+        lines += [f"{heading}:", _export_command(arguments)]
     return lines
 
 

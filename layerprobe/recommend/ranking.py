@@ -1,5 +1,6 @@
 """Rates each variant against the best, on dev data alone, and orders variants by cost."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -99,12 +100,15 @@ def by_cost(
 ) -> list[VariantName]:
     """Sort variants, cheapest first, keeping the order of ties.
 
-    Encoders that were not timed come last, each with its variants in order of depth.
+    Encoders that were not timed come last, each with its variants in order of depth. Where size
+    counts first, that holds among the variants of one size.
     """
 
-    def sort_key(name: VariantName) -> tuple[str, float, int, int]:
+    def sort_key(name: VariantName) -> tuple[float, str, float, int, float, int]:
         cost = costs[name]
-        return _cost_group(name, cost), cost.seconds or 0, cost.depth, cost.vector_count
+        size = cost.size or math.inf
+        time = _time_group(name, cost), cost.seconds or 0, cost.depth
+        return size if cost.size_first else 0, *time, size, cost.vector_count
 
     return sorted(names, key=sort_key)
 
@@ -114,7 +118,8 @@ def cheapest(
 ) -> list[VariantName]:
     """Return the cheapest timed variant, and the shallowest of each encoder that was not timed.
 
-    Depths cannot be compared between encoders. Of variants that cost the same, the first is taken.
+    Depths cannot be compared between encoders. Sizes can, so where they count first, there is only
+    the smallest. Of variants that cost the same, the first is taken.
     """
     found: dict[str, VariantName] = {}
     for name in by_cost(names, costs):
@@ -122,6 +127,19 @@ def cheapest(
     return list(found.values())
 
 
+def smallest(
+    names: Iterable[VariantName], costs: Mapping[VariantName, VariantCost]
+) -> VariantName | None:
+    """Return the cheapest variant among the smallest, or None if no size is known."""
+    sized = [name for name in by_cost(names, costs) if costs[name].size]
+    return min(sized, key=lambda name: costs[name].size or 0, default=None)
+
+
 def _cost_group(name: VariantName, cost: VariantCost) -> str:
     """Return a key that is shared by the variants whose costs can be compared."""
+    return "" if cost.size_first and cost.size else _time_group(name, cost)
+
+
+def _time_group(name: VariantName, cost: VariantCost) -> str:
+    """Return a key that is shared by the variants whose times, or else depths, can be compared."""
     return name.encoder if cost.seconds is None else ""

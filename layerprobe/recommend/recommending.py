@@ -8,8 +8,9 @@ import pandas as pd
 
 from layerprobe.analysis.cells import ScoredCell, scored_cells
 from layerprobe.core.devices import choose_devices, describe_device, exact_arithmetic
-from layerprobe.core.errors import LayerprobeError, closest_match, unknown_choice
+from layerprobe.core.errors import LayerprobeError, check_choice, closest_match, unknown_choice
 from layerprobe.core.lists import CommaList, parse_list
+from layerprobe.exporter.fitted import FittingRun
 from layerprobe.recommend.output import VariantCosts, recommendation_text
 from layerprobe.recommend.ranking import (
     TaskRanking,
@@ -26,14 +27,18 @@ from layerprobe.results.reading import Run
 
 _COLUMNS = (
     *("task", "encoder", "layers", "pooling", "ms_per_text"),
-    *("dev", "gap", "ci_low", "ci_high", "test", "verdict"),
+    *("dev", "gap", "ci_low", "ci_high", "test", "verdict", "bytes_per_vector"),
 )
 
 
 def recommend_variant(
-    run: Run, tolerance: float, tasks: CommaList | None, device: str
+    run: Run, tolerance: float, tasks: CommaList | None, device: str, cost: str
 ) -> Recommendation:
-    """Return the recommendation for some of a run's tasks, timing its encoders on `device`."""
+    """Return the recommendation for some of a run's tasks, timing its encoders on `device`.
+
+    `cost` is what to save first: 'time' or 'bytes'.
+    """
+    check_choice("cost", cost, ("time", "bytes"))
     if not 0 <= tolerance < math.inf:
         raise LayerprobeError(f"The tolerance is {tolerance}. Give 0 or more points, such as 1.")
     timed_on = choose_devices(device)[0]
@@ -42,19 +47,24 @@ def recommend_variant(
     for task, cells in by_task.items():
         if ranking := rank_variants(cells, tolerance):
             rankings[task] = ranking
-    names = list(dict.fromkeys(name for ranking in rankings.values() for name in ranking.cells))
+    fitted_by: dict[VariantName, FittingRun] = {}
+    for task, ranking in rankings.items():
+        fitting_run = FittingRun(run, task)
+        for name in ranking.cells:
+            fitted_by.setdefault(name, fitting_run)
     examples = [text for task in rankings for text in run.texts(task).values()]
     texts = sample_texts([side for text in examples for side in text.split("\n")], timed_on)
     costs: dict[VariantName, VariantCost] = {}
     with exact_arithmetic():
-        for label in dict.fromkeys(name.encoder for name in names):
-            of_encoder = [name for name in names if name.encoder == label]
+        for label in dict.fromkeys(name.encoder for name in fitted_by):
+            of_encoder = {name: by for name, by in fitted_by.items() if name.encoder == label}
             costs |= measure_costs(run.info["encoders"][label], of_encoder, texts, timed_on)
     if any(run.info["tasks"][task].get("conversations") for task in rankings):
         problem = "An exported model would read plain text, not the conversations that were scored."
-        for name, cost in costs.items():
-            if cost.export_arguments:
-                costs[name] = replace(cost, export_arguments=None, problem=problem)
+        for name, found in costs.items():
+            if found.export_arguments:
+                costs[name] = replace(found, export_arguments=None, problem=problem)
+    costs = {name: replace(found, size_first=cost == "bytes") for name, found in costs.items()}
 
     all_tasks = list(rankings.values())
     choices = cheapest(as_good_on_all(all_tasks), costs)[:1]
@@ -99,5 +109,6 @@ def _variant_table(rankings: Mapping[str, TaskRanking], costs: VariantCosts) -> 
             if gap := ranking.gaps.get(name):
                 against_best = gap.value, gap.low, gap.high
             scores = cell.dev, *against_best, cell.test.value
-            rows.append((task, *name, milliseconds, *scores, ranking.ratings[name]))
+            size = costs[name].size or math.nan
+            rows.append((task, *name, milliseconds, *scores, ranking.ratings[name], size))
     return pd.DataFrame(rows, columns=list(_COLUMNS))

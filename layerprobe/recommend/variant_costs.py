@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from layerprobe.analysis.sizes import bytes_per_vector
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.files import as_storage_path
 from layerprobe.core.hashing import digest
@@ -14,6 +15,7 @@ from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.messages import logger
 from layerprobe.core.plugins import plugins
 from layerprobe.encoders.base import Encoder
+from layerprobe.exporter.fitted import FittingRun
 from layerprobe.exporter.spec import plan_export
 from layerprobe.extraction.settings import Settings
 from layerprobe.pooling.layers import parse_layers
@@ -31,32 +33,38 @@ class VariantName(NamedTuple):
 
 @dataclass(frozen=True)
 class VariantCost:
-    """What a variant costs to compute, and how to export it."""
+    """What a variant costs to compute and to store, and how to export it."""
 
     depth: int
     """The index of its deepest layer among the encoder's layers."""
     vector_count: int
     """How many pooled vectors it is made of, which settles ties."""
+    size: int | None
+    """The bytes of one vector in float32, or None if its width is not known."""
     seconds: float | None
     """The time for one text, or None if the encoder could not be run."""
     export_arguments: dict[str, Any] | None
     """All that `layerprobe.export` needs but `out`, or None if it cannot be exported."""
     problem: str
     """Why there is no time, or else no export."""
+    size_first: bool = False
+    """Whether its size counts before its time. Otherwise the size only settles ties."""
 
 
 def measure_costs(
     about: Mapping[str, Any],
-    names: Sequence[VariantName],
+    fitted_by: Mapping[VariantName, FittingRun],
     texts: Sequence[str],
     device: torch.device,
 ) -> dict[VariantName, VariantCost]:
     """Return the costs of one encoder's variants. `about` is its entry in run.json.
 
-    If the encoder cannot be run, the variants get a depth but no time.
+    `fitted_by` lists the variants, each with the run and task from which to export any fitted
+    steps. If the encoder cannot be run, the variants get a depth but no time.
     """
+    names = list(fitted_by)
     try:
-        return _timed_costs(about, names, texts, device)
+        return _timed_costs(about, fitted_by, texts, device)
     except (LayerprobeError, OSError, torch.OutOfMemoryError) as error:
         reason = f"{names[0].encoder} could not be timed: {first_line(error)}."
     layer_spec = _stored_layer_spec(about, names)
@@ -67,17 +75,18 @@ def measure_costs(
         except LayerprobeError:  # a combination of layers that only the lost store could name
             layers = tuple(layer_spec.widths)
         depth, count = _depth_and_vector_count(name, layers, layer_spec)
-        found[name] = VariantCost(depth, count, seconds=None, export_arguments=None, problem=reason)
+        size = bytes_per_vector(name.layers, name.pooling, layer_spec)
+        found[name] = VariantCost(depth, count, size, None, None, reason)
     return found
 
 
 def _timed_costs(
     about: Mapping[str, Any],
-    names: Sequence[VariantName],
+    fitted_by: Mapping[VariantName, FittingRun],
     texts: Sequence[str],
     device: torch.device,
 ) -> dict[VariantName, VariantCost]:
-    encoder, settings = _reopen(about, device)
+    names, (encoder, settings) = list(fitted_by), _reopen(about, device)
     if not texts:
         raise LayerprobeError("the run's texts are missing. Run the sweep again to restore them")
     logger.info(f"Timing {names[0].encoder} on {len(texts)} texts.")
@@ -90,13 +99,21 @@ def _timed_costs(
     for name, of_variant in layers.items():
         arguments, problem = None, ""
         try:
-            plan_export(encoder, name.layers, name.pooling, settings.pooling_options)
+            run = fitted_by[name]
+            spec = plan_export(
+                encoder, name.layers, name.pooling, settings.pooling_options, run=run
+            )
             arguments = _export_arguments(about["options"]["name"], settings, name)
+            if spec.fitted:
+                arguments["run"] = str(run.run.path)
+                if len(run.run.info["tasks"]) > 1:
+                    arguments["task"] = spec.fitted.task
         except LayerprobeError as error:
             problem = str(error)
         slowest = max(seconds[layer] for layer in of_variant)
         depth, count = _depth_and_vector_count(name, of_variant, layer_spec)
-        found[name] = VariantCost(depth, count, slowest, arguments, problem)
+        size = bytes_per_vector(name.layers, name.pooling, layer_spec)
+        found[name] = VariantCost(depth, count, size, slowest, arguments, problem)
     return found
 
 
@@ -124,7 +141,9 @@ def _reopen(about: Mapping[str, Any], device: torch.device) -> tuple[Encoder, Se
 
 
 def _stored_layer_spec(about: Mapping[str, Any], names: Sequence[VariantName]) -> LayerSpec:
-    """Return the store's layers, or if it is gone, guess their order: 2.attn, 2, 10, output."""
+    """Return the run's or store's layers, or else guess their order: 2.attn, 2, 10, output."""
+    if "anatomy" in about:
+        return LayerSpec(**about["anatomy"])
     try:
         return read_header(as_storage_path(about["store"])).anatomy
     except (LayerprobeError, OSError):

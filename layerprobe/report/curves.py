@@ -161,7 +161,8 @@ def _control_curves(
             yield Curve(label + suffix, colour, points, dashes)
 
 
-def _chart(runs: ComparableRuns, task: str, curves: Sequence[Curve]) -> Chart:
+def task_chart(runs: ComparableRuns, task: str, curves: Sequence[Curve]) -> Chart:
+    """Return the chart of some curves on one task."""
     return Chart(task, runs.marks[task], metric_name(runs.tasks[task]["metric"]), curves)
 
 
@@ -215,7 +216,7 @@ def _one_encoder(runs: ComparableRuns, label: str) -> Iterator[ChartGroup]:
                 curves.append(Curve(name, colour, _points(runs, on_curve, positions)))
             if curves:
                 distinct = {curve.label: curve for curve in curves}  # flat controls repeat
-                charts.append(_chart(runs, task, list(distinct.values())))
+                charts.append(task_chart(runs, task, list(distinct.values())))
         yield ChartGroup(runs.encoder_names[label], "layer", ticks, charts)
 
 
@@ -240,6 +241,8 @@ def _all_encoders(runs: ComparableRuns) -> Iterator[ChartGroup]:
         for task in dict.fromkeys(cell.task for cell in cells):
             own = [cell for cell in cells if cell.task == task]
             curves[task].append(Curve(name, colour, _points(runs, own, positions)))
-    charts = [_chart(runs, task, of_task) for task, of_task in curves.items() if len(of_task) > 1]
+    charts = [
+        task_chart(runs, task, of_task) for task, of_task in curves.items() if len(of_task) > 1
+    ]
     ticks = {x: f"{x:.0%}" for x in (0, 0.25, 0.5, 0.75, 1)}
     yield ChartGroup("All encoders", "share of the depth scored", ticks, charts)

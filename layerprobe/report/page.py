@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from layerprobe.analysis.disagreement import Disagreement, disagreements
 from layerprobe.core.files import write_text
-from layerprobe.report import curves, heatmaps, transfer_maps
+from layerprobe.report import cost_curves, curves, heatmaps, transfer_maps
 from layerprobe.report.comparable_runs import ComparableRuns, has_clear_best
 from layerprobe.report.curves import Chart, CurvePoint
 from layerprobe.report.findings import findings, general_warnings, overview
@@ -75,7 +75,12 @@ def _templates() -> Environment:
     )
     templates.globals |= {
         "ChartArea": ChartArea,
-        "ABOUT": {**heatmaps.ABOUT, "curves": curves.ABOUT, "transfer": transfer_maps.ABOUT},
+        "ABOUT": {
+            **heatmaps.ABOUT,
+            "curves": curves.ABOUT,
+            "costs": cost_curves.ABOUT,
+            "transfer": transfer_maps.ABOUT,
+        },
     }
     templates.filters |= {"counted": counted, "with_interval": with_interval}
     return templates
@@ -117,6 +122,7 @@ def _part_context(runs: ComparableRuns) -> dict[str, Any]:
         "heatmaps": figures,
         "head_maps": head_maps(runs),
         "chart_groups": curves.chart_groups(runs),
+        "cost_groups": cost_curves.cost_groups(runs),
         "tables": tables(runs) | class_tables(runs),
         "disagreements": _disagreements(runs),
         "protocol": describe_protocol(runs),

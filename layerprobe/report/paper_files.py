@@ -5,7 +5,7 @@ from pathlib import Path
 
 from layerprobe.core.files import write_text
 from layerprobe.core.messages import logger
-from layerprobe.report import curves, heatmaps, transfer_maps
+from layerprobe.report import cost_curves, curves, heatmaps, transfer_maps
 from layerprobe.report.comparable_runs import GAP_COLUMNS, ComparableRuns
 from layerprobe.report.findings import as_paragraphs
 from layerprobe.report.head_maps import head_maps_for_paper
@@ -81,12 +81,14 @@ def _write_figures(
 ) -> None:
     about = {**heatmaps.ABOUT, "curves": curves.ABOUT, "transfer": transfer_maps.ABOUT}
     about["heatmap"] = runs.brief_about(f"{about['heatmap']} Layers run across. {_MARKS}")
+    about["costs"] = cost_curves.ABOUT
     about["cka"] = runs.brief_about(about["cka"])
     about["heads"] += f" {_MARKS}"
     drawn: dict[str, Sequence[heatmaps.Heatmap | curves.ChartGroup]] = {
         **figures,
         "heads": head_maps_for_paper(runs),
         "curves": curves.chart_groups(runs),
+        "costs": cost_curves.cost_groups(runs),
         "transfer": list(transfer_maps.transfer_heatmaps(runs)),
     }
     has_all_glyphs = [

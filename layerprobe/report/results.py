@@ -370,13 +370,14 @@ class Results:
         others = [other._run if isinstance(other, Results) else other for other in compare_with]
         return report_runs([self._run, *others], out, export)
 
-    @public(tolerance=_POINTS, tasks=NAMES)
+    @public(tolerance=_POINTS, tasks=NAMES, cost=TEXT)
     def recommend(
         self,
         *,
         tolerance: float = 1.0,
         tasks: CommaList | None = None,
         device: "str | torch.device" = "auto",
+        cost: str = "time",
     ) -> Recommendation:
         """Find the cheapest variant that is as good as the best on dev, and a cheaper runner-up.
 
@@ -386,11 +387,13 @@ class Results:
             tolerance: The loss on dev, in points, that still counts as being as good.
             tasks: Those of the run's tasks that count. By default, all.
             device: Where to time the encoders: "auto", "cpu" or "cuda".
+            cost: What to save first: "time" per text, or "bytes" per vector. The other breaks
+                ties.
 
         Returns:
             The recommendation, which can be printed. Its `choice` and `runner_up` are each None, or
             have `encoder`, `layers`, `pooling` and `export_arguments`. Its `table` has every
-            variant's time, scores, gap to the best and verdict.
+            variant's time, bytes, scores, gap to the best and verdict.
 
         Example:
             >>> choice = results.recommend(tolerance=2).choice
@@ -399,7 +402,7 @@ class Results:
         # This imports transformers, which is slow, and which reading scores does not need.
         from layerprobe.recommend.recommending import recommend_variant
 
-        return recommend_variant(self._run, tolerance, tasks, str(device))
+        return recommend_variant(self._run, tolerance, tasks, str(device), cost)
 
     def _label(self, column: str, name: str) -> str:
         """Return the one label in a column of `table` that a name stands for, or raise."""

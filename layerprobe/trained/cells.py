@@ -25,7 +25,7 @@ from layerprobe.store.part import ArrayName, Part
 from layerprobe.trained.info import ProbeInfo
 from layerprobe.trained.predictor import Predictor
 from layerprobe.trained.probe import TrainedProbe
-from layerprobe.trained.source import EncoderSource
+from layerprobe.trained.source import EncoderSource, encoder_identity
 from layerprobe.trained.tensors import ProbeTensors
 
 _RECORD_BYTES = 1200  # of a probe's fields in the cell's record, and of its arrays' headers
@@ -187,8 +187,7 @@ def _read(run: Run, cell: ScoredCell, record: Mapping[str, Any] | None) -> Train
         head_counts={layer: spec.head_count(layer) for layer in layers if spec.head_count(layer)},
         chat_key=about["chat_key"] if record["probe"]["inputs"] == "conversations" else "",
         source=source,
-        # These two are the store's, and not the encoder's.
-        identity={k: v for k, v in about["identity"].items() if k not in ("precision", "dtype")},
+        identity=encoder_identity(about),
         metric=cell.metric,
         scores={k: None if v is None or math.isnan(v) else float(v) for k, v in scores.items()},
         warnings=[

@@ -104,15 +104,25 @@ def _absolute(name: str | Path) -> str:
     return str(path.resolve()) if name and os.path.exists(path) else str(name)  # noqa: PTH110
 
 
-def changed_fields(encoder: Encoder, identity: Mapping[str, Any]) -> list[str]:
-    """Return what differs from the saved `identity`. A library's upgrade only gets a warning."""
+def encoder_identity(about: Mapping[str, Any]) -> dict[str, Any]:
+    """Return an encoder's identity, from its entry in run.json, without the store's own fields."""
+    return {k: v for k, v in about["identity"].items() if k not in ("precision", "dtype")}
+
+
+def changed_fields(
+    encoder: Encoder, identity: Mapping[str, Any], learned: str = "The probe was trained"
+) -> list[str]:
+    """Return what differs from the saved `identity`.
+
+    A library's upgrade only gets a warning, which begins with `learned`.
+    """
     now = encoder.identity
     changed = [
         key for key in {**identity, **now} if digest(now.get(key)) != digest(identity.get(key))
     ]
     for key in _LIBRARY_FIELDS.intersection(changed):
         warn(
-            f"The probe was trained with {key} {identity.get(key)}, which is now {now.get(key)}. "
-            "Check its predictions on some texts that you know."
+            f"{learned} with {key} {identity.get(key)}, which is now {now.get(key)}. "
+            "Check the results on some texts that you know."
         )
     return [key for key in changed if key not in _LIBRARY_FIELDS]

@@ -98,3 +98,20 @@ def test_its_interval_is_that_of_the_paired_errors(results, cli):
 def test_bad_arguments(results, keywords, message):
     with pytest.raises(layerprobe.LayerprobeError, match=message):
         results.recommend(**keywords)
+
+
+def test_a_deeper_layer_wins_only_by_bytes_if_it_can_be_narrowed(cli):
+    """Layer 0 has the label in its last dimension, and layer 1 in its first."""
+    layers = np.random.default_rng(0).normal(0, 0.01, (2, 3 * DEV, 8))
+    layers[0, :, -1] = layers[1, :, 0] = np.arange(3 * DEV) % 2 - 0.5
+    labels = {"label": ["a", "b"] * 300, "split": np.repeat(["train", "dev", "test"], DEV)}
+    results = layerprobe.sweep(
+        layerprobe.from_arrays(list(layers)),
+        tasks=labels,
+        pooling="none,/dim2",
+        protocol="mean-diff",
+    )
+    by_time, by_bytes = (results.recommend(tolerance=5, cost=cost) for cost in ("time", "bytes"))
+    assert by_time.choice[1:3] == ("0", "none") and by_bytes.choice[1:3] == ("1", "none/dim2")
+    line = "Smallest that is as good: layer 1, none/dim2, at 25% of the best's bytes."
+    assert line in str(by_time) and "Shallowest" not in str(by_bytes)
