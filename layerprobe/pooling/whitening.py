@@ -9,7 +9,8 @@ from torch import Tensor
 # dimensions that the direction is made of, so that one huge dimension hides no other direction.
 _SHARE_OF_VARIANCE = 1e-5  # bfloat16 rounds by about 3e-6 of a value's square
 _SHARE_OF_SQUARED_MEAN = 2.0**-22  # float16's largest relative error, squared
-_MOST_EMPTY_SHARE = 0.05
+_FLOAT16_VARIANCE = 4e-8  # of its rounding error, on average, as a share of a value's square
+_MOST_EMPTY_SHARE, _MOST_NOISE_SHARE = 0.05, 0.001
 
 
 def fit_whitening(blocks: Iterable[Tensor], components: int | None = None) -> dict[str, Tensor]:
@@ -42,20 +43,28 @@ def whiten(vectors: Tensor, mean: Tensor, matrix: Tensor) -> Tensor:
     return (vectors - mean).to(vectors.dtype) @ matrix.to(vectors.dtype)
 
 
-def empty_components_note(parameters: dict[str, Tensor]) -> str:
-    """Return a clause if these are a whitening's parameters, and many of its components are empty.
+def whitening_notes(parameters: dict[str, Tensor], from_float16: bool) -> list[str]:
+    """Return clauses on empty components and on rounding, if these are a whitening's parameters.
 
-    One empty component is to be expected of any layer that ends in LayerNorm.
+    `from_float16` says whether the vectors were pooled from values that were rounded to float16.
     """
     if "matrix" not in parameters:
-        return ""
-    total, filled = parameters["matrix"].shape[1], int(parameters["matrix"].any(0).sum())
-    if total - filled <= max(1, _MOST_EMPTY_SHARE * total) and filled:
-        return ""
-    return (
-        f"the training vectors vary in only {filled} directions, so {total - filled} of the "
-        f"{total} whitened dimensions are zeros"
-    )
+        return []
+    mean, matrix, notes = parameters["mean"], parameters["matrix"].double(), []
+    total, filled = matrix.shape[1], int(matrix.any(0).sum())
+    # One empty component is to be expected of any layer that ends in LayerNorm.
+    if total - filled > max(1, _MOST_EMPTY_SHARE * total) or not filled:
+        notes.append(
+            f"the training vectors vary in only {filled} directions, so {total - filled} of the "
+            f"{total} whitened dimensions are zeros"
+        )
+    noise = _FLOAT16_VARIANCE * float((mean**2 @ matrix**2).sum()) / max(filled, 1)
+    if from_float16 and noise > _MOST_NOISE_SHARE:
+        notes.append(
+            f"the vectors vary so little that rounding to float16 may be {noise:.1%} of the "
+            "whitened variance (use --dtype float32, or keep fewer components with /dimN)"
+        )
+    return notes
 
 
 def _mean_and_covariance(blocks: Iterable[Tensor]) -> tuple[Tensor, Tensor]:

@@ -14,11 +14,12 @@ from layerprobe.extraction.vectors import chosen_tokens, empty_rows_note
 from layerprobe.pooling.dominance import describe_dominance, dominance
 from layerprobe.pooling.steps import StepParameters
 from layerprobe.pooling.variants import Variant
-from layerprobe.pooling.whitening import empty_components_note
+from layerprobe.pooling.whitening import whitening_notes
 from layerprobe.results.folder import RunFolder
 from layerprobe.results.warnings import SavedWarning
 from layerprobe.runner.sweep_plan import EncoderPlan, SweepPlan, TaskPlan
 from layerprobe.store.part import Part
+from layerprobe.trained.cells import token_dtypes
 
 ENOUGH_STEPS = 1000
 """A probe that may stop sooner counts as under-trained. See the manual's method page."""
@@ -90,9 +91,12 @@ def pooling_notes(variant: Variant, part: Part) -> list[str]:
     return notes
 
 
-def step_notes(steps: list[StepParameters]) -> list[str]:
-    """Return a note on the first of a variant's fitted steps that gives many zeros, if any does."""
-    return [note for note in map(empty_components_note, steps) if note][:1]
+def step_notes(variant: Variant, part: Part, steps: list[StepParameters]) -> list[str]:
+    """Return the notes on a variant's fitted steps. Of several, only the first with any counts."""
+    for parameters in steps:
+        if notes := whitening_notes(parameters, "float16" in token_dtypes(variant, part).values()):
+            return notes
+    return []
 
 
 def dominance_in(

@@ -130,7 +130,7 @@ def score_group(
             variant, raw = group[outcome.variant], vectors[outcome.variant, : examples.vector_count]
             steps = [] if task_plan.role else final_steps(variant, raw, examples, outcome)
             cell = task_plan.cells[variant]
-            notes = outcome.notes + pooling_notes(variant, part) + step_notes(steps)
+            notes = outcome.notes + pooling_notes(variant, part) + step_notes(variant, part, steps)
             if notes and not task_plan.role and not (variant.has_heads and notes in said_of_heads):
                 text = f"{cell.task}, layers {cell.layers}, {cell.pooling}: {'; '.join(notes)}."
                 if variant.has_heads:  # there may be hundreds

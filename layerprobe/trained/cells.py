@@ -74,7 +74,7 @@ def with_probe(
         "layer_names": list(variant.choice.layers),
         "combination": variant.choice.combination,
         "poolers": [pooler.key for pooler in variant.pooling.poolers],
-        "token_dtypes": _token_dtypes(variant, part),
+        "token_dtypes": token_dtypes(variant, part),
     }
     details = {**result.details, "probe": fields, "probe_arrays": list(arrays)}
     return result._replace(details=details, arrays={**result.arrays, **arrays})
@@ -96,7 +96,7 @@ def _output_kind(examples: Examples) -> str:
     return "class" if examples.classes else "number"
 
 
-def _token_dtypes(variant: Variant, part: Part) -> dict[str, str]:
+def token_dtypes(variant: Variant, part: Part) -> dict[str, str]:
     """Return what each layer was rounded to, which is float32 where float16 overflowed."""
     dtypes = {}
     for pooled in variant.pooled_layers:

@@ -112,6 +112,7 @@ def test_each_head_is_pooled_alone_from_one_array_a_block(keep, tiny_bert):
     means = store.pool("2.head1", "last")
     expected = (means - means.mean(0)) / means.std(0)
     assert relative_error(store.pool("2.head1", "last/standardize"), expected) < 1e-4
+    np.testing.assert_array_equal(store.pool("2.head1", "last/dim3"), means[:, :3])
 
 
 def test_a_released_store_serves_heads_and_keeps_what_it_holds(computed):

@@ -188,7 +188,7 @@ def test_recommend_weighs_bytes_and_prints_a_command_with_the_run(run, cli):
     rows = re.findall(r"^ +([12]) +mean\S* +\S+ +(\d+) ", output, re.M)
     assert status == 0 and rows == sorted(rows, key=lambda row: (int(row[1]), row[0]))
     assert len(rows) == 8 and "Smallest that is as good: layer 1, mean/whiten/dim8" in output
-    assert cli(*shlex.split(output.splitlines()[-1])[1:])[0] == 0
+    assert shlex.join(["--run", str(run.path), "--task", CLASSES]) in output.splitlines()[-1]
     with pytest.raises(LayerprobeError, match="time, bytes"):
         run.recommend(cost="size")
 

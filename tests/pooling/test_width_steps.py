@@ -1,5 +1,7 @@
 """The steps /dimN and /whiten, against scikit-learn's PCA and plain NumPy."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -14,7 +16,7 @@ from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.pooling.dominance import dominance
 from layerprobe.pooling.parsing import PoolingOptions
 from layerprobe.pooling.variants import parse_variants
-from layerprobe.pooling.whitening import empty_components_note, fit_whitening, whiten
+from layerprobe.pooling.whitening import fit_whitening, whiten, whitening_notes
 from layerprobe.trained.steps import saved_step_bytes, step_arrays
 
 LAYERS = LayerSpec(
@@ -80,7 +82,18 @@ def test_equal_vectors_give_zeros_and_a_note(rows):
     same = torch.full((rows, 4), 0.1)
     parameters = fit_whitening([same])
     assert not whiten(same + 1, **parameters).any()
-    assert "vary in only 0 directions" in empty_components_note(parameters)
+    assert "vary in only 0 directions" in whitening_notes(parameters, False)[0]
+
+
+def test_the_note_on_float16_gives_the_share_of_variance_that_rounding_has():
+    rng = np.random.default_rng(0)
+    exact = (rng.uniform(1, 2, 64) + rng.normal(0, 0.002, (2000, 64))).astype(np.float32)
+    rounded = exact.astype(np.float16).astype(np.float32)
+    share = np.mean((whitened(rounded, rounded) - whitened(rounded, exact)) ** 2)
+    parameters = fit_whitening([torch.from_numpy(rounded)])
+    (note,) = whitening_notes(parameters, True)
+    assert float(re.search(r"([0-9.]+)%", note)[1]) == pytest.approx(100 * share, rel=0.25)
+    assert not whitening_notes(parameters, False)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.decomposition import PCA
 
 import layerprobe
 from layerprobe import LayerprobeError
@@ -112,6 +113,8 @@ def test_a_fitted_pooling_of_spans_sees_only_training_rows():
     raw = store.pool(0, "mean/span").astype(float)
     expected = (raw - raw[8:].mean(0)) / raw[8:].std(0)
     np.testing.assert_allclose(store.pool(0, "mean/span/standardize"), expected, atol=1e-4)
+    top = PCA(3, whiten=True, svd_solver="full").fit(raw[8:]).transform(raw)
+    np.testing.assert_allclose(store.pool(0, "mean/span/whiten/dim3"), top, atol=1e-4)
 
 
 def test_two_spans_tell_semevals_relations_better_than_the_sentence(shared):

@@ -87,9 +87,11 @@ def test_elmo_and_a_layer_that_overflows_float16(tiny_elmo, tokenizer, tmp_path)
     assert_reproduces(frame, layerprobe.sweep(model, tasks=frame, layers=2, keep="pooled"))
 
 
-def test_words(tiny_bert, tmp_path, cli):
+@pytest.mark.parametrize("pooling", [None, "mean/whiten/dim8"])
+def test_words(pooling, tiny_bert, tmp_path, cli):
     folder = save_treebank(tmp_path / "bank", {"train": 12, "dev": 5, "test": 5})
-    results, examples = layerprobe.sweep(tiny_bert, tasks=folder, layers=1), load(folder)
+    results = layerprobe.sweep(tiny_bert, tasks=folder, layers=1, pooling=pooling)
+    examples = load(folder)
     tested = results.predictions().query("split == 'test'")
     texts = [examples.sentences[number] for number in tested["sentence"].unique()]
     probe = results.probe()
