@@ -63,7 +63,7 @@ def vectors_of_arrays(inputs: Any, variant: Variant) -> Tensor | None:
     if not isinstance(inputs, Tensor):
         with suppress(ValueError):  # rows of different lengths
             inputs = np.asarray(inputs)
-    given = as_vectors(inputs, 1, sum(variant.layer_widths))
+    given = as_vectors(inputs, 1, sum(variant.pooled_widths))
     return given if given is None or variant.fitted else variant.transform([])(given)
 
 
