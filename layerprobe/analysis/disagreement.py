@@ -24,18 +24,42 @@ class Disagreement(NamedTuple):
 
     total: int
     examples: list[DisputedExample]
+    of_queries: bool = False
+    """Whether the examples are queries, whose predictions are the documents that come first."""
 
 
 def disagreements(a: ScoredCell, b: ScoredCell, count: int) -> tuple[Disagreement, Disagreement]:
     """Return what only `a` gets right and what only `b` does, with up to `count` examples of each.
 
-    Both are empty for a task without classes.
+    A query is right if its first document is relevant. Both are empty for other tasks without
+    classes.
     """
-    if not a.run.info["tasks"][a.task]["classes"]:
+    about = a.run.info["tasks"][a.task]
+    if not (about["classes"] or "documents" in about):
         return Disagreement(0, []), Disagreement(0, [])
     of_a, of_b = (cell.predictions().query("split == 'test'").set_index("row") for cell in (a, b))
     texts = a.run.texts(a.task)
-    return _only_first_right(of_a, of_b, texts, count), _only_first_right(of_b, of_a, texts, count)
+    compare = _only_first_right if about["classes"] else _only_first_finds
+    return compare(of_a, of_b, texts, count), compare(of_b, of_a, texts, count)
+
+
+def _only_first_finds(
+    first: pd.DataFrame, second: pd.DataFrame, texts: dict[int, str], count: int
+) -> Disagreement:
+    """Compare two searches. A query's label is the relevant document that `first` puts first."""
+    both = first.assign(other_rank=second["prediction"], wrong=second["top_text"]).reset_index()
+    both = both[(both["prediction"] == 1) & (both["other_rank"] != 1)]
+    examples = [
+        DisputedExample(
+            texts.get(row["row"], "").partition("\n")[0],
+            "",
+            row["top_text"],
+            row["top_text"],
+            row["wrong"],
+        )
+        for row in both.sample(min(count, len(both)), random_state=0).to_dict("records")
+    ]
+    return Disagreement(len(both), examples, of_queries=True)
 
 
 def _only_first_right(

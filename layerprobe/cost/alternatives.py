@@ -7,6 +7,7 @@ from layerprobe.core.files import StoragePath, free_disk
 from layerprobe.core.units import human_bytes
 from layerprobe.cost.disk import same_disk
 from layerprobe.cost.extraction import ExtractionCost
+from layerprobe.datasets.examples import Examples
 from layerprobe.store.cache import cache_path
 from layerprobe.store.prune import PruneSelection, prune
 
@@ -83,10 +84,11 @@ class DiskUse:
 
     def _limits(self) -> Alternatives:
         tasks = {name: task for cost in self.extractions for name, task in cost.job.tasks.items()}
+        corpora = [corpus for cost in self.extractions for corpus, _ in cost.job.needs]
+        documents = {corpus.name for corpus in corpora if corpus.prompt == "document"}
         for limit in _LIMITS:
             shares = {
-                name: len(set(task.subsample(limit, 0).sentences)) / len(set(task.sentences))
-                for name, task in tasks.items()
+                name: _share_left(task, limit, name in documents) for name, task in tasks.items()
             }
             if min(shares.values(), default=1) < 1:
                 size = self.run_folder_bytes(1, shares)
@@ -124,3 +126,11 @@ class DiskUse:
                 command = f"layerprobe cache prune {' '.join(names)} --cache {cache}"
                 yield f"`{command}`: frees {human_bytes(freed)}"
                 return
+
+
+def _share_left(task: Examples, limit: int, of_documents: bool) -> float:
+    """Return the share of a task's texts, or of its documents, that `--limit` leaves."""
+    few = task.subsample(limit, 0)
+    if of_documents:
+        return few.document_count / task.document_count
+    return len(set(few.sentences)) / len(set(task.sentences))

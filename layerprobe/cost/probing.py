@@ -15,6 +15,7 @@ from layerprobe.cost.disk import Blocks
 from layerprobe.cost.sample_cell import CellCost, cell_cost
 from layerprobe.cost.training_time import training_seconds
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.cosines import COSINES_AT_ONCE
 from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.variants import alike_variants, group_key, vector_bytes
@@ -28,6 +29,7 @@ from layerprobe.trained.cells import saved_probe_bytes
 
 _REPORT_BYTES = 90_000
 _MOST_BYTES_PER_CELL, _MOST_BYTES_PER_PREDICTION = 150_000, 200
+_BYTES_PER_COSINE = 48  # in float64 and float32, and as keys to sort
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ class PendingCells:
         """
         examples, protocol, kind = self.examples, self.protocol, task_kind(self.examples.task)
         nan_check = variant.width * min(examples.vector_count, 1 << 14)
+        if examples.documents is not None:
+            return _BYTES_PER_COSINE * COSINES_AT_ONCE
         if not kind.uses_protocol_probe:
             return nan_check
         setup = protocol.setup_for(examples.task)
@@ -120,6 +124,9 @@ class ProbingCost:
             rows = task.examples.labels.size  # each label of a multi-label task has a score
             size += len(task.cells) * (_MOST_BYTES_PER_CELL + _MOST_BYTES_PER_PREDICTION * rows)
             size += 4 * sum(map(len, task.examples.sentences))
+            if task.examples.documents is not None:  # each query is saved with a document
+                size += 4 * sum(map(len, task.examples.documents.best_texts()))
+                size += len(task.cells) * 2 * _MOST_BYTES_PER_PREDICTION * rows
         return size + sum(task.trained_probe_bytes() for task in self.pending)
 
     def peak_memory(self) -> float:

@@ -45,7 +45,8 @@ def cell_cost(
     if in_folds and few.classes and few.class_counts(few.labels).min() < protocol.kfold:
         few = examples
     cheap = replace(protocol, probe=PROTOCOLS["quick"].probe, estimator=None)
-    (outcome,) = evaluate(made_up_vectors(few.vector_count, 2), few, cheap, 0, CPU)
+    narrow = made_up_vectors(few.vector_count + few.document_count, 2)
+    (outcome,) = evaluate(narrow, few, cheap, 0, CPU)
     vectors = made_up_vectors(min(examples.vector_count, _CKA_ROWS), variant.raw_width)[0]
 
     with tempfile.TemporaryDirectory(prefix="layerprobe-") as path:

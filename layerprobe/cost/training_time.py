@@ -8,10 +8,18 @@ import torch
 
 from layerprobe.cost.made_up import made_up_vectors
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.cosines import (
+    COSINES_AT_ONCE,
+    DOCUMENTS_AT_ONCE,
+    best_documents,
+    dense_cosines,
+    in_blocks,
+)
 from layerprobe.evaluation.kind import ProbeSetup
 from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.schemes import evaluate
+from layerprobe.metrics.search import DEPTH
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.features import PIECES, Features
 from layerprobe.probes.fit_types import FitSpec, Objective
@@ -27,6 +35,8 @@ def training_seconds(
 ) -> float:
     """Return the time to train `cells` variants like this one."""
     kind = task_kind(examples.task)
+    if examples.documents is not None:
+        return cells * _search_seconds(examples, variant.width // (variant.mixed or 1), device)
     if not kind.trains:
         return 0
     if not kind.uses_protocol_probe:
@@ -68,6 +78,19 @@ def training_seconds(
     elif probe.takes_steps:
         seconds *= _EARLY_STOPPING_FACTOR
     return compiling + seconds * sets * cells / at_once
+
+
+def _search_seconds(examples: Examples, width: int, device: torch.device) -> float:
+    """Return the time of one variant's search, from that of one block."""
+    documents = min(examples.document_count, DOCUMENTS_AT_ONCE)
+    queries = min(examples.vector_count, COSINES_AT_ONCE // documents)
+    vectors = torch.from_numpy(made_up_vectors(max(queries, documents), width))
+    for _ in range(2):  # the first time includes starting the device
+        began = time.perf_counter()
+        cosines = dense_cosines([vectors[0, :queries]], in_blocks(vectors[:, :documents]), device)
+        best_documents(cosines, queries, np.arange(documents), DEPTH)
+        seconds = time.perf_counter() - began
+    return seconds * examples.vector_count / queries * examples.document_count / documents
 
 
 def _time_fits(

@@ -39,6 +39,7 @@ DATA_RULES = {
         tuple(f"{r}_{how}" for r in ("spearman", "pearson") for how in ("all", "mean", "wmean")),
         has_classes=False,
     ),
+    "search": DataRules(("ndcg_at_10", "mrr_at_10", "recall_at_100"), has_classes=False),
     "retrieval": DataRules(
         tuple(f"{way}_r{k}" for way in ("i2t", "t2i") for k in (1, 5, 10)), has_classes=False
     ),
@@ -79,7 +80,7 @@ class Task:
     """Its place in tables and figures."""
     description: str
     format: Literal[
-        "starter", "probing", "classes", "table", "snli", "sts", "coco", "records", "conll"
+        "starter", "probing", "classes", "table", "snli", "sts", "coco", "records", "conll", "beir"
     ]
     scheme: str
     """Its kind: how it is validated and scored. See `evaluation.kinds`."""
@@ -109,7 +110,7 @@ class Task:
     """SentEval probes it without a hidden layer, whatever the protocol."""
     macro_f1: bool = False
     options: Mapping[str, str] = field(default_factory=dict)
-    """For the formats `records` and `conll`; see `datasets.user`."""
+    """For the formats `records`, `conll` and `beir`; see `datasets.user`."""
     root: Path | None = None
     """For a user's own task, the folder that its files are relative to."""
     table: Any = field(default=None, compare=False)

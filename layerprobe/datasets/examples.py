@@ -12,6 +12,7 @@ from layerprobe.core.conversations import Conversation
 from layerprobe.core.hashing import digest
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.documents import Documents
 
 DataOrigin = Literal["official", "unofficial", "synthetic", "own"]
 CAPTIONS_PER_IMAGE = 5
@@ -40,7 +41,7 @@ def rarest_labels(labels: NDArray[np.bool_]) -> Ints:
 
 @dataclass(frozen=True)
 class Examples:
-    """A task's data, once read. An example is a sentence, a pair, a caption or a word."""
+    """A task's data, once read. An example is a sentence, a pair, a caption, a word or a query."""
 
     task: Task
     origin: DataOrigin
@@ -81,11 +82,13 @@ class Examples:
     """With 2, an example is a pair of spans, and its text stands in `sentences` for each."""
     span_problem: str = ""
     """Why a table that has a span column has no `spans`."""
+    documents: Documents | None = None
+    """The corpus of a search. A query's label is then its number of relevant documents."""
 
     @property
     def is_pretokenized(self) -> bool:
         """Whether spaces separate the words of its sentences, as in all but a user's table."""
-        return self.task.format != "records"
+        return self.task.format not in ("records", "beir")
 
     @property
     def is_multilabel(self) -> bool:
@@ -118,6 +121,11 @@ class Examples:
         return self.sides * len(self.labels)
 
     @property
+    def document_count(self) -> int:
+        """The number of documents that its queries search, or 0 if it is no search."""
+        return 0 if self.documents is None else len(self.documents)
+
+    @property
     def training_sentences(self) -> NDArray[np.bool_]:
         """A mask over `sentences` of those that training examples come from."""
         if self.words is None:
@@ -141,7 +149,10 @@ class Examples:
         positive = [] if self.named_positive is None else [{"positive": self.named_positive}]
         texts = self.sentences if self.conversations is None else self.conversations
         spans = [] if self.spans is None else [{"spans": self.spans.tolist()}]
-        return digest([texts, self.classes, *arrays, *images, *folds, *positive, *spans])
+        documents = [] if self.documents is None else [{"documents": self.documents.key}]
+        return digest(
+            [texts, self.classes, *arrays, *images, *folds, *positive, *spans, *documents]
+        )
 
     def plain_texts(self) -> list[str]:
         """Return the words that each vector stands for: a text's, a conversation's or a span's.
@@ -186,8 +197,15 @@ class Examples:
         return np.bincount(labels, minlength=len(self.classes))
 
     def scored_texts(self) -> dict[int, str]:
-        """Return the texts outside the training split, by source row or, for words, sentence."""
+        """Return the texts outside the training split, by source row or, for words, sentence.
+
+        A query is one line, and its most relevant document a second.
+        """
         rows = np.flatnonzero(self.splits != "train")
+        if self.documents is not None:
+            pairs = zip(self.sentences, self.documents.best_texts(), strict=True)
+            lines = ("\n".join(" ".join(text.split()) for text in pair) for pair in pairs)
+            return dict(zip(self.source_rows.tolist(), lines, strict=True))
         if self.words is not None:
             return {i: self.sentences[i] for i in np.unique(self.words.sentence[rows]).tolist()}
         sides = map(self.quoted, rows.tolist())
@@ -230,7 +248,8 @@ class Examples:
     def subsample(self, limit: int, seed: int) -> "Examples":
         """Return `limit` examples of each split, with labels in proportion.
 
-        The training split keeps every class.
+        The training split keeps every class. A search keeps the documents that are relevant to its
+        queries, and `limit` others.
         """
         rng = np.random.RandomState(seed)
         kept = []
@@ -258,7 +277,8 @@ class Examples:
                 firsts = rows[np.unique(self.labels[rows], return_index=True)[1]]
                 kept.append(firsts[~np.isin(self.labels[firsts], self.labels[kept[-1]])])
         chosen = np.sort(np.concatenate(kept))
-        if len(chosen) == len(self.labels):
+        documents = self.documents and self.documents.subsample(chosen, limit, seed)
+        if len(chosen) == len(self.labels) and len(documents or ()) == self.document_count:
             return self
         positions = (self.sides * chosen[:, None] + np.arange(self.sides)).ravel()
         words = self.words and self.words.at(chosen)
@@ -274,6 +294,7 @@ class Examples:
             limit=limit,
             groups=None if self.groups is None else self.groups[chosen],
             words=words,
+            documents=documents,
             conversations=self.conversations and [self.conversations[i] for i in positions],
             spans=None if self.spans is None else self.spans[positions],
             places=self.places and tuple(self.places[i] for i in positions),

@@ -21,9 +21,12 @@ from layerprobe.datasets.examples import CAPTIONS_PER_IMAGE, DataOrigin, Example
 from layerprobe.datasets.fetch import download_task, is_official
 from layerprobe.datasets.probing import SPLITS, parse_probing
 from layerprobe.datasets.starter import GENERATORS
+from layerprobe.datasets.user.beir import read_beir_task
 from layerprobe.datasets.user.label_lists import LabelListError
 from layerprobe.datasets.user.labels import with_positive_class
 from layerprobe.datasets.user.multilabel_tasks import read_multilabel_task
+from layerprobe.datasets.user.search_tables import read_search_table
+from layerprobe.datasets.user.similarity_tasks import read_similarity_task
 from layerprobe.datasets.user.table_tasks import read_table_task
 from layerprobe.datasets.user.word_tasks import read_word_task
 
@@ -31,6 +34,8 @@ TABLE_READERS: dict[str, Callable[[Task, int], Examples]] = {
     "classes": read_table_task,
     "scores": read_table_task,
     "multilabel": read_multilabel_task,
+    "retrieval": read_search_table,
+    "similarity": read_similarity_task,
 }
 """The reader for each `FILE@kind=`. It gets the task and the seed, and sets the task's `scheme`."""
 
@@ -65,6 +70,8 @@ def load_examples(task: Task, data: str | Path | None = None, seed: int = 1111) 
             examples = _read_table(task, seed)
         elif task.format == "conll":
             examples = read_word_task(task, seed)
+        elif task.format == "beir":
+            examples = read_beir_task(task, seed)
         else:
             examples = _read_senteval_format(task, data)
     return replace(with_positive_class(examples), warnings=tuple(warnings))

@@ -1,14 +1,15 @@
 """Lists the controls: the baselines that show how much of a score is due to the encoder."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.user.splitting import stratified_split
+from layerprobe.evaluation.cosines import CosineBlock
 from layerprobe.evaluation.kinds import task_kind
-from layerprobe.evaluation.tfidf import tfidf_vectors
+from layerprobe.evaluation.tfidf import tfidf_cosines, tfidf_vectors
 from layerprobe.evaluation.variants import Vectorizer
 from layerprobe.metrics.measure import Measure
 
@@ -36,6 +37,8 @@ class Control:
     """Options that it sets on the encoder under test."""
     vectorize: Vectorizer | None = None
     """Computes vectors from the text itself, in place of an encoder's."""
+    text_cosines: Callable[[Sequence[str], Sequence[str]], Iterable[CosineBlock]] | None = None
+    """Takes the place of `vectorize` in a search. It gets the queries and the documents."""
     needs_text: bool = False
     """Whether it reads the task's text, which a table that labels arrays may lack."""
     is_flat: bool = False
@@ -116,6 +119,7 @@ CONTROLS: dict[str, Control] = {
         "tfidf",
         _unless_of_words,
         vectorize=tfidf_vectors,
+        text_cosines=tfidf_cosines,
         needs_text=True,
         is_flat=True,
     ),

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.cosines import Cosines
 from layerprobe.evaluation.outcome import Outcome
 from layerprobe.probes.features import Features
 from layerprobe.probes.fit_types import FitSpec, FittedProbe, Objective, Training
@@ -55,6 +56,8 @@ class EvaluationRequest:
     """Gives all examples' vectors, with any fitted pooling fitted on the given examples only."""
     fits_pooling: bool = False
     """Whether the vectors depend on those examples, as with `sif` and `/standardize`."""
+    cosines: Cosines | None = None
+    """What a search gets in place of features, since its corpus may not fit in memory."""
 
     @cached_property
     def features(self) -> Features:

@@ -23,6 +23,7 @@ from layerprobe.evaluation.multilabel import (
     evaluate_multilabel_folds,
 )
 from layerprobe.evaluation.retrieval import evaluate_retrieval
+from layerprobe.evaluation.search import evaluate_search
 from layerprobe.evaluation.tagging import evaluate_words
 
 _UNTRAINED = partial(TaskKind, trains=False, uses_protocol_probe=False)
@@ -73,6 +74,7 @@ TASK_KINDS: dict[str, TaskKind] = {
     ),
     "cosine": _UNTRAINED(similarity.evaluate_cosine),
     "sts": _UNTRAINED(similarity.evaluate_sts, dev_split=""),
+    "search": _UNTRAINED(evaluate_search, sample_rows=300),
     "retrieval": _OWN_PROBE(evaluate_retrieval, sample_rows=150),
     "distance": _OWN_PROBE(partial(trees.evaluate_trees, trees.tree_distances), sample_rows=20),
     "depth": _OWN_PROBE(partial(trees.evaluate_trees, np.asarray), sample_rows=20),

@@ -13,6 +13,7 @@ from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.final_probe import FinalProbe
 from layerprobe.metrics.measure import Measure
 from layerprobe.metrics.predictions import DEV_SPLITS, Predictions, split_predictions
+from layerprobe.pooling.steps import StepParameters
 
 Item = TypeVar("Item")
 
@@ -47,6 +48,8 @@ class Outcome:
     final_probe: Callable[[], FinalProbe] | None = None
     """Returns the probe that stands for the variant, if the kind trains the protocol's. Under
     cross-validation each call trains one."""
+    step_parameters: Sequence[StepParameters] = ()
+    """In a search, what `Variant.fit` learned from the corpus for the pooling's fitted steps."""
 
     @property
     def metrics(self) -> dict[str, float]:

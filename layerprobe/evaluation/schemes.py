@@ -11,6 +11,7 @@ from layerprobe.core.devices import CPU
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.cosines import CosineBlock, Cosines, dense_cosines, in_blocks
 from layerprobe.evaluation.kind import EvaluationRequest
 from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.outcome import Outcome
@@ -48,10 +49,13 @@ def evaluate_features(
     seed: int,
     *,
     fits_pooling: bool = False,
+    cosines: Cosines | None = None,
 ) -> Iterator[Outcome]:
     """Run the evaluator of the task's kind. `EvaluationRequest` explains the arguments."""
     setup = protocol.setup_for(examples.task)
-    request = EvaluationRequest(examples, setup, protocol.kfold, seed, make_features, fits_pooling)
+    request = EvaluationRequest(
+        examples, setup, protocol.kfold, seed, make_features, fits_pooling, cosines
+    )
     return task_kind(examples.task).evaluate(request)
 
 
@@ -62,9 +66,17 @@ def evaluate(
     seed: int,
     device: torch.device = CPU,
 ) -> Iterator[Outcome]:
-    """Yield each variant's outcome once it is known. `vectors` is (variants, sentences, width)."""
+    """Yield each variant's outcome once it is known. `vectors` is (variants, sentences, width).
+
+    In a search, the documents' vectors follow those of the queries.
+    """
     features = features_of(vectors, examples, device)
-    return evaluate_features(lambda rows: features, examples, protocol, seed)
+
+    def cosines() -> Iterator[CosineBlock]:
+        queries, documents = torch.from_numpy(vectors).tensor_split([examples.vector_count], 1)
+        return dense_cosines(list(queries), in_blocks(documents), device)
+
+    return evaluate_features(lambda rows: features, examples, protocol, seed, cosines=cosines)
 
 
 def evaluate_without_vectors(examples: Examples, protocol: Protocol, seed: int) -> Outcome:

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.kind import EvaluationRequest
 from layerprobe.evaluation.outcome import Outcome
 from layerprobe.metrics.measure import Measure
 from layerprobe.metrics.regression import CORRELATIONS, STS_METRICS
+from layerprobe.probes.features import Features
 
 Similarity = Callable[[NDArray[Any], NDArray[Any]], Any]
 
@@ -44,10 +46,20 @@ def noting_undefined(outcome: Outcome) -> Outcome:
 
 
 def evaluate_cosine(request: EvaluationRequest) -> Iterator[Outcome]:
-    """Correlate cosines with the gold scores, on the test and dev splits."""
-    for outcome in _cosines(request, ("test", "dev")):
-        measures = [*TEST_CORRELATIONS, *DEV_CORRELATIONS]
-        yield noting_undefined(outcome.measured(request.examples, measures))
+    """Correlate cosines with the gold scores, on the test split and any dev split.
+
+    Without training pairs, a pooling is fitted on the dev pairs.
+    """
+    examples, splits, measures = request.examples, ["test"], list(TEST_CORRELATIONS)
+    if "dev" in examples.splits:
+        splits.append("dev")
+        measures += DEV_CORRELATIONS
+    if "dev" in examples.splits and "train" not in examples.splits:
+        features = request.make_features(np.flatnonzero(examples.splits == "dev"))
+    else:
+        features = request.features
+    for outcome in _cosines(examples, features, splits):
+        yield noting_undefined(outcome.measured(examples, measures))
 
 
 def evaluate_sts(request: EvaluationRequest) -> Iterator[Outcome]:
@@ -55,16 +67,16 @@ def evaluate_sts(request: EvaluationRequest) -> Iterator[Outcome]:
     subsets = list(dict.fromkeys(request.examples.splits.tolist()))
     measures = [Measure(name) for name in STS_METRICS]
     measures += [Measure(name, subset=subset) for subset in subsets for name in CORRELATIONS]
-    for outcome in _cosines(request, subsets):
+    for outcome in _cosines(request.examples, request.features, subsets):
         all_test = replace(outcome, dev_splits=())  # whatever the subsets are called
         yield noting_undefined(all_test.measured(request.examples, measures))
 
 
-def _cosines(request: EvaluationRequest, splits: Sequence[str]) -> Iterator[Outcome]:
+def _cosines(examples: Examples, features: Features, splits: Sequence[str]) -> Iterator[Outcome]:
     """Yield each variant's cosines on these splits, with a note on any zero vectors."""
-    rows_of = {split: request.examples.rows(split) for split in splits}
+    rows_of = {split: examples.rows(split) for split in splits}
     scored = np.concatenate(list(rows_of.values()))
-    for variant, tensor in enumerate(request.features.vectors):
+    for variant, tensor in enumerate(features.vectors):
         vectors = tensor.cpu().numpy()
         found = {split: (rows, similarities(vectors, rows)) for split, rows in rows_of.items()}
         zeros = int((~vectors.any(1)).reshape(-1, 2).any(1)[scored].sum())

@@ -14,6 +14,7 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.ragged import Ints
 from layerprobe.core.scratch import allocate_vectors
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.cosines import DOCUMENTS_AT_ONCE, Cosines
 from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.outcome import Outcome
 from layerprobe.evaluation.protocols import Protocol
@@ -26,6 +27,10 @@ from layerprobe.probes.features import Features
 
 Vectorizer = Callable[[Sequence[str], Ints, Path | None], NDArray[np.float32]]
 """Gets texts, the numbers of those to fit on, and a scratch folder. Returns (1, texts, width)."""
+FITTED_DOCUMENTS = 1 << 15
+"""The most documents of a corpus that a pooling is fitted on."""
+MIX_NOTE = "this task has no probe that trains the mix, so the layers are averaged"
+_BYTES_PER_RANKING = 2000
 
 
 def group_key(variant: Variant) -> tuple[int, int, int, bool]:
@@ -39,9 +44,18 @@ def alike_variants(variants: Iterable[Variant]) -> list[list[Variant]]:
 
 
 def vector_bytes(variant: Variant, examples: Examples) -> int:
-    """Return the memory of a variant's vectors. A fitted pooling holds a second copy."""
+    """Return the memory of a variant's vectors. A fitted pooling holds a second copy.
+
+    A search holds its queries in float64 too, their rankings, and only some of the documents.
+    """
     width = variant.raw_width + (variant.width if variant.fitted else 0)
-    return 4 * width * examples.vector_count
+    size = 4 * width * examples.vector_count
+    if examples.documents is not None:
+        size += (8 * variant.width + _BYTES_PER_RANKING) * examples.vector_count
+        size += 8 * width * min(examples.document_count, DOCUMENTS_AT_ONCE)
+        if variant.fitted:
+            size += 4 * variant.raw_width * min(examples.document_count, FITTED_DOCUMENTS)
+    return size
 
 
 def check_protocol(variants: Sequence[Variant], protocol: Protocol) -> None:
@@ -76,8 +90,9 @@ def evaluate_variants(
     kind, first, notes = task_kind(examples.task), variants[0], []
     averages_layers = bool(first.mixed) and not kind.uses_protocol_probe
     if averages_layers:
-        notes.append("this task has no probe that trains the mix, so the layers are averaged")
-    if first.fitted and not kind.tests_every_row and "train" not in examples.splits:
+        notes.append(MIX_NOTE)
+    has_own_rows = "train" in examples.splits or kind.dev_split in examples.splits
+    if first.fitted and not kind.tests_every_row and not has_own_rows:
         notes.append("with no training text, the pooling is fitted on the scored sentences")
 
     def make_features(training: Ints) -> Features:
@@ -123,17 +138,27 @@ def evaluate_texts(
     return outcome
 
 
+def evaluate_cosines(cosines: Cosines, examples: Examples, protocol: Protocol) -> Iterator[Outcome]:
+    """Yield the outcome of a search for each variant that `cosines` has."""
+
+    def make_features(training: Ints) -> Features:
+        raise AssertionError("a search has only cosines")
+
+    return _complete_outcomes(make_features, examples, protocol, 0, False, cosines)
+
+
 def _complete_outcomes(
     make_features: Callable[[Ints], Features],
     examples: Examples,
     protocol: Protocol,
     seed: int,
     fits_pooling: bool,
+    cosines: Cosines | None = None,
 ) -> Iterator[Outcome]:
     """Yield the evaluator's outcomes with the added metrics, and a `final_probe` that is cached."""
     added = added_metrics(examples)
     for outcome in evaluate_features(
-        make_features, examples, protocol, seed, fits_pooling=fits_pooling
+        make_features, examples, protocol, seed, fits_pooling=fits_pooling, cosines=cosines
     ):
         measures = [
             Measure(name)

@@ -43,11 +43,18 @@ class Corpus:
     """Why a table that has a span column has no `spans`."""
     prompt: str = ""
     """'query' or 'document' for texts that take the encoder's prompt of that name."""
+    documents: "Corpus | None" = None
+    """If its rows are queries, the documents that they search. Those are a part of their own."""
 
     @classmethod
     def of_task(cls, examples: Examples) -> "Corpus":
         """Return a task's sentences. They are split into words, except in a user's table."""
         name = examples.task.name + (f"@limit={examples.limit}" if examples.limit else "")
+        if examples.documents is not None:
+            texts, origin = examples.documents.texts, examples.origin
+            documents = cls(f"{name} (documents)", origin, texts, False, prompt="document")
+            queries = cls(f"{name} (queries)", origin, examples.sentences, False, prompt="query")
+            return replace(queries, documents=documents)
         spans = examples.spans
         if spans is not None:
             spans = spans.reshape(-1, examples.spans_per_text, 2)
@@ -86,6 +93,11 @@ class Corpus:
         if conversations is not None:
             texts = list(map(to_json, conversations))
         return cls("text", "text", texts, pretokenized, is_chat=is_chat, spans=spans)
+
+    @cached_property
+    def with_documents(self) -> list["Corpus"]:
+        """Each corpus that must be extracted for it: its own rows, and then any documents."""
+        return [self] if self.documents is None else [replace(self, documents=None), self.documents]
 
     @cached_property
     def plain(self) -> "Corpus":

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from layerprobe.core.messages import logger
+from layerprobe.core.messages import logger, warn
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.datasets.loading import load_examples
@@ -111,4 +111,14 @@ def keep_for(extractor: Extractor, chosen: str) -> str:
 def load_task(task: Task, settings: Settings) -> Examples:
     """Load a task's examples, and subsample them if `--limit` is given."""
     examples = load_examples(task, settings.data, settings.seed)
-    return examples.subsample(settings.limit, settings.seed) if settings.limit else examples
+    if not settings.limit:
+        return examples
+    few = examples.subsample(settings.limit, settings.seed)
+    if few.document_count == examples.document_count:
+        return few
+    warning = (
+        f"--limit leaves {few.document_count:,} of the {examples.document_count:,} documents of "
+        f"{task.name}, with all the relevant ones, so scores are higher than on the whole corpus."
+    )
+    warn(warning)
+    return replace(few, warnings=(*few.warnings, warning))

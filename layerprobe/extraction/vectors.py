@@ -1,7 +1,7 @@
 """Reads sentence vectors from a store, pooling stored tokens a block of sentences at a time."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 
@@ -77,6 +77,89 @@ def vector_count(part: Part, variant: Variant) -> int:
     return int((_spans_of(part).rows if variant.pooling.by_span else part.index("rows")).size)
 
 
+class _VariantReader:
+    """Reads some variants' vectors from a part, for any range of its stored sentences."""
+
+    def __init__(self, part: Part, variants: Sequence[Variant]) -> None:
+        self._part, self._variants = part, variants
+        offsets = part.index("tokens/offsets")
+        self.sentences = len(offsets) - 1
+        self.rows = {SENTENCE: _OutputRows(part.index("rows"), np.arange(len(offsets)))}
+        """The output rows of each axis that the variants' vectors are on."""
+        if any(variant.pooling.by_span for variant in variants):
+            spans = _spans_of(part)
+            self.rows[SPANS] = _OutputRows(spans.rows.ravel(), spans.offsets)
+        wanted = dict.fromkeys(
+            pooled_layer for variant in variants for pooled_layer in variant.pooled_layers
+        )
+        ordered = sorted(wanted, key=lambda pooled_layer: pooled_layer.layer)
+        arrays = map_concurrently(part.path, partial(_source, part), ordered)
+        self._sources = dict(zip(ordered, arrays, strict=True))
+        if any(
+            pooler and pooler.drop_special and pooler.name == "first" for _, pooler, _ in wanted
+        ):
+            logger.warning(
+                "With special tokens dropped, 'first' is the first word piece, not [CLS]."
+            )
+        pairs = {(layer.pooler, array.layout.axis) for layer, array in self._sources.items()}
+        self._poolers = {
+            (pooler, axis): TextPooler(pooler, part.tokenized(axis))
+            for pooler, axis in pairs
+            if pooler and axis not in self.rows
+        }
+        self._buffer = ReadBuffer()
+
+    def block_edges(self) -> Ints:
+        """Return the first sentence of each block that can be read at once, and then the end."""
+        # The bytes that a sentence adds to a block: one layer's tokens, and its pooled vectors.
+        rows, layouts = self.rows, [array.layout for array in self._sources.values()]
+        widest = max((layout.row_bytes for layout in layouts if layout.axis not in rows), default=0)
+        widths = [pooled_layer.width for pooled_layer in self._sources]
+        per_row = 4 * max(*widths, sum(widths) // _BLOCKS_IN_ALL)
+        size = self._part.index("tokens/offsets") * widest
+        size = size + rows.get(SPANS, rows[SENTENCE]).before * per_row
+        edges = np.searchsorted(size, np.arange(0, size[-1], BLOCK_BYTES))
+        return np.unique([*edges, self.sentences])
+
+    def thread_count(self) -> int:
+        """Return how many threads should read blocks at once."""
+        fewest = _URL_READERS if isinstance(self._part.path, Url) else 1
+        return max(fewest, min(_MAX_READERS, (os.cpu_count() or 1) // 2, torch.get_num_threads()))
+
+    def read(self, start: int, stop: int) -> Iterator[tuple[str, Tensor]]:
+        """Yield each variant's axis, and its (sentences or spans, raw_width) vectors."""
+        pooled = self._pooled(start, stop)
+        for variant in self._variants:
+            if not variant.pooling.by_span:
+                yield SENTENCE, variant.assemble(pooled)
+                continue
+            # A layer such as `output` gives each span its sentence's vector.
+            counts = torch.from_numpy(np.diff(self.rows[SPANS].edges[start : stop + 1]))
+            pieces = {
+                layer: pooled[layer] if layer.pooler else pooled[layer].repeat_interleave(counts, 0)
+                for layer in variant.pooled_layers
+            }
+            yield SPANS, variant.assemble(pieces)
+
+    def _pooled(self, start: int, stop: int) -> dict[PooledLayer, Tensor]:
+        pooled: dict[PooledLayer, Tensor] = {}
+        tokens: dict[str, Tensor] = {}
+        for pooled_layer, array in self._sources.items():
+            axis = array.layout.axis
+            if axis in self.rows or pooled_layer.pooler is None:
+                first, last = self.rows[axis].edges[[start, stop]].tolist()
+                pooled[pooled_layer] = torch.from_numpy(array.read(first, last))
+                continue
+            if pooled_layer.layer not in tokens:
+                first, last = self._part.index(f"{axis}/offsets")[[start, stop]].tolist()
+                tokens = {
+                    pooled_layer.layer: torch.from_numpy(array.read(first, last, self._buffer))
+                }
+            pool = self._poolers[pooled_layer.pooler, axis].at(start, stop, CPU)
+            pooled[pooled_layer] = pool(tokens[pooled_layer.layer])
+        return pooled
+
+
 def read_vectors(
     part: Part, variants: Sequence[Variant], outputs: Sequence[NDArray[np.float32]]
 ) -> None:
@@ -84,70 +167,39 @@ def read_vectors(
 
     The vectors are in the input's order, and a row's two spans follow each other.
     """
-    offsets = part.index("tokens/offsets")
-    rows = {SENTENCE: _OutputRows(part.index("rows"), np.arange(len(offsets)))}
-    if any(variant.pooling.by_span for variant in variants):
-        spans = _spans_of(part)
-        rows[SPANS] = _OutputRows(spans.rows.ravel(), spans.offsets)
-    wanted = dict.fromkeys(
-        pooled_layer for variant in variants for pooled_layer in variant.pooled_layers
-    )
-    ordered = sorted(wanted, key=lambda pooled_layer: pooled_layer.layer)
-    sources = dict(
-        zip(ordered, map_concurrently(part.path, partial(_source, part), ordered), strict=True)
-    )
-    if any(pooler and pooler.drop_special and pooler.name == "first" for _, pooler, _ in wanted):
-        logger.warning("With special tokens dropped, 'first' is the first word piece, not [CLS].")
-    pairs = {(pooled_layer.pooler, array.layout.axis) for pooled_layer, array in sources.items()}
-    poolers = {
-        (pooler, axis): TextPooler(pooler, part.tokenized(axis))
-        for pooler, axis in pairs
-        if pooler and axis not in rows
-    }
-    buffer = ReadBuffer()
+    reader = _VariantReader(part, variants)
 
     def fill(bounds: tuple[int, int]) -> None:
-        start, stop = bounds
-        pooled: dict[PooledLayer, Tensor] = {}
-        tokens: dict[str, Tensor] = {}
-        for pooled_layer, array in sources.items():
-            axis = array.layout.axis
-            if axis in rows or pooled_layer.pooler is None:
-                first, last = rows[axis].edges[[start, stop]].tolist()
-                pooled[pooled_layer] = torch.from_numpy(array.read(first, last))
-                continue
-            if pooled_layer.layer not in tokens:
-                span = part.index(f"{axis}/offsets")[[start, stop]].tolist()
-                tokens = {
-                    pooled_layer.layer: torch.from_numpy(array.read(span[0], span[1], buffer))
-                }
-            pool = poolers[pooled_layer.pooler, axis].at(start, stop, CPU)
-            pooled[pooled_layer] = pool(tokens[pooled_layer.layer])
-        for variant, output in zip(variants, outputs, strict=True):
-            pieces, axis = pooled, SENTENCE
-            if variant.pooling.by_span:  # a layer such as `output` gives each span its sentence's
-                axis, counts = SPANS, torch.from_numpy(np.diff(rows[SPANS].edges[start : stop + 1]))
-                pieces = {
-                    layer: pooled[layer]
-                    if layer.pooler
-                    else pooled[layer].repeat_interleave(counts, 0)
-                    for layer in variant.pooled_layers
-                }
-            targets, vectors = rows[axis].between(start, stop)
-            output[targets] = variant.assemble(pieces).numpy()[vectors]
+        for (axis, found), output in zip(reader.read(*bounds), outputs, strict=True):
+            targets, vectors = reader.rows[axis].between(*bounds)
+            output[targets] = found.numpy()[vectors]
 
-    # The bytes that a sentence adds to a block: one layer's tokens, and its rows' pooled vectors.
-    layouts = [array.layout for array in sources.values()]
-    widest = max((layout.row_bytes for layout in layouts if layout.axis not in rows), default=0)
-    widths = [pooled_layer.width for pooled_layer in wanted]
-    per_row = 4 * max(*widths, sum(widths) // _BLOCKS_IN_ALL)
-    size = offsets * widest + rows.get(SPANS, rows[SENTENCE]).before * per_row
-    edges = np.searchsorted(size, np.arange(0, size[-1], BLOCK_BYTES))
-    blocks = pairwise(np.unique([*edges, len(offsets) - 1]).tolist())
-    fewest = _URL_READERS if isinstance(part.path, Url) else 1
-    most = min(_MAX_READERS, (os.cpu_count() or 1) // 2, torch.get_num_threads())
-    with torch_workers(max(fewest, most)) as readers:
-        list(readers.map(fill, blocks))
+    with torch_workers(reader.thread_count()) as threads:
+        list(threads.map(fill, pairwise(reader.block_edges().tolist())))
+
+
+def stream_vectors(
+    part: Part, variants: Sequence[Variant], size: int
+) -> Iterator[tuple[Ints, Ints, list[Tensor]]]:
+    """Yield the vectors of whole texts in the store's order, `size` distinct texts at a time.
+
+    Each block is some input rows, the number of each one's text in the block, and each variant's
+    (texts, raw_width) vectors.
+    """
+    reader = _VariantReader(part, variants)
+    edges = reader.block_edges()
+
+    def fill(outputs: list[Tensor], first: int, bounds: tuple[int, int]) -> None:
+        for (_, found), output in zip(reader.read(*bounds), outputs, strict=True):
+            output.numpy()[bounds[0] - first : bounds[1] - first] = found.numpy()
+
+    for start in range(0, reader.sentences, size):
+        stop = min(start + size, reader.sentences)
+        inner = edges[(edges > start) & (edges < stop)].tolist()
+        outputs = [torch.empty(stop - start, v.raw_width, dtype=torch.float32) for v in variants]
+        with torch_workers(reader.thread_count()) as threads:
+            list(threads.map(partial(fill, outputs, start), pairwise([start, *inner, stop])))
+        yield *reader.rows[SENTENCE].between(start, stop), outputs
 
 
 def chosen_tokens(part: Part, variant: Variant) -> ChosenTokens:

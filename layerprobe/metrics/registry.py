@@ -5,7 +5,15 @@ from dataclasses import replace
 from layerprobe.core import plugins
 from layerprobe.core.errors import unknown_choice
 from layerprobe.datasets.examples import Examples
-from layerprobe.metrics import classification, multilabel, ranking, regression, thresholds, trees
+from layerprobe.metrics import (
+    classification,
+    multilabel,
+    ranking,
+    regression,
+    search,
+    thresholds,
+    trees,
+)
 from layerprobe.metrics.metric import Metric
 
 METRICS: dict[str, Metric] = {
@@ -20,6 +28,7 @@ METRICS: dict[str, Metric] = {
     "mse": regression.MSE,
     **ranking.RANKING_METRICS,
     "recall_sum": ranking.RECALL_SUM,
+    **search.SEARCH_METRICS,
     "uuas": trees.UUAS,
     "root_acc": trees.ROOT_ACCURACY,
     "tree_spearman": trees.TREE_SPEARMAN,

@@ -25,6 +25,13 @@ def describe_protocol(runs: ComparableRuns) -> str:
     for name, tasks in by_name.items():
         where = f", on {', '.join(tasks)}" if len(by_name) > 1 else ""
         sentences.append(f"Protocol {name}{where}. {_describe_probe(runs.protocols[tasks[0]])}")
+    if searches := [task for task, about in runs.tasks.items() if "documents" in about]:
+        if len(searches) == len(runs.tasks):
+            sentences.clear()
+        sentences.append(
+            f"Nothing is trained on {', '.join(searches)}: each query ranks all the documents by "
+            "cosine, and the ranking is scored as trec_eval scores it."
+        )
     return " ".join(sentences)
 
 

@@ -41,8 +41,8 @@ def probe_tasks(
         logger.warning(f"{problem.summary}; extracting it again.")
         try:
             for plan in task_plan.with_targets:
-                if plan.pending:
-                    repair_arrays(executor, plan.corpus, sources(plan.pending))
+                for corpus, variants in plan.needs:
+                    repair_arrays(executor, corpus, sources(variants))
         except ClusterError:
             raise
         except TASK_ERRORS as error:
@@ -104,7 +104,8 @@ def _share_out(
 
 def _cost(task_plan: TaskPlan) -> int:
     """Return how many values the task's probes read, as a rough guide to their time."""
-    return sum(variant.raw_width for variant in task_plan.pending) * task_plan.examples.vector_count
+    vectors = task_plan.examples.vector_count + task_plan.examples.document_count
+    return sum(variant.raw_width for variant in task_plan.pending) * vectors
 
 
 def _score(

@@ -62,6 +62,8 @@ def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
         "probing": examples.words is not None
         or bool({"probing", "starter"} & set(examples.task.groups)),
     }
+    if examples.documents is not None:
+        about["documents"] = examples.document_count
     if task_plan.transfer is not None:
         about["transfer"] = task_plan.transfer._asdict()
     return about
@@ -105,8 +107,9 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
                 "chat_key": encoder_plan.extractor.encoder.chat_key(),
                 "anatomy": asdict(encoder_plan.extractor.layer_spec),
                 "parts": {
-                    task_plan.corpus.name: encoder_plan.extractor.part(task_plan.corpus).summary()
+                    corpus.name: encoder_plan.extractor.part(corpus).summary()
                     for task_plan in encoder_plan.all_plans
+                    for corpus in task_plan.corpus.with_documents
                 },
             }
             for encoder_plan in sweep.encoder_plans

@@ -3,6 +3,8 @@
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +15,20 @@ from layerprobe.analysis.intervals import add_intervals, cka_arrays
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.messages import logger
 from layerprobe.core.scratch import VECTORS_SHARE, allocate_vectors
+from layerprobe.evaluation.controls import CONTROLS
+from layerprobe.evaluation.cosines import DOCUMENTS_AT_ONCE, DocumentVectors
 from layerprobe.evaluation.outcome import Outcome
 from layerprobe.evaluation.schemes import check_finite, evaluate_without_vectors
+from layerprobe.evaluation.search_variants import search_variants
 from layerprobe.evaluation.variants import (
     alike_variants,
+    evaluate_cosines,
     evaluate_texts,
     evaluate_variants,
     vector_bytes,
 )
 from layerprobe.extraction.extractor import Extractor
-from layerprobe.extraction.vectors import read_vectors
+from layerprobe.extraction.vectors import read_vectors, stream_vectors
 from layerprobe.extraction.word_vectors import read_word_vectors
 from layerprobe.pooling.dominance import describe_dominance
 from layerprobe.pooling.variants import Variant
@@ -77,8 +83,42 @@ def _evaluate_without_store(task_plan: TaskPlan, device: torch.device, scratch: 
     examples, protocol, seed = task_plan.examples, task_plan.protocol, task_plan.seed
     if task_plan.vectorize is None:
         return evaluate_without_vectors(examples, protocol, seed)
+    if examples.documents is not None:
+        text_cosines = CONTROLS[task_plan.role].text_cosines
+        assert text_cosines is not None, f"control {task_plan.role} cannot search"
+        cosines = partial(text_cosines, examples.sentences, examples.documents.texts)
+        (outcome,) = evaluate_cosines(cosines, examples, protocol)
+        return outcome
     texts = [text for plan in task_plan.with_targets for text in plan.examples.plain_texts()]
     return evaluate_texts(task_plan.vectorize, texts, examples, protocol, seed, device, scratch)
+
+
+def _evaluate_from_store(
+    extractor: Extractor,
+    task_plan: TaskPlan,
+    group: Sequence[Variant],
+    vectors: NDArray[np.float32],
+    device: torch.device,
+    scratch: Path,
+    checkpoints: Checkpoints,
+) -> Iterator[Outcome]:
+    """Yield the group's outcomes on its `vectors`. Any documents are streamed from the store."""
+    examples, protocol, documents = (
+        task_plan.examples,
+        task_plan.protocol,
+        task_plan.corpus.documents,
+    )
+    if documents is None:
+        seed, siblings = task_plan.seed, len(task_plan.cells)
+        return evaluate_variants(
+            vectors, group, examples, protocol, seed, device, scratch, checkpoints, siblings
+        )
+    part = extractor.part(documents)
+
+    def read_documents() -> Iterator[DocumentVectors]:
+        return starmap(DocumentVectors, stream_vectors(part, group, DOCUMENTS_AT_ONCE))
+
+    return search_variants(vectors, read_documents, group, examples, protocol, device, scratch)
 
 
 def score_group(
@@ -114,16 +154,8 @@ def score_group(
         vectors, gaps = _vectors(extractor, task_plan, group, scratch)
         part = extractor.part(task_plan.corpus)
         said_of_heads: list[list[str]] = []
-        for outcome in evaluate_variants(
-            vectors,
-            group,
-            examples,
-            protocol,
-            task_plan.seed,
-            device,
-            scratch,
-            checkpoints,
-            len(task_plan.cells),
+        for outcome in _evaluate_from_store(
+            extractor, task_plan, group, vectors, device, scratch, checkpoints
         ):
             variant, raw = group[outcome.variant], vectors[outcome.variant, : examples.vector_count]
             cell, notes = task_plan.cells[variant], outcome.notes + pooling_notes(variant, part)

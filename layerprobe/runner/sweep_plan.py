@@ -59,6 +59,13 @@ class TaskPlan:
         return self.kind.uses_vectors and self.vectorize is None
 
     @property
+    def needs(self) -> Needs:
+        """What its own unfinished cells need from the store."""
+        if not (self.pending and self.reads_store):
+            return []
+        return [(corpus, self.pending) for corpus in self.corpus.with_documents]
+
+    @property
     def with_targets(self) -> list["TaskPlan"]:
         """The plan itself, and then those of its targets."""
         return [self, *self.targets]
@@ -98,8 +105,7 @@ class EncoderPlan:
     @property
     def needs(self) -> Needs:
         """What its unfinished cells need from the store."""
-        unfinished = [plan for plan in self.all_plans if plan.pending]
-        return [(plan.corpus, plan.pending) for plan in unfinished if plan.reads_store]
+        return [need for plan in self.all_plans for need in plan.needs]
 
     @property
     def main_plans(self) -> list[TaskPlan]:
@@ -145,7 +151,11 @@ class SweepPlan:
     def job(self, encoder_plan: EncoderPlan, needs: Needs) -> ExtractionJob:
         """Return the extraction that gives `needs`."""
         extractor = encoder_plan.extractor
-        tasks = {plan.corpus.name: plan.examples for plan in encoder_plan.main_plans}
+        tasks = {
+            corpus.name: plan.examples
+            for plan in encoder_plan.main_plans
+            for corpus in plan.corpus.with_documents
+        }
         return ExtractionJob(extractor, needs, keep_for(extractor, self.keep or "tokens"), tasks)
 
     def estimate(self, encoder_plans: Sequence[EncoderPlan]) -> Estimate:

@@ -56,34 +56,34 @@ def is_long_text(cells: Iterable[object]) -> bool:
     return 2 * sum(len(_WORD.findall(text)) >= _MIN_WORDS for text in texts) > len(texts)
 
 
-def _normalized(name: object) -> str:
+def normalized_name(name: object) -> str:
     """Return a column's name without case, spaces or separators: 'textb' for 'Text_B'."""
     return "" if name is None else re.sub(r"[\s_\-.\ufeff]", "", str(name)).casefold()
 
 
-def _columns_named(header: Sequence[object], names: Iterable[str]) -> list[int]:
+def columns_named(header: Sequence[object], names: Iterable[str]) -> list[int]:
     """Return the indices of the columns whose normalised name is among `names`."""
     wanted = set(names) - {""}
-    return [column for column, name in enumerate(header) if _normalized(name) in wanted]
+    return [column for column, name in enumerate(header) if normalized_name(name) in wanted]
 
 
 def candidate_columns(header: Sequence[object], options: Mapping[str, str]) -> dict[str, list[int]]:
     """Return the columns that could play each role, by the options or else the usual names."""
-    taken = {_normalized(options[role]) for role in USUAL_NAMES if role in options}
+    taken = {normalized_name(options[role]) for role in USUAL_NAMES if role in options}
     # Rows may be grouped by one of their own texts, so a group's column can still be a text.
     roles_given = (USUAL_NAMES.keys() - {"group"}) & options.keys()
-    taken_from_texts = {_normalized(options[role]) for role in roles_given}
+    taken_from_texts = {normalized_name(options[role]) for role in roles_given}
     found = {}
     for role, usual in USUAL_NAMES.items():
         if role in options:
-            found[role] = _columns_named(header, {_normalized(options[role])} - {NO_COLUMN})
+            found[role] = columns_named(header, {normalized_name(options[role])} - {NO_COLUMN})
             continue
-        found[role] = _columns_named(header, set(usual) - taken)
+        found[role] = columns_named(header, set(usual) - taken)
         if role in TEXT_ROLES and not found[role]:
-            found[role] = _columns_named(header, set(usual) - taken_from_texts)
+            found[role] = columns_named(header, set(usual) - taken_from_texts)
     if not found["text2"] and options.keys().isdisjoint(TEXT_ROLES):
         for pair in _PAIR_NAMES:
-            first, second = (_columns_named(header, {name} - taken_from_texts) for name in pair)
+            first, second = (columns_named(header, {name} - taken_from_texts) for name in pair)
             if first and second and set(found["text"]) <= {*first, *second}:
                 found["text"], found["text2"] = first, second
                 break
@@ -100,11 +100,11 @@ def structured_column(
     if role not in options:
         # Rows may be grouped by their span.
         given = ({*USUAL_NAMES, *STRUCTURED_ROLES} - {"group"}) & options.keys()
-        taken = {_normalized(options[other]) for other in given}
-        return next(iter(_columns_named(header, {role} - taken)), None)
+        taken = {normalized_name(options[other]) for other in given}
+        return next(iter(columns_named(header, {role} - taken)), None)
     if options[role] == NO_COLUMN:
         return None
-    if found := _columns_named(header, [_normalized(options[role])]):
+    if found := columns_named(header, [normalized_name(options[role])]):
         return found[0]
     raise LayerprobeError(f"{where} has no column '{options[role]}'. {column_listing(header)}")
 
@@ -115,13 +115,13 @@ def label_columns(header: Sequence[object], options: Mapping[str, str]) -> list[
     if found["label"] or found["score"] or "label" in options:
         return found["label"] + found["score"]
     taken = {column for columns in found.values() for column in columns}
-    return [column for column in _columns_named(header, _LIKELY_LABELS) if column not in taken]
+    return [column for column in columns_named(header, _LIKELY_LABELS) if column not in taken]
 
 
 def contrast_columns(header: Sequence[object], options: Mapping[str, str]) -> list[int]:
     """Return the columns that each hold one class's texts, as in minimal pairs, if any."""
     if "contrast" in options:
-        names = list(map(_normalized, options["contrast"].split("+")))
+        names = list(map(normalized_name, options["contrast"].split("+")))
     elif (
         options.keys().isdisjoint(["text", "label", "score"])
         and not (candidate_columns(header, options)["text"])
@@ -129,7 +129,7 @@ def contrast_columns(header: Sequence[object], options: Mapping[str, str]) -> li
         names = list(_MINIMAL_PAIR_NAMES)
     else:
         return []
-    columns = [column for name in names for column in _columns_named(header, [name])]
+    columns = [column for name in names for column in columns_named(header, [name])]
     return columns if len(set(columns)) == len(names) > 1 else []
 
 
@@ -153,7 +153,7 @@ def is_header(row: Sequence[object], options: Mapping[str, str], *, sure: bool) 
 
 def names_a_text(row: Sequence[object], options: Mapping[str, str]) -> bool:
     """Return whether one of a row's cells is a usual or likely name for a column of texts."""
-    return bool(candidate_columns(row, options)["text"] or _columns_named(row, _LIKELY_TEXTS))
+    return bool(candidate_columns(row, options)["text"] or columns_named(row, _LIKELY_TEXTS))
 
 
 def column_listing(header: Sequence[object]) -> str:
@@ -223,6 +223,6 @@ def _likely_text(
     taken = {column for role, columns in found.items() if role != "group" for column in columns}
     free = [column for column in long_text if column not in taken]
     free = free or [
-        column for column in _columns_named(header, _LIKELY_TEXTS) if column not in taken
+        column for column in columns_named(header, _LIKELY_TEXTS) if column not in taken
     ]
     return [column for column in free if column not in found["group"]] or free

@@ -159,6 +159,18 @@ def _read_rows(
     return rows
 
 
+def check_no_extra_cells(
+    place: str, row: Sequence[object], header: Sequence[object], delimiter: str
+) -> None:
+    """Raise if a row of delimited text is wider than the header, as its cells may have shifted."""
+    if delimiter and filled_width(row) > filled_width(header):
+        raise LayerprobeError(
+            f"{place}: found {filled_width(row)} cells, but the first row has "
+            f"{filled_width(header)}. Put quotes around any cell that holds a {delimiter}, or name "
+            "every column."
+        )
+
+
 def check_extra_cells(table: RawTable, chosen: Mapping[str, int]) -> None:
     """Warn of rows with extra cells, or refuse them if a label may be in the wrong column.
 
@@ -178,11 +190,7 @@ def check_extra_cells(table: RawTable, chosen: Mapping[str, int]) -> None:
         labels = {str(row[column]).strip() for row in whole}
     for number, row in long.items():
         if 2 * len(long) > len(table.rows) or _may_have_shifted(row, chosen, labels):
-            raise LayerprobeError(
-                f"{table.place(number)}: found {filled_width(row)} cells, but the first row has "
-                f"{width}. Put quotes around any cell that holds a {table.delimiter}, or name "
-                "every column."
-            )
+            check_no_extra_cells(table.place(number), row, table.header, table.delimiter)
     message = (
         f"{len(long):,} row(s) have more cells than the first row, and the extra cells are "
         f"ignored. First: {table.place(next(iter(long)))}."

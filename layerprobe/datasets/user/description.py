@@ -26,11 +26,17 @@ def describe_examples(examples: Examples) -> str:
             )
         elif examples.is_binary:
             facts["positive class"] = repr(examples.positive)
+    elif examples.documents is not None:
+        facts = {
+            "queries": f"{len(labels):,}",
+            "documents": f"{len(examples.documents):,}",
+            "relevant to a query": f"{labels.min()} to {labels.max()}, mean {labels.mean():.3g}",
+        }
     else:
         facts = {"values": f"from {labels.min():g} to {labels.max():g}, mean {labels.mean():.3g}"}
     if examples.splits[0] == "all":
         facts["splits"] = f"cross-validated, so all {len(labels):,} rows are tested"
-    elif "train" in examples.splits:
+    elif "train" in examples.splits or examples.task.format in ("records", "beir"):
         facts["splits"] = sizes_of(examples.splits)
     if examples.groups is not None:
         facts["groups"] = f"{len(np.unique(examples.groups)):,}"
@@ -38,12 +44,18 @@ def describe_examples(examples: Examples) -> str:
         facts["unused columns"] = ", ".join(map(repr, examples.unused_columns)) or "none"
     lines = [f"{name}: {text}" for name, text in facts.items()]
     with_another_label = int(np.argmax((labels != labels[0]).reshape(len(labels), -1).any(1)))
-    lines += [f"example: {_example(examples, row)}" for row in (0, with_another_label)]
+    rows = 0, with_another_label
+    if examples.documents is not None:
+        rows = 0, len(labels) - 1
+    lines += [f"example: {_example(examples, row)}" for row in rows]
     return "\n  ".join([examples.task.name, *lines])
 
 
 def _example(examples: Examples, row: int) -> str:
     """Format one example as `text -> label`."""
+    if examples.documents is not None:
+        document = examples.documents.best_texts()[row]
+        return f"{_quoted(examples.sentences[row])} -> {_quoted(document)}"
     if examples.words is None:
         texts = examples.quoted(row)
         shown = " + ".join(map(_quoted, texts[:_MAX_SHOWN_TURNS]))

@@ -102,16 +102,25 @@ def tables_by_split(path: Path) -> dict[str, list[Path]]:
 
 
 def format_of(path: Path, options: Mapping[str, str]) -> str:
-    """Return 'records' if a file or folder holds tables of texts, or 'conll' for tagged words."""
+    """Return 'records' for tables of texts, 'conll' for tagged words, or 'beir' for a search."""
+    if path.is_dir() and _has_beir_layout(path):
+        return "beir"
     first = next(iter(_find_splits(path)[0].values()))[0] if path.is_dir() else path
     suffix = content_suffix(first)
     if suffix in (*_TABLE_SUFFIXES, ".json") or "text" in options or "contrast" in options:
         return "records"
     if suffix in _WORD_SUFFIXES or "labels" in options:
         return "conll"
-    if not path.is_dir() and suffix not in _SPLIT_SUFFIXES:
+    if "kind" in options or (not path.is_dir() and suffix not in _SPLIT_SUFFIXES):
         return "records"
     return "records" if _holds_table(first, options) else "conll"
+
+
+def _has_beir_layout(folder: Path) -> bool:
+    """Return whether a folder has `corpus`, `queries` and `qrels`, or two of them and no splits."""
+    names = [path.name.lower() for path in folder.iterdir()]
+    found = {"corpus", "queries", "qrels"} & {name.split(".")[0] for name in names}
+    return len(found) == 3 or (len(found) == 2 and not any(map(_splits_in, names)))
 
 
 def _holds_table(path: Path, options: Mapping[str, str]) -> bool:

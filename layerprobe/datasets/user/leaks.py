@@ -39,6 +39,11 @@ def found_among(texts: Iterable[str], others: Iterable[str]) -> NDArray[np.bool_
     return np.array([_words(_normalized(text)) in known for text in texts], bool)
 
 
+def number_texts(texts: Iterable[str]) -> Ints:
+    """Return (texts,) numbers that are equal for texts that differ only in case or spacing."""
+    return number_distinct(map(_normalized, texts))
+
+
 def _number_examples(sides: Ints) -> Ints:
     """Convert (sides, rows) text numbers to (rows,) example numbers.
 

@@ -1,6 +1,6 @@
 """Collecting a task's tables into one column of text per role, with each row's file and line."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 
@@ -108,13 +108,9 @@ class Records:
                 f"{table.where} has other columns than the task's first file. Mend it."
             )
         self.names = names
-        for column, name in enumerate(table.header):
-            is_used = column in chosen.values() or column in of_spans.values()
-            if not is_used and name is not None and str(name).strip():
-                self.unused.setdefault(str(name).strip(), column in long_text)
-        trim = options.get("whitespace", "trim" if table.trim_texts else "keep") == "trim"
+        self.note_unused(table, [*chosen.values(), *of_spans.values()], long_text)
         earlier_rows = len(self.source_rows)
-        self._add_rows(table, chosen, trim)
+        self.add_rows(table, chosen, split, options)
         added = [number for _, number in self._places[earlier_rows:]]
         if conversations:
             self.conversations += [conversations[number] for number in added]
@@ -123,18 +119,24 @@ class Records:
                 f"Of {table.where} and the task's first file, only one has conversations. Mend it."
             )
         if of_spans or self.spans:
-            spans = read_spans(table, of_spans, chosen, trim)
+            spans = read_spans(table, of_spans, chosen, _trims(table, options))
             self.spans += [NO_SPAN_COLUMN] * (earlier_rows - len(self.spans))  # of earlier files
             self.spans += [spans[number] for number in added]
-        if "split" not in chosen:
-            splits = self.columns.setdefault("split", [])
-            splits += [split] * (len(self.source_rows) - len(splits))
 
-    def _add_rows(self, table: RawTable, chosen: Mapping[str, int], trim: bool) -> None:
+    def note_unused(self, table: RawTable, used: Collection[int], long_text: Sequence[int]) -> None:
+        """Add to `unused` the table's named columns that are not among `used`."""
+        for column, name in enumerate(table.header):
+            if column not in used and name is not None and str(name).strip():
+                self.unused.setdefault(str(name).strip(), column in long_text)
+
+    def add_rows(
+        self, table: RawTable, chosen: Mapping[str, int], split: str, options: Mapping[str, str]
+    ) -> None:
         """Append the cells in the `chosen` columns of each row that is not empty.
 
-        With `trim`, texts lose the whitespace at their ends.
+        The rows get `split`, unless that is one of the columns.
         """
+        trim = _trims(table, options)
         columns = [self.columns.setdefault(role, []) for role in chosen]
         prefix = f"{table.where}, {table.unit}"
         sides = range(len(chosen.keys() & TEXT_ROLES))  # the texts come first
@@ -160,6 +162,9 @@ class Records:
                 column.append(cell)
             self._places.append((prefix, number))
             self.source_rows.append(len(self.source_rows))
+        if "split" not in chosen:
+            splits = self.columns.setdefault("split", [])
+            splits += [split] * (len(self.source_rows) - len(splits))
 
     def keep(self, wanted: Sequence[bool]) -> None:
         """Drop the rows for which `wanted` is false."""
@@ -184,6 +189,11 @@ class Records:
         return [splits[name] for name in names]
 
 
+def _trims(table: RawTable, options: Mapping[str, str]) -> bool:
+    """Return whether the table's texts lose the whitespace at their ends."""
+    return options.get("whitespace", "trim" if table.trim_texts else "keep") == "trim"
+
+
 def read_records(task: Task, *, label_lists: bool = False) -> Records:
     """Read the task's files, or its table in memory. Rows without a label are still there."""
     options = task.options
@@ -191,7 +201,7 @@ def read_records(task: Task, *, label_lists: bool = False) -> Records:
     for key in options:
         check_choice("table option", key, [*OPTIONS, "name", "format"])
     check_choice("whitespace value", options.get("whitespace", "keep"), ("keep", "trim"))
-    tables = _tables(task)
+    tables = read_tables(task)
     if task.arrays is not None:
         labels, options = read_array_labels(task, task.arrays)
         tables, records.keeps_empty_rows = iter([("all", labels)]), True
@@ -205,12 +215,7 @@ def read_records(task: Task, *, label_lists: bool = False) -> Records:
             )
         else:
             records.add(table, split, options)
-    if records.trimmed and "whitespace" not in options:
-        warn(
-            f"{len(records.trimmed):,} text(s) of {task.name} were trimmed of whitespace at their "
-            f"ends, which can change a first or last token. First: "
-            f"{records.place(records.trimmed[0])}. FILE@whitespace=keep keeps it."
-        )
+    warn_of_trimming(task, records)
     ignored = [f"'{name}'" for name, is_long in records.unused.items() if is_long]
     if ignored and options.get("text2") != NO_COLUMN:
         warn(
@@ -220,12 +225,23 @@ def read_records(task: Task, *, label_lists: bool = False) -> Records:
     return records
 
 
-def _tables(task: Task) -> Iterator[tuple[str, RawTable]]:
-    """Yield each of the task's tables with its split, reading one at a time."""
+def warn_of_trimming(task: Task, records: Records) -> None:
+    """Warn of texts that lost whitespace at their ends, unless the user asked for that."""
+    if records.trimmed and "whitespace" not in task.options:
+        warn(
+            f"{len(records.trimmed):,} text(s) of {task.name} were trimmed of whitespace at their "
+            f"ends, which can change a first or last token. First: "
+            f"{records.place(records.trimmed[0])}. FILE@whitespace=keep keeps it."
+        )
+
+
+def read_tables(task: Task, *, with_numbers: bool = False) -> Iterator[tuple[str, RawTable]]:
+    """Yield each of the task's tables with its split, one at a time, as `read_table_file` does."""
     if task.table is not None:
         yield from read_memory(task.table, task.name)
     for role, name in task.files.items():
         assert task.root is not None
         for split, paths in tables_by_split(task.root / name).items():
             for path in paths:
-                yield split if role == "all" else role, read_table_file(path, task.options)
+                table = read_table_file(path, task.options, with_numbers=with_numbers)
+                yield split if role == "all" else role, table

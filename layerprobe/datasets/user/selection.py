@@ -122,7 +122,7 @@ def _data_file_tasks(path: Path, options: dict[str, str]) -> list[Task]:
     """Return a task for each target of a table or treebank."""
     given = options.pop("name", "")
     form = options.pop("format", None) or format_of(path, options)
-    check_choice("format", form, ("records", "conll"))
+    check_choice("format", form, ("records", "conll", "beir"))
     tasks = []
     targets = options["target"].split("+") if "target" in options else [None]
     for target in targets:

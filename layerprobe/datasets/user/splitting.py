@@ -104,8 +104,9 @@ def complete_splits(
 
 
 def sizes_of(splits: NDArray[np.str_]) -> str:
-    """Format the sizes of the splits, as in 'train 80, dev 10, test 10'."""
-    return ", ".join(f"{name} {int((splits == name).sum()):,}" for name in ("train", "dev", "test"))
+    """Format the sizes of the splits, as in 'train 80, dev 10, test 10' or 'dev 50, test 50'."""
+    names = ("train", "dev", "test") if "train" in splits else ("dev", "test")
+    return ", ".join(f"{name} {int((splits == name).sum()):,}" for name in names)
 
 
 def warn_of_small_test(task: str, units: Ints, example: str, unit: str, advice: str) -> None:

@@ -41,12 +41,17 @@ def checked_lines(text: str, path: Path) -> list[str]:
     return lines
 
 
-def read_table_file(path: Path, options: Mapping[str, str]) -> RawTable:
-    """Read Parquet, a workbook, JSON, fastText's lines or delimited text, compressed or not."""
+def read_table_file(
+    path: Path, options: Mapping[str, str], *, with_numbers: bool = False
+) -> RawTable:
+    """Read Parquet, a workbook, JSON, fastText's lines or delimited text, compressed or not.
+
+    Of Parquet's columns of numbers, only those with a role are read, unless `with_numbers`.
+    """
     check_choice("header value", options.get("header", "auto"), ("auto", "none"))
     data = read_unpacked(path)
     if data.startswith(b"PAR1"):
-        return _read_parquet(data, path, options)
+        return _read_parquet(data, path, options, with_numbers)
     if data.startswith(OLD_EXCEL_MAGIC):
         raise LayerprobeError(
             f"{path} is an old or encrypted Excel file. Save it as plain .xlsx or CSV."
@@ -151,7 +156,9 @@ def _read_fasttext(lines: Sequence[str], path: Path, options: Mapping[str, str])
     return RawTable(["text", "label"], rows, str(path), "line", trim_texts=True)
 
 
-def _read_parquet(data: bytes, path: Path, options: Mapping[str, str]) -> RawTable:
+def _read_parquet(
+    data: bytes, path: Path, options: Mapping[str, str], with_numbers: bool
+) -> RawTable:
     """Read the columns that hold strings or have a role. Others may hold images or vectors."""
     import pyarrow
     from pyarrow import parquet
@@ -166,7 +173,8 @@ def _read_parquet(data: bytes, path: Path, options: Mapping[str, str]) -> RawTab
                 wanted.add(column)
         strings = pyarrow.string(), pyarrow.large_string(), pyarrow.string_view()
         for index, kind in enumerate(file.schema_arrow.types):
-            if kind in strings or pyarrow.types.is_dictionary(kind):
+            is_wanted_number = with_numbers and pyarrow.types.is_primitive(kind)
+            if kind in strings or pyarrow.types.is_dictionary(kind) or is_wanted_number:
                 wanted.add(index)
         read = file.read([names[index] for index in sorted(wanted)]).to_pydict()
         columns = [read.get(name, [None] * file.metadata.num_rows) for name in names]
