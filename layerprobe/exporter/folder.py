@@ -12,6 +12,7 @@ from sentence_transformers.sentence_transformer import modules
 from layerprobe.core.files import read_json, write_json
 from layerprobe.encoders.huggingface.sentence_head import SentenceHead
 from layerprobe.encoders.huggingface.sentence_model import ModuleEntry, activation
+from layerprobe.encoders.huggingface.template import PROMPTS, Template
 from layerprobe.encoders.huggingface.tokens import SAMPLE
 from layerprobe.exporter.formats import CLASSIC_FLAGS, choose_format, classic_settings
 from layerprobe.exporter.spec import MODES, ExportSpec
@@ -27,9 +28,8 @@ def write_folder(spec: ExportSpec, truncation: Truncation, width: int, folder: P
     classic = choose_format(spec, truncation).classic
     sentence = resolved.sources.sentence
     tokenizer = _tokenizer(spec)
-    prompt = resolved.template.before
     if spec.needs_chat_template:
-        tokenizer.chat_template, prompt = _chat_template(spec), ""
+        tokenizer.chat_template = _chat_template(spec)
     tokenizer.save_pretrained(folder)
     if classic:
         add_old_names(resolved.sources.model.read("config.json"), folder)
@@ -37,6 +37,9 @@ def write_folder(spec: ExportSpec, truncation: Truncation, width: int, folder: P
         "max_seq_length": resolved.limit,
         "do_lower_case": bool(sentence and sentence.lower_case),
     }
+    for name, of_prompt in spec.prompts.items():
+        if of_prompt.limit != resolved.limit:
+            transformer[f"{name}_length"] = of_prompt.limit
     if not classic:
         transformer["modality_config"] = _modalities(spec, truncation)
         transformer["module_output_name"] = "token_embeddings"
@@ -50,15 +53,23 @@ def write_folder(spec: ExportSpec, truncation: Truncation, width: int, folder: P
 
     versions = {name: metadata.version(name) for name in ("sentence_transformers", "transformers")}
     config: dict[str, object] = {"model_type": "SentenceTransformer", "__version__": versions}
-    if prompt:
-        # encode_query and encode_document look for these names, and ignore the default.
-        prompts = dict.fromkeys([_PROMPT, "query", "document"], prompt)
-        config |= {"prompts": prompts, "default_prompt_name": _PROMPT}
+    config |= _prompt_settings(spec)
     if truncation.untied:  # a version without that switch would silently apply the final norm
         config["requirements"] = {"transformers": f">={versions['transformers']}"}
     if spec.is_output and sentence and sentence.truncate_dim:
         config["truncate_dim"] = sentence.truncate_dim
     write_json(folder / "config_sentence_transformers.json", config)
+
+
+def _prompt_settings(spec: ExportSpec) -> dict[str, object]:
+    """Return the prompts of `encode`, `encode_query` and `encode_document`, if there are any."""
+    if spec.needs_chat_template:  # which gets the prompt as a system turn, and chooses by it
+        return {"prompts": {name: name for name in spec.prompts}} if spec.prompts else {}
+    # encode_query and encode_document look for these names, and ignore the default.
+    prompts = {name: spec.prompts.get(name, spec.resolved).template.before for name in PROMPTS}
+    if usual := spec.resolved.template.before:
+        return {"prompts": {_PROMPT: usual, **prompts}, "default_prompt_name": _PROMPT}
+    return {"prompts": prompts} if any(prompts.values()) else {}
 
 
 def _modalities(spec: ExportSpec, truncation: Truncation) -> dict[str, object]:
@@ -113,11 +124,17 @@ def _tokenizer(spec: ExportSpec) -> Any:
 
 
 def _chat_template(spec: ExportSpec) -> str:
-    """Return the template as a Jinja chat template.
+    """Return the templates as one Jinja chat template. A system turn may name a prompt."""
+    jinja = _as_jinja(spec.resolved.template, spec.resolved.tokenizer)
+    for name, resolved in spec.prompts.items():
+        is_named = f"messages | length > 1 and messages[0]['content'] == '{name}'"
+        own = _as_jinja(resolved.template, resolved.tokenizer)
+        jinja = f"{{% if {is_named} %}}{own}{{% else %}}{jinja}{{% endif %}}"
+    return jinja
 
-    A chat gets no special tokens from the tokeniser, so the result spells them out.
-    """
-    template, tokenizer = spec.resolved.template, spec.resolved.tokenizer
+
+def _as_jinja(template: Template, tokenizer: Any) -> str:
+    """Return one template in Jinja, with the special tokens, which a chat does not get added."""
     before, after = template.before, template.after
     if not template.complete:
         sample = tokenizer(SAMPLE, return_special_tokens_mask=True, verbose=False)

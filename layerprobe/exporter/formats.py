@@ -47,7 +47,9 @@ def choose_format(spec: ExportSpec, truncation: Truncation) -> FolderFormat:
         return FolderFormat("6.0", "a layer that must not go through the model's final norm")
     if spec.needs_chat_template:  # earlier versions cut its end from a long text
         return FolderFormat("6.0", "a template that does more than precede the text")
-    if spec.resolved.template.before and not spec.pools_prompt:
+    if any(resolved.limit != spec.resolved.limit for resolved in spec.prompts.values()):
+        return FolderFormat("6.0", "a length limit for queries or for documents")
+    if any(template.before for template in spec.templates) and not spec.pools_prompt:
         return FolderFormat("6.0", "just which of the prompt's tokens are left out of the pooling")
     if sentence and sentence.truncate_dim:
         return FolderFormat("5.4", "truncate_dim")

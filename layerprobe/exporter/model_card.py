@@ -74,6 +74,9 @@ def describe_export(
         lines.append(f"It reads a text's {kept} {resolved.limit} tokens.")
     if resolved.template != Template():
         lines.append(f"It puts each text into the template {resolved.template}.")
+    for name, of_prompt in spec.prompts.items():
+        limit = f", within {of_prompt.limit} tokens" if of_prompt.limit != resolved.limit else ""
+        lines.append(f"For a {name}, use encode_{name}, which reads {of_prompt.template}{limit}.")
     if truncation.blocks > max(spec.states):
         lines.append("The last block is a spare: without it, this model does not give the layer.")
     if truncation.untied or truncation.blocks > max(spec.states):

@@ -1,13 +1,14 @@
 """Checking that the sentence-transformers format can express a variant, before its export."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.encoder import HuggingFace, ResolvedOptions
 from layerprobe.encoders.huggingface.sentence_model import OUTPUT
-from layerprobe.encoders.huggingface.template import Template, template_overhead
+from layerprobe.encoders.huggingface.template import PROMPTS, Template, template_overhead
 from layerprobe.exporter.head import ProbeHead
 from layerprobe.pooling.parsing import PoolingOptions
 from layerprobe.pooling.token_steps import steps_label
@@ -42,6 +43,13 @@ class ExportSpec:
     """Whether the model ends in a norm that the deepest of those states must not go through."""
     head: ProbeHead | None = None
     """The probe that follows the pooling, if any."""
+    prompts: Mapping[str, ResolvedOptions] = field(default_factory=dict)
+    """The options for a 'query' and for a 'document', where those differ from `resolved`."""
+
+    @property
+    def templates(self) -> list[Template]:
+        """The usual template, and then those of `prompts`."""
+        return [resolved.template for resolved in (self.resolved, *self.prompts.values())]
 
     @property
     def is_output(self) -> bool:
@@ -57,9 +65,8 @@ class ExportSpec:
 
     @property
     def needs_chat_template(self) -> bool:
-        """Whether the template is more than a prompt, which can only go in front of the text."""
-        template = self.resolved.template
-        return bool(template.after or template.complete)
+        """Whether a template is more than a prompt, which can only go in front of the text."""
+        return any(template.after or template.complete for template in self.templates)
 
     @property
     def keeps_tail(self) -> bool:
@@ -104,6 +111,9 @@ def plan_export(
     states = tuple(int(top if name == OUTPUT else name.split(".")[0]) for name in names)
     before_norm = top + _PRENORM in layer_spec.widths and not {top, OUTPUT} & set(names)
     spec = ExportSpec(encoder.label, encoder.resolved, variant, int(top), states, before_norm, head)
+    if head is None:  # a probe's texts are neither queries nor documents
+        differing = filter(encoder.prompt_key, PROMPTS)
+        spec = replace(spec, prompts={name: encoder.resolved_for(name) for name in differing})
     problem = (
         _model_problem(encoder)
         or _layer_problem(spec)
@@ -175,7 +185,7 @@ def _pooling_problem(spec: ExportSpec) -> str | None:
     if pooling.token_steps:
         return f"the format has no {steps_label(pooling.token_steps)}. {advice}"
     drops = any(pooler.drop_special for pooler in pooling.poolers)
-    if drops and template_overhead(resolved.tokenizer, resolved.template):
+    if drops and any(template_overhead(resolved.tokenizer, each) for each in spec.templates):
         return "the format pools special tokens too. Use --special-tokens keep"
     sentence = resolved.sources.sentence
     if spec.is_output and spec.head and sentence and sentence.truncate_dim:
@@ -190,6 +200,6 @@ def _text_problem(spec: ExportSpec) -> str | None:
     resolved = spec.resolved
     if resolved.long == "windows":
         return "the format cuts a long text, and has no windows. Use --set long=head"
-    if spec.keeps_tail and resolved.limit and resolved.template != Template():
+    if spec.keeps_tail and resolved.limit and set(spec.templates) != {Template()}:
         return "the format would cut the prompt from a long text. Use --set long=head"
     return None

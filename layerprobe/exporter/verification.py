@@ -1,7 +1,7 @@
 """Comparing a saved model, as sentence-transformers loads it, with layerprobe's own vectors."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,6 +71,8 @@ class ReferenceVectors:
     """The number of texts that were left out, since they have no token to pool."""
     head: ProbeHead | None
     """The probe whose scores the model must give instead of the vectors."""
+    of_prompts: Mapping[str, "ReferenceVectors"] = field(default_factory=dict)
+    """The same for a 'query' and for a 'document', where those are read differently."""
 
     @classmethod
     def compute(
@@ -81,9 +83,22 @@ class ReferenceVectors:
         The store for that is made in `scratch`.
         """
         rows = list(dict.fromkeys([*_SENTENCES, _long_text(spec), *extra_texts]))
-        lengths = encoder.tokenize(rows, False).tokens.lengths - _unpooled(spec)
+        of_prompts = {name: cls._of(encoder, spec, rows, scratch, name) for name in spec.prompts}
+        return replace(cls._of(encoder, spec, rows, scratch, ""), of_prompts=of_prompts)
+
+    @classmethod
+    def _of(
+        cls, encoder: Encoder, spec: ExportSpec, rows: list[str], scratch: Path, prompt: str
+    ) -> "ReferenceVectors":
+        tokenized = (
+            encoder.tokenize_with_prompt(rows, prompt) if prompt else encoder.tokenize(rows, False)
+        )
+        lengths = tokenized.tokens.lengths - _unpooled(spec, prompt)
         texts = [row for row, length in zip(rows, lengths, strict=True) if length > 0]
-        corpus, variant = Corpus("the check's texts", "text", texts, False), spec.variant
+        corpus, variant = (
+            Corpus("the check's texts", "text", texts, False, prompt=prompt),
+            spec.variant,
+        )
         extractor = Extractor(encoder, Settings(dtype="float32"), scratch)
         work = ExtractionJob(extractor, [(corpus, [variant])], "pooled").missing()
         fill_store(LocalExecutor(extractor), work)
@@ -99,7 +114,12 @@ class ReferenceVectors:
         from sentence_transformers import SentenceTransformer
 
         model = SentenceTransformer(str(folder), device=device, local_files_only=True)
-        exported = np.asarray(model.encode(list(self.texts), batch_size=_BATCH))
+        for name, reference in self.of_prompts.items():
+            reference._compare(getattr(model, f"encode_{name}"))
+        return self._compare(model.encode)
+
+    def _compare(self, encode: Callable[..., Any]) -> Agreement:
+        exported = np.asarray(encode(list(self.texts), batch_size=_BATCH))
         expected, allowed = self._expected()
         if exported.shape != expected.shape:
             raise Mismatch(f"its vectors have shape {exported.shape}, not {expected.shape}")
@@ -135,7 +155,7 @@ def _long_text(spec: ExportSpec) -> str:
     return " ".join(word for _ in range(rounds + 2) for word in rng.permutation(words))
 
 
-def _unpooled(spec: ExportSpec) -> int:
+def _unpooled(spec: ExportSpec, prompt: str) -> int:
     """Count the prompt's tokens if they are left out of the vector, or else return 0."""
-    resolved = spec.resolved
+    resolved = spec.prompts.get(prompt, spec.resolved)
     return 0 if spec.pools_prompt else prompt_length(resolved.tokenizer, resolved.template)
