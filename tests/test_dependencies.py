@@ -19,6 +19,7 @@ ORACLE_SCRIPTS = ROOT / "tests/parity/regenerate"
 PACKAGE_OF_MODULE = {
     "google.protobuf": "protobuf",
     "markdown_it": "markdown-it-py",
+    "pytrec_eval": "pytrec-eval-terrier",
     "sklearn": "scikit-learn",
 }
 

@@ -25,6 +25,7 @@ HOLDS_A_NAME = re.compile(r"(^|_)(scheme|probe|control|role)s?$")
 # These names also mean other things, such as a column, a file format, a library or a metric.
 AMBIGUOUS = {"split", "words", "snli", "sts", "torch", "random", "selectivity", "baseline"}
 AMBIGUOUS |= {"distance", "depth"}
+AMBIGUOUS |= {"retrieval"}  # as in FILE@kind=retrieval, whose kind is called search
 
 
 def strings_in(node, constants):

@@ -21,7 +21,9 @@ from layerprobe import LayerprobeError
 from layerprobe.extraction.extractor import Extractor
 from layerprobe.runner import running
 from tests.cluster import spy
+from tests.support.embedding_models import save_sentence_model
 from tests.support.models import generated_sentences
+from tests.support.search import generated_search, save_beir
 from tests.support.word_models import as_text, random_table, words_of
 
 pytestmark = pytest.mark.usefixtures("_computing_as_workers_do")
@@ -68,6 +70,16 @@ def assert_same_run(found, expected):
     for name in ["results.csv", *expected.table["predictions"].unique()]:
         assert (found.path / name).read_bytes() == (expected.path / name).read_bytes()
     assert found.scores().notna().all(axis=None)
+
+
+def test_workers_read_queries_and_documents_with_their_prompts(cluster, tiny_bert, tmp_path):
+    prompts = {"query": "find the text for : ", "document": "text : "}
+    model = save_sentence_model(tmp_path / "model", tiny_bert, "mean", False, prompts=prompts)
+    task = save_beir("data", *generated_search(documents=1800))
+    options = {"tasks": task, "layers": "output", "pooling": "none,none/standardize"}
+    shared = layerprobe.sweep(model, **options, out="shared", scheduler=cluster.address)
+    assert_same_run(shared, layerprobe.sweep(model, **options, out="alone", cache="other"))
+    assert len(shards_written(cluster.folder)) > 2  # so some were pieces, planned from the index
 
 
 def shards_written(folder):

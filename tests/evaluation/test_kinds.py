@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from layerprobe.datasets.documents import Documents
 from layerprobe.datasets.examples import CAPTIONS_PER_IMAGE, Examples
 from layerprobe.datasets.loading import load_examples
 from layerprobe.datasets.user.declaration import user_task
@@ -33,6 +34,11 @@ def examples_for(name, folder):
         return Examples(
             replace(task, metric="i2t_r1"), "own", [""] * ROWS, [], *columns, images=images
         )
+    if name == "search":
+        ids, splits = list(map(str, rows)), np.repeat(["dev", "test"], ROWS // 2)
+        documents = Documents(ids[:30], [""] * 30, ids, [{str(row % 30): 1} for row in rows])
+        task = replace(task, metric="ndcg_at_10")
+        return Examples(task, "own", ids, [], rows * 0 + 1, splits, rows, documents=documents)
     if kind.is_multilabel:
         labels, task = rng.random((ROWS, 3)) < 0.4, replace(task, metric="macro_f1")
         return Examples(task, "own", [""] * ROWS, ["a", "b", "c"], labels, splits, rows)
@@ -49,7 +55,8 @@ def examples_for(name, folder):
 def test_a_kind_does_what_its_record_says(name, tmp_path, monkeypatch):
     monkeypatch.setattr("layerprobe.probes.ranker._SPACE", 8)
     kind, examples = TASK_KINDS[name], examples_for(name, tmp_path / "ud")
-    vectors = np.random.default_rng(1).normal(size=(2, examples.vector_count, 6)).astype(np.float32)
+    count = examples.vector_count + examples.document_count
+    vectors = np.random.default_rng(1).normal(size=(2, count, 6)).astype(np.float32)
 
     def scores(protocol="quick", seed=1):
         outcomes = evaluate(vectors, examples, PROTOCOLS[protocol], seed)
@@ -60,7 +67,8 @@ def test_a_kind_does_what_its_record_says(name, tmp_path, monkeypatch):
     assert all(metrics and np.isfinite(list(metrics.values())).all() for metrics in found.values())
     assert bool(dev_measure(main, found[0])) == bool(kind.dev_split)
     assert Measure(main).name in found[0] or kind.needs_logits
-    assert 0 < kind.training_sets(examples, 3).rows < len(examples.labels)
+    if "train" in examples.splits or kind.trains:
+        assert 0 < kind.training_sets(examples, 3).rows < len(examples.labels)
     if kind.uses_vectors:
         assert found[0] != found[1]
     if not kind.trains:
