@@ -54,6 +54,7 @@ bench: $(INSTALLED)
 	$(BENCH) benchmarks/threads.py
 	$(BENCH) benchmarks/sweep.py
 	$(BENCH) benchmarks/export.py
+	$(BENCH) benchmarks/search.py
 	$(BENCH) benchmarks/estimates.py
 
 bench-gpu: $(INSTALLED)
