@@ -41,7 +41,7 @@ def folder_with(name="corpus.jsonl", line=""):
 
 def test_a_gzipped_folder_with_titles_and_numbers_for_ids():
     folder = folder_with(line='{"_id": 7, "id": "x", "title": " Bats", "text": "They fly. "}')
-    (folder / "qrels/dev.tsv").write_text("query-id\tcorpus-id\tscore\r\nq3\t7\t1\r\n")
+    (folder / "qrels/dev.tsv").write_text("query-id\tcorpus-id\tscore\r\nq3\t7\t1.0E+00\r\n")
     for path in [*folder.glob("*.jsonl"), *folder.glob("qrels/*")]:
         Path(f"{path}.gz").write_bytes(gzip.compress(path.read_bytes()))
         path.unlink()
@@ -153,7 +153,9 @@ def test_half_of_a_tables_queries_are_held_out_and_look_alikes_stay_together():
     queries = [text for i in range(20) for text in (f"query {i}", f"Query  {i}")]
     frame = pd.DataFrame({"query": queries, "document": range(40)})
     frame.attrs["options"] = {"kind": "retrieval"}
-    splits = load(frame).splits
+    examples = load(frame)
+    splits = examples.splits
+    assert re.match("20 query.* only in case or spacing.*row 1", examples.warnings[0])
     assert (splits == "dev").sum() == 20 and (splits[::2] == splits[1::2]).all()
 
 

@@ -132,6 +132,9 @@ def test_the_commands(cli, tiny_bert, data, computed):
 
     Path("t.csv").write_text("text,label\na,x\nb,y\n")
     assert "data trains no probe that can score" in cli(*sweep, "--test-on", "t.csv")[2]
+    sweep[3] = "starter-tense"
+    assert "data is not one" in cli(*sweep, "--test-on", data)[2]
+    assert "is a search" in cli(*sweep, "--test-on", "t.csv@kind=retrieval")[2]
 
 
 @pytest.mark.usefixtures("_no_report")

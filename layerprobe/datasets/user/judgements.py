@@ -22,8 +22,9 @@ from layerprobe.datasets.user.splitting import (
     sizes_of,
     warn_of_small_test,
 )
+from layerprobe.datasets.user.values import class_name
 
-_GRADE = re.compile(r"([+-]?[0-9]{1,9})([.,]0{1,2})?")
+_GRADE = re.compile(r"([+-]?[0-9]{1,9})([.,]0{4,})?")  # three zeros may be thousands
 
 
 class Judgement(NamedTuple):
@@ -56,7 +57,7 @@ class _JudgedQuery:
 
 def read_grade(cell: str, place: str) -> int:
     """Parse a judgement's score, which trec_eval requires to be a whole number."""
-    if not (match := _GRADE.fullmatch(cell)):
+    if not (match := _GRADE.fullmatch(class_name(cell))):
         raise LayerprobeError(
             f"{place}: the score '{cell[:30]}' is not a whole number. Write 0 for a document "
             "that is not relevant, and 1 or more for one that is."

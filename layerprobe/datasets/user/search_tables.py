@@ -23,6 +23,7 @@ from layerprobe.datasets.user.judgements import (
     search_examples,
     warn_of_rows,
 )
+from layerprobe.datasets.user.leaks import number_texts
 from layerprobe.datasets.user.records import Records, read_tables, warn_of_trimming
 from layerprobe.datasets.user.table import RawTable
 
@@ -59,6 +60,8 @@ def read_search_table(task: Task, seed: int) -> Examples:
         [records.place(row) for row, query in enumerate(queries) if not query],
         f"row(s) of {task.name} have no query, and only add their document to the corpus",
     )
+    _warn_of_lookalikes(task, records, queries, "query(s)")
+    _warn_of_lookalikes(task, records, documents, "document(s)")
     records.keep(list(map(bool, queries)))
     if not records.source_rows:
         raise LayerprobeError(f"{task.name} has a header but no row with a query. Add some.")
@@ -76,6 +79,20 @@ def read_search_table(task: Task, seed: int) -> Examples:
     corpus = {name: text for text, name in ids.items()}
     examples = search_examples(task, by_id, corpus, judgements, seed)
     return replace(examples, unused_columns=tuple(records.unused))
+
+
+def _warn_of_lookalikes(task: Task, records: Records, texts: list[str], noun: str) -> None:
+    """Warn of texts that are probably meant to be one, since each has only its own judgements."""
+    spellings: dict[int, str] = {}
+    places: dict[str, str] = {}
+    for row, number in enumerate(number_texts(texts).tolist()):
+        if spellings.setdefault(number, texts[row]) != texts[row]:
+            places.setdefault(texts[row], records.place(row))
+    warn_of_rows(
+        list(places.values()),
+        f"{noun} of {task.name} differ from an earlier one only in case or spacing, but do not "
+        "share its judgements",
+    )
 
 
 def _read(task: Task) -> Records:

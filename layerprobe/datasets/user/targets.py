@@ -203,6 +203,10 @@ def resolve_targets(test_on: Tasks, sources: Sequence[Task]) -> list[Task]:
                 f"--test-on takes tables of texts or pairs, and {target.name} is not one. Give a "
                 "file such as a CSV, with a column of texts and a column of labels."
             )
+        if target.options.get("kind") == "retrieval":
+            raise LayerprobeError(
+                f"{target.name} is a search, on which no probe can be tested. Give it to --tasks."
+            )
         if any(s.name == target.name and not is_same_table(s, target) for s in sources):
             raise LayerprobeError(
                 f"Two different tables are called {target.name}. Rename one: FILE@name=NAME."
