@@ -185,6 +185,9 @@ def sample_tables():
             label=rows // 6,
             prediction=rng.integers(0, 20, 120),
         ),
+        "queries": base.assign(
+            label=1, prediction=0, grades="2", ranks=rng.integers(0, 20, 120).astype(str)
+        ),
         "trees": base.assign(
             label=0.0,
             prediction=0.0,
@@ -199,6 +202,7 @@ LAYOUTS = {
     "entities": ["span_f1"],
     "labels": ["micro_f1"],
     "ranks": [name for name in METRICS if name.startswith(("i2t", "t2i", "recall_sum"))],
+    "queries": ["ndcg_at_10", "mrr_at_10", "recall_at_100"],
     "trees": ["uuas", "root_acc", "tree_spearman"],
     "numbers": [name for name in METRICS if name.startswith(("pearson", "spearman", "mse"))],
 }
