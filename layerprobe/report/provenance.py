@@ -7,7 +7,7 @@ from layerprobe.metrics.registry import METRICS, plugin_metrics
 from layerprobe.probes.registry import get_probe, probe_names
 from layerprobe.report.comparable_runs import ComparableRuns
 from layerprobe.report.tables import ReportTable, TableNumber, TableValue
-from layerprobe.results.protocols import SavedProtocol, tasks_by_protocol
+from layerprobe.results.protocols import SavedProtocol, tasks_by_protocol, tasks_without_protocol
 
 _FIGURES = {
     "cka": "Linear CKA: Kornblith, Norouzi, Lee and Hinton 2019",
@@ -25,13 +25,12 @@ def describe_protocol(runs: ComparableRuns) -> str:
     for name, tasks in by_name.items():
         where = f", on {', '.join(tasks)}" if len(by_name) > 1 else ""
         sentences.append(f"Protocol {name}{where}. {_describe_probe(runs.protocols[tasks[0]])}")
-    if searches := [task for task, about in runs.tasks.items() if "documents" in about]:
-        if len(searches) == len(runs.tasks):
+    if untrained := tasks_without_protocol(runs.tasks):
+        if len(untrained) == len(runs.tasks):
             sentences.clear()
-        sentences.append(
-            f"Nothing is trained on {', '.join(searches)}: each query ranks all the documents by "
-            "cosine, and the ranking is scored as trec_eval scores it."
-        )
+        sentences.append(f"Nothing is trained on {', '.join(untrained)}.")
+    if any("documents" in about for about in runs.tasks.values()):
+        sentences.append("A search ranks all documents by cosine, and is scored as in trec_eval.")
     return " ".join(sentences)
 
 

@@ -5,7 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from layerprobe.results.protocols import SavedProtocol, task_protocols, tasks_by_protocol
+from layerprobe.results.protocols import (
+    SavedProtocol,
+    task_protocols,
+    tasks_by_protocol,
+    tasks_without_protocol,
+)
 
 _MEANINGS = {
     "synthetic": "generated sentences, not a benchmark",
@@ -50,7 +55,8 @@ def footnotes(
     notes = [f"{mark}: {text}." for mark, text in _MEANINGS.items() if mark in set(table["data"])]
     if table["limit"].notna().any():
         notes.append(f"subsample: --limit {table['limit'].max():.0f}.")
-    notes += _protocol_notes(protocols or task_protocols(info))
+    by_task, left_out = protocols or task_protocols(info), tasks_without_protocol(info["tasks"])
+    notes += _protocol_notes({task: by_task[task] for task in by_task if task not in left_out})
     has_targets = any("transfer" in info["tasks"][task] for task in table["task"].unique())
     if has_targets:
         notes.append("A -> B: trained on A and tested on B. Its dev scores are those on A.")

@@ -14,6 +14,11 @@ def task_protocols(info: Mapping[str, Any]) -> dict[str, SavedProtocol]:
     return {task: info["protocols"][about["protocol"]] for task, about in info["tasks"].items()}
 
 
+def tasks_without_protocol(tasks: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Return those of run.json's `tasks` that are the user's own and train nothing."""
+    return [task for task, about in tasks.items() if about.get("ignores_protocol")]
+
+
 def protocol_summary(protocols: Iterable[SavedProtocol]) -> SavedProtocol:
     """Return the only protocol, or for several their names together, and if all are comparable."""
     by_name = {protocol["name"]: protocol for protocol in protocols}

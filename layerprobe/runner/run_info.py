@@ -62,6 +62,8 @@ def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
         "probing": examples.words is not None
         or bool({"probing", "starter"} & set(examples.task.groups)),
     }
+    if examples.origin == "own" and not task_plan.kind.trains:
+        about["ignores_protocol"] = True
     if examples.documents is not None:
         about["documents"] = examples.document_count
     if task_plan.transfer is not None:

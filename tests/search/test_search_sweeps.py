@@ -119,6 +119,7 @@ def test_the_commands(cli, tiny_bert, data, computed):
     computed.clear()
     status, output, errors = cli(*sweep, "--metric", "mrr_at_10", "--out", "run")
     assert status == 0 and not computed, errors
+    assert "logistic" not in output
 
     # [CLS] is the same in every text at layer 0, so every document ties, and the last id wins.
     assert_scores(scores_of("run", pooling="first"), np.ones((len(QUERIES), len(DOCUMENTS))))
