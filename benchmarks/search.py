@@ -7,6 +7,7 @@ import argparse
 import os
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +31,8 @@ def save_task(folder: Path, count: int) -> Path:
     documents = {f"d{i}": " ".join(row) for i, row in enumerate(rows.tolist())}
     asked = range(min(_QUERIES, count))
     queries = {f"q{i}": " ".join(rows[i, ::2]) for i in asked}
-    return save_beir(folder, queries, documents, {"test": {f"q{i}": {f"d{i}": 1} for i in asked}})
+    save_beir(folder, queries, documents, {"test": {f"q{i}": {f"d{i}": 1} for i in asked}})
+    return folder
 
 
 def _search(bench: harness.Bench, encoder_plan: EncoderPlan, folder: Path) -> None:
@@ -43,7 +45,7 @@ def scale(arguments: argparse.Namespace) -> None:
         size, seconds, peaks = bench.size(20_000, 100_000), [], []
         bench.facts |= {"queries": min(_QUERIES, size), "poolings": _POOLINGS}
         for count in (size, 10 * size):
-            options = {
+            options: dict[str, Any] = {
                 "tasks": f"{save_task(bench.scratch / str(count), count)}@dev=0.5",
                 "pooling": _POOLINGS,
                 "keep": "pooled",

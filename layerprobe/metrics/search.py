@@ -66,7 +66,8 @@ def reciprocal_rank(relevant: RelevantDocuments, cutoff: int) -> Floats:
 
 def recall(relevant: RelevantDocuments, cutoff: int) -> Floats:
     """Return the share of each query's relevant documents that rank within the cutoff."""
-    return relevant.sums((relevant.ranks <= cutoff).astype(float)) / relevant.counts.clip(1)
+    found = relevant.sums((relevant.ranks <= cutoff).astype(float))
+    return np.asarray(found / relevant.counts.clip(1))
 
 
 def search_metric(

@@ -72,7 +72,10 @@ def assert_same_run(found, expected):
     assert found.scores().notna().all(axis=None)
 
 
-def test_workers_read_queries_and_documents_with_their_prompts(cluster, tiny_bert, tmp_path):
+def test_workers_read_queries_and_documents_with_their_prompts(
+    cluster, tiny_bert, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(running, "write_report", lambda results: None)
     prompts = {"query": "find the text for : ", "document": "text : "}
     model = save_sentence_model(tmp_path / "model", tiny_bert, "mean", False, prompts=prompts)
     task = save_beir("data", *generated_search(documents=1800))

@@ -97,7 +97,7 @@ def _warn_of_lookalikes(task: Task, records: Records, texts: list[str], noun: st
 
 def _read(task: Task) -> Records:
     """Read the task's tables. Their `text` is the query, and their `text2` the document."""
-    options, records, names = task.options, Records(), {}
+    options, records, names = task.options, Records(), dict[str, str]()
     for key in options:
         check_choice("search table option", key, _OPTIONS)
     check_choice("whitespace value", options.get("whitespace", "keep"), ("keep", "trim"))
