@@ -25,6 +25,9 @@ Padding = Literal["packed", "masked", "leaks"]
 'leaks' lets padding change real tokens, so its batches must not be padded.
 """
 
+PROMPTS = ("query", "document")
+"""The kinds of text that may have a prompt of their own."""
+
 
 class ModelTooLarge(LayerprobeError):
     """The error for weights that would not fit the memory. None of them has been read."""
@@ -198,6 +201,18 @@ class Encoder(ABC):
     def chat_key(self) -> str:
         """Return a key for whatever decides a conversation's tokens that `identity` lacks."""
         return ""
+
+    def prompt_key(self, prompt: str) -> str:
+        """Return a key for how it reads a 'query' or a 'document', or '' if as any other text."""
+        return ""
+
+    def tokenize_with_prompt(self, texts: Sequence[str], prompt: str) -> Tokenized:
+        """Tokenise `texts` as a 'query' or a 'document'. Called only if that has a `prompt_key`."""
+        raise NotImplementedError
+
+    def prompt_warnings(self, prompt: str) -> list[str]:
+        """Return what a reader of its scores must know of a prompt. This loads nothing."""
+        return []
 
     def require_layers(  # noqa: B027 (most encoders have nothing to leave out)
         self, layers: Collection[str] | None, memory: int | None = None

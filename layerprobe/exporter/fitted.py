@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from layerprobe.analysis.cells import ScoredCell, scored_cells
 from layerprobe.core.errors import LayerprobeError, unknown_choice
-from layerprobe.encoders.base import Encoder
+from layerprobe.encoders.base import PROMPTS, Encoder
 from layerprobe.pooling.parsing import PoolingOptions
 from layerprobe.pooling.steps import StepParameters
 from layerprobe.pooling.variants import Variant
@@ -74,7 +74,8 @@ class FittingRun:
                 f"its variants, or sweep with --layers {layers} --pooling {pooling}."
             )
         labels = dict.fromkeys(cell.encoder for cell in cells)
-        changes = {label: self._changes(label, encoder, options) for label in labels}
+        is_search = any("documents" in self.run.info["tasks"][cell.task] for cell in cells)
+        changes = {label: self._changes(label, encoder, options, is_search) for label in labels}
         nearest = min(changes, key=lambda label: len(changes[label]))
         if changes[nearest]:
             raise LayerprobeError(
@@ -91,10 +92,14 @@ class FittingRun:
         (cell,) = by_task.values()
         return cell
 
-    def _changes(self, label: str, encoder: Encoder, options: PoolingOptions) -> list[str]:
+    def _changes(
+        self, label: str, encoder: Encoder, options: PoolingOptions, is_search: bool
+    ) -> list[str]:
         """Return how an encoder differs from the one that has this label in the run."""
         about = self.run.info["encoders"][label]
         changes = changed_fields(encoder, encoder_identity(about), "The steps were fitted")
         if about["options"]["special_tokens"] != options.special_tokens:
             changes.append("choice of special tokens")
+        if is_search and about["prompt_keys"] != list(map(encoder.prompt_key, PROMPTS)):
+            changes.append("query_template or document_template")
         return changes

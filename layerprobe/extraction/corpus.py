@@ -45,11 +45,20 @@ class Corpus:
     """Why a table that has a span column has no `spans`."""
     spans_are_named: bool = False
     """Whether an option names their column, so that whole texts may not take their place."""
+    prompt: str = ""
+    """'query' or 'document' for texts that take the encoder's prompt of that name."""
+    documents: "Corpus | None" = None
+    """If its rows are queries, the documents that they search. Those are a part of their own."""
 
     @classmethod
     def of_task(cls, examples: Examples) -> "Corpus":
         """Return a task's sentences. They are split into words, except in a user's table."""
         name = examples.task.name + (f"@limit={examples.limit}" if examples.limit else "")
+        if examples.documents is not None:
+            texts, origin = examples.documents.texts, examples.origin
+            documents = cls(f"{name} (documents)", origin, texts, False, prompt="document")
+            queries = cls(f"{name} (queries)", origin, examples.sentences, False, prompt="query")
+            return replace(queries, documents=documents)
         spans = examples.spans
         if spans is not None:
             spans = spans.reshape(-1, examples.spans_per_text, 2)
@@ -96,6 +105,11 @@ class Corpus:
         return cls("text", "text", texts, pretokenized, is_chat=is_chat, spans=spans)
 
     @cached_property
+    def with_documents(self) -> list["Corpus"]:
+        """Each corpus that must be extracted for it: its own rows, and then any documents."""
+        return [self] if self.documents is None else [replace(self, documents=None), self.documents]
+
+    @cached_property
     def plain(self) -> "Corpus":
         """The same rows as plain text: of a conversation, its messages' contents."""
         if not self.is_chat:
@@ -109,7 +123,9 @@ class Corpus:
             wanted = set(texts)
             rows = [number for number, row in enumerate(self.rows) if row in wanted]
             texts, spans = [self.rows[number] for number in rows], self.spans[rows]
-        return Corpus("", "", texts, self.pretokenized, is_chat=self.is_chat, spans=spans)
+        return Corpus(
+            "", "", texts, self.pretokenized, is_chat=self.is_chat, spans=spans, prompt=self.prompt
+        )
 
     def place(self, row: int) -> str:
         """Return what to call a row in a message."""
@@ -133,6 +149,8 @@ class Corpus:
             fields.append({"chat": [_CHAT_VERSION, encoder.chat_key()]})
         if self.spans is not None:
             fields.append({"spans": self._spans_digest})
+        if self.prompt and (prompt_key := encoder.prompt_key(self.prompt)):
+            fields.append({"prompt": prompt_key})
         return digest(fields)
 
     @cached_property

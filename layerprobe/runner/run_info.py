@@ -8,6 +8,7 @@ from layerprobe.core import provenance
 from layerprobe.core.devices import choose_devices, describe_device
 from layerprobe.core.hashing import key_fields
 from layerprobe.core.lists import parse_list
+from layerprobe.encoders.base import PROMPTS
 from layerprobe.evaluation.main_metric import chance_score
 from layerprobe.evaluation.protocols import Protocol
 from layerprobe.results.protocols import protocol_summary
@@ -65,6 +66,10 @@ def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
         "probing": examples.words is not None
         or bool({"probing", "starter"} & set(examples.task.groups)),
     }
+    if examples.origin == "own" and not task_plan.kind.trains:
+        about["ignores_protocol"] = True
+    if examples.documents is not None:
+        about["documents"] = examples.document_count
     corpus = task_plan.corpus
     if task_plan.transfer is not None:
         about["transfer"] = task_plan.transfer._asdict()
@@ -109,10 +114,12 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
                 "key": encoder_plan.extractor.key,
                 "identity": encoder_plan.extractor.identity,
                 "chat_key": encoder_plan.extractor.encoder.chat_key(),
+                "prompt_keys": list(map(encoder_plan.extractor.encoder.prompt_key, PROMPTS)),
                 "anatomy": asdict(encoder_plan.extractor.layer_spec),
                 "parts": {
-                    task_plan.corpus.name: encoder_plan.extractor.part(task_plan.corpus).summary()
+                    corpus.name: encoder_plan.extractor.part(corpus).summary()
                     for task_plan in encoder_plan.all_plans
+                    for corpus in task_plan.corpus.with_documents
                 },
             }
             for encoder_plan in sweep.encoder_plans
