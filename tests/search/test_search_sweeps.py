@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -208,3 +210,32 @@ def test_similarity_is_the_correlation_of_cosines_with_poolings_fitted_on_dev(ti
     layerprobe.sweep(tiny_bert, tasks="pairs.csv@kind=similarity@dev=0", **options)
     expected = 100 * stats.spearmanr(all_cosines(plain[::2], plain[1::2]).diagonal(), gold)[0]
     assert scores_of("run", pooling="mean")["spearman"] == pytest.approx(expected, abs=0.01)
+
+
+def test_the_how_to_exports_a_whitened_variant_that_ranks_as_the_sweep_did(cli, model):
+    queries, documents, _ = generated_search(queries=60, documents=60)
+    texts = list(documents.values())
+    table = pd.DataFrame({"query": list(queries.values()), "document": texts})
+    table.drop_duplicates("query").to_csv("faq.csv", index=False)
+    page = (Path(__file__).parents[2] / "docs/how-to/search.md").read_text()
+    section = page[page.index("## Ship smaller") : page.index("## The data")]
+    section = section.replace("dim128", "dim8").replace("--layers 6", "--layers 2")
+    for line in re.search(r"```sh\n(.*?)```", section, re.S)[1].splitlines():
+        words = [model if "MiniLM" in word else word for word in shlex.split(line)[1:]]
+        extra = ["--layers", 2, "--dtype", "float32"] if "sweep" in words else []
+        status, _, errors = cli(*words, *extra)
+        assert status == 0, errors
+    scope = {}
+    exec(re.search(r"```python\n(.*?)```", section, re.S)[1], scope)
+    tested = layerprobe.load_results("runs/faq").predictions(pooling="mean/whiten/dim8")
+    rows, shipped = pd.read_csv("faq.csv"), scope["model"]
+    corpus = list(dict.fromkeys(rows["document"]))
+    of_queries = shipped.encode_query(rows["query"][tested["row"]].tolist())
+    cosines = all_cosines(of_queries, shipped.encode_document(corpus))
+    relevant = [corpus.index(text) for text in rows["document"][tested["row"]]]
+    ranks = (cosines >= cosines[np.arange(len(cosines)), relevant][:, None]).sum(1)
+    assert of_queries.shape[1] == 8 and ranks.tolist() == tested["prediction"].tolist()
+
+    words = ["--layers", 2, "--pooling", "mean/whiten/dim8", "--run", "runs/faq", "--out", "other"]
+    errors = cli("export", model, *words, "--set", "document_template=doc {text}")[2]
+    assert "differs in its query_template or document_template" in errors
