@@ -113,6 +113,8 @@ class Tokenized:
     """If asked for and known: (tokens, 2) each token's start and stop in its sentence, or -1."""
     spans: Spans | None = None
     """The spans to pool. They are added once the sentences have their final order."""
+    prompt_length: int | None = None
+    """The tokens of the prompt that begins each sentence, if it is not the encoder's usual one."""
 
     def word_indices(self) -> NDArray[np.int64]:
         """Return the (tokens,) index of each token's word in `words.ids`.

@@ -199,6 +199,18 @@ class Encoder(ABC):
         """Return a key for whatever decides a conversation's tokens that `identity` lacks."""
         return ""
 
+    def prompt_key(self, prompt: str) -> str:
+        """Return a key for how it reads a 'query' or a 'document', or '' if as any other text."""
+        return ""
+
+    def tokenize_with_prompt(self, texts: Sequence[str], prompt: str) -> Tokenized:
+        """Tokenise `texts` as a 'query' or a 'document'. Called only if that has a `prompt_key`."""
+        raise NotImplementedError
+
+    def prompt_warnings(self, prompt: str) -> list[str]:
+        """Return what a reader of its scores must know of a prompt. This loads nothing."""
+        return []
+
     def require_layers(  # noqa: B027 (most encoders have nothing to leave out)
         self, layers: Collection[str] | None, memory: int | None = None
     ) -> None:

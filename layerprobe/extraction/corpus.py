@@ -41,6 +41,8 @@ class Corpus:
     """(rows, 1 or 2, 2) the start and stop of each row's spans, in its `plain` text."""
     span_problem: str = ""
     """Why a table that has a span column has no `spans`."""
+    prompt: str = ""
+    """'query' or 'document' for texts that take the encoder's prompt of that name."""
 
     @classmethod
     def of_task(cls, examples: Examples) -> "Corpus":
@@ -99,7 +101,9 @@ class Corpus:
             wanted = set(texts)
             rows = [number for number, row in enumerate(self.rows) if row in wanted]
             texts, spans = [self.rows[number] for number in rows], self.spans[rows]
-        return Corpus("", "", texts, self.pretokenized, is_chat=self.is_chat, spans=spans)
+        return Corpus(
+            "", "", texts, self.pretokenized, is_chat=self.is_chat, spans=spans, prompt=self.prompt
+        )
 
     def place(self, row: int) -> str:
         """Return what to call a row in a message."""
@@ -123,6 +127,8 @@ class Corpus:
             fields.append({"chat": [_CHAT_VERSION, encoder.chat_key()]})
         if self.spans is not None:
             fields.append({"spans": self._spans_digest})
+        if self.prompt and (prompt_key := encoder.prompt_key(self.prompt)):
+            fields.append({"prompt": prompt_key})
         return digest(fields)
 
     @cached_property

@@ -91,11 +91,16 @@ class CorpusPlan:
             found["first_rows"] = firsts
         if names := list(optional_arrays(self.axes)):
             found["optional_index"] = names
+        if self.tokenized.prompt_length is not None:
+            found["prompt_length"] = self.tokenized.prompt_length
         return found
 
 
 def _tokenize(corpus: Corpus, texts: list[str], encoder: Encoder) -> Tokenized:
     """Tokenise some of a corpus's rows, as the texts or conversations that they are."""
+    if corpus.prompt and encoder.prompt_key(corpus.prompt):
+        assert not corpus.is_chat and corpus.spans is None
+        return encoder.tokenize_with_prompt(texts, corpus.prompt)
     if not corpus.is_chat:
         tokenize = encoder.tokenize if corpus.spans is None else encoder.tokenize_with_offsets
         return tokenize(texts, corpus.pretokenized)
@@ -159,8 +164,10 @@ def make_plan(corpus: Corpus, encoder: Encoder) -> CorpusPlan:
 def read_plan(part: Part, encoder: Encoder, pretokenized: bool) -> CorpusPlan:
     """Return the plan that a part's index holds. That is far quicker than tokenising again."""
     text, rows = part.index("text").tolist(), part.index("rows")
-    if part.summary().get("axes", [TOKENS]) == [TOKENS]:
-        return CorpusPlan(text, rows, part.tokenized(TOKENS))
+    summary = part.summary()
+    if summary.get("axes", [TOKENS]) == [TOKENS]:
+        tokenized = replace(part.tokenized(TOKENS), prompt_length=summary.get("prompt_length"))
+        return CorpusPlan(text, rows, tokenized)
     # The index lists a further axis's tokens, but not which of the main ones they are.
     corpus = Corpus("", "", [text[row] for row in rows], pretokenized)
     if (spans := part.spans()) is not None:

@@ -177,7 +177,8 @@ class Extractor:
     def text_warnings(self, corpus: Corpus) -> list[str]:
         """Return the warnings about an extracted text that can affect a score, as sentences."""
         problems = self.part(corpus).text_warnings(any_coverage=False, place=corpus.place)
-        return [f"{corpus.title}: {problem}." for problem in problems]
+        of_prompt = self.encoder.prompt_warnings(corpus.prompt)
+        return [*(f"{corpus.title}: {problem}." for problem in problems), *of_prompt]
 
     def _load_warnings(self) -> list[str]:
         return [] if self._header is None else self._header.warnings or []
@@ -190,3 +191,5 @@ class Extractor:
                 warn(warning)
         for problem in self.part(corpus).text_warnings(place=corpus.place):
             warn(f"{corpus.title}: {problem}.")
+        for warning in self.encoder.prompt_warnings(corpus.prompt):
+            warn(warning)

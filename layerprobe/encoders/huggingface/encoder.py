@@ -16,6 +16,7 @@ import torch
 from layerprobe.core.conversations import Conversation
 from layerprobe.core.cuda import release_memory
 from layerprobe.core.errors import LayerprobeError, check_choice, first_line
+from layerprobe.core.hashing import digest
 from layerprobe.core.layer_spec import SENTENCE, LayerSpec
 from layerprobe.core.messages import logger, warn
 from layerprobe.core.ragged import Tokenized
@@ -26,6 +27,9 @@ from layerprobe.encoders.huggingface.length_rules import depends_on_length
 from layerprobe.encoders.huggingface.sentence_model import OUTPUT
 from layerprobe.encoders.huggingface.sources import ModelSources, find_sources
 from layerprobe.encoders.huggingface.template import (
+    PROMPTS,
+    Chat,
+    Prompt,
     Template,
     TemplateTokenizer,
     parse_template,
@@ -47,6 +51,8 @@ _DEFAULTS = {
     "long": "auto",
     "trust_remote_code": "false",
     "template": "auto",
+    "query_template": "auto",
+    "document_template": "auto",
     "base": "",
     **RANDOM_INIT_DEFAULTS,
 }
@@ -77,6 +83,11 @@ class _LoadedModel(NamedTuple):
     warnings: list[str]
     blocks: int
     """How many blocks have their weights, or `_ALL_BLOCKS`."""
+    stated_limit: int | None
+    """The most tokens in a sentence, as the model and tokeniser state it."""
+    positions: int | None
+    prompt_tokenizers: dict[str, tuple[SubwordTokenizer, int]]
+    """The tokeniser and the prompt's length for 'query' and 'document', once they are needed."""
 
 
 class HuggingFace(Encoder):
@@ -110,6 +121,11 @@ class HuggingFace(Encoder):
         self._sources = find_sources(files, settings["base"])
         self._sentence = self._sources.sentence
         self._template = template or (self._sentence.template if self._sentence else Template())
+        self._prompts: dict[str, Prompt] = {}
+        self._unused_prompts: dict[str, str] = {}
+        for name in PROMPTS:
+            given = parse_template(settings[f"{name}_template"], f"{name}_template")
+            self._choose_prompt(name, given or template)
         self._devices, self._precision = devices, precision
         self._required_blocks: int | None = None
         self._memory: int | None = None
@@ -133,6 +149,15 @@ class HuggingFace(Encoder):
         if corrections := self._corrections():
             self.identity = {**self.identity, "corrections": corrections}
         self._log_settings()
+
+    def _choose_prompt(self, name: str, given: Template | Chat | None) -> None:
+        """Settle how a 'query' or a 'document' is read: by the `given` template, or the model's."""
+        own = self._sentence.prompts[name] if self._sentence else Prompt(Template())
+        self._prompts[name] = Prompt(
+            given or own.template, None if self._max_length else own.length
+        )
+        if self._sentence and not given and name in self._sentence.unused_prompts:
+            self._unused_prompts[name] = self._sentence.unused_prompts[name]
 
     def _corrections(self) -> list[str]:
         """Name the fixes that altered only some models' values, and so enter only their keys."""
@@ -220,6 +245,42 @@ class HuggingFace(Encoder):
         """Tokenise `conversations` with the model's chat template."""
         tokenize = ChatTokenizer(self._loaded.tokenizer, self.label, self._template)
         return self._embeddable(tokenize(conversations))
+
+    def prompt_key(self, prompt: str) -> str:
+        """Return a key for the template and limit of a 'query' or 'document', if they differ."""
+        chosen = self._prompts[prompt]
+        return "" if chosen == Prompt(self._template) else digest(asdict(chosen))
+
+    def prompt_warnings(self, prompt: str) -> list[str]:
+        """Warn of a prompt in the model's files that may be meant for these texts."""
+        if prompt not in self._unused_prompts:
+            return []
+        template = Template(self._unused_prompts[prompt])
+        return [
+            f"{self.label} has no prompt named '{prompt}', so a {prompt} is read without one, as "
+            f"in sentence-transformers. To use its other prompt: --set {prompt}_template={template}"
+        ]
+
+    def resolved_for(self, prompt: str) -> ResolvedOptions:
+        """Return `resolved`, with the template and limit of a 'query' or a 'document'."""
+        loaded, chosen = self._loaded, self._prompts[prompt]
+        tokenizer = loaded.resolved.tokenizer
+        template = chosen.template.fill(tokenizer)
+        fixed = template_overhead(tokenizer, template)
+        limit = self._limit(loaded.stated_limit, loaded.positions, fixed, None, chosen.length)
+        return loaded.resolved._replace(template=template, limit=limit)
+
+    def tokenize_with_prompt(self, texts: Sequence[str], prompt: str) -> Tokenized:
+        """Tokenise `texts` in the template of a 'query' or a 'document'."""
+        tokenizers = self._loaded.prompt_tokenizers
+        if prompt not in tokenizers:
+            resolved = self.resolved_for(prompt)
+            if resolved.long == "windows":  # whose size is the network's
+                resolved = resolved._replace(limit=self.resolved.limit)
+            length = prompt_length(resolved.tokenizer, resolved.template)
+            tokenizers[prompt] = _tokenizer_for(resolved), length
+        tokenize, length = tokenizers[prompt]
+        return replace(self._embeddable(tokenize(texts)), prompt_length=length)
 
     def _embeddable(self, tokenized: Tokenized) -> Tokenized:
         """Return `tokenized`, or raise if the model has no embedding for one of its tokens."""
@@ -312,14 +373,16 @@ class HuggingFace(Encoder):
         resolved = ResolvedOptions(
             self._sources, self._trust, self._init_seed, tokenizer, template, limit, self._long
         )
-        if template == Template():
-            tokenize = SubwordTokenizer(tokenizer, limit, self._long)
-        else:
-            tokenize = TemplateTokenizer(tokenizer, limit, template, self._long)
-        return _LoadedModel(networks, tokenize, resolved, warnings, blocks or _ALL_BLOCKS)
+        tokenize, blocks = _tokenizer_for(resolved), blocks or _ALL_BLOCKS
+        return _LoadedModel(networks, tokenize, resolved, warnings, blocks, default, positions, {})
 
     def _limit(
-        self, default: int | None, most: int | None, fixed: int, warn_once: Callable[[str], None]
+        self,
+        default: int | None,
+        most: int | None,
+        fixed: int,
+        warn_once: Callable[[str], None] | None,
+        of_prompt: int | None = None,
     ) -> int | None:
         """Return the most tokens that a sentence may have, or None if there is no limit.
 
@@ -328,6 +391,7 @@ class HuggingFace(Encoder):
             most: The number of positions that the model has.
             fixed: The tokens of each sentence that are special or the template's.
             warn_once: Called if a sentence-transformers model states more than `most`.
+            of_prompt: What such a model states for a query or a document, if anything.
         """
         if self._max_length is not None:
             if not fixed < self._max_length <= (most or self._max_length):
@@ -337,9 +401,9 @@ class HuggingFace(Encoder):
                     f"Use a value {allowed}."
                 )
             return self._max_length
-        if self._sentence and (stated := self._sentence.length):
+        if self._sentence and (stated := of_prompt or self._sentence.length):
             default = min(stated, most or stated)
-            if default < stated:
+            if default < stated and warn_once:
                 warn_once(
                     f"{self.label} has positions for only {default} tokens, and is cut there."
                 )
@@ -349,3 +413,10 @@ class HuggingFace(Encoder):
                 "which leaves none for the text. Shorten it, or raise max_length."
             )
         return default
+
+
+def _tokenizer_for(resolved: ResolvedOptions) -> SubwordTokenizer:
+    """Return the tokeniser that applies this template and limit."""
+    if resolved.template == Template():
+        return SubwordTokenizer(resolved.tokenizer, resolved.limit, resolved.long)
+    return TemplateTokenizer(resolved.tokenizer, resolved.limit, resolved.template, resolved.long)

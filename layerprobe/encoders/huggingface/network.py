@@ -154,7 +154,9 @@ class HuggingFaceNetwork(Network):
         self.window = size
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:
-        """Return the forward pass. The ids are the model's own, so nothing needs preparing."""
+        """Tell the pooling of the layer `output` of this text's prompt; return the forward pass."""
+        if self._head is not None:
+            self._head.expect_prompt(tokenized.prompt_length)
         return self._run
 
     def passes(self, lengths: Ints) -> list[Ints]:

@@ -83,12 +83,19 @@ class SentenceHead(nn.Module):
     def __init__(self, model: SentenceModel, prompt_length: int, init_seed: int | None) -> None:
         super().__init__()
         self._model = model
-        self._skipped = 0 if model.modules[1].config.get("include_prompt", True) else prompt_length
+        self._usual_prompt_length = prompt_length
+        self.expect_prompt(None)
         with seeded(init_seed or 0):
             self.after_pooling = nn.Sequential(
                 *(_build(entry, init_seed is None) for entry in model.modules[2:])
             )
         self.float().eval().requires_grad_(False)
+
+    def expect_prompt(self, length: int | None) -> None:
+        """From now on, take each sentence to begin with a prompt this long; None for the usual."""
+        self._skipped = 0
+        if not self._model.modules[1].config.get("include_prompt", True):
+            self._skipped = self._usual_prompt_length if length is None else length
 
     def width(self, sample: Tensor) -> int:
         """Return the width of its vectors, by running one sentence's layer, (1, length, width)."""

@@ -9,7 +9,7 @@ from torch import nn
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.encoders.huggingface.checkpoint import Checkpoint
-from layerprobe.encoders.huggingface.template import Chat, Template
+from layerprobe.encoders.huggingface.template import PROMPTS, Chat, Prompt, Template
 
 OUTPUT = "output"
 NO_LIMIT = 1_000_000  # tokenisers without a limit claim an astronomical one
@@ -64,6 +64,10 @@ class SentenceModel:
     truncate_dim: int | None
     unsupported: str | None
     """What keeps us from reproducing it, if anything."""
+    prompts: Mapping[str, Prompt]
+    """How `encode_query` and `encode_document` read a text, under 'query' and 'document'."""
+    unused_prompts: Mapping[str, str]
+    """For those of the two that have no prompt, the text of one that may be meant for them."""
 
     @property
     def pooling(self) -> str:
@@ -120,12 +124,21 @@ def _parse(files: Checkpoint, modules: list[ModuleEntry]) -> SentenceModel:
     model_config, first = files.read("config_sentence_transformers.json"), modules[0].files
     names = (f"sentence_{name}_config.json" for name in _OLD_NAMES)
     transformer_config: dict[str, Any] = next(filter(None, map(first.read, names)), {})
-    name = model_config.get("default_prompt_name")
-    prompt = str(model_config["prompts"][name] or "") if name else ""
-    template: Template | Chat = Template(prompt)
-    if "message" in (modalities := transformer_config.get("modality_config", {})):
-        options = transformer_config.get("processing_kwargs", {}).get("chat_template", {})
-        template = Chat(prompt, options, modalities["message"].get("format") == "structured")
+    texts = {name: str(text or "") for name, text in (model_config.get("prompts") or {}).items()}
+    default_name = model_config.get("default_prompt_name")
+    default = texts[default_name] if default_name else ""
+    # The library gives every model the prompts 'query' and 'document', empty unless it has its
+    # own. So it never falls back on the default prompt, or on 'passage' as its manual says.
+    prompts = {
+        name: Prompt(
+            _template(texts.get(name, ""), transformer_config),
+            transformer_config.get(f"{name}_length"),
+        )
+        for name in PROMPTS
+    }
+    others = {"query": default, "document": texts.get("passage") or texts.get("corpus") or default}
+    if default == texts.get("query") and others["document"] == default:
+        others["document"] = ""  # that default is meant for queries
     length = transformer_config.get("max_seq_length")
     if length is None:
         limits = (
@@ -136,14 +149,25 @@ def _parse(files: Checkpoint, modules: list[ModuleEntry]) -> SentenceModel:
     modes = next((_modes(entry.config) for entry in modules if entry.kind == "Pooling"), [])
     return SentenceModel(
         modules,
-        template,
+        _template(default, transformer_config),
         int(length) if length < NO_LIMIT else None,
         bool(transformer_config.get("do_lower_case")),
         modes,
         model_config.get("truncate_dim"),
         _unsupported_setting(model_config, transformer_config)
         or _unsupported_module(modules, modes),
+        prompts,
+        {name: text for name, text in others.items() if text and not texts.get(name)},
     )
+
+
+def _template(prompt: str, transformer_config: Mapping[str, Any]) -> Template | Chat:
+    """Return the template that puts `prompt` before a text, or makes it the system's turn."""
+    modalities = transformer_config.get("modality_config", {})
+    if "message" not in modalities:
+        return Template(prompt)
+    options = transformer_config.get("processing_kwargs", {}).get("chat_template", {})
+    return Chat(prompt, options, modalities["message"].get("format") == "structured")
 
 
 def _modes(config: Mapping[str, Any]) -> list[str]:

@@ -20,6 +20,9 @@ from layerprobe.encoders.huggingface.tokens import (
     words_at,
 )
 
+PROMPTS = ("query", "document")
+"""The kinds of text that have a prompt of their own."""
+
 _PLACEHOLDER = "{text}"
 _CLOCK = re.compile(r"""strftime_now\s*\(\s*(['"])([^'"]*)\1\s*\)""")
 _FIXED_DATE = datetime(2024, 7, 26)  # what Llama 3's template says when it has no clock
@@ -110,16 +113,25 @@ class Chat:
         )
 
 
-def parse_template(option: str) -> Template | Chat | None:
-    """Parse the option `template`. For 'auto', return None: the model's own prompt is used."""
+@dataclass(frozen=True)
+class Prompt:
+    """How a model reads a query, or a document. The names of its fields enter a part's key."""
+
+    template: Template | Chat
+    length: int | None = None
+    """The most tokens that it reads of one, if that is not its usual limit."""
+
+
+def parse_template(option: str, name: str = "template") -> Template | Chat | None:
+    """Parse the value of the option `name`. For 'auto', return None: the model's own is used."""
     if option.lower() == "auto":
         return None
     if option.lower() == "chat":
         return Chat()
     if option and option.count(_PLACEHOLDER) != 1:
         raise LayerprobeError(
-            f"template is {option!r}, which must hold {_PLACEHOLDER} exactly once, as in "
-            f"template='query: {_PLACEHOLDER}'. Also valid: template=chat, and template= for "
+            f"{name} is {option!r}, which must hold {_PLACEHOLDER} exactly once, as in "
+            f"{name}='query: {_PLACEHOLDER}'. Also valid: {name}=chat, and {name}= for "
             "no prompt."
         )
     before, _, after = option.partition(_PLACEHOLDER)
