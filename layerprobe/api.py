@@ -179,6 +179,7 @@ def sweep(
             Activations that were made elsewhere come from `from_arrays`, or as a file's path.
         tasks: Names of tasks or groups, or paths of your files; or a table, which is a DataFrame,
             a dict of columns or a list of rows. For arrays, also a list or 1-D array of labels.
+            A task of the mteb package is "mteb:NAME", or its task object.
         test_on: Further tables, as files or in memory, on which each trained probe is scored too.
             Those scores have the task "SOURCE -> TARGET", and the dev score of the source.
         layers: The layers to score, such as 6, "1-4" or "all", or combinations such as "avg:1+12".

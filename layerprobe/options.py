@@ -170,7 +170,7 @@ class SweepOptions:
         "starter",
         types.TASKS,
         "Comma list of tasks, groups or your own files: probing, all, MR, my.csv, "
-        "TREEBANK@target=upos.",
+        "TREEBANK@target=upos, mteb:NAME.",
         key="cell",
         per_encoder=True,
     )

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from layerprobe.evaluation.controls import CONTROLS, all_controls
 from layerprobe.metrics.measure import Measure, dev_measure, fold_measures
 from layerprobe.metrics.predictions import from_frame
-from layerprobe.metrics.resampling import Draws
+from layerprobe.metrics.resampling import Draws, without_draws
 from layerprobe.results.cell import TransferInfo
 from layerprobe.results.reading import Run
 
@@ -93,6 +93,16 @@ class ScoredCell:
         return bool(self.run.info["tasks"][self.task].get("under_trained"))
 
     @property
+    def is_external(self) -> bool:
+        """Whether another package, such as mteb, did the scoring."""
+        return "external" in self.run.info["tasks"][self.task]
+
+    @property
+    def lacks_example_results(self) -> bool:
+        """Whether that package gave no results for single examples, so that no test is possible."""
+        return self.is_external and bool(np.isnan(self.test.low))
+
+    @property
     def transfer(self) -> TransferInfo | None:
         """Its source and target, if its probe was trained on another task than it was tested on."""
         saved = self.run.info["tasks"][self.task].get("transfer")
@@ -148,6 +158,10 @@ class ScoredCell:
             measure = self._measure(control)
         elif (saved := self.array(split, control)) is not None:
             return Draws(values=saved[1:].astype(float), step=float(saved[0]))
+        elif self.is_external:  # our metrics cannot compute them again
+            return without_draws(
+                self.scores[replace(self._measure(control), split=measure.split).name].value
+            )
         return measure.draws(from_frame(self.predictions(control))[split])
 
     def merged_with(self, other: "ScoredCell") -> "ScoredCell":

@@ -9,7 +9,7 @@ from layerprobe.metrics.predictions import from_frame, holds_label_lists
 
 def _test_rows(predictions: pd.DataFrame) -> pd.DataFrame:
     rows = predictions[predictions["split"] == "test"]
-    if rows.empty or pd.api.types.is_numeric_dtype(rows["label"]):
+    if rows.empty or "label" not in rows or pd.api.types.is_numeric_dtype(rows["label"]):
         raise LayerprobeError(
             "These predictions have no test rows with classes. Pick a task that has classes."
         )

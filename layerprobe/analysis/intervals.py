@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from layerprobe.analysis.cka import gram_of, sample_rows
 from layerprobe.datasets.examples import Examples
-from layerprobe.evaluation.outcome import Outcome
+from layerprobe.evaluation.outcome import ExternalResults, Outcome
 from layerprobe.metrics.measure import Measure, dev_measure
 from layerprobe.metrics.predictions import split_predictions, to_frame
 from layerprobe.metrics.resampling import Draws
@@ -27,6 +27,8 @@ def add_intervals(
 
     The draws of the main metric and of the dev metric join `arrays`, for the paired tests.
     """
+    if outcome.external is not None:
+        return _with_external_results(cell, outcome.metrics, outcome.external, details, arrays)
     whole, arrays = outcome.table(examples), dict(arrays)
     tables = split_predictions(whole, outcome.dev_splits)
     intervals = {}
@@ -44,6 +46,22 @@ def add_intervals(
         outcome = outcome.with_values(by_fold)
     details = {**details, "penalty": outcome.penalty, "intervals": intervals}
     return CellResult(cell, outcome.metrics, details, to_frame(whole), arrays)
+
+
+def _with_external_results(
+    cell: Cell,
+    metrics: dict[str, float],
+    external: ExternalResults,
+    details: dict[str, Any],
+    arrays: dict[str, NDArray[Any]],
+) -> CellResult:
+    """Return the result of a cell that another package scored. Only its main metric has draws."""
+    low, high = external.draws["test"].interval()
+    intervals = {} if np.isnan(low) else {cell.metric: (round(low, 4), round(high, 4))}
+    note = "; ".join(filter(None, [external.note, details["note"]]))
+    details = {**details, "note": note, "penalty": None, "intervals": intervals}
+    arrays = arrays | {split: _as_saved(draws) for split, draws in external.draws.items()}
+    return CellResult(cell, metrics, details, external.table, arrays)
 
 
 def _as_saved(draws: Draws) -> NDArray[np.float32]:

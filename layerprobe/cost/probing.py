@@ -163,11 +163,14 @@ class ProbingCost:
         cells = sum(len(task.cells) - task.saved for task in self._with_targets)
         temporary = f", and for a time {human_bytes(scratch)} of vectors" if scratch else ""
         protocols = " and ".join(self.protocol_names)
-        return [
+        lines = [
             f"{cells} of {self.planned_cells} cells to train ({protocols}) -> {self.folder.path}",
             f"Disk: about {human_bytes(store_bytes + folder)}: {human_bytes(store_bytes)} in "
             f"stores, {human_bytes(folder)} in the run folder{temporary}.",
         ]
+        if any(task.examples.task.is_mteb for task in self.pending):
+            lines.append("The time and the memory leave out mteb's own scoring of each cell.")
+        return lines
 
     @property
     def _with_targets(self) -> list[PendingCells]:

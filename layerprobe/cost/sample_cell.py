@@ -58,7 +58,9 @@ def cell_cost(
 
     predicted = ["all", kind.dev_split, *outcome.predictions]
     predicted += [split.partition("-")[0] for split in outcome.predictions]
-    scale = float(np.isin(examples.splits, predicted).sum() / np.isin(few.splits, predicted).sum())
+    scale = 1.0
+    if few is not examples:
+        scale = np.isin(examples.splits, predicted).sum() / np.isin(few.splits, predicted).sum()
     predictions = sum(size for name, size in sizes.items() if name.endswith(".csv"))
     fixed = sum(blocks.file(size) for name, size in sizes.items() if not name.endswith(".csv"))
     fixed += _REPORT_BYTES_PER_CELL + _BYTES_PER_METRIC * len(outcome.metrics)

@@ -54,6 +54,8 @@ KINDS_OF_FORMAT = {
     "coco": ("retrieval",),
 }
 """The kinds that a task file may declare for each of SentEval's formats, the default first."""
+FORMATS_WITHOUT_FILES = ("starter", "mteb")
+"""Those that a user's task file cannot declare."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +81,7 @@ class Task:
     """Its place in tables and figures."""
     description: str
     format: Literal[
-        "starter", "probing", "classes", "table", "snli", "sts", "coco", "records", "conll"
+        "starter", "probing", "classes", "table", "snli", "sts", "coco", "records", "conll", "mteb"
     ]
     scheme: str
     """Its kind: how it is validated and scored. See `evaluation.kinds`."""
@@ -113,7 +115,7 @@ class Task:
     root: Path | None = None
     """For a user's own task, the folder that its files are relative to."""
     table: Any = field(default=None, compare=False)
-    """Rows in memory, in place of files."""
+    """Rows in memory, or an mteb task object, in place of files."""
     arrays: LabelledArrays | None = field(default=None, compare=False)
     """Set by a sweep in which the table labels activations that were made elsewhere."""
 
@@ -121,6 +123,11 @@ class Task:
     def rules(self) -> DataRules:
         """What its kind requires of its data."""
         return DATA_RULES.get(self.scheme, DataRules())
+
+    @property
+    def is_mteb(self) -> bool:
+        """Whether the mteb package loads and scores it."""
+        return self.format == "mteb"
 
 
 @cache

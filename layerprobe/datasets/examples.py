@@ -12,6 +12,7 @@ from layerprobe.core.conversations import Conversation
 from layerprobe.core.hashing import digest
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
+from layerprobe.datasets.mteb_tasks.data import MtebData
 
 DataOrigin = Literal["official", "unofficial", "synthetic", "own"]
 CAPTIONS_PER_IMAGE = 5
@@ -81,11 +82,13 @@ class Examples:
     """With 2, an example is a pair of spans, and its text stands in `sentences` for each."""
     span_problem: str = ""
     """Why a table that has a span column has no `spans`."""
+    mteb: MtebData | None = None
+    """For a task of the mteb package, which keeps its labels to itself."""
 
     @property
     def is_pretokenized(self) -> bool:
-        """Whether spaces separate the words of its sentences, as in all but a user's table."""
-        return self.task.format != "records"
+        """Whether spaces separate the words of its sentences, as in all but tables and mteb's."""
+        return self.task.format != "records" and not self.task.is_mteb
 
     @property
     def is_multilabel(self) -> bool:
@@ -141,7 +144,8 @@ class Examples:
         positive = [] if self.named_positive is None else [{"positive": self.named_positive}]
         texts = self.sentences if self.conversations is None else self.conversations
         spans = [] if self.spans is None else [{"spans": self.spans.tolist()}]
-        return digest([texts, self.classes, *arrays, *images, *folds, *positive, *spans])
+        mteb = [] if self.mteb is None else [self.mteb.identity, self.mteb.prompts]
+        return digest([texts, self.classes, *arrays, *images, *folds, *positive, *spans, *mteb])
 
     def plain_texts(self) -> list[str]:
         """Return the words that each vector stands for: a text's, a conversation's or a span's.
@@ -230,8 +234,10 @@ class Examples:
     def subsample(self, limit: int, seed: int) -> "Examples":
         """Return `limit` examples of each split, with labels in proportion.
 
-        The training split keeps every class.
+        The training split keeps every class. An mteb task stays whole, as it needs all its texts.
         """
+        if self.mteb is not None:
+            return self
         rng = np.random.RandomState(seed)
         kept = []
         for split in dict.fromkeys(self.splits.tolist()):

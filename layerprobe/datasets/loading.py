@@ -19,6 +19,7 @@ from layerprobe.datasets.coco import read_coco
 from layerprobe.datasets.downstream import READERS, FileRow
 from layerprobe.datasets.examples import CAPTIONS_PER_IMAGE, DataOrigin, Examples
 from layerprobe.datasets.fetch import download_task, is_official
+from layerprobe.datasets.mteb_tasks.reading import read_mteb_task
 from layerprobe.datasets.probing import SPLITS, parse_probing
 from layerprobe.datasets.starter import GENERATORS
 from layerprobe.datasets.user.label_lists import LabelListError
@@ -65,6 +66,8 @@ def load_examples(task: Task, data: str | Path | None = None, seed: int = 1111) 
             examples = _read_table(task, seed)
         elif task.format == "conll":
             examples = read_word_task(task, seed)
+        elif task.is_mteb:
+            examples = read_mteb_task(task)
         else:
             examples = _read_senteval_format(task, data)
     return replace(with_positive_class(examples), warnings=tuple(warnings))

@@ -64,7 +64,7 @@ class Control:
 
 
 def _unless_of_words(examples: Examples, seed: int) -> Examples | None:
-    return examples if examples.words is None else None
+    return examples if examples.words is None and examples.mteb is None else None
 
 
 def _majority(examples: Examples, seed: int) -> Examples | None:

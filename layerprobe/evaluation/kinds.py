@@ -17,6 +17,7 @@ from layerprobe.evaluation import (
     trees,
 )
 from layerprobe.evaluation.kind import TaskKind
+from layerprobe.evaluation.mteb_tasks import evaluate_mteb
 from layerprobe.evaluation.multilabel import (
     evaluate_commonest_labels,
     evaluate_multilabel,
@@ -76,6 +77,7 @@ TASK_KINDS: dict[str, TaskKind] = {
     "retrieval": _OWN_PROBE(evaluate_retrieval, sample_rows=150),
     "distance": _OWN_PROBE(partial(trees.evaluate_trees, trees.tree_distances), sample_rows=20),
     "depth": _OWN_PROBE(partial(trees.evaluate_trees, np.asarray), sample_rows=20),
+    "mteb": _UNTRAINED(evaluate_mteb),
     # Controls turn a task into one of these.
     "multilabel-majority": _UNTRAINED(
         evaluate_commonest_labels,

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.errors import LayerprobeError, unknown_choice
 from layerprobe.core.messages import logger
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.tagging import marks_spans
-from layerprobe.metrics.registry import METRICS, get_metric, plugin_metrics
+from layerprobe.metrics.registry import METRICS, get_metric, known_metric, plugin_metrics
 
 _ALIKE_FOR_EITHER_CLASS = ("acc", "macro_f1", "span_f1", "auroc")
 
@@ -23,6 +23,8 @@ def with_main_metric(examples: Examples, metric: str) -> Examples:
                 f"{name} takes '{examples.positive}' as the positive class of {task.name}."
             )
         return replace(examples, task=replace(task, metric=name))
+    if examples.mteb is not None:
+        raise unknown_choice(f"metric of {task.name}", metric, suitable, "These are mteb's names.")
     requirement = get_metric(name).requirement
     reason = f": it needs {requirement}" if requirement else ""
     has = f"{len(examples.classes):,} classes" if examples.classes else "no classes"
@@ -36,6 +38,8 @@ def with_main_metric(examples: Examples, metric: str) -> Examples:
 
 def main_metrics(examples: Examples) -> list[str]:
     """Return the metrics by which a task's variants can be chosen. For all, more is better."""
+    if examples.mteb is not None:
+        return list(examples.mteb.metrics)
     if examples.is_multilabel:
         return list(examples.task.rules.main_metrics)
     if not examples.classes:
@@ -58,7 +62,7 @@ def main_metrics(examples: Examples) -> list[str]:
 
 def chance_score(examples: Examples, split: str) -> float:
     """Return the main metric's best score on 'dev' or 'test' for a guess that ignores the text."""
-    chance = get_metric(examples.task.metric).form(examples.is_multilabel).chance
+    chance = known_metric(examples.task.metric).form(examples.is_multilabel).chance
     if not examples.classes or chance is None:
         return 0.0
     labels = examples.scored_labels(split)

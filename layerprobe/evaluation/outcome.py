@@ -3,18 +3,31 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.final_probe import FinalProbe
-from layerprobe.metrics.measure import Measure
+from layerprobe.metrics.measure import Measure, SplitName
 from layerprobe.metrics.predictions import DEV_SPLITS, Predictions, split_predictions
+from layerprobe.metrics.resampling import Draws
 
 Item = TypeVar("Item")
+
+
+class ExternalResults(NamedTuple):
+    """What stands in for an outcome's predictions when another package has done the scoring."""
+
+    table: pd.DataFrame
+    """The predictions file. It has no rows if the package gives no per-example results."""
+    draws: Mapping[SplitName, Draws]
+    """Those of the main metric."""
+    note: str
+    """A clause on what the score lacks, if anything."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,7 @@ class Outcome:
     final_probe: Callable[[], FinalProbe] | None = None
     """Returns the probe that stands for the variant, if the kind trains the protocol's. Under
     cross-validation each call trains one."""
+    external: ExternalResults | None = None
 
     @property
     def metrics(self) -> dict[str, float]:

@@ -14,6 +14,9 @@ from layerprobe.probes.fit_types import Training
 from layerprobe.probes.probe import Probe
 from layerprobe.probes.registry import get_probe, probe_names
 
+_EXTERNAL_PROBE = Probe("another package's", lambda request: iter(()), comparable=True)
+"""Stands for the classifiers of a package that does its own scoring. It is never fitted."""
+
 
 @dataclass(frozen=True)
 class Protocol:
@@ -25,7 +28,8 @@ class Protocol:
     training: Training = field(default_factory=Training)
     kfold: int = 10
     probe: str = "torch"
-    """A name in the registry of probes, unless there is an `estimator`."""
+    """A name in the registry of probes, unless there is an `estimator`. It is empty if another
+    package does the scoring."""
     estimator: UserEstimator | None = None
 
     @property
@@ -33,7 +37,7 @@ class Protocol:
         """The record of its probe."""
         if self.estimator is not None:
             return estimator_probe(self.estimator.model)
-        return get_probe(self.probe)
+        return get_probe(self.probe) if self.probe else _EXTERNAL_PROBE
 
     @property
     def comparable(self) -> bool:
@@ -101,6 +105,8 @@ PROTOCOLS = {
     )
 }
 
+MTEB_PROTOCOL = Protocol("mteb", probe="")
+"""That of every mteb task, whatever `--protocol` says, and of no other."""
 
 AUTO = "auto"
 """The name under which each task gets one of the next two protocols."""

@@ -1,5 +1,6 @@
 """Holds the texts or conversations to extract, with any spans, and gives their key in a store."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -43,11 +44,15 @@ class Corpus:
     """Why a table that has a span column has no `spans`."""
     prompt: str = ""
     """'query' or 'document' for texts that take the encoder's prompt of that name."""
+    others: tuple["Corpus", ...] = ()
+    """The task's further texts, which take other prompts. Their vectors follow this one's."""
 
     @classmethod
     def of_task(cls, examples: Examples) -> "Corpus":
         """Return a task's sentences. They are split into words, except in a user's table."""
         name = examples.task.name + (f"@limit={examples.limit}" if examples.limit else "")
+        if examples.mteb is not None:
+            return cls._by_prompt(examples, examples.mteb.prompts)
         spans = examples.spans
         if spans is not None:
             spans = spans.reshape(-1, examples.spans_per_text, 2)
@@ -65,6 +70,24 @@ class Corpus:
             spans,
             examples.span_problem,
         )
+
+    @classmethod
+    def _by_prompt(cls, examples: Examples, prompts: Sequence[str]) -> "Corpus":
+        """Return the texts of the first of the sorted `prompts`, with the rest as its `others`."""
+        corpora, start = [], 0
+        for prompt, count in Counter(prompts).items():
+            name = examples.task.name + (f" ({prompt} texts)" if prompt else "")
+            texts = examples.sentences[start : start + count]
+            mask = examples.splits[start : start + count] == "train"
+            training = mask if mask.any() else None
+            corpora.append(cls(name, examples.origin, texts, False, training, prompt=prompt))
+            start += count
+        return replace(corpora[0], others=tuple(corpora[1:]))
+
+    @property
+    def with_others(self) -> list["Corpus"]:
+        """The corpus itself, and then its `others`."""
+        return [self, *self.others]
 
     @classmethod
     def of_row_numbers(cls, examples: Examples) -> "Corpus":

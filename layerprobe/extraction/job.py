@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.messages import logger
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
@@ -110,5 +111,10 @@ def keep_for(extractor: Extractor, chosen: str) -> str:
 
 def load_task(task: Task, settings: Settings) -> Examples:
     """Load a task's examples, and subsample them if `--limit` is given."""
+    if settings.limit and task.is_mteb:
+        raise LayerprobeError(
+            f"--limit cannot subsample {task.name}, since mteb chooses its examples. "
+            "Sweep it without --limit."
+        )
     examples = load_examples(task, settings.data, settings.seed)
     return examples.subsample(settings.limit, settings.seed) if settings.limit else examples

@@ -44,6 +44,11 @@ class Draws(NamedTuple):
         return float(min(low, score)), float(max(high, score))
 
 
+def without_draws(score: float) -> Draws:
+    """Return a score that cannot be resampled. It has no interval, and no gap to it has one."""
+    return Draws(np.r_[score, np.full(RESAMPLES, np.nan)])
+
+
 @cache
 def half_count(seed: int) -> Floats:
     """Return the (RESAMPLES,) quantiles of a Gamma(1/2) count, in the random order of `seed`."""

@@ -148,6 +148,9 @@ def _task_lines(
     """Return a task's table, and lines that name its best and cheapest variants."""
     best, picks = ranking.best, cheapest(as_good_on_all([ranking]), costs)
     lines = [_ranking_table(ranking, costs), f"Best on dev: {_title(best, costs)}."]
+    if ranking.cells[best].lacks_example_results:
+        lines.append("mteb gives no per-example results, so no other can be shown to be as good.")
+        return lines
     if ranking.gaps and not any(gap.significant for gap in ranking.gaps.values()):
         lines[-1] += " No variant is clearly below it, so its lead may be chance."
     for pick in picks:

@@ -11,6 +11,7 @@ from layerprobe.report.transfer_findings import describe_transfer, transfer_cave
 
 _UNDEFINED = "A correlation with constant scores has no value."
 _UNDEFINED_ON_TARGET = "The variant that the source's dev data prefers has none on this target."
+_NO_EXAMPLE_RESULTS = "No test is possible, as mteb gives no per-example results."
 
 
 class Finding(NamedTuple):
@@ -113,6 +114,13 @@ def _describe_choice(runs: ComparableRuns, choice: VariantChoice) -> tuple[str, 
     noun = "layer" if all_numbered and one_pooling else "variant"
     values = [cell.test.value for cell in cells]
     spread = f"Test {metric_name(best.metric)} runs from {min(values):z.1f} to {max(values):z.1f}"
+    if best.lacks_example_results:
+        chosen = (
+            f"Dev prefers {name}: test {score}."
+            if choice.on_dev
+            else f"{_why_no_dev(choice)}, so no {noun} is chosen."
+        )
+        return _NO_EXAMPLE_RESULTS, f"{spread}. {chosen}"
     if not choice.testable:
         return (
             "No test is possible.",
@@ -189,7 +197,7 @@ def _control_caveats(runs: ComparableRuns, choice: VariantChoice, who: str) -> I
     unbeaten = [
         f"{control_name(name)} ({choice.best.controls[name].value:z.1f})"
         for name, gap in gaps.items()
-        if not gap.low > 0
+        if not (gap.value if choice.best.lacks_example_results else gap.low) > 0
     ]
     if unbeaten:
         yield f"{who} does not do clearly better than {listed(unbeaten, 'or')}."
@@ -199,6 +207,8 @@ def _describe_encoders(runs: ComparableRuns, task: str, comparison: EncoderCompa
     """Return the finding on which encoder is best at a task."""
     leader = runs.encoder_names[comparison.leader.encoder]
     how = "at its variant chosen on dev" if comparison.on_dev else "at its top test score"
+    if comparison.leader.lacks_example_results:
+        return Finding(task, "", _NO_EXAMPLE_RESULTS, f"With each {how}, {leader} scores highest.")
     if comparison.has_winner:
         second = min(comparison.gaps, key=lambda cell: comparison.gaps[cell].value)
         rest = ", and the rest by more" if len(comparison.gaps) > 1 else ""

@@ -29,6 +29,8 @@ def describe_protocol(runs: ComparableRuns) -> str:
 
 
 def _describe_probe(protocol: SavedProtocol) -> str:
+    if not protocol["probe"]:
+        return "That package does the scoring, by each task's own rules."
     probe = f"the probe {protocol['probe']}, from a plugin that is not installed"
     if "estimator" in protocol:
         probe = protocol["estimator"]["description"]
@@ -87,7 +89,7 @@ def citations(runs: ComparableRuns, figures: Mapping[str, object]) -> list[str]:
             tasks.setdefault(about["citation"], []).append(task)
     metrics = {metric for cell in runs.cells for metric in cell.scores}
     found = [f"{', '.join(names)}: {citation}" for citation, names in tasks.items()]
-    if any(protocol["comparable"] for protocol in runs.protocols.values()):
+    if any(protocol["comparable"] and protocol["probe"] for protocol in runs.protocols.values()):
         found.append("SentEval: Conneau and Kiela 2018")
     used = [metric for name, metric in (METRICS | plugin_metrics()).items() if name in metrics]
     found += dict.fromkeys(metric.citation for metric in used if metric.citation)

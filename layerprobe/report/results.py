@@ -149,7 +149,11 @@ class Results:
                 f"{len(files)} cells match {cell}. Pick one by its encoder, layers, pooling and "
                 "task, as results.csv spells them."
             )
-        return self._run.read_predictions(files[0], rows["task"].iloc[0])
+        task = rows["task"].iloc[0]
+        table = self._run.read_predictions(files[0], task)
+        if table.empty:
+            raise LayerprobeError(f"mteb gives no per-example results for this score of {task}.")
+        return table
 
     @public(task=NAME, encoder=NAME, layers=NAME, pooling=NAME)
     def per_class(

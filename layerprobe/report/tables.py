@@ -205,6 +205,8 @@ def _chosen_text(runs: ComparableRuns, choice: VariantChoice) -> str:
         return runs.variant_names(choice.best)
     if choice.best.under_trained:
         return "none: may be under-trained"
+    if choice.on_dev and choice.best.lacks_example_results:
+        return f"{runs.variant_names(choice.best)}, untested"
     return "none stands out" if choice.on_dev else "no dev data"
 
 
@@ -238,6 +240,8 @@ def _encoder_outcome(comparison: EncoderComparison, gap: Gap | None) -> str:
         return "wins" if comparison.has_winner else "top"
     if comparison.leader.under_trained:
         return "may be under-trained"
+    if comparison.leader.lacks_example_results:
+        return "no test is possible"
     return "clearly behind" if gap.significant else "not clearly behind"
 
 

@@ -69,6 +69,7 @@ class Run:
             )
         table = pd.DataFrame(read_csv(self.path / name))
         numbers = ["correct", "spearman", "bits", "probability", "standardised", "baseline_margin"]
+        numbers.append("value")  # of an example of an mteb task
         prefixes = SCORE_PREFIX, LABEL_SCORE_PREFIX, MARGIN_PREFIX
         numbers += [name for name in table.columns if name.startswith(prefixes)]
         if not self.info["tasks"][task]["classes"]:

@@ -42,7 +42,8 @@ def probe_tasks(
         try:
             for plan in task_plan.with_targets:
                 if plan.pending:
-                    repair_arrays(executor, plan.corpus, sources(plan.pending))
+                    for corpus in plan.corpora:
+                        repair_arrays(executor, corpus, sources(plan.pending))
         except ClusterError:
             raise
         except TASK_ERRORS as error:

@@ -45,7 +45,7 @@ def plan_extraction(
         corpora = []
         for task in chosen:
             examples = load_task(task, settings)
-            corpora.append(Corpus.of_task(examples))
+            corpora += Corpus.of_task(examples).with_others
             loaded[corpora[-1].name] = examples
     elif tasks is not None:
         raise LayerprobeError("Give --tasks or --text, not both. A second run can add the other.")

@@ -10,6 +10,7 @@ from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.protocols import (
     AUTO,
     FOR_SENTEVAL_TASKS,
+    MTEB_PROTOCOL,
     PROTOCOLS,
     Protocol,
     automatic_protocol,
@@ -61,6 +62,8 @@ class ProtocolChoice:
 
     def for_task(self, examples: Examples, *, has_mix: bool) -> Protocol:
         """Return the protocol of all a task's cells: of every encoder, variant and control."""
+        if examples.task.is_mteb:
+            return MTEB_PROTOCOL
         if self.named is not None:
             return self.named
         protocol = self.kept or automatic_protocol(examples)

@@ -64,6 +64,8 @@ def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
     }
     if task_plan.transfer is not None:
         about["transfer"] = task_plan.transfer._asdict()
+    if examples.mteb is not None:
+        about["external"] = examples.mteb.identity
     return about
 
 
@@ -105,8 +107,9 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
                 "chat_key": encoder_plan.extractor.encoder.chat_key(),
                 "anatomy": asdict(encoder_plan.extractor.layer_spec),
                 "parts": {
-                    task_plan.corpus.name: encoder_plan.extractor.part(task_plan.corpus).summary()
+                    corpus.name: encoder_plan.extractor.part(corpus).summary()
                     for task_plan in encoder_plan.all_plans
+                    for corpus in task_plan.corpora
                 },
             }
             for encoder_plan in sweep.encoder_plans

@@ -91,9 +91,10 @@ def _run_encoder(sweep: SweepPlan, encoder_plan: EncoderPlan, executor: Executor
     if not task_plans:
         logger.info(f"Nothing to extract or train for {label}: all cells are saved.")
     finished = {
-        id(task_plan.corpus): task_plan.corpus
+        id(corpus): corpus
         for task_plan in encoder_plan.all_plans
         if not task_plan.pending
+        for corpus in task_plan.corpora
     }
     for corpus in finished.values():
         extractor.report(corpus)
@@ -128,13 +129,12 @@ def _extract(
     except TextsFailed as error:
         failed = []
         for task_plan in _tasks_that_need_vectors(encoder_plan):
-            reason = error.reasons.get(encoder_plan.extractor.part(task_plan.corpus).key)
-            # Another task with the same text may have needed the array that failed.
-            if (
-                reason
-                and sweep.job(encoder_plan, [(task_plan.corpus, task_plan.pending)]).missing()
-            ):
-                failed.append((task_plan, reason))
+            for corpus in task_plan.corpora:
+                reason = error.reasons.get(encoder_plan.extractor.part(corpus).key)
+                # Another task with the same text may have needed the array that failed.
+                if reason and sweep.job(encoder_plan, [(corpus, task_plan.pending)]).missing():
+                    failed.append((task_plan, reason))
+                    break
         return failed
     except TASK_ERRORS as error:
         return [

@@ -64,7 +64,10 @@ def _vectors(
     def read() -> list[str]:
         part = extractor.part(task_plan.corpus)
         if task_plan.examples.words is None:
-            read_vectors(part, group, list(vectors))
+            stops = np.cumsum([len(corpus.rows) for corpus in task_plan.corpora])
+            pieces = np.split(vectors, stops[:-1], 1)
+            for corpus, piece in zip(task_plan.corpora, pieces, strict=True):
+                read_vectors(extractor.part(corpus), group, list(piece))
             return []
         bare = read_word_vectors(part, group, task_plan.examples, list(vectors))
         return [f"{bare} word(s) have no token, and so a vector of zeros"] if bare else []

@@ -44,6 +44,11 @@ class TaskPlan:
     """Its source and target, if it is one of another plan's `targets`."""
 
     @property
+    def corpora(self) -> list[Corpus]:
+        """All the texts that it reads, in the order of their vectors."""
+        return self.corpus.with_others
+
+    @property
     def kind(self) -> TaskKind:
         """The record of the task's kind, as any control has changed it."""
         return task_kind(self.examples.task)
@@ -99,7 +104,8 @@ class EncoderPlan:
     def needs(self) -> Needs:
         """What its unfinished cells need from the store."""
         unfinished = [plan for plan in self.all_plans if plan.pending]
-        return [(plan.corpus, plan.pending) for plan in unfinished if plan.reads_store]
+        reading = [plan for plan in unfinished if plan.reads_store]
+        return [(corpus, plan.pending) for plan in reading for corpus in plan.corpora]
 
     @property
     def main_plans(self) -> list[TaskPlan]:

@@ -50,6 +50,8 @@ def with_probe(
         reason = "trains no classifier or regressor"
         if final is not None:
             reason = f"was scored by {protocol.name}, whose probe is not linear or gives no weights"
+        elif examples.task.is_mteb:
+            reason = "was scored by mteb, which keeps no classifier"
         return result._replace(details={**result.details, "no_probe": reason})
     weights, steps = final.fitted.weights, []
     if not examples.classes:

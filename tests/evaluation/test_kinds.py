@@ -45,7 +45,8 @@ def examples_for(name, folder):
     return Examples(task, "own", texts, [], rng.uniform(1, 5, ROWS), splits, rows)
 
 
-@pytest.mark.parametrize("name", TASK_KINDS)
+# mteb keeps its labels to itself, and is slow to import. See tests/runner/test_mteb.py.
+@pytest.mark.parametrize("name", [name for name in TASK_KINDS if name != "mteb"])
 def test_a_kind_does_what_its_record_says(name, tmp_path, monkeypatch):
     monkeypatch.setattr("layerprobe.probes.ranker._SPACE", 8)
     kind, examples = TASK_KINDS[name], examples_for(name, tmp_path / "ud")

@@ -12,6 +12,7 @@ from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.messages import warn
 from layerprobe.core.value_types import is_collection
 from layerprobe.datasets.catalogue import LabelledArrays, Task
+from layerprobe.datasets.mteb_tasks.selection import is_mteb_object
 from layerprobe.datasets.user.columns import (
     NO_COLUMN,
     candidate_columns,
@@ -51,7 +52,10 @@ def labels_as_table(tasks: Any) -> Any:
     if not is_collection(tasks):
         return tasks
     items = [_plain(item) for item in _plain(tasks)]
-    if any(isinstance(item, PathLike | Task) or is_table(item) for item in items):
+    if any(
+        isinstance(item, PathLike | Task) or is_table(item) or is_mteb_object(item)
+        for item in items
+    ):
         return tasks
     if all(isinstance(item, str) for item in items) and len(set(items)) == len(items):
         return tasks

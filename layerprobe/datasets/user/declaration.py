@@ -6,7 +6,7 @@ from typing import Any, get_args, get_type_hints
 
 from layerprobe.core.errors import LayerprobeError, check_choice, first_line
 from layerprobe.core.textfile import read_toml
-from layerprobe.datasets.catalogue import KINDS_OF_FORMAT, Task
+from layerprobe.datasets.catalogue import FORMATS_WITHOUT_FILES, KINDS_OF_FORMAT, Task
 from layerprobe.datasets.downstream import ColumnLayout
 
 _NOT_KEYS = ("root", "table", "arrays", "generator", "sources", "checksums")
@@ -33,7 +33,9 @@ def read_declaration(path: Path) -> Task:
             if not isinstance(value, kind):
                 raise TypeError(f"{key} must be of type {kind.__name__}")
             if kind is str and (choices := get_args(get_type_hints(Task)[key])):
-                check_choice(key, str(value), [name for name in choices if name != "starter"])
+                check_choice(
+                    key, str(value), [c for c in choices if c not in FORMATS_WITHOUT_FILES]
+                )
         options = {key: str(value) for key, value in content.get("options", {}).items()}
         task = replace(blank, **{**content, "options": options, "root": path.resolve().parent})
         return _completed(task, content)

@@ -13,6 +13,7 @@ from layerprobe.core.lists import name_and_options, parse_list
 from layerprobe.core.messages import logger
 from layerprobe.core.value_types import TASKS, is_path, wrong_type
 from layerprobe.datasets.catalogue import Task, select_tasks, task_names
+from layerprobe.datasets.mteb_tasks import selection as mteb_tasks
 from layerprobe.datasets.user.declaration import read_declaration, user_task
 from layerprobe.datasets.user.folders import format_of
 from layerprobe.datasets.user.memory import is_table
@@ -52,6 +53,8 @@ def _in_memory(table: Any, default_name: str) -> Task:
 
 def _entries(tasks: Tasks) -> list[Any]:
     """Flatten `tasks` into a list of names or paths, tables in memory, and `Task` objects."""
+    if mteb_tasks.is_mteb_object(tasks):  # first, since some have `column_names`, as a table has
+        return [mteb_tasks.task_of_object(tasks)]
     if is_table(tasks) or isinstance(tasks, Task):
         return [tasks]
     if is_path(tasks):
@@ -80,7 +83,9 @@ def _text_entries(tasks: str | os.PathLike[str]) -> list[str]:
 
 
 def _named(entry: str) -> list[Task]:
-    """Return the tasks of one entry: a built-in task or group, or PATH@KEY=VALUE."""
+    """Return the tasks of one entry: a built-in task or group, mteb:NAME, or PATH@KEY=VALUE."""
+    if entry.lower().startswith(mteb_tasks.PREFIX):
+        return [mteb_tasks.task_of_name(entry)]
     name_or_path, pairs = name_and_options(entry)
     path = local_path(name_or_path)
     if task_names(name_or_path) and not pairs:
