@@ -159,9 +159,8 @@ class ScoredCell:
         elif (saved := self.array(split, control)) is not None:
             return Draws(values=saved[1:].astype(float), step=float(saved[0]))
         elif self.is_external:  # our metrics cannot compute them again
-            return without_draws(
-                self.scores[replace(self._measure(control), split=measure.split).name].value
-            )
+            name = replace(self._measure(control), split=measure.split).name
+            return without_draws(self.scores[name].value)
         return measure.draws(from_frame(self.predictions(control))[split])
 
     def merged_with(self, other: "ScoredCell") -> "ScoredCell":

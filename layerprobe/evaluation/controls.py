@@ -64,6 +64,7 @@ class Control:
 
 
 def _unless_of_words(examples: Examples, seed: int) -> Examples | None:
+    """Leave out tasks of single words, and mteb's, which may have no text to fit on."""
     return examples if examples.words is None and examples.mteb is None else None
 
 

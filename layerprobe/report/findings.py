@@ -115,12 +115,9 @@ def _describe_choice(runs: ComparableRuns, choice: VariantChoice) -> tuple[str, 
     values = [cell.test.value for cell in cells]
     spread = f"Test {metric_name(best.metric)} runs from {min(values):z.1f} to {max(values):z.1f}"
     if best.lacks_example_results:
-        chosen = (
-            f"Dev prefers {name}: test {score}."
-            if choice.on_dev
-            else f"{_why_no_dev(choice)}, so no {noun} is chosen."
-        )
-        return _NO_EXAMPLE_RESULTS, f"{spread}. {chosen}"
+        if choice.on_dev:
+            return _NO_EXAMPLE_RESULTS, f"{spread}. Dev prefers {name}: test {score}."
+        return _NO_EXAMPLE_RESULTS, f"{spread}. {_why_no_dev(choice)}, so no {noun} is chosen."
     if not choice.testable:
         return (
             "No test is possible.",

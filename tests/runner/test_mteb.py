@@ -2,17 +2,15 @@
 
 import json
 import random
+import shutil
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import cloudpickle
-import mteb
 import numpy as np
 import pytest
-from datasets import Dataset, DatasetDict
-from mteb.abstasks import AbsTaskClassification, AbsTaskClustering, AbsTaskRetrieval, AbsTaskSTS
 from scipy import stats
-from sentence_transformers import SentenceTransformer
 from sklearn.preprocessing import StandardScaler
 
 import layerprobe
@@ -20,104 +18,21 @@ from layerprobe import LayerprobeError
 from layerprobe.datasets.loading import load_examples
 from layerprobe.datasets.mteb_tasks import selection
 from layerprobe.datasets.user.selection import resolve_tasks
+from layerprobe.extraction.compute import batch_hook
 from tests.support.embedding_models import save_sentence_model
-from tests.support.models import generated_sentences
 
-TEXTS = list(dict.fromkeys(generated_sentences(900)))
 PROMPTS = {"query": "the boy ", "document": "a girl "}
 
 
-def about(name, kind, main_score, splits=("test",), languages=("eng-Latn",)):
-    return mteb.TaskMetadata(
-        name=name,
-        description="A tiny task.",
-        dataset={"path": "local", "revision": "1"},
-        type=kind,
-        eval_splits=list(splits),
-        eval_langs=languages if isinstance(languages, dict) else list(languages),
-        main_score=main_score,
-    )
+@pytest.fixture(scope="module")
+def tiny():
+    """The module of tiny tasks. It is imported here, so that collecting the tests stays quick."""
+    return import_module("tests.support.mteb_tasks")
 
 
-def labelled(texts, columns=("text", "label")):
-    labels = [min(len(text.split()) // 4, 2) for text in texts]
-    return Dataset.from_dict(dict(zip(columns, (texts, labels), strict=True)))
-
-
-def pairs(texts):
-    first, second = texts[::2], texts[1::2]
-    shared = [len({*a.split()} & {*b.split()}) for a, b in zip(first, second, strict=True)]
-    return Dataset.from_dict({"sentence1": first, "sentence2": second, "score": shared})
-
-
-class LocalData:
-    def load_data(self, **_):
-        self.dataset, self.data_loaded = self.make_data(), True
-
-
-class Classes(LocalData, AbsTaskClassification):
-    metadata = about("Classes", "Classification", "accuracy", ("validation", "test"))
-    n_experiments = 2
-
-    def make_data(self):
-        parts = {"train": TEXTS[:200], "validation": TEXTS[200:240], "test": TEXTS[240:300]}
-        return DatasetDict({split: labelled(texts) for split, texts in parts.items()})
-
-
-class Clusters(LocalData, AbsTaskClustering):
-    metadata = about("Clusters", "Clustering", "v_measure")
-    max_fraction_of_documents_to_embed, max_documents_per_cluster, n_clusters = 0.5, 60, 2
-
-    def make_data(self):
-        return DatasetDict(test=labelled(TEXTS[300:380], ("sentences", "labels")))
-
-
-class Pairs(LocalData, AbsTaskSTS):
-    metadata = about(
-        "Pairs", "STS", "cosine_spearman", languages={"a": ["eng-Latn"], "b": ["eng-Latn"]}
-    )
-
-    def make_data(self):
-        return {"a": {"test": pairs(TEXTS[380:440])}, "b": {"test": pairs(TEXTS[440:480])}}
-
-
-class Search(LocalData, AbsTaskRetrieval):
-    metadata = about("Search", "Retrieval", "ndcg_at_10")
-    k_values = (1, 10)
-
-    def make_data(self):
-        texts, ids = TEXTS[480:540], [f"d{i}" for i in range(60)]
-        queries = [" ".join(text.split()[1:]) for text in texts[:20]]
-        data = {
-            "corpus": Dataset.from_dict({"id": ids, "title": ["the", ""] * 30, "text": texts}),
-            "queries": Dataset.from_dict({"id": [f"q{i}" for i in range(20)], "text": queries}),
-            "relevant_docs": {f"q{i}": {ids[i]: 2, ids[i + 20]: 1} for i in range(20)},
-            "top_ranked": None,
-        }
-        return {"default": {"test": data}}
-
-
-TASKS = Classes, Clusters, Pairs, Search
-
-
-class Peer(mteb.SentenceTransformerEncoderWrapper):
-    """mteb's own wrapper. It notes what it is asked for, and can scale by what it is given."""
-
-    scaler = None
-
-    def encode(self, inputs, *, hf_split, prompt_type=None, **options):
-        prompt = prompt_type.value if prompt_type else ""
-        texts = [text for batch in inputs for text in batch["text"]]
-        vectors = super().encode(inputs, hf_split=hf_split, prompt_type=prompt_type, **options)
-        self.asked[prompt, hf_split] = self.asked.get((prompt, hf_split), {}) | dict(
-            zip(texts, vectors, strict=True)
-        )
-        return self.scaler.transform(vectors) if self.scaler else vectors
-
-    def scores(self, task):
-        self.asked = {}
-        options = {"cache": None, "co2_tracker": False, "show_progress_bar": False}
-        return mteb.evaluate(self, task, **options)[0]
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr("layerprobe.runner.running.write_report", lambda results: None)
 
 
 @pytest.fixture(scope="module")
@@ -126,19 +41,17 @@ def model(tmp_path_factory, tiny_bert):
 
 
 @pytest.fixture(scope="module")
-def peer(model):
-    return Peer(SentenceTransformer(str(model), device="cpu"))
+def peer(tiny, model):
+    return tiny.Peer(str(model), device="cpu")
 
 
 @pytest.fixture(scope="module")
-def swept(model, tmp_path_factory):
+def swept(tiny, model, tmp_path_factory):
     """The four tasks at layers 0 and 3: the results, the keywords and the texts computed."""
-    from layerprobe.extraction.compute import batch_hook
-
     folder, computed = tmp_path_factory.mktemp("mteb"), []
     keywords = {"layers": "0,3", "dtype": "float32", "out": folder / "run", "cache": folder / "c"}
     with batch_hook(computed.extend):
-        results = layerprobe.sweep(model, tasks=[task() for task in TASKS], **keywords)
+        results = layerprobe.sweep(model, tasks=[task() for task in tiny.TASKS], **keywords)
     return results, keywords, computed
 
 
@@ -147,25 +60,25 @@ def rows_of(results, task, layers="3", pooling="mean"):
     return table.set_index("metric")
 
 
-def test_scores_are_those_of_mteb_alone_and_only_its_texts_are_computed_once(swept, peer):
+def test_scores_are_those_of_mteb_alone_and_only_its_texts_are_computed_once(tiny, swept, peer):
     results, _, computed = swept
     wanted = []
-    for task in TASKS:
+    for task in tiny.TASKS:
         theirs, main = peer.scores(task()), task.metadata.main_score
         wanted += {(key[0], text) for key, texts in peer.asked.items() for text in texts}
         ours = rows_of(results, f"mteb:{task.__name__}")["value"]
         expected = {main: theirs.get_score(["test"])}
-        if task is Classes:
+        if task is tiny.Classes:
             expected["devaccuracy"] = theirs.get_score(["validation"])
-        if task is Pairs:
+        if task is tiny.Pairs:
             expected |= {f"{main}:{s['hf_subset']}": s[main] for s in theirs.scores["test"]}
         for name in ours.index.difference(list(expected)):
             expected[name] = np.mean([scores[name] for scores in theirs.scores["test"]])
         assert len(expected) > 1
         assert dict(ours / 100) == pytest.approx(expected, abs=1e-5)
-        assert ours[main] != rows_of(results, f"mteb:{task.__name__}", "0")["value"][main]
     assert sorted(computed) == sorted(text for _, text in wanted)
     assert len(computed) < 450  # mteb samples from the 560 that there are
+    assert not results.scores().duplicated().any()
     assert set(results.table["protocol"]) == {"mteb"}
 
 
@@ -209,38 +122,40 @@ def test_what_mteb_cannot_give_is_left_out_and_said(swept):
 
 
 def test_a_rerun_resumes_and_the_key_covers_version_data_and_settings(
-    swept, model, computed, monkeypatch
+    tiny, no_report, swept, model, computed, monkeypatch
 ):
     results, keywords, _ = swept
     monkeypatch.setattr("layerprobe.evaluation.mteb_tasks.run_task", None)
-    again = layerprobe.sweep(model, tasks=[task() for task in TASKS], **keywords)
+    keywords = keywords | {"out": shutil.copytree(results.path, "copy")}
+    again = layerprobe.sweep(model, tasks=[task() for task in tiny.TASKS], **keywords)
     assert again.table.equals(results.table) and not computed
 
     def key(task):
         return load_examples(resolve_tasks(task)[0]).key
 
-    relabelled, fewer_runs, revised = Clusters(), Clusters(), Clusters()
+    relabelled, fewer_runs, revised = tiny.Clusters(), tiny.Clusters(), tiny.Clusters()
     relabelled.load_data()
     relabelled.dataset["test"] = relabelled.dataset["test"].map(
         lambda r: {"labels": r["labels"] % 2}
     )
     fewer_runs.n_clusters = 1
     revised.metadata = revised.metadata.model_copy(update={"dataset": {"revision": "2"}})
-    keys = [key(task) for task in (Clusters(), relabelled, fewer_runs, revised)]
+    keys = [key(task) for task in (tiny.Clusters(), relabelled, fewer_runs, revised)]
     assert (
         keys[0]
         == json.loads((results.path / "run.json").read_text())["tasks"]["mteb:Clusters"]["hash"]
     )
     monkeypatch.setattr("layerprobe.datasets.mteb_tasks.reading.metadata.version", lambda _: "9")
-    assert len({*keys, key(Clusters())}) == 5
+    assert len({*keys, key(tiny.Clusters())}) == 5
 
 
 @pytest.mark.parametrize(
-    ("task", "fitted_on"), [(Classes, ("", "train")), (Search, ("document", "test"))]
+    ("name", "fitted_on"), [("Classes", ("", "train")), ("Search", ("document", "test"))]
 )
 def test_a_pooling_is_fitted_on_training_texts_or_the_corpus(
-    task, fitted_on, swept, model, peer, monkeypatch
+    tiny, no_report, name, fitted_on, swept, model, peer, monkeypatch
 ):
+    task = getattr(tiny, name)
     peer.scores(task())
     scaler = StandardScaler().fit(list(peer.asked[fitted_on].values()))
     monkeypatch.setattr(peer, "scaler", scaler)
@@ -249,25 +164,23 @@ def test_a_pooling_is_fitted_on_training_texts_or_the_corpus(
     assert ours == pytest.approx(100 * peer.scores(task()).get_score(["test"]), abs=1e-3)
 
 
-def test_a_pooling_that_would_be_fitted_on_test_data_is_refused(capsys):
-    class Folds(Classes):
-        metadata = about("Folds", "Classification", "accuracy", ["train"])
-        is_cross_validation, n_splits = True, 2
-
-    for task in Pairs, Clusters, Folds:
+def test_a_pooling_that_would_be_fitted_on_test_data_is_refused(tiny, no_report, capsys):
+    for task in tiny.Pairs, tiny.Clusters, tiny.Folds:
         with pytest.raises(
             LayerprobeError, match=r"pooling mean/standardize would be fitted on its test"
         ):
             layerprobe.sweep("random-vectors", tasks=task(), pooling="mean/standardize")
-    results = layerprobe.sweep("random-vectors", tasks=Pairs(), pooling="mean,mean/standardize")
+    results = layerprobe.sweep(
+        "random-vectors", tasks=tiny.Pairs(), pooling="mean,mean/standardize"
+    )
     assert set(results.table["pooling"]) == {"mean"}
     assert "leaving those variants out" in capsys.readouterr().err
 
 
-def test_other_options_work_or_get_a_notice(swept, model, capsys):
+def test_other_options_work_or_get_a_notice(tiny, swept, model, capsys):
     keywords = swept[1] | {"layers": "mix:0+3,avg:0+3", "out": "run"}
     options = {"metric": "f1", "controls": "all", "seeds": 2, "protocol": "senteval"}
-    results = layerprobe.sweep(model, tasks=Classes(), **keywords, **options)
+    results = layerprobe.sweep(model, tasks=tiny.Classes(), **keywords, **options)
     said = capsys.readouterr().err
     assert "--seeds does not repeat it" in said and "not by protocol senteval" in said
     mix, average = (rows_of(results, "mteb:Classes", layers) for layers in ("mix:0+3", "avg:0+3"))
@@ -282,7 +195,7 @@ def test_other_options_work_or_get_a_notice(swept, model, capsys):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"limit": 10}, "--limit cannot subsample|limit cannot subsample"),
+        ({"limit": 10}, "cannot subsample mteb:Pairs"),
         ({"metric": "acc"}, "Unknown metric of mteb:Pairs 'acc'.*cosine_pearson"),
         ({"test_on": [("a", "x"), ("b", "y")]}, "mteb:Pairs trains no probe"),
         ({"tasks": "mteb:banking77"}, "Unknown mteb task.*mteb:Banking77Classification"),
@@ -291,17 +204,17 @@ def test_other_options_work_or_get_a_notice(swept, model, capsys):
         ({"tasks": "mteb:STS17@subsets=en"}, "Unknown subset of mteb:STS17 'en'.*en-en"),
     ],
 )
-def test_errors_are_named(options, message):
+def test_errors_are_named(tiny, options, message):
     with pytest.raises(LayerprobeError, match=message):
-        layerprobe.sweep("random-vectors", **{"tasks": Pairs(), **options})
+        layerprobe.sweep("random-vectors", **{"tasks": tiny.Pairs(), **options})
 
 
-def test_a_task_that_cannot_be_loaded_or_repeated_is_a_named_error():
-    class Offline(Pairs):
+def test_a_task_that_cannot_be_loaded_or_repeated_is_a_named_error(tiny, no_report):
+    class Offline(tiny.Pairs):
         def make_data(self):
             raise ConnectionError("no network")
 
-    class Unrepeatable(Clusters):
+    class Unrepeatable(tiny.Clusters):
         def _reset_rng(self):
             self.rng_state = random.Random()
 
@@ -319,8 +232,8 @@ def test_the_missing_extra_gives_its_install_command(cli, monkeypatch):
     assert status and "pip install 'layerprobe[mteb]'" in errors
 
 
-def test_a_name_on_the_command_line(cli, swept, model, monkeypatch, computed):
-    monkeypatch.setitem(sys.modules["mteb.get_tasks"]._TASKS_REGISTRY, "Search", Search)
+def test_a_name_on_the_command_line(tiny, no_report, cli, swept, model, monkeypatch, computed):
+    monkeypatch.setitem(sys.modules["mteb.get_tasks"]._TASKS_REGISTRY, "Search", tiny.Search)
     monkeypatch.setattr(selection, "_registered", selection._registered.__wrapped__)
     arguments = model, "--tasks", "mteb:Search", "--layers", 3, "--dtype", "float32"
     assert "ndcg_at_10" in cli("tasks", "mteb:Search")[1]
@@ -333,8 +246,8 @@ def test_a_name_on_the_command_line(cli, swept, model, monkeypatch, computed):
     assert results.scores().iloc[0, 0] == rows_of(swept[0], "mteb:Search")["value"]["ndcg_at_10"]
 
 
-def test_reading_changes_neither_the_task_nor_the_global_seeds_and_can_go_to_a_worker():
-    task = Search()
+def test_reading_changes_neither_the_task_nor_the_global_seeds_and_can_go_to_a_worker(tiny):
+    task = tiny.Search()
     np.random.seed(1)
     examples = load_examples(resolve_tasks(task)[0])
     assert np.random.random() == np.random.RandomState(1).random() and not task.data_loaded

@@ -33,9 +33,8 @@ def read_declaration(path: Path) -> Task:
             if not isinstance(value, kind):
                 raise TypeError(f"{key} must be of type {kind.__name__}")
             if kind is str and (choices := get_args(get_type_hints(Task)[key])):
-                check_choice(
-                    key, str(value), [c for c in choices if c not in FORMATS_WITHOUT_FILES]
-                )
+                valid = [name for name in choices if name not in FORMATS_WITHOUT_FILES]
+                check_choice(key, str(value), valid)
         options = {key: str(value) for key, value in content.get("options", {}).items()}
         task = replace(blank, **{**content, "options": options, "root": path.resolve().parent})
         return _completed(task, content)
