@@ -82,6 +82,8 @@ class DiskUse:
             yield f"--layers {','.join(kept)} (fewer layers)", size
 
     def _limits(self) -> Alternatives:
+        if any(task.mteb for cost in self.extractions for task in cost.job.tasks.values()):
+            return  # it would refuse --limit
         tasks = {name: task for cost in self.extractions for name, task in cost.job.tasks.items()}
         for limit in _LIMITS:
             shares = {

@@ -19,6 +19,7 @@ from layerprobe.datasets.user.input_rows import read_input_rows
 from layerprobe.encoders.base import Encoder
 
 _CHAT_VERSION = 1  # raise it when a change alters a conversation's tokens or their turns
+_NAME_ENDINGS = {"": "", "query": " (queries)", "document": " (documents)"}
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Corpus:
     prompt: str = ""
     """'query' or 'document' for texts that take the encoder's prompt of that name."""
     others: tuple["Corpus", ...] = ()
-    """The task's further texts, which take other prompts. Their vectors follow this one's."""
+    """An mteb task's texts with other prompts, such as documents. Their vectors follow its own."""
 
     @classmethod
     def of_task(cls, examples: Examples) -> "Corpus":
@@ -76,18 +77,13 @@ class Corpus:
         """Return the texts of the first of the sorted `prompts`, with the rest as its `others`."""
         corpora, start = [], 0
         for prompt, count in Counter(prompts).items():
-            name = examples.task.name + (f" ({prompt} texts)" if prompt else "")
+            name = examples.task.name + _NAME_ENDINGS[prompt]
             texts = examples.sentences[start : start + count]
             mask = examples.splits[start : start + count] == "train"
             training = mask if mask.any() else None
             corpora.append(cls(name, examples.origin, texts, False, training, prompt=prompt))
             start += count
         return replace(corpora[0], others=tuple(corpora[1:]))
-
-    @property
-    def with_others(self) -> list["Corpus"]:
-        """The corpus itself, and then its `others`."""
-        return [self, *self.others]
 
     @classmethod
     def of_row_numbers(cls, examples: Examples) -> "Corpus":
@@ -109,6 +105,11 @@ class Corpus:
         if conversations is not None:
             texts = list(map(to_json, conversations))
         return cls("text", "text", texts, pretokenized, is_chat=is_chat, spans=spans)
+
+    @cached_property
+    def with_documents(self) -> list["Corpus"]:
+        """Each corpus that must be extracted for it: its own rows, and then any documents."""
+        return [self, *self.others]
 
     @cached_property
     def plain(self) -> "Corpus":

@@ -41,9 +41,8 @@ def probe_tasks(
         logger.warning(f"{problem.summary}; extracting it again.")
         try:
             for plan in task_plan.with_targets:
-                if plan.pending:
-                    for corpus in plan.corpora:
-                        repair_arrays(executor, corpus, sources(plan.pending))
+                for corpus, variants in plan.needs:
+                    repair_arrays(executor, corpus, sources(variants))
         except ClusterError:
             raise
         except TASK_ERRORS as error:

@@ -34,7 +34,8 @@ class CellKeys:
         if task_plan.vectorize is not None:
             fields["vectors"] = task_plan.role
         if task_plan.reads_store:
-            fields["store"] = [extractor.key, *(extractor.part(c).key for c in task_plan.corpora)]
+            parts = [extractor.part(corpus).key for corpus in task_plan.corpus.with_documents]
+            fields["store"] = [extractor.key, *parts]
             fields["variant"] = [
                 variant.choice.combination,
                 [[pooled.layer, pooled.pooling] for pooled in variant.pooled_layers],

@@ -54,7 +54,8 @@ def sweep_warnings(sweep: SweepPlan) -> list[SavedWarning]:
             if task_plan.transfer is None:
                 of_task.append(under_training(examples, task_plan.protocol))
             found += [SavedWarning(task, "", text) for text in of_task if text]
-            of_both = [text for c in task_plan.corpora for text in extractor.text_warnings(c)]
+            corpora = task_plan.corpus.with_documents
+            of_both = [text for corpus in corpora for text in extractor.text_warnings(corpus)]
             of_both += convergence_warnings(task_plan, encoder, sweep)
             found += [SavedWarning(task, encoder, text) for text in of_both]
         of_encoder = extractor.model_warnings() + dominance_warnings(encoder_plan, sweep.folder)

@@ -45,8 +45,9 @@ def plan_extraction(
         corpora = []
         for task in chosen:
             examples = load_task(task, settings)
-            corpora += Corpus.of_task(examples).with_others
-            loaded[corpora[-1].name] = examples
+            for corpus in Corpus.of_task(examples).with_documents:
+                corpora.append(corpus)
+                loaded[corpus.name] = examples
     elif tasks is not None:
         raise LayerprobeError("Give --tasks or --text, not both. A second run can add the other.")
     elif settings.limit:

@@ -109,7 +109,7 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
                 "parts": {
                     corpus.name: encoder_plan.extractor.part(corpus).summary()
                     for task_plan in encoder_plan.all_plans
-                    for corpus in task_plan.corpora
+                    for corpus in task_plan.corpus.with_documents
                 },
             }
             for encoder_plan in sweep.encoder_plans

@@ -94,7 +94,7 @@ def _run_encoder(sweep: SweepPlan, encoder_plan: EncoderPlan, executor: Executor
         id(corpus): corpus
         for task_plan in encoder_plan.all_plans
         if not task_plan.pending
-        for corpus in task_plan.corpora
+        for corpus in task_plan.corpus.with_documents
     }
     for corpus in finished.values():
         extractor.report(corpus)
@@ -129,12 +129,11 @@ def _extract(
     except TextsFailed as error:
         failed = []
         for task_plan in _tasks_that_need_vectors(encoder_plan):
-            for corpus in task_plan.corpora:
-                reason = error.reasons.get(encoder_plan.extractor.part(corpus).key)
-                # Another task with the same text may have needed the array that failed.
-                if reason and sweep.job(encoder_plan, [(corpus, task_plan.pending)]).missing():
-                    failed.append((task_plan, reason))
-                    break
+            keys = [encoder_plan.extractor.part(corpus).key for corpus, _ in task_plan.needs]
+            reason = next(filter(None, map(error.reasons.get, keys)), None)
+            # Another task with the same text may have needed the array that failed.
+            if reason and sweep.job(encoder_plan, task_plan.needs).missing():
+                failed.append((task_plan, reason))
         return failed
     except TASK_ERRORS as error:
         return [

@@ -64,9 +64,9 @@ def _vectors(
     def read() -> list[str]:
         part = extractor.part(task_plan.corpus)
         if task_plan.examples.words is None:
-            stops = np.cumsum([len(corpus.rows) for corpus in task_plan.corpora])
-            pieces = np.split(vectors, stops[:-1], 1)
-            for corpus, piece in zip(task_plan.corpora, pieces, strict=True):
+            corpora = [task_plan.corpus, *task_plan.corpus.others]
+            stops = np.cumsum([len(corpus.rows) for corpus in corpora])
+            for corpus, piece in zip(corpora, np.split(vectors, stops[:-1], 1), strict=True):
                 read_vectors(extractor.part(corpus), group, list(piece))
             return []
         bare = read_word_vectors(part, group, task_plan.examples, list(vectors))

@@ -44,11 +44,6 @@ class TaskPlan:
     """Its source and target, if it is one of another plan's `targets`."""
 
     @property
-    def corpora(self) -> list[Corpus]:
-        """All the texts that it reads, in the order of their vectors."""
-        return self.corpus.with_others
-
-    @property
     def kind(self) -> TaskKind:
         """The record of the task's kind, as any control has changed it."""
         return task_kind(self.examples.task)
@@ -62,6 +57,13 @@ class TaskPlan:
     def reads_store(self) -> bool:
         """Whether its scores depend on the encoder's activations."""
         return self.kind.uses_vectors and self.vectorize is None
+
+    @property
+    def needs(self) -> Needs:
+        """What its own unfinished cells need from the store."""
+        if not (self.pending and self.reads_store):
+            return []
+        return [(corpus, self.pending) for corpus in self.corpus.with_documents]
 
     @property
     def with_targets(self) -> list["TaskPlan"]:
@@ -103,9 +105,7 @@ class EncoderPlan:
     @property
     def needs(self) -> Needs:
         """What its unfinished cells need from the store."""
-        unfinished = [plan for plan in self.all_plans if plan.pending]
-        reading = [plan for plan in unfinished if plan.reads_store]
-        return [(corpus, plan.pending) for plan in reading for corpus in plan.corpora]
+        return [need for plan in self.all_plans for need in plan.needs]
 
     @property
     def main_plans(self) -> list[TaskPlan]:
@@ -151,7 +151,11 @@ class SweepPlan:
     def job(self, encoder_plan: EncoderPlan, needs: Needs) -> ExtractionJob:
         """Return the extraction that gives `needs`."""
         extractor = encoder_plan.extractor
-        tasks = {plan.corpus.name: plan.examples for plan in encoder_plan.main_plans}
+        tasks = {
+            corpus.name: plan.examples
+            for plan in encoder_plan.main_plans
+            for corpus in plan.corpus.with_documents
+        }
         return ExtractionJob(extractor, needs, keep_for(extractor, self.keep or "tokens"), tasks)
 
     def estimate(self, encoder_plans: Sequence[EncoderPlan]) -> Estimate:
