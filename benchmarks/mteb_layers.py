@@ -42,6 +42,7 @@ def banking77(folder: Path, classes: int) -> Any:
         splits[split] = Dataset.from_dict({"text": rows["text"].tolist(), "label": labels})
     task: Any = Banking77Classification()
     task.dataset, task.data_loaded = splits, True
+    task.check_if_dataset_is_superseded = lambda: None  # the published scores are on this version
     return task
 
 

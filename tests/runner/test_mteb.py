@@ -27,7 +27,10 @@ PROMPTS = {"query": "the boy ", "document": "a girl "}
 @pytest.fixture(scope="module")
 def tiny():
     """The module of tiny tasks. It is imported here, so that collecting the tests stays quick."""
-    return import_module("tests.support.mteb_tasks")
+    with pytest.MonkeyPatch.context() as patch:  # mteb seeds torch for each task, for 10 seconds
+        patch.setattr("torch.manual_seed", lambda seed: None)
+        patch.setattr("torch.cuda.manual_seed_all", lambda seed: None)
+        return import_module("tests.support.mteb_tasks")
 
 
 @pytest.fixture
