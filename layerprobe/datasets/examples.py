@@ -13,6 +13,7 @@ from layerprobe.core.hashing import digest
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.documents import Documents
+from layerprobe.datasets.mteb_tasks.data import MtebData
 
 DataOrigin = Literal["official", "unofficial", "synthetic", "own"]
 CAPTIONS_PER_IMAGE = 5
@@ -84,11 +85,13 @@ class Examples:
     """Why a table that has a span column has no `spans`."""
     documents: Documents | None = None
     """The corpus of a search. A query's label is then its number of relevant documents."""
+    mteb: MtebData | None = None
+    """For a task of the mteb package, which keeps its labels to itself."""
 
     @property
     def is_pretokenized(self) -> bool:
-        """Whether spaces separate the words of its sentences, as in all but a user's table."""
-        return self.task.format not in ("records", "beir")
+        """Whether spaces separate the words of its sentences, as in all but users' and mteb's."""
+        return self.task.format not in ("records", "beir", "mteb")
 
     @property
     def is_multilabel(self) -> bool:
@@ -150,9 +153,9 @@ class Examples:
         texts = self.sentences if self.conversations is None else self.conversations
         spans = [] if self.spans is None else [{"spans": self.spans.tolist()}]
         documents = [] if self.documents is None else [{"documents": self.documents.key}]
-        return digest(
-            [texts, self.classes, *arrays, *images, *folds, *positive, *spans, *documents]
-        )
+        mteb = [] if self.mteb is None else [self.mteb.identity, self.mteb.prompts]
+        optional = [*images, *folds, *positive, *spans, *documents, *mteb]
+        return digest([texts, self.classes, *arrays, *optional])
 
     def plain_texts(self) -> list[str]:
         """Return the words that each vector stands for: a text's, a conversation's or a span's.
@@ -249,8 +252,10 @@ class Examples:
         """Return `limit` examples of each split, with labels in proportion.
 
         The training split keeps every class. A search keeps the documents that are relevant to its
-        queries, and `limit` others.
+        queries, and `limit` others. An mteb task stays whole, as it needs all its texts.
         """
+        if self.mteb is not None:
+            return self
         rng = np.random.RandomState(seed)
         kept = []
         for split in dict.fromkeys(self.splits.tolist()):

@@ -3,19 +3,32 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.final_probe import FinalProbe
-from layerprobe.metrics.measure import Measure
+from layerprobe.metrics.measure import Measure, SplitName
 from layerprobe.metrics.predictions import DEV_SPLITS, Predictions, split_predictions
+from layerprobe.metrics.resampling import Draws
 from layerprobe.pooling.steps import StepParameters
 
 Item = TypeVar("Item")
+
+
+class ExternalResults(NamedTuple):
+    """What stands in for an outcome's predictions when another package has done the scoring."""
+
+    table: pd.DataFrame
+    """The predictions file. It has no rows if the package gives no per-example results."""
+    draws: Mapping[SplitName, Draws]
+    """Those of the main metric."""
+    note: str
+    """A clause on what the score lacks, if anything."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +65,7 @@ class Outcome:
     """In a search, what `Variant.fit` learned from the corpus for the pooling's fitted steps."""
     fitted_on: Ints | None = None
     """The examples that fitted the pooling, if neither `default_training_rows` nor the probe's."""
+    external: ExternalResults | None = None
 
     @property
     def metrics(self) -> dict[str, float]:

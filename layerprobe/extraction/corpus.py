@@ -1,5 +1,6 @@
 """Holds the texts or conversations to extract, with any spans, and gives their key in a store."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,6 +21,7 @@ from layerprobe.datasets.user.spans import names_spans
 from layerprobe.encoders.base import Encoder
 
 _CHAT_VERSION = 1  # raise it when a change alters a conversation's tokens or their turns
+_NAME_ENDINGS = {"": "", "query": " (queries)", "document": " (documents)"}
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,8 @@ class Corpus:
     """Whether an option names their column, so that whole texts may not take their place."""
     prompt: str = ""
     """'query' or 'document' for texts that take the encoder's prompt of that name."""
-    documents: "Corpus | None" = None
-    """If its rows are queries, the documents that they search. Those are a part of their own."""
+    others: tuple["Corpus", ...] = ()
+    """Its task's texts with other prompts, such as documents. Each is a part of its own."""
 
     @classmethod
     def of_task(cls, examples: Examples) -> "Corpus":
@@ -58,7 +60,9 @@ class Corpus:
             texts, origin = examples.documents.texts, examples.origin
             documents = cls(f"{name} (documents)", origin, texts, False, prompt="document")
             queries = cls(f"{name} (queries)", origin, examples.sentences, False, prompt="query")
-            return replace(queries, documents=documents)
+            return replace(queries, others=(documents,))
+        if examples.mteb is not None:
+            return cls._by_prompt(examples, examples.mteb.prompts)
         spans = examples.spans
         if spans is not None:
             spans = spans.reshape(-1, examples.spans_per_text, 2)
@@ -77,6 +81,19 @@ class Corpus:
             examples.span_problem,
             names_spans(examples.task.options),
         )
+
+    @classmethod
+    def _by_prompt(cls, examples: Examples, prompts: Sequence[str]) -> "Corpus":
+        """Return the texts of the first of the sorted `prompts`, with the rest as its `others`."""
+        corpora, start = [], 0
+        for prompt, count in Counter(prompts).items():
+            name = examples.task.name + _NAME_ENDINGS[prompt]
+            texts = examples.sentences[start : start + count]
+            mask = examples.splits[start : start + count] == "train"
+            training = mask if mask.any() else None
+            corpora.append(cls(name, examples.origin, texts, False, training, prompt=prompt))
+            start += count
+        return replace(corpora[0], others=tuple(corpora[1:]))
 
     @classmethod
     def of_row_numbers(cls, examples: Examples) -> "Corpus":
@@ -105,9 +122,9 @@ class Corpus:
         return cls("text", "text", texts, pretokenized, is_chat=is_chat, spans=spans)
 
     @cached_property
-    def with_documents(self) -> list["Corpus"]:
-        """Each corpus that must be extracted for it: its own rows, and then any documents."""
-        return [self] if self.documents is None else [replace(self, documents=None), self.documents]
+    def with_others(self) -> list["Corpus"]:
+        """Each corpus that must be extracted for it: its own rows, and then the `others`."""
+        return [self, *self.others]
 
     @cached_property
     def plain(self) -> "Corpus":

@@ -34,7 +34,7 @@ class CellKeys:
         if task_plan.vectorize is not None:
             fields["vectors"] = task_plan.role
         if task_plan.reads_store:
-            parts = [extractor.part(corpus).key for corpus in task_plan.corpus.with_documents]
+            parts = [extractor.part(corpus).key for corpus in task_plan.corpus.with_others]
             fields["store"] = [extractor.key, *parts]
             fields["variant"] = [
                 variant.choice.combination,

@@ -45,7 +45,7 @@ def plan_extraction(
         corpora = []
         for task in chosen:
             examples = load_task(task, settings)
-            for corpus in Corpus.of_task(examples).with_documents:
+            for corpus in Corpus.of_task(examples).with_others:
                 corpora.append(corpus)
                 loaded[corpus.name] = examples
     elif tasks is not None:

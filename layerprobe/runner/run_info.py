@@ -75,6 +75,8 @@ def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
         about["transfer"] = task_plan.transfer._asdict()
     elif corpus.is_chat or corpus.spans is not None:  # texts/ has these only as a reader sees them
         about["sample"] = corpus.rows[:: math.ceil(len(corpus.rows) / _SAMPLE_ROWS)]
+    if examples.mteb is not None:
+        about["external"] = examples.mteb.identity
     return about
 
 
@@ -119,7 +121,7 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
                 "parts": {
                     corpus.name: encoder_plan.extractor.part(corpus).summary()
                     for task_plan in encoder_plan.all_plans
-                    for corpus in task_plan.corpus.with_documents
+                    for corpus in task_plan.corpus.with_others
                 },
             }
             for encoder_plan in sweep.encoder_plans

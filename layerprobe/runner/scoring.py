@@ -69,12 +69,17 @@ def _vectors(
         for out in wanted.values():
             check_finite(out, target.examples)
 
-    part = extractor.part(task_plan.corpus)
-    if task_plan.examples.words is None:
-        read_vectors(part, group, list(vectors))
-        return everything, []
-    bare = read_word_vectors(part, group, task_plan.examples, list(vectors))
-    return everything, [f"{bare} word(s) have no token, and so a vector of zeros"] if bare else []
+    examples, corpora = task_plan.examples, task_plan.corpus.with_others
+    if examples.words is not None:
+        bare = read_word_vectors(extractor.part(corpora[0]), group, examples, list(vectors))
+        notes = [f"{bare} word(s) have no token, and so a vector of zeros"] if bare else []
+        return everything, notes
+    if examples.documents is not None:  # those are streamed later
+        corpora = corpora[:1]
+    stops = np.cumsum([len(corpus.rows) for corpus in corpora])
+    for corpus, piece in zip(corpora, np.split(vectors, stops[:-1], 1), strict=True):
+        read_vectors(extractor.part(corpus), group, list(piece))
+    return everything, []
 
 
 def _evaluate_without_store(task_plan: TaskPlan, device: torch.device, scratch: Path) -> Outcome:
@@ -102,16 +107,13 @@ def _evaluate_from_store(
     checkpoints: Checkpoints,
 ) -> Iterator[Outcome]:
     """Yield the group's outcomes on its `vectors`. Any documents are streamed from the store."""
-    examples, protocol, documents = (
-        task_plan.examples,
-        task_plan.protocol,
-        task_plan.corpus.documents,
-    )
-    if documents is None:
+    examples, protocol = task_plan.examples, task_plan.protocol
+    if examples.documents is None:
         seed, siblings = task_plan.seed, len(task_plan.cells)
         return evaluate_variants(
             vectors, group, examples, protocol, seed, device, scratch, checkpoints, siblings
         )
+    (documents,) = task_plan.corpus.others
     part = extractor.part(documents)
 
     def read_documents() -> Iterator[DocumentVectors]:

@@ -63,7 +63,7 @@ class TaskPlan:
         """What its own unfinished cells need from the store."""
         if not (self.pending and self.reads_store):
             return []
-        return [(corpus, self.pending) for corpus in self.corpus.with_documents]
+        return [(corpus, self.pending) for corpus in self.corpus.with_others]
 
     @property
     def with_targets(self) -> list["TaskPlan"]:
@@ -154,7 +154,7 @@ class SweepPlan:
         tasks = {
             corpus.name: plan.examples
             for plan in encoder_plan.main_plans
-            for corpus in plan.corpus.with_documents
+            for corpus in plan.corpus.with_others
         }
         return ExtractionJob(extractor, needs, keep_for(extractor, self.keep or "tokens"), tasks)
 
