@@ -20,9 +20,6 @@ from layerprobe.encoders.huggingface.tokens import (
     words_at,
 )
 
-PROMPTS = ("query", "document")
-"""The kinds of text that have a prompt of their own."""
-
 _PLACEHOLDER = "{text}"
 _CLOCK = re.compile(r"""strftime_now\s*\(\s*(['"])([^'"]*)\1\s*\)""")
 _FIXED_DATE = datetime(2024, 7, 26)  # what Llama 3's template says when it has no clock
