@@ -55,6 +55,7 @@ bench: $(INSTALLED)
 	$(BENCH) benchmarks/sweep.py
 	$(BENCH) benchmarks/export.py
 	$(BENCH) benchmarks/search.py
+	$(if $(LAYERPROBE_TEST_DATA),$(BENCH) benchmarks/mteb_layers.py)
 	$(BENCH) benchmarks/estimates.py
 
 bench-gpu: $(INSTALLED)
