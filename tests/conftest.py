@@ -1,6 +1,8 @@
+import gc
 import os
 import sys
 import threading
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from hypothesis import settings
 
 from layerprobe.cli import main
 from layerprobe.core.messages import logger, printing_messages
+from layerprobe.datasets.starter import GENERATORS
 from layerprobe.extraction.compute import batch_hook
 from tests.support.models import (
     TINY,
@@ -61,6 +64,25 @@ def _messages_on_stderr():
     with printing_messages():
         logger.propagate = True  # to `caplog` too
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _short_collections():
+    """What earlier modules and the libraries left is not searched for garbage again."""
+    gc.collect()
+    gc.freeze()
+
+
+_GENERATED_ONCE = {name: cache(lambda make=make: list(make())) for name, make in GENERATORS.items()}
+
+
+@pytest.fixture(autouse=True)
+def _no_repeated_work(request, monkeypatch):
+    """Each starter task is generated once, and layers.png is drawn only where it is tested."""
+    monkeypatch.setattr("layerprobe.datasets.loading.GENERATORS", _GENERATED_ONCE)
+    is_in_report = request.path.parent.name == "report"
+    if not (is_in_report or request.node.get_closest_marker("draws")):
+        monkeypatch.setattr("layerprobe.report.results.draw_layers_png", lambda run, path: None)
 
 
 @pytest.fixture(scope="session")

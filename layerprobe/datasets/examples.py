@@ -91,7 +91,7 @@ class Examples:
     @property
     def is_pretokenized(self) -> bool:
         """Whether spaces separate the words of its sentences, as in all but users' and mteb's."""
-        return self.task.format not in ("records", "beir", "mteb")
+        return self.task.format not in ("records", "beir") and not self.task.is_mteb
 
     @property
     def is_multilabel(self) -> bool:

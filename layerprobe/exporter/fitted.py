@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from layerprobe.analysis.cells import ScoredCell, scored_cells
 from layerprobe.core.errors import LayerprobeError, unknown_choice
-from layerprobe.encoders.base import PROMPTS, Encoder
+from layerprobe.encoders.base import Encoder
 from layerprobe.pooling.parsing import PoolingOptions
 from layerprobe.pooling.steps import StepParameters
 from layerprobe.pooling.variants import Variant
@@ -74,8 +74,9 @@ class FittingRun:
                 f"its variants, or sweep with --layers {layers} --pooling {pooling}."
             )
         labels = dict.fromkeys(cell.encoder for cell in cells)
-        is_search = any("documents" in self.run.info["tasks"][cell.task] for cell in cells)
-        changes = {label: self._changes(label, encoder, options, is_search) for label in labels}
+        tasks = self.run.info["tasks"]
+        prompts = {name for cell in cells for name in tasks[cell.task].get("prompts", ())}
+        changes = {label: self._changes(label, encoder, options, prompts) for label in labels}
         nearest = min(changes, key=lambda label: len(changes[label]))
         if changes[nearest]:
             raise LayerprobeError(
@@ -93,13 +94,14 @@ class FittingRun:
         return cell
 
     def _changes(
-        self, label: str, encoder: Encoder, options: PoolingOptions, is_search: bool
+        self, label: str, encoder: Encoder, options: PoolingOptions, prompts: set[str]
     ) -> list[str]:
         """Return how an encoder differs from the one that has this label in the run."""
         about = self.run.info["encoders"][label]
         changes = changed_fields(encoder, encoder_identity(about), "The steps were fitted")
         if about["options"]["special_tokens"] != options.special_tokens:
             changes.append("choice of special tokens")
-        if is_search and about["prompt_keys"] != list(map(encoder.prompt_key, PROMPTS)):
-            changes.append("query_template or document_template")
+        for name in sorted(prompts):
+            if about["prompt_keys"][name] != encoder.prompt_key(name):
+                changes.append(f"{name}_template")
         return changes

@@ -21,7 +21,8 @@ from layerprobe.datasets.user.spans import names_spans
 from layerprobe.encoders.base import Encoder
 
 _CHAT_VERSION = 1  # raise it when a change alters a conversation's tokens or their turns
-_NAME_ENDINGS = {"": "", "query": " (queries)", "document": " (documents)"}
+NAME_ENDINGS = {"": "", "query": " (queries)", "document": " (documents)"}
+"""What follows a task's name in that of its texts with each prompt."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,13 @@ class Corpus:
         """Return a task's sentences. They are split into words, except in a user's table."""
         name = examples.task.name + (f"@limit={examples.limit}" if examples.limit else "")
         if examples.documents is not None:
-            texts, origin = examples.documents.texts, examples.origin
-            documents = cls(f"{name} (documents)", origin, texts, False, prompt="document")
-            queries = cls(f"{name} (queries)", origin, examples.sentences, False, prompt="query")
+            queries, documents = (
+                cls(name + NAME_ENDINGS[prompt], examples.origin, texts, False, prompt=prompt)
+                for prompt, texts in (
+                    ("query", examples.sentences),
+                    ("document", examples.documents.texts),
+                )
+            )
             return replace(queries, others=(documents,))
         if examples.mteb is not None:
             return cls._by_prompt(examples, examples.mteb.prompts)
@@ -87,7 +92,7 @@ class Corpus:
         """Return the texts of the first of the sorted `prompts`, with the rest as its `others`."""
         corpora, start = [], 0
         for prompt, count in Counter(prompts).items():
-            name = examples.task.name + _NAME_ENDINGS[prompt]
+            name = examples.task.name + NAME_ENDINGS[prompt]
             texts = examples.sentences[start : start + count]
             mask = examples.splits[start : start + count] == "train"
             training = mask if mask.any() else None

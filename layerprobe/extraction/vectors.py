@@ -18,6 +18,7 @@ from layerprobe.core.ragged import Ints, Spans
 from layerprobe.core.scratch import allocate_vectors
 from layerprobe.core.threads import torch_workers
 from layerprobe.core.urls import Url, map_concurrently
+from layerprobe.extraction.corpus import NAME_ENDINGS
 from layerprobe.pooling.pooler import TextPooler
 from layerprobe.pooling.token_steps import ChosenTokens, choose_tokens, steps_label
 from layerprobe.pooling.variants import PooledLayer, Variant
@@ -228,6 +229,13 @@ def pool_parts(
 
     A pooling that must be fitted, such as SIF, is fitted on each part separately.
     """
+    for name in (name for part in parts for name in part.names()):
+        if variant.fitted and name.endswith(NAME_ENDINGS["query"]):
+            raise LayerprobeError(
+                f"{variant.pooling.label} cannot be fitted on {name}, whose vectors could then not "
+                "be compared with the documents'. Use a pooling that fits nothing, or encode both "
+                "with the model that `layerprobe export --run RUN` writes."
+            )
     sizes = [vector_count(part, variant) for part in parts]
     for part, rows in zip(parts, np.split(out, np.cumsum(sizes)[:-1]), strict=True):
         if note := empty_rows_note(part, variant):

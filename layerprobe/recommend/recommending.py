@@ -74,6 +74,8 @@ def recommend_variant(
     in_order = by_cost([*choices, *runners_up(all_tasks, costs)], costs)
     cheaper = [name for name in in_order[:1] if name not in choices]
     timing_note = f"on {len(texts)} of the run's texts, on {describe_device(timed_on)}"
+    if any("prompts" in run.info["tasks"][task] for task in rankings):
+        timing_note += ", without any prompt for queries or documents"
     return Recommendation(
         choice=_first(choices, costs),
         runner_up=_first(cheaper, costs),

@@ -7,6 +7,7 @@ from typing import Any
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.messages import logger
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.protocols import (
     AUTO,
     FOR_SENTEVAL_TASKS,
@@ -67,7 +68,7 @@ class ProtocolChoice:
         if self.named is not None:
             return self.named
         protocol = self.kept or automatic_protocol(examples)
-        if has_mix and not protocol.probe_record.takes_mix:
+        if has_mix and task_kind(examples.task).trains and not protocol.probe_record.takes_mix:
             logger.warning(
                 f"Protocol {protocol.name} cannot train a mix of layers, so every variant on "
                 f"{examples.task.name} uses protocol {FOR_SENTEVAL_TASKS}, to stay comparable."

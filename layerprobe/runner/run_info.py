@@ -1,6 +1,7 @@
 """Builds the content of run.json: a sweep's options, tasks, encoders, versions and hardware."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -43,6 +44,10 @@ def _protocol(protocol: Protocol) -> dict[str, Any]:
     return {**key_fields(protocol), "comparable": protocol.comparable}
 
 
+def _sample(rows: Sequence[str]) -> Sequence[str]:
+    return rows[:: math.ceil(len(rows) / _SAMPLE_ROWS)]
+
+
 def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
     """Describe a task. `source` trains its probes: it is the same plan, except for a target."""
     examples = task_plan.examples
@@ -73,8 +78,12 @@ def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
     corpus = task_plan.corpus
     if task_plan.transfer is not None:
         about["transfer"] = task_plan.transfer._asdict()
-    elif corpus.is_chat or corpus.spans is not None:  # texts/ has these only as a reader sees them
-        about["sample"] = corpus.rows[:: math.ceil(len(corpus.rows) / _SAMPLE_ROWS)]
+    elif (
+        corpus.is_chat or corpus.spans is not None or corpus.others
+    ):  # texts/ will not do for these
+        about["sample"] = [row for texts in corpus.with_others for row in _sample(texts.rows)]
+    if prompts := [texts.prompt for texts in corpus.with_others if texts.prompt]:
+        about["prompts"] = prompts
     if examples.mteb is not None:
         about["external"] = examples.mteb.identity
     return about
@@ -116,7 +125,9 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
                 "key": encoder_plan.extractor.key,
                 "identity": encoder_plan.extractor.identity,
                 "chat_key": encoder_plan.extractor.encoder.chat_key(),
-                "prompt_keys": list(map(encoder_plan.extractor.encoder.prompt_key, PROMPTS)),
+                "prompt_keys": {
+                    name: encoder_plan.extractor.encoder.prompt_key(name) for name in PROMPTS
+                },
                 "anatomy": asdict(encoder_plan.extractor.layer_spec),
                 "parts": {
                     corpus.name: encoder_plan.extractor.part(corpus).summary()

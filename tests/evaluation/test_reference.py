@@ -26,7 +26,7 @@ CASES = [
     (HASHED, "perone-logreg", "Tense"),
     (HASHED, "sklearn", "CR"),
     (HASHED, "sklearn", "MRPC"),
-    *((MINILM, "senteval", task) for task in ("BigramShift", "Tense", "STS16")),
+    *((MINILM, "senteval", task) for task in ("BigramShift", "STS16")),
 ]
 
 

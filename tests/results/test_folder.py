@@ -72,6 +72,7 @@ def contents():
 
 
 @pytest.mark.parametrize("name", ["report.html", "layers.png", "plan.json", "run.json"])
+@pytest.mark.draws
 def test_a_sweep_never_replaces_a_users_file(name):
     Path(name).write_text('{"cells": ["mine"]}')
     before = contents()
@@ -80,6 +81,7 @@ def test_a_sweep_never_replaces_a_users_file(name):
     assert contents() == before
 
 
+@pytest.mark.draws
 @pytest.mark.parametrize("name", ["report.html", "layers.png"])
 def test_nor_one_that_was_put_into_a_run(name):
     Path("notes.txt").write_text("Other files do no harm.")
@@ -91,6 +93,7 @@ def test_nor_one_that_was_put_into_a_run(name):
     assert Path(name).read_text() == "Drawn with Matplotlib, by me"
 
 
+@pytest.mark.draws
 def test_report_and_its_exports_never_replace_a_users_file(finished, cli):
     Path("paper").mkdir()
     for name in ("mine.html", "paper/tables.tex"):

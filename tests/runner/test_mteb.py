@@ -63,6 +63,7 @@ def rows_of(results, task, layers="3", pooling="mean"):
     return table.set_index("metric")
 
 
+@pytest.mark.draws
 def test_scores_are_those_of_mteb_alone_and_only_its_texts_are_computed_once(tiny, swept, peer):
     results, _, computed = swept
     wanted = []

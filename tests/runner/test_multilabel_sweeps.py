@@ -98,6 +98,7 @@ def test_chance_is_the_best_constant_guess():
 
 
 @pytest.mark.parametrize("metric", [None, "average_precision"])
+@pytest.mark.draws
 def test_a_sweep_gives_scikit_learns_scores_of_its_saved_predictions(metric, tiny_bert, capsys):
     frame = with_splits() if metric is None else tagged(120, text2="the end")
     frame.to_csv("t.csv", index=False)

@@ -36,6 +36,7 @@ def trained(monkeypatch):
     return groups
 
 
+@pytest.mark.draws
 def test_the_run_folder(sweep, tiny_bert):
     results = sweep(layers="-1,avg:1+-1", pooling="cls,mean+max")
     table = pd.read_csv("run/results.csv", dtype=str)
@@ -207,6 +208,7 @@ def test_quick_says_that_it_is_not_comparable(sweep):
     assert not results.table["comparable"].any()
 
 
+@pytest.mark.draws
 def test_every_scheme_in_one_sweep(sweep, shared, computed, monkeypatch):
     monkeypatch.setattr("layerprobe.core.scratch.VECTORS_SHARE", 0)  # into a memory map
     tasks = "CR,TREC,MRPC,SNLI,SICK-E,SICK-R,SICKRelatedness-cosine,STS16"

@@ -244,6 +244,7 @@ def test_a_target_that_does_not_suit_is_refused_before_any_work(tasks, test_on, 
     assert re.search(message, error), error
 
 
+@pytest.mark.draws
 def test_the_report_and_the_choice_of_a_layer(tiny_bert):
     cues = ("the", "a")
     save(table(120, 0, cues, split=SPLITS), "a.csv"), save(table(60, 1, cues[::-1]), "b.csv")

@@ -120,6 +120,10 @@ def test_the_commands_of_each_how_to_run(page, cli, tiny_bert, tmp_path):
     (tmp_path / "entities.conll").write_text(
         "".join(f"w{i} B-A\nx I-A\ny O\n\n" for i in range(40))
     )
+    (tmp_path / "goemotions").mkdir()
+    for split in ("train", "test"):
+        rows = (f"{split} text {i}\t{i % 3},{3 + i % 2}\tid{i}\n" for i in range(40))
+        (tmp_path / f"goemotions/{split}.tsv").write_text("".join(rows))
     commands = "".join(re.findall(r"```sh\n(.*?)```", text, re.S)).splitlines()
     assert commands
     for command in commands:

@@ -111,6 +111,7 @@ def test_cells_follow_the_documents_their_prompt_and_the_judgements(tiny_bert, d
     assert len(keys) == 4
 
 
+@pytest.mark.draws
 def test_the_commands(cli, tiny_bert, data, computed):
     assert "documents: 152" in cli("tasks", data)[1]
     sweep = ["sweep", tiny_bert, "--tasks", data, "--layers", 0, "--pooling", "mean,first"]
@@ -238,4 +239,7 @@ def test_the_how_to_exports_a_whitened_variant_that_ranks_as_the_sweep_did(cli, 
 
     words = ["--layers", 2, "--pooling", "mean/whiten/dim8", "--run", "runs/faq", "--out", "other"]
     errors = cli("export", model, *words, "--set", "document_template=doc {text}")[2]
-    assert "differs in its query_template or document_template" in errors
+    assert "differs in its document_template" in errors
+    (about,) = layerprobe.load_results("runs/faq").info["encoders"].values()
+    with pytest.raises(layerprobe.LayerprobeError, match="cannot be fitted on"):
+        layerprobe.open_store(about["store"]).pool(2, "mean/whiten", tasks=list(about["parts"]))

@@ -194,6 +194,8 @@ class HuggingFace(Encoder):
                 f"prompt {prompt}, max_length {self._max_length or sentence.length or 'none'}"
                 f"{case}."
             )
+            for name in filter(self.prompt_key, PROMPTS):
+                logger.info(f"In a search, it reads a {name} as {self._prompts[name].template}.")
             if sentence.unsupported:
                 logger.warning(
                     f"It has no layer '{OUTPUT}': we cannot reproduce {sentence.unsupported}."
