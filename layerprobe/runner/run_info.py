@@ -78,9 +78,8 @@ def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
     corpus = task_plan.corpus
     if task_plan.transfer is not None:
         about["transfer"] = task_plan.transfer._asdict()
-    elif (
-        corpus.is_chat or corpus.spans is not None or corpus.others
-    ):  # texts/ will not do for these
+    elif corpus.is_chat or corpus.spans is not None or corpus.others:
+        # `recommend` times these rows, since texts/ does not have them as the encoder reads them.
         about["sample"] = [row for texts in corpus.with_others for row in _sample(texts.rows)]
     if prompts := [texts.prompt for texts in corpus.with_others if texts.prompt]:
         about["prompts"] = prompts
