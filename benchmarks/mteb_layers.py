@@ -73,7 +73,8 @@ class OneLayer(SentenceTransformerEncoderWrapper):
         self._threads, self._layer = torch.get_num_threads(), len(self._blocks)
         for layer, module in enumerate([self._network.embeddings, *self._blocks]):
             module.register_forward_hook(partial(self._keep, layer))
-        self._network.register_forward_hook(self._substitute)
+        # sentence-transformers calls the network's `forward` itself, which skips a hook there.
+        self._network.encoder.register_forward_hook(self._substitute)
 
     def choose(self, layer: int) -> None:
         """Give this layer's vectors from now on."""
