@@ -24,8 +24,6 @@ class Disagreement(NamedTuple):
 
     total: int
     examples: list[DisputedExample]
-    of_queries: bool = False
-    """Whether the examples are queries, whose predictions are the documents that come first."""
 
 
 def disagreements(a: ScoredCell, b: ScoredCell, count: int) -> tuple[Disagreement, Disagreement]:
@@ -59,7 +57,7 @@ def _only_first_finds(
         )
         for row in both.sample(min(count, len(both)), random_state=0).to_dict("records")
     ]
-    return Disagreement(len(both), examples, of_queries=True)
+    return Disagreement(len(both), examples)
 
 
 def _only_first_right(

@@ -131,10 +131,11 @@ def _part_context(runs: ComparableRuns) -> dict[str, Any]:
     }
 
 
-def _disagreements(runs: ComparableRuns) -> dict[str, list[tuple[str, str, Disagreement]]]:
+def _disagreements(runs: ComparableRuns) -> dict[str, list[tuple[str, str, Disagreement, bool]]]:
     """Return where each clear best variant and the worst one disagree, both ways round.
 
-    Under each heading are the variant that is right, the one that is wrong, and the examples.
+    Under each heading are the variant that is right, the one that is wrong, the examples, and
+    whether those are a search's queries.
     """
     found = {}
     for (task, label), choice in runs.choices.items():
@@ -148,5 +149,9 @@ def _disagreements(runs: ComparableRuns) -> dict[str, list[tuple[str, str, Disag
         if len(runs.encoder_names) > 1:
             heading += f", {runs.encoder_names[label]}"
         best_name, worst_name = runs.variant_names(choice.best), runs.variant_names(worst)
-        found[heading] = [(best_name, worst_name, only_best), (worst_name, best_name, only_worst)]
+        of_queries = "documents" in runs.tasks[task]
+        found[heading] = [
+            (best_name, worst_name, only_best, of_queries),
+            (worst_name, best_name, only_worst, of_queries),
+        ]
     return found
