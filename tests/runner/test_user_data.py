@@ -113,6 +113,10 @@ def test_word_and_sentence_tasks_share_one_extraction(sweep, tmp_path, computed,
 def test_the_commands_of_each_how_to_run(page, cli, tiny_bert, tmp_path):
     text = (ROOT / f"docs/how-to/{page}.md").read_text()
     REVIEWS.to_csv("reviews.csv", index=False)
+    pairs = [(f"first text {i}", f"second text {i * i}", i / 8) for i in range(40)]
+    pd.DataFrame(pairs, columns=["sentence1", "sentence2", "score"]).to_csv(
+        "pairs.csv", index=False
+    )
     for task in re.findall(r"```toml\n(.*?)```", text, re.S):
         (tmp_path / "reviews.toml").write_text(task)
     save_treebank(tmp_path / "UD_English-EWT", {"dev": 30, "test": 10})
@@ -122,7 +126,8 @@ def test_the_commands_of_each_how_to_run(page, cli, tiny_bert, tmp_path):
     )
     (tmp_path / "goemotions").mkdir()
     for split in ("train", "test"):
-        rows = (f"{split} text {i}\t{i % 3},{3 + i % 2}\tid{i}\n" for i in range(40))
+        labels = ["0", "1,3", "2,4", "0,3,4"] * 10
+        rows = (f"{split} text {i}\t{label}\tid{i}\n" for i, label in enumerate(labels))
         (tmp_path / f"goemotions/{split}.tsv").write_text("".join(rows))
     commands = "".join(re.findall(r"```sh\n(.*?)```", text, re.S)).splitlines()
     assert commands
