@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice, product, zip_longest
@@ -136,7 +136,18 @@ def _parse(lines: Sequence[str], start: int, name: str, quoted: bool, where: str
 def _read_rows(
     lines: Sequence[str], start: int, name: str, quoted: bool, where: str, *, skip_spaces: bool
 ) -> NumberedRows:
-    """Run the csv module over the lines, and return the filled rows with their line numbers."""
+    """Return the filled rows with their line numbers."""
+    rows = parse_rows(lines, start, name, quoted, where, skip_spaces=skip_spaces)
+    return [(number, cells) for number, cells in rows if filled_width(cells)]
+
+
+def parse_rows(
+    lines: Iterable[str], start: int, name: str, quoted: bool, where: str, *, skip_spaces: bool
+) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row from the line at index `start` on, empty or not, with its line number.
+
+    `name` is the delimiter's. `skip_spaces` drops the spaces that begin a cell.
+    """
     reader = csv.reader(
         (f"{line}\n" for line in islice(lines, start, None)),
         delimiter=DELIMITERS[name],
@@ -144,19 +155,16 @@ def _read_rows(
         skipinitialspace=skip_spaces,
         strict=True,
     )
-    rows: NumberedRows = []
     number = start + 1
     try:
         for cells in reader:
-            if filled_width(cells):
-                rows.append((number, cells))
+            yield number, cells
             number = start + reader.line_num + 1
     except csv.Error as error:
         raise LayerprobeError(
             f"{where}, line {number}: a quoted cell is not closed properly ({error}). Double each "
             "quote within a cell, or add @quotes=no to the file's name if they enclose nothing."
         ) from error
-    return rows
 
 
 def check_no_extra_cells(

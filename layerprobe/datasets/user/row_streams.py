@@ -27,6 +27,7 @@ from layerprobe.datasets.user.delimited import (
     MAX_CHARACTERS,
     TITLE_ROWS,
     filled_width,
+    parse_rows,
     read_delimited,
 )
 from layerprobe.datasets.user.table_files import (
@@ -277,20 +278,4 @@ def _parse(
 ) -> Iterator[NumberedRow]:
     """Yield the rows from the line with the index `start` on, empty ones included."""
     is_quoted, skips_spaces = quoting
-    reader = csv.reader(
-        (f"{line}\n" for line in islice(lines, start, None)),
-        delimiter=DELIMITERS[delimiter],
-        quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
-        skipinitialspace=skips_spaces,
-        strict=True,
-    )
-    number = start + 1
-    try:
-        for cells in reader:
-            yield number, cells
-            number = start + reader.line_num + 1
-    except csv.Error as error:
-        raise LayerprobeError(
-            f"{path}, line {number}: a quoted cell is not closed properly ({error}). Double each "
-            "quote within a cell, or add @quotes=no to the file's name if they enclose nothing."
-        ) from error
+    return parse_rows(lines, start, delimiter, is_quoted, str(path), skip_spaces=skips_spaces)
