@@ -76,6 +76,8 @@ class ComparableRuns:
         self.marks = {task: mark for run in runs for task, mark in task_marks(run.table).items()}
         self.encoder_names = _short_names(list(dict.fromkeys(cell.encoder for cell in self.cells)))
         """The name to show for each encoder's label."""
+        self.task_names = {task: task for task in self.tasks}
+        """The name to show for each task's label."""
         self.variants: dict[tuple[str, str], list[ScoredCell]] = {}
         """For each task and encoder, the cells among which one is chosen."""
         self._poolings: dict[str, set[str]] = defaultdict(set)
@@ -83,6 +85,10 @@ class ComparableRuns:
         for cell in sorted(self.cells, key=lambda cell: order.index(cell.task)):
             self.variants.setdefault((cell.task, cell.encoder), []).append(cell)
             self._poolings[cell.encoder] |= {cell.pooling} - {"none"}
+
+    def class_name(self, task: str, label: object) -> str:
+        """Return the name to show for a class of a task."""
+        return str(self.tasks[task].get("class_names", {}).get(str(label), label))
 
     @cached_property
     def brief_cells(self) -> list[ScoredCell]:
