@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from transformers import AutoModel, AutoTokenizer
 
 from benchmarks import gemm, harness
-from layerprobe.core.devices import PRECISIONS
+from layerprobe.core.devices import PRECISIONS, Hardware
 from layerprobe.extraction.settings import Settings
 from tests.support.models import save_transformer, word_piece_tokenizer
 from tests.support.plain_transformer import relative_error
@@ -57,7 +57,9 @@ def sentence_transformer(folder: Path, bench: harness.Bench, precision: str) -> 
     """`encode`, which gives the last layer only. On a GPU it gets batches that suit one."""
     from sentence_transformers import SentenceTransformer
 
-    model = SentenceTransformer(str(folder), device=str(bench.device)).to(PRECISIONS[precision])
+    model = SentenceTransformer(str(folder), device=str(bench.device)).to(
+        Hardware(precision=precision).dtype
+    )
 
     def encode(text: list[str], out: Path) -> Any:
         vectors: Any = model.encode(text, batch_size=512 if bench.on_gpu else 32)
@@ -70,7 +72,8 @@ def sentence_transformer(folder: Path, bench: harness.Bench, precision: str) -> 
 def measure(bench: harness.Bench, folder: Path, text: list[str], precision: str, keep: str) -> None:
     case, few = f"{precision}, {keep}", text[: len(text) // 8]
     tokenizer: Any = AutoTokenizer.from_pretrained(folder)
-    model = AutoModel.from_pretrained(folder, dtype=PRECISIONS[precision]).to(bench.device).eval()
+    dtype = Hardware(precision=precision).dtype
+    model = AutoModel.from_pretrained(folder, dtype=dtype).to(bench.device).eval()
     plain, ours, encode = f"plain loop ({case})", f"layerprobe ({case})", f"encode ({precision})"
     loop = partial(plain_loop, model, tokenizer)
     path = bench.time(plain, partial(loop, text, keep), partial(loop, few, keep))
@@ -87,7 +90,7 @@ def measure(bench: harness.Bench, folder: Path, text: list[str], precision: str,
     bench.compare(ours, plain)
     del extract
     operations = gemm.useful_operations(list(map(len, tokenizer(text)["input_ids"])))
-    gemm.compare(bench, ours, operations, PRECISIONS[precision])
+    gemm.compare(bench, ours, operations, dtype)
 
     if precision == "fp32" and not bench.on_gpu and torch.cpu._is_avx512_bf16_supported():
         halved = replace(settings, precision="bf16")

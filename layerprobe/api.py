@@ -1,15 +1,16 @@
 """The public functions. The commands of the same names call them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias
 
-import torch
 from numpy.typing import DTypeLike
-from torch import nn
 
 from layerprobe.core.devices import exact_arithmetic
 from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.lazy import torch
 from layerprobe.core.lists import CommaList
 from layerprobe.core.messages import logger
 from layerprobe.core.progress import showing_progress
@@ -50,7 +51,7 @@ __all__ = [
 ]
 
 P = ParamSpec("P")
-AnyEncoder = str | Path | nn.Module
+AnyEncoder: TypeAlias = "str | Path | torch.nn.Module"
 
 
 @public(text=SENTENCES, pretokenized=SWITCH, progress=SWITCH)
@@ -78,7 +79,7 @@ def extract(
     limit: int | None = None,
     memory: str | int | None = None,
     workers: int | None = None,
-    scheduler: "str | Path | Client | None" = None,
+    scheduler: str | Path | Client | None = None,
     progress: bool = True,
 ) -> Store:
     """Store an encoder's activations for some text, computing only what the store lacks.
@@ -167,7 +168,7 @@ def sweep(
     limit: int | None = None,
     memory: str | int | None = None,
     workers: int | None = None,
-    scheduler: "str | Path | Client | None" = None,
+    scheduler: str | Path | Client | None = None,
     progress: bool = True,
 ) -> Results:
     """Score every encoder, layer and pooling on every task, computing only what is missing.

@@ -73,13 +73,15 @@ def _short_collections():
     gc.freeze()
 
 
-_GENERATED_ONCE = {name: cache(lambda make=make: list(make())) for name, make in GENERATORS.items()}
+@cache
+def _generated_once(generator):
+    return list(GENERATORS[generator]())
 
 
 @pytest.fixture(autouse=True)
 def _no_repeated_work(request, monkeypatch):
     """Each starter task is generated once, and layers.png is drawn only where it is tested."""
-    monkeypatch.setattr("layerprobe.datasets.loading.GENERATORS", _GENERATED_ONCE)
+    monkeypatch.setattr("layerprobe.datasets.loading.starter_rows", _generated_once)
     is_in_report = request.path.parent.name == "report"
     if not (is_in_report or request.node.get_closest_marker("draws")):
         monkeypatch.setattr("layerprobe.report.results.draw_layers_png", lambda run, path: None)

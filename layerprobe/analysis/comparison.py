@@ -6,13 +6,13 @@ If some variants were picked without the test data, only the pairs with those ne
 Dunnett's test, which gives narrower intervals.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from layerprobe.analysis.cells import ScoredCell
 from layerprobe.core.errors import LayerprobeError
@@ -73,7 +73,7 @@ class PairedTests:
         size = max(abs(value) - self._step, 0) / error
         as_large = len(self._max_t) - int(self._max_t.searchsorted(size))
         share = (as_large + 1) / (len(self._max_t) + 1)
-        return Gap(value, value - margin, value + margin, max(share, 2 * special.ndtr(-size)))
+        return Gap(value, value - margin, value + margin, max(share, math.erfc(size / 2**0.5)))
 
 
 def _largest_gaps(noise: Floats, errors: Floats, references: Sequence[int] | None) -> Floats:

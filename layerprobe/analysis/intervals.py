@@ -1,14 +1,16 @@
 """Turns an outcome into a cell's saved result, with its intervals and bootstrap draws."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from layerprobe.analysis.cka import gram_of, sample_rows
+from layerprobe.core.lazy import torch
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.outcome import ExternalResults, Outcome
 from layerprobe.metrics.measure import Measure, dev_measure

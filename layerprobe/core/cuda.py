@@ -3,15 +3,20 @@
 Each helper that takes a tensor also works on other devices.
 """
 
+from __future__ import annotations
+
 import gc
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
+
+from layerprobe.core.lazy import is_torch_imported, torch
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -41,12 +46,12 @@ def use_gpu(device: torch.device) -> None:
 def release_memory() -> None:
     """Free the memory of models that are no longer used, so that other processes can have it."""
     gc.collect()
-    if torch.cuda.is_initialized():
+    if is_torch_imported() and torch.cuda.is_initialized():
         torch.cuda.empty_cache()
 
 
 @cache
-def _side_stream(device: torch.device) -> "torch.cuda.Stream":
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
     """Return the stream that copies and graph captures use, beside the one that computes."""
     return torch.cuda.Stream(device)
 

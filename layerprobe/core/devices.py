@@ -1,18 +1,54 @@
 """Choosing the device to compute on, querying it, and keeping its arithmetic in full precision."""
 
+from __future__ import annotations
+
+import os
 import platform
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-
-import torch
+from dataclasses import dataclass
+from functools import cached_property
 
 from layerprobe.core import cuda
 from layerprobe.core.errors import LayerprobeError, unknown_choice
+from layerprobe.core.lazy import is_torch_imported, torch
 from layerprobe.core.memory import free_host_memory
 
-PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-CPU = torch.device("cpu")
+PRECISIONS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+"""The name in torch of each value of `--precision`."""
+_DEVICE_NAME = re.compile(r"cpu|mps|cuda(:[0-9]+)?")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where an encoder computes, and in what precision: the values of those two options.
+
+    Reading `devices` or `dtype` imports torch, so an encoder reads them only to load its weights.
+    """
+
+    device_names: str = "auto"
+    precision: str = "fp32"
+
+    def __post_init__(self) -> None:
+        if self.device_names.strip().lower() != "auto":
+            _device_names(self.device_names)
+
+    @cached_property
+    def devices(self) -> tuple[torch.device, ...]:
+        """The devices, each of which gets a copy of the weights."""
+        return choose_devices(self.device_names)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type of the weights and of the arithmetic."""
+        dtype: torch.dtype = getattr(torch, PRECISIONS[self.precision])
+        return dtype
+
+
+def cpu() -> torch.device:
+    """Return the CPU as a device."""
+    return torch.device("cpu")
 
 
 def choose_devices(names: str) -> tuple[torch.device, ...]:
@@ -24,7 +60,7 @@ def choose_devices(names: str) -> tuple[torch.device, ...]:
             names = "mps"
         else:
             names = "cpu"
-    devices = tuple(_parse_device(name.strip().lower()) for name in names.split(","))
+    devices = tuple(_available_device(name) for name in _device_names(names))
     if len({device.type for device in devices}) > 1:
         raise LayerprobeError(f"--device {names} mixes kinds of device. List one kind only.")
     return devices
@@ -36,22 +72,29 @@ def probe_device(names: str) -> torch.device:
     Their steps are too small to gain from MPS.
     """
     device = choose_devices(names)[0]
-    return device if device.type == "cuda" else CPU
+    return device if device.type == "cuda" else cpu()
 
 
-def _parse_device(name: str) -> torch.device:
-    """Return the device with this name, or raise if it is unknown or unavailable."""
-    if name == "cpu" or (name == "mps" and torch.mps.is_available()):
-        return torch.device(name)
-    gpu = re.fullmatch(r"cuda(?::([0-9]+))?", name)
-    if gpu and int(gpu[1] or 0) < cuda.gpu_count():
-        return torch.device("cuda", int(gpu[1] or 0))
-    if gpu or name == "mps":
-        raise LayerprobeError(
-            f"Device '{name}' is not available: torch {torch.__version__} sees "
-            f"{cuda.gpu_count()} CUDA GPU(s) here. Use --device auto or --device cpu."
-        )
-    raise unknown_choice("device", name, ["auto", "cpu", "cuda", "cuda:0", "mps"])
+def _device_names(names: str) -> list[str]:
+    """Split a comma list of devices, or raise if one of them is no device's name."""
+    found = [name.strip().lower() for name in names.split(",")]
+    for name in found:
+        if not _DEVICE_NAME.fullmatch(name):
+            raise unknown_choice("device", name, ["auto", "cpu", "cuda", "cuda:0", "mps"])
+    return found
+
+
+def _available_device(name: str) -> torch.device:
+    """Return the device with this name, or raise if this machine lacks it."""
+    kind, _, number = name.partition(":")
+    if kind == "cpu" or (kind == "mps" and torch.mps.is_available()):
+        return torch.device(kind)
+    if kind == "cuda" and int(number or 0) < cuda.gpu_count():
+        return torch.device("cuda", int(number or 0))
+    raise LayerprobeError(
+        f"Device '{name}' is not available: torch {torch.__version__} sees "
+        f"{cuda.gpu_count()} CUDA GPU(s) here. Use --device auto or --device cpu."
+    )
 
 
 def free_memory(device: torch.device) -> int:
@@ -67,6 +110,9 @@ def free_memory(device: torch.device) -> int:
 @contextmanager
 def exact_arithmetic() -> Iterator[None]:
     """Suspend a caller's TF32 or autocast, which would put other values under an fp32 key."""
+    if not (is_torch_imported() or "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE" in os.environ):
+        yield  # torch has its defaults, which are exact
+        return
     uses_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
     with ExitStack() as stack:
         if uses_tf32:

@@ -4,21 +4,25 @@ On AMD processors torch's default matrix product runs at well under half of oneD
 others the two may be level. `torch.backends.mkldnn.enabled = False` selects the plain path.
 """
 
+from __future__ import annotations
+
 import platform
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor, nn
-
-from layerprobe.core.devices import CPU, free_memory
+from layerprobe.core.devices import cpu, free_memory
 from layerprobe.core.downloads import download_folder
 from layerprobe.core.files import read_json, write_json
 from layerprobe.core.hashing import digest
+from layerprobe.core.lazy import torch
 
-LinearMap = Callable[[Tensor], Tensor]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+LinearMap = Callable[["Tensor"], "Tensor"]
 """A function from (..., in) to (..., out), with its weights fixed."""
 
 
@@ -70,7 +74,7 @@ def _seconds_to_run(linear: LinearMap, inputs: Tensor) -> float:
 
 def _plain(weight: Tensor, bias: Tensor | None) -> LinearMap:
     """Return torch's default linear function with these weights."""
-    return partial(nn.functional.linear, weight=weight, bias=bias)
+    return partial(torch.nn.functional.linear, weight=weight, bias=bias)
 
 
 def _onednn(weight: Tensor, bias: Tensor | None) -> LinearMap:
@@ -98,19 +102,21 @@ def packed_linear(weight: Tensor, bias: Tensor | None) -> LinearMap:
 
 def packed_bytes(size: int, dtype: torch.dtype, free: int) -> int:
     """Return the bytes that `pack_linears` adds to `size` bytes of weights, with `free` left."""
-    is_packed = size <= free // 3 and _should_use_onednn(torch.empty(0, dtype=dtype, device=CPU))
+    is_packed = size <= free // 3 and _should_use_onednn(torch.empty(0, dtype=dtype, device="cpu"))
     return size if is_packed else 0
 
 
-def pack_linears(model: nn.Module, transposed: type[nn.Module]) -> None:
+def pack_linears(model: torch.nn.Module, transposed: type[torch.nn.Module]) -> None:
     """Route a frozen model's linear layers through `packed_linear`, if memory allows a copy.
 
     `transposed` is a class of linear layer that keeps its weight as (in, out). The modules and
     their weights stay in place, because some models read a layer's `weight.dtype`.
     """
-    linears = [module for module in model.modules() if type(module) in (nn.Linear, transposed)]
+    linears = [
+        module for module in model.modules() if type(module) in (torch.nn.Linear, transposed)
+    ]
     weights = [module.get_parameter("weight") for module in linears]
-    if sum(weight.nbytes for weight in weights) > free_memory(CPU) // 3:
+    if sum(weight.nbytes for weight in weights) > free_memory(cpu()) // 3:
         return
     for module, weight in zip(linears, weights, strict=True):
         if _should_use_onednn(weight):

@@ -1,15 +1,20 @@
 """Reducing each sentence's token vectors to one vector, for poolings and for encoders' outputs."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints
 
-Reduction = Callable[[Tensor], Tensor]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Reduction = Callable[["Tensor"], "Tensor"]
 """Maps sentences of one length, (sentences, length, width), to one row each."""
 
 

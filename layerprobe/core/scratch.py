@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from layerprobe.core.devices import CPU, free_memory
+from layerprobe.core.devices import cpu, free_memory
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import try_preallocate
 from layerprobe.core.units import human_bytes
@@ -28,7 +28,7 @@ def allocate_vectors(
     If `folder` is None, the system's temporary folder is used.
     """
     size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
-    if size <= VECTORS_SHARE * free_memory(CPU):
+    if size <= VECTORS_SHARE * free_memory(cpu()):
         return np.empty(shape, dtype)
     with tempfile.TemporaryFile(dir=folder) as file:
         try:

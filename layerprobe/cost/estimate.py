@@ -15,7 +15,7 @@ from layerprobe.cost.disk import same_disk
 from layerprobe.cost.extraction import ExtractionCost, most_store_bytes
 from layerprobe.cost.probing import ProbingCost
 from layerprobe.encoders.base import ModelTooLarge
-from layerprobe.extraction.failures import TASK_ERRORS, reason_for
+from layerprobe.extraction.failures import reason_for, task_errors
 from layerprobe.extraction.job import ExtractionJob
 from layerprobe.extraction.settings import Settings
 
@@ -88,7 +88,7 @@ class Estimate:
                 continue
             try:
                 costs.append(ExtractionCost(job))
-            except TASK_ERRORS as error:  # a sweep goes on without it, too
+            except task_errors() as error:  # a sweep goes on without it, too
                 label = job.extractor.encoder.label
                 reason = reason_for(error)
                 if isinstance(error, ModelTooLarge) and self._settings.memory:
@@ -110,6 +110,7 @@ class Estimate:
     def _refusals(self) -> list[str]:
         if not self._jobs or (self._probing is not None and not self._probing.pending):
             return []
+        choose_devices(self._settings.device)  # which refuses a device that is not there
         refusals = [] if self._surely_fits() else [use.refusal() for use in self._disk_uses()]
         if self._settings.memory:
             refusals += [self._model_over_cap(), *self._too_large, self._probes_over_cap()]

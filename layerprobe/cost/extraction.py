@@ -1,14 +1,16 @@
 """The cost of one encoder's extraction, from a sample of each text and a few real batches."""
 
+from __future__ import annotations
+
 import tempfile
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from layerprobe.core.layer_spec import SENTENCE
+from layerprobe.core.lazy import inference_mode, torch
 from layerprobe.core.memory import memory_cap, used_memory, watching_memory
 from layerprobe.core.units import human_bytes
 from layerprobe.cost.disk import store_bytes
@@ -138,7 +140,7 @@ class _BatchTiming(NamedTuple):
     """The layers with values too large for float16."""
 
 
-@torch.inference_mode()
+@inference_mode()
 def _time_batches(extractor: Extractor, sample: TextSample, names: OutputArrays) -> _BatchTiming:
     """Compute batches of a sample and write them to a temporary file, until the time is up."""
     encoder, layer_spec, plan = extractor.encoder, extractor.layer_spec, sample.plan

@@ -1,10 +1,11 @@
 """The memory and time of fitting those pooling steps that decompose a matrix, such as `/whiten`."""
 
+from __future__ import annotations
+
 import time
 from functools import cache
 
-import torch
-
+from layerprobe.core.lazy import torch
 from layerprobe.cost.made_up import made_up_vectors
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.kind import default_training_rows

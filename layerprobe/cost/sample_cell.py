@@ -10,7 +10,7 @@ import numpy as np
 
 from layerprobe.analysis.cka import gram_of
 from layerprobe.analysis.intervals import add_intervals
-from layerprobe.core.devices import CPU
+from layerprobe.core.devices import cpu
 from layerprobe.core.files import files_in
 from layerprobe.cost.disk import Blocks
 from layerprobe.cost.made_up import made_up_vectors
@@ -47,7 +47,7 @@ def cell_cost(
         few = examples
     cheap = replace(protocol, probe=PROTOCOLS["quick"].probe, estimator=None)
     narrow = made_up_vectors(few.vector_count + few.document_count, 2)
-    (outcome,) = evaluate(narrow, few, cheap, 0, CPU)
+    (outcome,) = evaluate(narrow, few, cheap, 0, cpu())
     vectors = made_up_vectors(min(examples.vector_count, _CKA_ROWS), variant.width)[0]
     has_gram = kind.uses_vectors and not variant.mixed
 

@@ -1,11 +1,13 @@
 """The time to train a task's probes, from timing the real probe on a few made-up rows."""
 
+from __future__ import annotations
+
 import math
 import time
 
 import numpy as np
-import torch
 
+from layerprobe.core.lazy import torch
 from layerprobe.cost.made_up import made_up_vectors
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.cosines import (

@@ -21,7 +21,7 @@ from layerprobe.datasets.examples import CAPTIONS_PER_IMAGE, DataOrigin, Example
 from layerprobe.datasets.fetch import download_task, is_official
 from layerprobe.datasets.mteb_tasks.reading import read_mteb_task
 from layerprobe.datasets.probing import SPLITS, parse_probing
-from layerprobe.datasets.starter import GENERATORS
+from layerprobe.datasets.starter_cache import starter_rows
 from layerprobe.datasets.user.beir import read_beir_task
 from layerprobe.datasets.user.label_lists import LabelListError
 from layerprobe.datasets.user.labels import with_positive_class
@@ -143,7 +143,7 @@ def _text_rows(task: Task, root: Path) -> list[FileRow]:
     if task.format in READERS:
         return list(READERS[task.format](task, root))
     if task.format == "starter":
-        found = GENERATORS[task.generator]()
+        found = starter_rows(task.generator)
     else:
         path = root / task.files["all"]
         found = parse_probing(decode_lines(read_bytes(path), path), path)

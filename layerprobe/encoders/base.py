@@ -1,22 +1,26 @@
 """The interface between extraction and an encoder: `Encoder`, `Network`, `Tap` and `Batch`."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from layerprobe.core.conversations import Conversation
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.layer_spec import LayerSpec
+from layerprobe.core.lazy import torch
 from layerprobe.core.prefix_tree import PrefixTree
 from layerprobe.core.ragged import Ints, Tokenized
 from layerprobe.encoders.words import with_word_offsets
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Padding = Literal["packed", "masked", "leaks"]
 """How a network treats padding.
@@ -42,7 +46,7 @@ class Tap:
     a row for each token. The others are dropped.
     """
 
-    module: nn.Module
+    module: torch.nn.Module
     side: Literal["input", "output"] = "output"
     call: int = 0
     """Which call of the module, for models that use one block several times."""
@@ -57,7 +61,7 @@ def manual_taps(layers: Iterable[str]) -> dict[str, Tap]:
 
     The network passes those values on itself, by calling `taps[layer].module(values)`.
     """
-    return {layer: Tap(nn.Identity()) for layer in layers}
+    return {layer: Tap(torch.nn.Identity()) for layer in layers}
 
 
 outlets = manual_taps
@@ -71,7 +75,7 @@ def block_input(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
 
 def block_output(output: Any) -> Any:
     """Return the hidden states from a module's result: the result itself, or its first item."""
-    return output if isinstance(output, Tensor) or output is None else output[0]
+    return output if isinstance(output, torch.Tensor) or output is None else output[0]
 
 
 class Batch(NamedTuple):

@@ -1,12 +1,13 @@
 """The options and seeding that give an encoder random weights in place of its trained ones."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-import torch
-
-from layerprobe.core.devices import CPU
+from layerprobe.core.devices import cpu
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.lazy import torch
 from layerprobe.encoders.request import is_true
 
 RANDOM_INIT_DEFAULTS = {"random_init": "false", "init_seed": "0"}
@@ -27,6 +28,6 @@ def random_init_seed(settings: Mapping[str, str]) -> int | None:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Draw new weights on the CPU from `seed`, and restore the caller's random state afterwards."""
-    with torch.random.fork_rng(devices=[]), CPU:
+    with torch.random.fork_rng(devices=[]), cpu():
         torch.default_generator.manual_seed(seed)
         yield

@@ -4,17 +4,21 @@ The loop is ours because cuDNN's rounds fp32 to TF32, and because on a CPU it ca
 weights, project each word once and step through a shared prefix once.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from layerprobe.core.cuda import to_device
 from layerprobe.core.kernels import packed_linear
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints
 from layerprobe.encoders.step_order import shared_prefixes
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _GRU_GATES = 3
 

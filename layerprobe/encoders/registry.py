@@ -1,12 +1,14 @@
 """The table of built-in encoders, and opening any encoder by its name."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable
 from functools import partial
+from inspect import signature
 from pathlib import Path
 from pkgutil import resolve_name
 
-import torch
-
+from layerprobe.core.devices import Hardware
 from layerprobe.core.errors import closest_match, unknown_choice
 from layerprobe.core.lists import name_and_options
 from layerprobe.core.plugins import plugins
@@ -27,7 +29,7 @@ ENCODERS = {
 }
 """Each built-in encoder's "module:Class" within this package, imported on first use.
 
-The class is called with the request, the devices and the precision.
+The class is called with the request and the hardware.
 """
 
 
@@ -39,12 +41,7 @@ def names_arrays(name: EncoderName) -> bool:
     return path.suffix.lower() in ARRAY_FORMATS and not path.expanduser().is_dir()
 
 
-def open_encoder(
-    name: EncoderName,
-    request: EncoderRequest,
-    devices: Sequence[torch.device],
-    precision: torch.dtype,
-) -> Encoder:
+def open_encoder(name: EncoderName, request: EncoderRequest, hardware: Hardware) -> Encoder:
     """Open the encoder that `request` names.
 
     It is a live module, arrays, a built-in encoder or a plugin's. Any other name is taken for a
@@ -62,7 +59,9 @@ def open_encoder(
     elif key in plugins("encoders"):
         family = partial(_family("module.encoder:from_plugin"), plugins("encoders")[key])
     try:
-        return family(request, devices, precision)
+        if len(signature(family).parameters) == 3:  # as encoders written for release 0.1 are
+            return family(request, hardware.devices, hardware.dtype)
+        return family(request, hardware)
     except NoSuchModel as error:
         known = [*ENCODERS, *plugins("encoders")]
         others = [name for name in familiar_models() if name != request.name]

@@ -1,14 +1,15 @@
 """Parsing the user's choice of an encoder: `NAME@KEY=VALUE`, `--set` and `--weights`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from torch import nn
-
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.files import local_path
+from layerprobe.core.lazy import torch
 from layerprobe.core.lists import name_and_options
 from layerprobe.encoders.arrays.layers import LiveArrays
 
@@ -17,7 +18,7 @@ from layerprobe.encoders.arrays.layers import LiveArrays
 class LiveModule:
     """A torch module that the caller has already loaded, with its tokeniser."""
 
-    module: nn.Module
+    module: torch.nn.Module
     tokenizer: Any
 
     def __str__(self) -> str:
@@ -66,7 +67,7 @@ class EncoderRequest:
         text: EncoderName,
         weights: str | Path | None = None,
         options: Mapping[str, object] | None = None,
-    ) -> "EncoderRequest":
+    ) -> EncoderRequest:
         """Build a request from `NAME` or `NAME@KEY=VALUE@...`.
 
         Options after an '@' in `text` override the shared `options` and `weights`.

@@ -1,19 +1,23 @@
 """Computes the cosines of queries and documents in blocks, and keeps each query's best."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 COSINES_AT_ONCE = 1 << 20
 """The size of a block, which bounds the memory of a search."""
 DOCUMENTS_AT_ONCE = 2048
 _PLACE_BITS = 32
-_NOTHING = torch.iinfo(torch.int64).min
+_NOTHING = int(np.iinfo(np.int64).min)
 
 
 class DocumentVectors(NamedTuple):

@@ -3,14 +3,15 @@
 The first block is sent under a uniform code, and each other by a probe trained on those before it.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch.nn import functional
 
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.kind import EvaluationRequest, TrainingSets, one_training_set
@@ -29,7 +30,9 @@ def online_sets(examples: Examples, kfold: int) -> TrainingSets:
 def surprisal(logits: NDArray[Any], labels: Ints) -> NDArray[np.float64]:
     """Return the (rows,) bits that (rows,) `labels` cost under (rows, classes) `logits`."""
     by_class = torch.from_numpy(np.ascontiguousarray(logits.T))[None]
-    nats = functional.cross_entropy(by_class, torch.tensor(labels).long()[None], reduction="none")
+    nats = torch.nn.functional.cross_entropy(
+        by_class, torch.tensor(labels).long()[None], reduction="none"
+    )
     return np.asarray(nats[0].double().numpy() / np.log(2))
 
 

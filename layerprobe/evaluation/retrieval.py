@@ -1,11 +1,13 @@
 """Evaluates image-caption retrieval, which is the same under every protocol."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from typing import Any
 
-import torch
 from numpy.typing import NDArray
 
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import CAPTIONS_PER_IMAGE
 from layerprobe.evaluation.kind import EvaluationRequest

@@ -1,14 +1,16 @@
 """Scores an array of vectors on a task, under the validation scheme of the task's kind."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from layerprobe.core.devices import CPU
+from layerprobe.core.devices import cpu
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.cosines import CosineBlock, Cosines, dense_cosines, in_blocks
@@ -64,12 +66,13 @@ def evaluate(
     examples: Examples,
     protocol: Protocol,
     seed: int,
-    device: torch.device = CPU,
+    device: torch.device | None = None,
 ) -> Iterator[Outcome]:
     """Yield each variant's outcome once it is known. `vectors` is (variants, sentences, width).
 
-    In a search, the documents' vectors follow those of the queries.
+    In a search, the documents' vectors follow those of the queries. The default device is the CPU.
     """
+    device = device or cpu()
     features = features_of(vectors, examples, device)
 
     def cosines() -> Iterator[CosineBlock]:

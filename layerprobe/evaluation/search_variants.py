@@ -1,15 +1,17 @@
 """Scores variants on a search, from raw vectors that are streamed a block at a time."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.lazy import torch
 from layerprobe.core.scratch import allocate_vectors
 from layerprobe.datasets.documents import Documents
 from layerprobe.datasets.examples import Examples
@@ -20,6 +22,9 @@ from layerprobe.evaluation.schemes import check_finite
 from layerprobe.evaluation.variants import FITTED_DOCUMENTS, MIX_NOTE, evaluate_cosines
 from layerprobe.pooling.steps import StepParameters
 from layerprobe.pooling.variants import Variant
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 DocumentReader = Callable[[], Iterable[DocumentVectors]]
 """Reads the raw vectors of the whole corpus once more, for each of some variants."""

@@ -1,12 +1,14 @@
 """Computes the `tfidf` control, which knows only a text's words: as vectors, or for a search."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints
 from layerprobe.core.scratch import allocate_vectors
 from layerprobe.evaluation.cosines import DOCUMENTS_AT_ONCE, CosineBlock, query_slices

@@ -1,5 +1,7 @@
 """Scores variants from their pooled vectors, fitting any pooling on training data only."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -7,10 +9,10 @@ from itertools import groupby
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints
 from layerprobe.core.scratch import allocate_vectors
 from layerprobe.datasets.examples import Examples

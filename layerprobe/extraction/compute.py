@@ -1,20 +1,20 @@
 """Runs one batch through a network on its device, then unpads, rounds and pools the layers."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import pad
 
 from layerprobe.core.cuda import HostCopy, to_device
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.layer_spec import SENTENCE, TOKENS, LayerSpec
+from layerprobe.core.lazy import torch
 from layerprobe.core.prefix_tree import PrefixTree
 from layerprobe.core.ragged import Ints, gather_index, offsets_of
 from layerprobe.encoders.base import Batch, Forward, Network, Tap
@@ -25,6 +25,9 @@ from layerprobe.extraction.hooks import run_tapped
 from layerprobe.extraction.sharing import PrefixSharing
 from layerprobe.pooling.pooler import Pooler, TextPooler
 from layerprobe.store.part import ArrayName
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 RANGES = ArrayName("")
 """The key, among a batch's outputs, of each layer's smallest and largest value: (layers, 2)."""
@@ -140,7 +143,7 @@ class BatchRunner:
         self, tree: PrefixTree, sentences: slice, wanted: Mapping[ArrayName, OutputSpec]
     ) -> dict[str, Tensor]:
         """Run a tree, and return each wanted layer as (nodes, width) or (sentences, width)."""
-        network, found = self._network, dict[str, Tensor]()
+        network, found = self._network, dict[str, torch.Tensor]()
 
         def keep(layer: str, values: Tensor) -> None:
             found[layer] = values.to(network.device, copy=True).flatten(0, -2)
@@ -246,7 +249,7 @@ class BatchRunner:
     ) -> dict[str, Tensor]:
         """Run each group of rows apart, and join each layer's values in the shape of one pass."""
         device, lengths = self._network.device, batch.lengths
-        starts, joined = offsets_of(lengths), dict[str, Tensor]()
+        starts, joined = offsets_of(lengths), dict[str, torch.Tensor]()
 
         def keep(rows: Ints, tokens: Ints, layer: str, values: Tensor) -> None:
             values, places = values.to(device), rows
@@ -258,7 +261,7 @@ class BatchRunner:
                 longest = int(lengths.max())
                 shape = [len(lengths), longest]
                 values = values.reshape(len(rows), int(lengths[rows].max()), -1)
-                values = pad(values, (0, 0, 0, longest - values.shape[1]))
+                values = torch.nn.functional.pad(values, (0, 0, 0, longest - values.shape[1]))
             if layer not in joined:
                 joined[layer] = values.new_zeros(*shape, values.shape[-1])
             joined[layer][to_device(places, device)] = values

@@ -14,12 +14,12 @@ from itertools import islice
 from typing import Any
 
 from layerprobe.extraction.extractor import Extractor
-from layerprobe.extraction.failures import TASK_ERRORS, ClusterError, reason_for
+from layerprobe.extraction.failures import ClusterError, reason_for, task_errors
 
 
 @dataclass(frozen=True)
 class Failure:
-    """The result of a call that ended with one of `TASK_ERRORS`."""
+    """The result of a call that ended with one of `task_errors`."""
 
     reason: str
 
@@ -44,7 +44,7 @@ class Call:
     def run(
         self, extractor: Extractor, preprocessed: Future[Any] | None = None
     ) -> Generator[Any, None, None]:
-        """Yield the call's results. If it raises one of `TASK_ERRORS`, the last is a `Failure`."""
+        """Yield the call's results. If it raises one of `task_errors`, the last is a `Failure`."""
         try:
             data = self.data
             if preprocessed is not None:
@@ -59,7 +59,7 @@ class Call:
             return
         except ClusterError:
             raise
-        except TASK_ERRORS as error:
+        except task_errors() as error:
             failure = Failure(reason_for(error))
         # Outside the except block, whose traceback would keep the failed call's tensors alive.
         yield failure

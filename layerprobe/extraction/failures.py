@@ -1,13 +1,16 @@
 """Sorts errors by how much they end: one task, all tasks of an encoder, or the whole command."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 
-import torch
-
 from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.lazy import torch
 
-TASK_ERRORS = LayerprobeError, MemoryError, torch.OutOfMemoryError
-"""The errors with which one task fails while the others go on, apart from the next two."""
+
+def task_errors() -> tuple[type[Exception], ...]:
+    """Return the errors with which one task fails while the others go on, but for the next two."""
+    return LayerprobeError, MemoryError, torch.OutOfMemoryError
 
 
 class CannotLoad(LayerprobeError):
@@ -31,7 +34,7 @@ class TextsFailed(LayerprobeError):
 
 
 def reason_for(error: BaseException) -> str:
-    """Return what to tell the user about one of `TASK_ERRORS`."""
+    """Return what to tell the user about one of `task_errors`."""
     if isinstance(error, LayerprobeError):
         return str(error)
     return f"Out of memory: {first_line(error)}."

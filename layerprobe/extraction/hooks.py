@@ -1,15 +1,18 @@
 """Captures layers' values with torch hooks, and ends the forward pass once it has them all."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
-
-from torch import Tensor
+from typing import TYPE_CHECKING, Any
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.encoders.base import Tap, block_input, block_output
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class _AllTaken(Exception):

@@ -1,5 +1,7 @@
 """Runs the batches that some shards need and writes those shards, overlapping the two."""
 
+from __future__ import annotations
+
 import os
 from collections import deque
 from collections.abc import Collection, Mapping
@@ -7,11 +9,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.layer_spec import SENTENCE, LayerSpec
+from layerprobe.core.lazy import inference_mode
 from layerprobe.core.progress import progress
 from layerprobe.core.ragged import Ints
 from layerprobe.encoders.base import Encoder
@@ -107,7 +109,7 @@ def _batches_for(writer: ShardWriter, edges: Ints) -> NDArray[np.bool_]:
     return needed
 
 
-@torch.inference_mode()
+@inference_mode()
 def _compute_and_write(
     part: Part,
     plan: CorpusPlan,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from layerprobe.core.devices import PRECISIONS, choose_devices
+from layerprobe.core.devices import Hardware
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.memory import parse_memory
 from layerprobe.encoders.base import Encoder
@@ -37,7 +37,7 @@ class Settings(SharedOptions):
     def open_encoder(self, name: EncoderName) -> Encoder:
         """Open the encoder that the user calls `name`. Its weights load on first use."""
         request = EncoderRequest.parse(name, self.weights, self.options)
-        return open_encoder(name, request, choose_devices(self.device), PRECISIONS[self.precision])
+        return open_encoder(name, request, Hardware(self.device, self.precision))
 
     @property
     def label_suffix(self) -> str:

@@ -1,18 +1,20 @@
 """Reads sentence vectors from a store, pooling stored tokens a block of sentences at a time."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from layerprobe.core.devices import CPU
+from layerprobe.core.devices import cpu
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.layer_spec import SENTENCE, SPANS, TOKENS
+from layerprobe.core.lazy import torch
 from layerprobe.core.messages import logger
 from layerprobe.core.ragged import Ints, Spans
 from layerprobe.core.scratch import allocate_vectors
@@ -24,6 +26,9 @@ from layerprobe.pooling.token_steps import ChosenTokens, choose_tokens, steps_la
 from layerprobe.pooling.variants import PooledLayer, Variant
 from layerprobe.store.array import ReadBuffer, ShardedArray
 from layerprobe.store.part import ArrayName, Part
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 BLOCK_BYTES = 16 << 20
 _BLOCKS_IN_ALL = 8  # for the pooled vectors of many layers; smaller reads would waste chunks
@@ -156,7 +161,7 @@ class _VariantReader:
                 tokens = {
                     pooled_layer.layer: torch.from_numpy(array.read(first, last, self._buffer))
                 }
-            pool = self._poolers[pooled_layer.pooler, axis].at(start, stop, CPU)
+            pool = self._poolers[pooled_layer.pooler, axis].at(start, stop, cpu())
             pooled[pooled_layer] = pool(tokens[pooled_layer.layer])
         return pooled
 

@@ -1,13 +1,15 @@
 """Reads a vector for each word from a store, by pooling the word's sub-word tokens."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints, gather_index, offsets_of
 from layerprobe.core.reductions import pool
 from layerprobe.datasets.examples import Examples

@@ -6,15 +6,15 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # which imports its subpackages on first use
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse, special
 
 from layerprobe.core.threads import one_blas_thread
 
 Floats = NDArray[np.float64]
 
 RESAMPLES = 2000
-NORMAL_95 = float(special.ndtri(0.975))
+NORMAL_95 = 1.959963984540054  # the normal distribution's quantile at 0.975
 # More units are merged at random into this many groups, which are resampled instead. A sum
 # over independent groups varies as the sum over their units does, at a bounded cost.
 _MOST_UNITS = 4096
@@ -52,7 +52,7 @@ def without_draws(score: float) -> Draws:
 @cache
 def half_count(seed: int) -> Floats:
     """Return the (RESAMPLES,) quantiles of a Gamma(1/2) count, in the random order of `seed`."""
-    quantiles = special.gammaincinv(0.5, (np.arange(RESAMPLES) + 0.5) / RESAMPLES)
+    quantiles = scipy.special.gammaincinv(0.5, (np.arange(RESAMPLES) + 0.5) / RESAMPLES)
     return np.asarray(np.random.RandomState(seed).permutation(quantiles))
 
 
@@ -104,7 +104,9 @@ class Resampling:
             with one_blas_thread():  # it runs between one probe and the next
                 return np.asarray(np.bincount(self._unit, amounts, units) @ self._counts)
         lines = np.asarray(categories)
-        table = sparse.csr_array((amounts, (lines, self._unit)), (int(lines.max()) + 1, units))
+        table = scipy.sparse.csr_array(
+            (amounts, (lines, self._unit)), (int(lines.max()) + 1, units)
+        )
         return np.asarray(table @ self._counts)
 
     def weights(self, rows: NDArray[Any]) -> Iterator[NDArray[np.float32]]:
@@ -131,6 +133,6 @@ class Resampling:
     def draws(self, values: Floats, step: float, bounds: tuple[float, float]) -> Draws:
         """Return `values` with their spread widened by Student's t, as few units understate it."""
         n = len(self._counts)
-        factor = np.sqrt(n / (n - 1)) * special.stdtrit(n - 1, 0.975) if n > 1 else np.nan
+        factor = np.sqrt(n / (n - 1)) * scipy.special.stdtrit(n - 1, 0.975) if n > 1 else np.nan
         spread = (values[1:] - values[0]) * self._widening * factor / NORMAL_95
         return Draws(np.r_[values[0], values[0] + spread], step, bounds)

@@ -1,17 +1,21 @@
 """Parsing `--layers` values such as `1-4` or `avg:1+2`, and the ways to combine pooled layers."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING
 
 from layerprobe.core.errors import LayerprobeError, check_choice, closest_match, unknown_choice
 from layerprobe.core.layer_spec import HEADS, LayerSpec
+from layerprobe.core.lazy import torch
 from layerprobe.core.lists import CommaList, parse_list
 from layerprobe.core.messages import logger
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 COMBINATIONS: dict[str, Callable[[list[Tensor]], Tensor]] = {
     "avg": lambda vectors: torch.stack(vectors).mean(0),

@@ -3,24 +3,29 @@
 Extraction uses this on the device, and so does reading token vectors back from a store.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from layerprobe.core import plugins
 from layerprobe.core.cuda import to_device
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.hashing import digest
 from layerprobe.core.layer_spec import SENTENCE, SPANS
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Tokenized, gather_index, offsets_of
 from layerprobe.core.reductions import Reduction, pool, reduce_each_head
-from layerprobe.pooling.poolings import POOLINGS
+from layerprobe.pooling.poolings import POOLINGS, WIDTH_MULTIPLES
 from layerprobe.pooling.sif import WordCounts
 from layerprobe.pooling.token_steps import SKIP_FIRST, by_span, choose_tokens
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class Pooler:
     @classmethod
     def named(
         cls, name: str, steps: tuple[str, ...], drop_special: bool, counts: Callable[[], WordCounts]
-    ) -> "Pooler":
+    ) -> Pooler:
         """Look up a built-in pooling or a plugin's by name.
 
         Args:
@@ -89,14 +94,16 @@ class Pooler:
             key += ".no-special"
         return key
 
-    def by_head(self, heads: int) -> "Pooler":
+    def by_head(self, heads: int) -> Pooler:
         """Return this pooler for a layer that holds so many attention heads side by side."""
         reduction = partial(reduce_each_head, self.reduction, heads)
         return replace(self, reduction=reduction, heads=heads)
 
     @cache  # noqa: B019 (poolers are few and small)
     def width(self, token_width: int) -> int:
-        """Return the width of the pooled vectors, measured by pooling a dummy batch."""
+        """Return the width of the pooled vectors. A plugin's is measured on a dummy batch."""
+        if self.name in WIDTH_MULTIPLES:
+            return WIDTH_MULTIPLES[self.name] * token_width
         contract = "It must map a (sentences, length, width) tensor to one row for each sentence."
         try:
             shape = tuple(self.reduction(torch.ones(2, 3, token_width)).shape)

@@ -1,9 +1,14 @@
 """The registry of built-in poolings, which map (sentences, length, width) to one row each."""
 
-import torch
-from torch import Tensor
+from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+from layerprobe.core.lazy import torch
 from layerprobe.core.reductions import Reduction, power_means
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def _mean(tokens: Tensor) -> Tensor:
@@ -27,3 +32,9 @@ POOLINGS: dict[str, Reduction] = {
     "pmean": power_means,
     "sif": _mean,  # of tokens that `Pooler` has weighted
 }
+
+WIDTH_MULTIPLES = {
+    **dict.fromkeys(["mean", "max", "min", "first", "last", "weighted-mean", "sif"], 1),
+    "pmean": 4,
+}
+"""A pooling's width over a token's. One that is not listed is measured, which imports torch."""

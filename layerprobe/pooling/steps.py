@@ -1,20 +1,24 @@
 """The registry of steps that act on a layer's pooled vectors, such as `/l2` and `/whiten`."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from layerprobe.core.lazy import torch
 from layerprobe.core.threads import one_blas_thread
 from layerprobe.pooling.whitening import fit_whitening, whiten
 
-Transform = Callable[[Tensor], Tensor]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Transform = Callable[["Tensor"], "Tensor"]
 """A function from a (sentences, width) tensor to another with as many rows."""
-StepParameters = dict[str, Tensor]
+StepParameters = dict[str, "Tensor"]
 """What a step has learned from the training vectors, by name. Its cell keeps these."""
 
 

@@ -1,23 +1,27 @@
 """Variants, each a choice of layers with a pooling, and computing their sentence vectors."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.layer_spec import SENTENCE, LayerSpec
+from layerprobe.core.lazy import torch
 from layerprobe.core.lists import CommaList
 from layerprobe.core.ragged import Ints
 from layerprobe.pooling.layers import COMBINATIONS, LayerChoice, parse_layers
 from layerprobe.pooling.parsing import NONE, Pooling, PoolingOptions, parse_poolings
 from layerprobe.pooling.pooler import Pooler
 from layerprobe.pooling.steps import SIF_STEP, PoolingStep, StepParameters, Transform, named_step
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 BLOCK_VALUES = 1 << 22
 """The number of values that a fitted step takes at once, which bounds its memory."""

@@ -1,9 +1,15 @@
 """PCA whitening, which turns vectors into uncorrelated components of variance 1."""
 
-from collections.abc import Iterable
+from __future__ import annotations
 
-import torch
-from torch import Tensor
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from layerprobe.core.lazy import torch
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
 
 # A direction counts as empty if its variance could be rounding. Each bound is relative to the
 # dimensions that the direction is made of, so that one huge dimension hides no other direction.

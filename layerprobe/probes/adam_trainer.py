@@ -1,14 +1,19 @@
 """Runs a resumable Adam training loop on one model, for the ranker and the structural probe."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from layerprobe.core.lazy import no_grad, torch
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.checkpoints import Arrays, Checkpoints
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 _ENTRY = "descent"  # its name in saved checkpoints
@@ -74,7 +79,7 @@ class AdamTrainer:
         self._checkpoints.put(self._variant, _ENTRY, entry)
         self._checkpoints.save(paused)
 
-    @torch.no_grad()
+    @no_grad()
     def _restore(self, saved: Arrays) -> None:
         passes, failures, start, score, rate, self._order, *rest = saved
         self.passes, self.failures, self._start = int(passes), int(failures), int(start)

@@ -1,24 +1,27 @@
 """Trains one probe at a time with torch's autograd: the engine for any loss or optimiser."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn import functional
 
 from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.batched import predict
 from layerprobe.probes.features import Features
 from layerprobe.probes.fit_types import FitSpec, Objective, Training
 from layerprobe.probes.mixing import ScalarMix
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 _OPTIMIZERS = {
-    name.lower(): getattr(torch.optim, name)
+    name.lower(): name
     for name in ("Adadelta", "Adagrad", "Adam", "Adamax", "ASGD", "RMSprop", "Rprop", "SGD")
 }
 
@@ -31,13 +34,12 @@ def parse_optimizer(text: str) -> tuple[Any, dict[str, float]]:
         arguments = {key: float(value) for key, value in (pair.split("=") for pair in pairs)}
     except ValueError:
         raise LayerprobeError(f"Cannot read optimiser '{text}'. Write it like sgd,lr=0.1") from None
+    optimizer = getattr(torch.optim, _OPTIMIZERS[name])
     for key in arguments:
-        check_choice(
-            f"{name} argument", key, list(inspect.signature(_OPTIMIZERS[name]).parameters)[1:]
-        )
+        check_choice(f"{name} argument", key, list(inspect.signature(optimizer).parameters)[1:])
     if name == "sgd" and "lr" not in arguments:
         raise LayerprobeError("sgd needs a learning rate. Write it like sgd,lr=0.1")
-    return _OPTIMIZERS[name], arguments
+    return optimizer, arguments
 
 
 class AutogradEngine:
@@ -68,13 +70,13 @@ class AutogradEngine:
         if features.mixed:  # the mix's weights are not penalised
             self._optimizer.add_param_group({"params": self._leaves[-2:], "weight_decay": 0})
 
-    @torch.enable_grad()
     def train_pass(self, order: Ints) -> None:
         size = self._training.batch_size
         for start in range(0, len(order), size):
             rows = self._spec.train[order[start : start + size]]
             self._optimizer.zero_grad()
-            self._loss(self._logits(rows), rows).backward()
+            with torch.enable_grad():
+                self._loss(self._logits(rows), rows).backward()
             self._optimizer.step()
 
     def predict_dev(self) -> NDArray[Any]:
@@ -92,12 +94,14 @@ class AutogradEngine:
             inputs = ScalarMix(grid, self._features, self._variants, index).features[0, 0]
         else:
             inputs = self._features.of(self._spec.variant, rows)
-        values = functional.linear(inputs, *self._layers[:2])
+        values = torch.nn.functional.linear(inputs, *self._layers[:2])
         if not self._training.hidden:
             return values
         kept = 1 - self._training.dropout
         mask = torch.empty(values.shape).bernoulli_(kept, generator=self._generator) / kept
-        return functional.linear((values * mask.to(values.device)).sigmoid(), *self._layers[2:])
+        return torch.nn.functional.linear(
+            (values * mask.to(values.device)).sigmoid(), *self._layers[2:]
+        )
 
     def _loss(self, logits: Tensor, rows: Ints) -> Tensor:
         reduction = self._training.loss
@@ -106,6 +110,6 @@ class AutogradEngine:
             losses = self._objective.loss(logits, labels)
             return losses.mean() if reduction == "mean" else losses.sum()
         if self._distributions is None:
-            return functional.cross_entropy(logits, labels, reduction=reduction)
+            return torch.nn.functional.cross_entropy(logits, labels, reduction=reduction)
         targets = torch.as_tensor(self._distributions[rows], device=logits.device)
-        return functional.mse_loss(logits.softmax(1), targets, reduction=reduction)
+        return torch.nn.functional.mse_loss(logits.softmax(1), targets, reduction=reduction)

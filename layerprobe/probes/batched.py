@@ -3,20 +3,24 @@
 Shapes: L fit specs, K penalties, B examples of a minibatch, D features, H hidden units, C outputs.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from layerprobe.core.cuda import as_cuda_graph, to_device
 from layerprobe.core.kernels import adam_step
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.features import Features
 from layerprobe.probes.fit_types import GRADES, FitSpec, Objective, Training
 from layerprobe.probes.mixing import ScalarMix
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _STEPS_PER_GRAPH = 16
 _SCORING_VALUES = 1 << 24

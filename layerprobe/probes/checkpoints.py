@@ -3,6 +3,8 @@
 A cell has one file: a SHA-256 of its key and of what follows, and then named lists of arrays.
 """
 
+from __future__ import annotations
+
 import hashlib
 import io
 import threading
@@ -10,16 +12,19 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from layerprobe.core.errors import first_line
 from layerprobe.core.files import StoragePath, files_in, write_bytes
+from layerprobe.core.lazy import torch
 from layerprobe.core.messages import logger
 from layerprobe.core.urls import StorageError
+
+if TYPE_CHECKING:
+    pass
 
 SAVE_SECONDS = 30.0
 SAVING_SHARE = 0.03  # of the time, at most
@@ -155,7 +160,7 @@ class Checkpoints:
 
 
 def _array(value: Any) -> NDArray[Any]:
-    return np.asarray(value.cpu() if isinstance(value, Tensor) else value)
+    return np.asarray(value.cpu() if isinstance(value, torch.Tensor) else value)
 
 
 def _checksum(key: str, payload: bytes | memoryview) -> bytes:

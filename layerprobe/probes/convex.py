@@ -1,21 +1,25 @@
 """Fits probes with a solver, not by minibatches: scikit-learn's logistic regression, and ridge."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints
 from layerprobe.core.threads import sklearn_threads
 from layerprobe.probes.checkpoints import Arrays
 from layerprobe.probes.features import Features
 from layerprobe.probes.fit_types import FitSpec, FittedProbe, Objective
 from layerprobe.probes.weights import ProbeWeights
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _ROWS_AT_ONCE = 8192
 _PARALLEL_PRODUCT = 1 << 26

@@ -1,5 +1,7 @@
 """Makes a probe of a user's scikit-learn estimator."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,10 +9,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints
 from layerprobe.core.threads import sklearn_threads
 from layerprobe.core.value_types import wrong_type

@@ -1,13 +1,17 @@
 """Builds a probe's minibatches from vectors, with features such as |u - v| for pairs of texts."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor
-
-from layerprobe.core.devices import CPU, free_memory
+from layerprobe.core.devices import cpu, free_memory
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.checkpoints import Checkpoints
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 PIECES = {"": 1, "symmetric": 2, "directed": 4}
 """Vector widths in an example's features: u; |u-v| and u*v; or u, v, u*v and |u-v|."""
@@ -35,7 +39,7 @@ class Features:
     vectors: Tensor
     """(variants, sentences, width) in float32. Example i of a pair task is rows 2i and 2i + 1."""
     pairs: str = ""
-    device: torch.device = CPU
+    device: torch.device = field(default_factory=cpu)
     """Where probes train. If the vectors are not there too, minibatches stream from the host."""
     mixed: int = 0
     """If not 0, each vector is this many layers side by side, which the probe learns to mix."""
@@ -44,7 +48,7 @@ class Features:
     siblings: int = 0
     """If not 0, how many variants the sweep has on this task, here or not, finished or not."""
 
-    def on(self, device: torch.device) -> "Features":
+    def on(self, device: torch.device) -> Features:
         """Return the features for training on `device`. The vectors move there if they fit."""
         fits = self.vectors.nbytes <= _GPU_SHARE * free_memory(device)
         return replace(

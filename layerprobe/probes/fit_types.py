@@ -1,23 +1,27 @@
 """Defines the data types of fitting: optimiser settings, row indices, labels and the result."""
 
+from __future__ import annotations
+
 import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
 
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.weights import ProbeWeights
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 GRADES = 5
 """The relatedness regressor predicts a distribution over the scores 1 to 5."""
 
-Loss = Callable[[Tensor, Tensor], Tensor]
+Loss = Callable[["Tensor", "Tensor"], "Tensor"]
 """Maps (examples, outputs) logits and (examples,) labels to each example's loss."""
 
 
@@ -89,9 +93,9 @@ class FittedProbe(NamedTuple):
         spec_index: int,
         penalty_index: int,
         spec: FitSpec,
-        objective: "Objective",
+        objective: Objective,
         scores: Callable[[Ints], NDArray[Any]],
-    ) -> "FittedProbe":
+    ) -> FittedProbe:
         """Return the probe that gives these `scores`, with its results on any dev rows."""
         if spec.dev is None:
             return cls(spec_index, penalty_index, np.nan, np.empty(0), scores)
@@ -185,7 +189,7 @@ class ResumableEngine(Protocol):
 def draw_linear(inputs: int, outputs: int, generator: torch.Generator) -> list[Tensor]:
     """Return a weight (outputs, inputs) and a bias (outputs,), drawn as `nn.Linear` draws them."""
     weight, bias, bound = torch.empty(outputs, inputs), torch.empty(outputs), inputs**-0.5
-    nn.init.kaiming_uniform_(weight, a=math.sqrt(5), generator=generator)
+    torch.nn.init.kaiming_uniform_(weight, a=math.sqrt(5), generator=generator)
     return [weight, bias.uniform_(-bound, bound, generator=generator)]
 
 

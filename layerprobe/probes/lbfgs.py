@@ -1,11 +1,16 @@
 """Minimises a grid of convex functions in lockstep, by preconditioned L-BFGS."""
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import torch
-from torch import Tensor
+from layerprobe.core.lazy import torch
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
 
 HISTORY = 10
 """How many earlier steps shape the next one."""

@@ -1,18 +1,22 @@
 """Turns a weight and a bias into a fitted probe, and fits the difference of the class means."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.features import Features
 from layerprobe.probes.fit_types import FittedProbe, labels_from
 from layerprobe.probes.probe import FitRequest
 from layerprobe.probes.weights import ProbeWeights
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 VALUES_AT_ONCE = 1 << 21
 """About how many features are gathered at a time."""

@@ -4,18 +4,19 @@ SentEval reseeds before each fit, so probes with as many examples start alike an
 minibatch positions, whatever their layer, fold or penalty. Training them together changes nothing.
 """
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import as_completed
 from functools import partial
 from threading import Event
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from layerprobe.core.devices import free_memory
+from layerprobe.core.lazy import torch
 from layerprobe.core.threads import one_blas_thread, torch_workers
 from layerprobe.probes.autograd import AutogradEngine
 from layerprobe.probes.batched import BatchedEngine, scores_of
@@ -33,6 +34,9 @@ from layerprobe.probes.mixing import initial_mix, learned_mix
 from layerprobe.probes.state import ProbeStates
 from layerprobe.probes.training_loop import train_until_stopped, with_holdout
 from layerprobe.probes.weights import ProbeWeights
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # On a CPU, a spec's probes gain from sharing a minibatch only while their state fits the cache.
 CPU_TILE_PARAMETERS = 1 << 18

@@ -9,19 +9,19 @@ The features are rotated to their principal axes. That changes neither the loss 
 makes the Hessian nearly diagonal, so that L-BFGS needs few steps.
 """
 
+from __future__ import annotations
+
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
 from layerprobe.core.devices import free_memory
 from layerprobe.core.kernels import LinearMap, packed_linear
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.checkpoints import Arrays
 from layerprobe.probes.features import Features
@@ -30,6 +30,9 @@ from layerprobe.probes.lbfgs import HISTORY, Evaluation, minimise
 from layerprobe.probes.linear import VALUES_AT_ONCE, in_pieces, linear_probe
 from layerprobe.probes.one_vs_rest import constant_logits, varying_labels
 from layerprobe.probes.probe import FitRequest, ProblemSize
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _MEMORY_SHARE = 0.6  # of what is free beside the vectors
 _MOST_AXES = 4096  # beyond this the decomposition takes longer than the steps that it saves
@@ -280,8 +283,8 @@ class _Problems:
         """Each row's share of the mean loss, as (L, 1, 1, rows)."""
         variances = pad([one.variances for one in sets])
         width = variances.shape[1]
-        self._variances = functional.pad(variances, (0, 1), value=1)[:, None, None]
-        self._is_weight = functional.pad(variances.new_ones(width), (0, 1))
+        self._variances = torch.nn.functional.pad(variances, (0, 1), value=1)[:, None, None]
+        self._is_weight = torch.nn.functional.pad(variances.new_ones(width), (0, 1))
 
         columns = penalties * self._labels * self._outputs
         logits = _CPU_LOGITS_AT_ONCE if device.type == "cpu" else _GPU_LOGITS_AT_ONCE
@@ -296,7 +299,7 @@ class _Problems:
             packed = packed and _is_worth_packing(rows, width, columns)
             x = held[0][None]
             if len(held) > 1:
-                x = pad([functional.pad(one, (0, width - one.shape[1])) for one in held])
+                x = pad([torch.nn.functional.pad(one, (0, width - one.shape[1])) for one in held])
             self._held_blocks = [_block(some, x[:, some], packed=packed) for some in self._slices]
             for one in sets:
                 one.held = None
@@ -360,7 +363,7 @@ class _Problems:
         if self._classes == 2:
             signs = 1 - 2 * targets
             wrongness = (logits * signs).clamp_(min=-30)
-            return functional.softplus(wrongness), wrongness.sigmoid() * signs
+            return torch.nn.functional.softplus(wrongness), wrongness.sigmoid() * signs
         gold = targets.expand(*logits.shape[:2], 1, -1)
         logits -= logits.amax(2, keepdim=True)
         of_gold = logits.gather(2, gold)

@@ -3,14 +3,19 @@
 Shapes: L fit specs, K penalties, M layers, B examples, D features.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from layerprobe.core.lazy import torch
 from layerprobe.probes.features import Features, pair_features
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def initial_mix(layers: int) -> list[Tensor]:

@@ -1,5 +1,7 @@
 """Fits a multi-label probe as one probe of two classes for each label."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -7,9 +9,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.checkpoints import Checkpoints
 from layerprobe.probes.fit_types import FittedProbe, Objective

@@ -1,20 +1,23 @@
 """Trains SentEval's image-caption ranker: two affine maps into one space, under a margin loss."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn import functional
 
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.lazy import no_grad, torch
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.adam_trainer import AdamTrainer
 from layerprobe.probes.features import Features
 from layerprobe.probes.fit_types import draw_linear
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _SPACE = 1000  # dimensions
 _MARGIN = 0.2
@@ -78,13 +81,15 @@ class Ranker:
         return self.ranks(dev)
 
     def _embed_images(self, images: Ints) -> Tensor:
-        return functional.normalize(
-            functional.linear(self._images.of(0, images), *self._parameters[:2])
+        return torch.nn.functional.normalize(
+            torch.nn.functional.linear(self._images.of(0, images), *self._parameters[:2])
         )
 
     def _embed_captions(self, rows: Ints) -> Tensor:
         vectors = self._captions.of(self._variant, rows)
-        return functional.normalize(functional.linear(vectors, *self._parameters[2:]))
+        return torch.nn.functional.normalize(
+            torch.nn.functional.linear(vectors, *self._parameters[2:])
+        )
 
     def _loss(self, train: Ints, order: Ints, start: int) -> Tensor:
         rows = train[order[start : start + _BATCH]]
@@ -106,7 +111,7 @@ class Ranker:
             losses.append((slack + (anchors @ embed(distinct).T).gather(1, index)).relu().sum())
         return losses[0] + losses[1]
 
-    @torch.no_grad()
+    @no_grad()
     def ranks(self, rows: Ints) -> Ranks:
         """Rank the captions `rows` and their images against each other."""
         of_captions, of_images = [], []

@@ -3,16 +3,20 @@
 No entry depends on which other probes are trained with it.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from layerprobe.core.lazy import torch
 from layerprobe.probes.features import Features
 from layerprobe.probes.fit_types import FitSpec, Training
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class BestRound(NamedTuple):

@@ -1,17 +1,20 @@
 """Trains Hewitt and Manning's (2019) structural probes of parse-tree distance and depth."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
+from layerprobe.core.lazy import no_grad, torch
 from layerprobe.core.ragged import Ints
 from layerprobe.probes.adam_trainer import AdamTrainer
 from layerprobe.probes.features import Features
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 RANK, BATCH_SENTENCES, MAX_PASSES, PATIENCE = 128, 20, 40, 4
 
@@ -43,7 +46,9 @@ class StructuralProbe:
     def _outputs(self, trees: Sequence[Tree]) -> Tensor:
         """Return padded (sentences, words, words) distances, or (sentences, words) depths."""
         vectors = self._features.of(self._variant, np.concatenate([tree.rows for tree in trees]))
-        mapped = pad_sequence(list((vectors @ self._map).split([len(t.rows) for t in trees])), True)
+        mapped = torch.nn.utils.rnn.pad_sequence(
+            list((vectors @ self._map).split([len(t.rows) for t in trees])), True
+        )
         if trees[0].gold.ndim == 1:
             return mapped.square().sum(2)
         mapped = mapped - mapped[:, :1]  # distances stay, and large shared offsets cancel first
@@ -79,7 +84,7 @@ class StructuralProbe:
                 trainer.restart(trainer.rate / 10)
         (self._map,) = trainer.best
 
-    @torch.no_grad()
+    @no_grad()
     def predict(self, trees: Sequence[Tree]) -> list[NDArray[np.float32]]:
         """Return each tree's predicted distances or depths, in the shape of its `gold`."""
         return [

@@ -1,11 +1,14 @@
 """Defines `ProbeWeights`, which describes any of our probes by a few tensors."""
 
-from typing import NamedTuple
+from __future__ import annotations
 
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING, NamedTuple
 
+from layerprobe.core.lazy import torch
 from layerprobe.probes.features import pair_features
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class ProbeWeights(NamedTuple):
@@ -30,7 +33,7 @@ class ProbeWeights(NamedTuple):
         """Return the fields that it has, by name."""
         return {name: tensor for name, tensor in self._asdict().items() if tensor is not None}
 
-    def rescaled(self, offset: float, scale: float) -> "ProbeWeights":
+    def rescaled(self, offset: float, scale: float) -> ProbeWeights:
         """Return a regressor that predicts `offset + scale * this one's number`."""
         if self.grades is not None:
             return self._replace(grades=offset + scale * self.grades)

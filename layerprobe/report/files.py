@@ -14,10 +14,17 @@ from layerprobe.report.paper_files import write_paper_files
 from layerprobe.results.ownership import PAGE_MARK, check_replaceable
 from layerprobe.results.reading import Run
 
+_REPORT_FILES = ("layers.png", "report.html")
+
+
+def has_report(folder: Path) -> bool:
+    """Return whether a run's folder has both report.html and layers.png."""
+    return all((folder / name).is_file() for name in _REPORT_FILES)
+
 
 def clear_report(folder: Path) -> None:
     """Delete report.html and layers.png, so that a failed run leaves no stale report."""
-    for name in ("layers.png", "report.html"):
+    for name in _REPORT_FILES:
         (folder / name).unlink(missing_ok=True)
 
 

@@ -230,6 +230,12 @@ class RunFolder:
             Cell(**cell) for cell in (read_json(self.path / "plan.json") or {}).get("cells", [])
         ]
 
+    def describes(self, cells: Sequence[Cell], info: Mapping[str, object]) -> bool:
+        """Return whether the last command finished just these cells, and wrote the same `info`."""
+        written = json.loads(json.dumps({**info, "finished_cells": len(cells)}))
+        differing = {key for key, value in written.items() if self.earlier.get(key) != value}
+        return differing <= {"written"} and self.planned() == list(cells)
+
     def write_summary(self, cells: Sequence[Cell], info: Mapping[str, object]) -> RunSummary:
         """Write the plan, run.json, and results.csv with those of `cells` that are finished."""
         finished = self.finished(cells)

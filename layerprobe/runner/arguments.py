@@ -1,12 +1,13 @@
 """Turns the `encoders` argument of the Python API into an `EncoderEntry` for each encoder."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from torch import nn
-
 from layerprobe.core.errors import LayerprobeError, check_choice
+from layerprobe.core.lazy import is_torch_module
 from layerprobe.core.value_types import is_collection, is_path, wrong_type
 from layerprobe.datasets.user.array_labels import labels_as_table
 from layerprobe.datasets.user.selection import resolve_tasks
@@ -28,7 +29,7 @@ def encoder_names(encoders: Iterable[Any], tokenizer: Any) -> list[EncoderName]:
     names: list[EncoderName] = []
     unnamed: dict[LiveArrays, LiveArrays] = {}
     for encoder in encoders:
-        if isinstance(encoder, nn.Module):
+        if is_torch_module(encoder):
             names.append(LiveModule(encoder, tokenizer))
         elif isinstance(encoder, LiveArrays) and encoder.name is None:
             name = f"arrays-{len(unnamed) + 1}" if unnamed else "arrays"
@@ -52,7 +53,7 @@ def encoder_entries(keywords: Mapping[str, Any]) -> list[EncoderEntry]:
     values = encoders.values() if isinstance(encoders, Mapping) else ()
     if not is_one_table and any(hasattr(value, "shape") for value in values):
         raise wrong_type("The encoder", encoders, _ENCODER_TYPES)
-    if is_one_table or isinstance(encoders, nn.Module) or not is_collection(encoders):
+    if is_one_table or is_torch_module(encoders) or not is_collection(encoders):
         encoders = [encoders]
     tables = [_as_table(encoder) for encoder in encoders]
     names = encoder_names([table["name"] for table in tables], keywords.get("tokenizer"))

@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from layerprobe.core.devices import CPU, probe_device
+from layerprobe.core.devices import cpu, probe_device
 from layerprobe.core.memory import memory_cap
 from layerprobe.core.messages import logger
 from layerprobe.core.progress import progress
 from layerprobe.extraction.executor import Call, Executor, Failure
 from layerprobe.extraction.extractor import Extractor
-from layerprobe.extraction.failures import TASK_ERRORS, ClusterError, reason_for
+from layerprobe.extraction.failures import ClusterError, reason_for, task_errors
 from layerprobe.extraction.filling import repair_arrays
 from layerprobe.extraction.job import sources
 from layerprobe.results.cell import CellResult
@@ -45,7 +45,7 @@ def probe_tasks(
                     repair_arrays(executor, corpus, sources(variants))
         except ClusterError:
             raise
-        except TASK_ERRORS as error:
+        except task_errors() as error:
             failed.append((task_plan, reason_for(error)))
         else:
             repaired.append(task_plan.afresh(sweep.folder))
@@ -95,7 +95,9 @@ def _share_out(
     for task_plan in sorted(task_plans, key=_cost, reverse=True):
         position_of = {variant: position for position, variant in enumerate(task_plan.pending)}
         # In the order of the groups, so that variants that can train together stay together.
-        positions = [position_of[variant] for group in groups(task_plan, CPU) for variant in group]
+        positions = [
+            position_of[variant] for group in groups(task_plan, cpu()) for variant in group
+        ]
         size = math.ceil(len(positions) / max(1, round(_cost(task_plan) / cost_per_call)))
         for start in range(0, len(positions), size):
             shares.append((task_plan, positions[start : start + size]))

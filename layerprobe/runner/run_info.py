@@ -88,6 +88,14 @@ def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
     return about
 
 
+def _hardware(sweep: SweepPlan) -> list[str]:
+    """Return this sweep's devices, or if it has nothing to do those that did the work."""
+    earlier = sweep.folder.earlier.get("hardware")
+    if earlier and not sweep.has_work:
+        return list(earlier)
+    return [describe_device(device) for device in choose_devices(sweep.settings.device)]
+
+
 def run_info(sweep: SweepPlan) -> dict[str, object]:
     """Return the content of run.json. An option that all encoders share is listed once."""
     options = [_options(entry) for entry in sweep.entries]
@@ -137,5 +145,5 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
             for encoder_plan in sweep.encoder_plans
         },
         "versions": provenance.versions(),
-        "hardware": [describe_device(device) for device in choose_devices(sweep.settings.device)],
+        "hardware": _hardware(sweep),
     }

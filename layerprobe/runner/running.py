@@ -10,14 +10,14 @@ from layerprobe.cost.estimate import Estimate
 from layerprobe.encoders.request import EncoderName
 from layerprobe.extraction.executor import Executor
 from layerprobe.extraction.failures import (
-    TASK_ERRORS,
     CannotLoad,
     ClusterError,
     TextsFailed,
     reason_for,
+    task_errors,
 )
 from layerprobe.extraction.job import ExtractionJob
-from layerprobe.report.files import clear_report
+from layerprobe.report.files import clear_report, has_report
 from layerprobe.report.results import Results, results_of, write_report
 from layerprobe.results.reading import Run
 from layerprobe.runner.cell_dispatch import probe_tasks
@@ -43,13 +43,14 @@ def run_sweep(sweep: SweepPlan) -> Results:
     """Run a sweep, and write its report. A task that fails joins `sweep.failures`."""
     folder = sweep.folder
     sweep.estimate(sweep.encoder_plans).check()
-    clear_report(folder.path)
+    if sweep.has_work or not folder.describes(sweep.cells, run_info(sweep)):
+        clear_report(folder.path)
     run = _run_checked(sweep, sweep.encoder_plans)
     saved = {cell.key for cell in sweep.cells if folder.result(cell)}
     if others := folder.cell_count() - len(saved):
         logger.info(f"{folder.path} also keeps {others} cell(s) that this command did not ask for.")
     results = results_of(run)
-    if run.is_latest():
+    if run.is_latest() and not has_report(folder.path):
         write_report(results)
     if not run.is_latest():  # also if that sweep came while the report was being written
         logger.warning(
@@ -74,7 +75,8 @@ def _run_checked(sweep: SweepPlan, encoder_plans: Sequence[EncoderPlan]) -> Run:
         stack.enter_context(memory_cap(sweep.settings.memory))
         for encoder_plan in encoder_plans:  # those whose turn is still to come, too
             stack.enter_context(using_store(encoder_plan.extractor.path))
-        sweep.folder.write_summary(sweep.cells, run_info(sweep))
+        if sweep.has_work:
+            sweep.folder.write_summary(sweep.cells, run_info(sweep))
         try:
             for encoder_plan in encoder_plans:
                 with open_executor(encoder_plan.extractor, encoder_plan.entry.encoder) as executor:
@@ -135,7 +137,7 @@ def _extract(
             if reason and sweep.job(encoder_plan, task_plan.needs).missing():
                 failed.append((task_plan, reason))
         return failed
-    except TASK_ERRORS as error:
+    except task_errors() as error:
         return [
             (task_plan, reason_for(error)) for task_plan in _tasks_that_need_vectors(encoder_plan)
         ]

@@ -1,5 +1,7 @@
 """Reads some layers' pooled vectors from the store, trains their probes, and yields the scores."""
 
+from __future__ import annotations
+
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -8,11 +10,11 @@ from itertools import starmap
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from layerprobe.analysis.intervals import add_intervals, cka_arrays
-from layerprobe.core.devices import CPU, free_memory
+from layerprobe.core.devices import cpu, free_memory
+from layerprobe.core.lazy import torch
 from layerprobe.core.messages import logger
 from layerprobe.core.scratch import VECTORS_SHARE, allocate_vectors
 from layerprobe.evaluation.controls import CONTROLS
@@ -45,7 +47,7 @@ from layerprobe.trained.steps import with_steps
 def groups(task_plan: TaskPlan, device: torch.device) -> Iterator[list[Variant]]:
     """Yield the unfinished variants in groups that can be scored together, and fit in memory."""
     for variants in alike_variants(task_plan.pending):
-        budget = VECTORS_SHARE * min(free_memory(device), free_memory(CPU))
+        budget = VECTORS_SHARE * min(free_memory(device), free_memory(cpu()))
         plans = [plan for plan in task_plan.with_targets if plan.pending]
         size = max(1, int(budget // sum(vector_bytes(variants[0], p.examples) for p in plans)))
         for start in range(0, len(variants), size):

@@ -138,6 +138,11 @@ class SweepPlan:
             )
 
     @property
+    def has_work(self) -> bool:
+        """Whether any cell was unfinished when it was planned."""
+        return any(plan.pending for plan in all_task_plans(self.encoder_plans))
+
+    @property
     def cells(self) -> list[Cell]:
         """All the cells, finished or not."""
         plans = [plan for encoder_plan in self.encoder_plans for plan in encoder_plan.all_plans]

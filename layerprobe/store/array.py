@@ -4,6 +4,8 @@ A shard is complete once its record exists: a small JSON file with the checksum 
 reads a missing shard as zeros, so reads come through here and are checked against the records.
 """
 
+from __future__ import annotations
+
 import io
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +13,6 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from layerprobe.core.files import (
@@ -23,6 +24,7 @@ from layerprobe.core.files import (
     write_json,
 )
 from layerprobe.core.hashing import digest
+from layerprobe.core.lazy import torch
 from layerprobe.core.urls import Url, map_concurrently
 from layerprobe.store.integrity import DamagedStore, checksum, retries
 from layerprobe.store.layout import CRC_BYTES, ArrayLayout
@@ -67,7 +69,7 @@ class ShardedArray:
         self._cached_checksums: dict[int, list[int]] = {}  # by shard, to save requests
 
     @classmethod
-    def open(cls, part: StoragePath, name: str) -> "ShardedArray | None":
+    def open(cls, part: StoragePath, name: str) -> ShardedArray | None:
         """Return the array at `part / name`, or None if its metadata is absent or unreadable."""
         try:
             return cls(part, name, ArrayLayout(**group_attributes(part / name) or {}))
@@ -75,7 +77,7 @@ class ShardedArray:
             return None
 
     @classmethod
-    def create(cls, part: StoragePath, name: str, layout: ArrayLayout) -> "ShardedArray":
+    def create(cls, part: StoragePath, name: str, layout: ArrayLayout) -> ShardedArray:
         """Create an array's metadata and return the array.
 
         If another run was first, the array may have that run's layout: see `declare`.
@@ -154,7 +156,7 @@ class ShardedArray:
             return error.summary
         return None
 
-    def read(self, start: int, stop: int, buffer: "ReadBuffer | None" = None) -> NDArray[Any]:
+    def read(self, start: int, stop: int, buffer: ReadBuffer | None = None) -> NDArray[Any]:
         """Return rows `start` to `stop` as a (stop - start, width) array, verifying checksums.
 
         With `buffer`, the result is a view that is valid only until the buffer is used again.

@@ -4,10 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import zarr
 from numpy.typing import NDArray
-from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.core.buffer import cpu
 
 from layerprobe.core.files import StoragePath, read_json, write_bytes, write_json
 from layerprobe.core.layer_spec import TOKENS
@@ -78,6 +75,9 @@ def write_index(
 
 def _write(path: StoragePath, values: NDArray[Any]) -> None:
     """Write one compressed array and its record, retrying until the two agree."""
+    import zarr  # which is slow to import, and not needed to check a store
+    from zarr.codecs import Crc32cCodec, ZstdCodec
+
     files: dict[str, Any] = {}
     zarr.create_array(
         files,
@@ -124,5 +124,8 @@ def checked_files(path: StoragePath) -> dict[str, bytes]:
 
 def read_index(path: StoragePath) -> NDArray[Any]:
     """Read all of one index array, verifying its checksums."""
+    import zarr
+    from zarr.core.buffer import cpu
+
     files: Any = {name: cpu.Buffer.from_bytes(data) for name, data in checked_files(path).items()}
     return np.asarray(zarr.open_array(files, mode="r")[...])

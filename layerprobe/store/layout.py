@@ -5,8 +5,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-import zarr
-from zarr.codecs import BytesCodec, Crc32cCodec
 
 from layerprobe.core.layer_spec import SENTENCE, SPANS
 
@@ -110,6 +108,9 @@ class ArrayLayout:
 
     def zarr_metadata(self) -> dict[str, Any]:
         """Return the array's zarr.json, as zarr writes it."""
+        import zarr  # which is slow to import, and not needed to check a store
+        from zarr.codecs import BytesCodec, Crc32cCodec
+
         files: dict[str, Any] = {}
         zarr.create_array(
             files,

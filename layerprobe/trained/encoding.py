@@ -1,15 +1,17 @@
 """Computes a probe's pooled vectors from text, as a sweep does, but without a store."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from layerprobe.core.devices import CPU, exact_arithmetic
+from layerprobe.core.devices import cpu, exact_arithmetic
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.layer_spec import SENTENCE
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints, Tokenized, gather_index, offsets_of
 from layerprobe.core.reductions import pool
 from layerprobe.encoders.base import Encoder
@@ -21,6 +23,9 @@ from layerprobe.pooling.pooler import TextPooler
 from layerprobe.pooling.variants import PooledLayer, Variant
 from layerprobe.store.part import ArrayName
 from layerprobe.trained.info import ProbeInfo
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class EncodedTexts:
@@ -47,7 +52,7 @@ class EncodedTexts:
             for pooled in self._variant.pooled_layers:
                 found = values[pooled.layer]
                 if pooled in poolers:
-                    found = poolers[pooled].at(start, stop, CPU)(found)
+                    found = poolers[pooled].at(start, stop, cpu())(found)
                 else:  # a layer such as `output` gives each span its text's vector
                     counts = torch.from_numpy(np.diff(edges[start : stop + 1]))
                     found = found.repeat_interleave(counts, 0)

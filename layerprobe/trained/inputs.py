@@ -1,13 +1,13 @@
 """Checks the rows or vectors that a probe is given, and cuts the rows into chunks."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from layerprobe.core.conversations import (
     is_list,
@@ -17,6 +17,7 @@ from layerprobe.core.conversations import (
     warn_of_unread_keys,
 )
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.lazy import torch
 from layerprobe.core.value_types import is_collection, wrong_type
 from layerprobe.datasets.user.columns import SPAN_ROLES, TEXT_ROLES
 from layerprobe.datasets.user.spans import CharacterRange, locate_spans, spans_after_trimming
@@ -25,6 +26,9 @@ from layerprobe.datasets.user.values import trimmed
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.pooling.variants import Variant
 from layerprobe.trained.info import ProbeInfo
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _MOST_ROWS, _MOST_CHARACTERS = 2048, 250_000  # in a chunk, which bounds the memory
 _EXPECTED = {
@@ -39,7 +43,7 @@ _KEYS = {"texts": TEXT_ROLES[:1], "pairs": TEXT_ROLES, "conversations": ("messag
 
 def as_vectors(inputs: Any, sides: int, width: int) -> Tensor | None:
     """Return an array of numbers as (rows * sides, width), or None if `inputs` is no such array."""
-    if isinstance(inputs, Tensor):
+    if isinstance(inputs, torch.Tensor):
         inputs = inputs.detach().float().cpu().numpy()
     if not isinstance(inputs, np.ndarray) or inputs.dtype.kind not in "fiub":
         return None
@@ -60,7 +64,7 @@ def vectors_of_arrays(inputs: Any, variant: Variant) -> Tensor | None:
 
     Steps such as `/l2` are applied here. Returns None if `inputs` is no array of numbers.
     """
-    if not isinstance(inputs, Tensor):
+    if not isinstance(inputs, torch.Tensor):
         with suppress(ValueError):  # rows of different lengths
             inputs = np.asarray(inputs)
     given = as_vectors(inputs, 1, sum(variant.pooled_widths))

@@ -1,12 +1,14 @@
 """Turns a probe's scores into predictions, for each kind of thing that a probe can predict."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
+from layerprobe.core.lazy import torch
 from layerprobe.trained.info import ProbeInfo
 
 Scores = NDArray[np.float64]

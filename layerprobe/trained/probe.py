@@ -1,5 +1,7 @@
 """Defines the public `TrainedProbe`, and `load_probe`."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -7,12 +9,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
-from torch import nn
 
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.files import local_path
+from layerprobe.core.lazy import is_torch_module, torch
 from layerprobe.core.messages import warn
 from layerprobe.core.value_types import NAME, PATH, SWITCH, ValueType, is_path
 from layerprobe.encoders.request import LiveModule
@@ -26,7 +27,7 @@ from layerprobe.trained.source import ARRAYS_FAMILY
 
 _ENCODER = ValueType(
     "a model's name or folder, or a torch module",
-    lambda value: is_path(value) or isinstance(value, nn.Module),
+    lambda value: is_path(value) or is_torch_module(value),
 )
 _VECTORS_AT_ONCE = 4096
 
@@ -181,13 +182,13 @@ class TrainedProbe:
     @public(encoder=_ENCODER, allow_changed=SWITCH)
     def use_encoder(
         self,
-        encoder: str | Path | nn.Module | None = None,
+        encoder: str | Path | torch.nn.Module | None = None,
         *,
         tokenizer: Any = None,
         weights: str | Path | None = None,
         device: str | torch.device = "auto",
         allow_changed: bool = False,
-    ) -> "TrainedProbe":
+    ) -> TrainedProbe:
         """Say where the probe's encoder is now, or where it is to run.
 
         Args:
@@ -204,14 +205,15 @@ class TrainedProbe:
             >>> layerprobe.load_probe("probe").use_encoder("/models/bert", device="cpu")
         """
         info, live = self._predictor.info, self._predictor.live
-        if isinstance(encoder, nn.Module):
+        if is_torch_module(encoder):
             live = LiveModule(encoder, tokenizer)
         elif tokenizer is not None:
             raise LayerprobeError(
                 "tokenizer= goes with a live module. A named encoder has its own."
             )
         elif encoder or weights:
-            info, live = replace(info, source=info.source.moved(encoder, weights)), None
+            name = None if encoder is None else str(encoder)
+            info, live = replace(info, source=info.source.moved(name, weights)), None
         self._predictor = Predictor(info, self._predictor.tensors, live, str(device), allow_changed)
         self.info = asdict(info)
         return self

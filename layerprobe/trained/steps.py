@@ -1,16 +1,20 @@
 """Keeps the parameters of a fitted pooling among its cell's saved arrays, and reads them back."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from layerprobe.core.lazy import torch
 from layerprobe.pooling.steps import StepParameters
 from layerprobe.pooling.variants import Variant
 from layerprobe.results.cell import CellResult
 from layerprobe.results.folder import RunFolder
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _PREFIX = "step."
 

@@ -1,17 +1,21 @@
 """Holds a trained probe's tensors, and computes its scores from pooled vectors."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from layerprobe.core.lazy import torch
 from layerprobe.pooling.steps import StepParameters
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.weights import ProbeWeights
 from layerprobe.trained.outputs import Scores
 from layerprobe.trained.steps import as_saved, step_arrays, steps_from_arrays
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class ProbeTensors(NamedTuple):
@@ -26,7 +30,7 @@ class ProbeTensors(NamedTuple):
         return own | step_arrays(self.steps)
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "ProbeTensors":
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> ProbeTensors:
         """Undo `arrays`."""
         own = {
             name.removeprefix("probe."): torch.tensor(array)

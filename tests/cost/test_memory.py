@@ -8,7 +8,7 @@ import pytest
 
 import layerprobe
 from layerprobe.core import scratch
-from layerprobe.core.devices import CPU, free_memory
+from layerprobe.core.devices import cpu, free_memory
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.memory import (
     RESERVE_BYTES,
@@ -39,10 +39,10 @@ def test_nonsense_is_refused(text):
 def test_a_cap_counts_what_the_process_holds_and_ends_with_its_block():
     with memory_cap(used_memory() + RESERVE_BYTES + 100_000_000):
         held = np.ones(60_000_000, np.uint8)
-        assert free_memory(CPU) == pytest.approx(100e6 - held.nbytes, abs=10e6)
+        assert free_memory(cpu()) == pytest.approx(100e6 - held.nbytes, abs=10e6)
         with memory_cap(None):
-            assert free_memory(CPU) > 100e6
-    assert free_memory(CPU) > 100e6
+            assert free_memory(cpu()) > 100e6
+    assert free_memory(cpu()) > 100e6
 
 
 def write(files):

@@ -1,15 +1,17 @@
 """The encoder for activations that were made elsewhere. It looks up each example's row."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
-import torch
 
-from layerprobe.core.devices import CPU
+from layerprobe.core.devices import Hardware, cpu
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.files import local_path
 from layerprobe.core.layer_spec import SENTENCE, LayerSpec
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints, Tokenized
 from layerprobe.encoders.arrays.layers import ArrayLayer, LiveArrays, layers_in_file
 from layerprobe.encoders.arrays.scan import LARGEST, block_rows, scan_layers
@@ -30,19 +32,14 @@ class ArrayEncoder(Encoder):
     Args:
         live: Arrays in memory, or None if `request` names a file.
         request: The name and options.
-        devices: Not used: the rows are copied on the CPU.
-        precision: Not used: the rows are copied as float32.
+        hardware: Not used: the rows are copied on the CPU, as float32.
     """
 
     reads_text = False
     lookup = True
 
     def __init__(
-        self,
-        live: LiveArrays | None,
-        request: EncoderRequest,
-        devices: Sequence[torch.device],
-        precision: torch.dtype,
+        self, live: LiveArrays | None, request: EncoderRequest, hardware: Hardware
     ) -> None:
         if request.weights:
             raise LayerprobeError(f"{request.name} has no model to load. Leave out --weights.")
@@ -104,7 +101,7 @@ class _RowLookup(Network):
 
     def __init__(self, layers: Mapping[str, ArrayLayer], label: str) -> None:
         self._layers, self._label = layers, label
-        self.device, self.padding, self.taps = CPU, "packed", manual_taps(layers)
+        self.device, self.padding, self.taps = cpu(), "packed", manual_taps(layers)
         self.cpu_batch_tokens = block_rows(layers.values())
 
     def start(self, text: Sequence[str], tokenized: Tokenized) -> Forward:

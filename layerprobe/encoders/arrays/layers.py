@@ -1,5 +1,7 @@
 """Turns a user's arrays, in memory or in a file, into named layers of shape (rows, width)."""
 
+from __future__ import annotations
+
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -8,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.lazy import is_tensor, torch
 from layerprobe.core.messages import logger
 from layerprobe.core.value_types import is_path, wrong_type
 from layerprobe.encoders.arrays.files import list_arrays
@@ -45,7 +47,7 @@ class ArrayLayer:
         if len(self.array.shape) == 3:
             index.insert(1 - self.rows_axis, slice(self.position, self.position + 1))
         values = self.array[tuple(index)]
-        if isinstance(values, torch.Tensor):
+        if is_tensor(values):
             values = values.detach().cpu()
             if values.is_floating_point() and values.dtype != torch.float64:
                 values = values.float()  # NumPy has no bfloat16 or float8
@@ -114,7 +116,7 @@ def _as_array(value: Any, what: str) -> Any:
     if hasattr(value, "shape") and hasattr(value, "__getitem__") and not hasattr(value, "iloc"):
         return value
     try:
-        if isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
+        if isinstance(value, list | tuple) and value and is_tensor(value[0]):
             return torch.stack(list(value))
         return np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:

@@ -1,5 +1,7 @@
 """Running ELMo with AllenNLP's own biLM, for `backend=allennlp`."""
 
+from __future__ import annotations
+
 import json
 import sys
 import tempfile
@@ -11,18 +13,20 @@ from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import h5py
-import torch
-from torch import Tensor
 
 from layerprobe.core.cuda import exact_cudnn
 from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.lazy import no_grad, torch
 from layerprobe.core.ragged import Tokenized, offsets_of
 from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, manual_taps
 from layerprobe.encoders.elmo.files import Architecture
 from layerprobe.encoders.elmo.network import WARM_UP
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _INSTALL = """AllenNLP pins old versions of torch and transformers, so install it without them:
   pip install base58 boto3 dill google-cloud-storage lmdb more-itertools spacy
@@ -144,7 +148,7 @@ class AllenNlpNetwork(Network):
             yield sentences[:size]
             sentences = sentences[size:]
 
-    @torch.no_grad()
+    @no_grad()
     def _run(
         self, sentences: list[list[str]], state: Sequence[Tensor] | None
     ) -> tuple[Tensor, Sequence[Tensor]]:

@@ -1,15 +1,20 @@
 """ELMo's character CNN, which gives layer 0: convolutions, highways and a projection."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from layerprobe.core.cuda import to_device
 from layerprobe.core.kernels import packed_linear
+from layerprobe.core.lazy import torch
 from layerprobe.encoders.elmo.files import Architecture
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 START, END = "<S>", "</S>"
 _BOUNDARY_BYTES = {START: [256], END: [257]}

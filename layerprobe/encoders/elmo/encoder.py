@@ -1,14 +1,16 @@
 """The ELMo encoder: its options, its identity and its choice of back end."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
 
-import torch
-
+from layerprobe.core.devices import Hardware
 from layerprobe.core.errors import check_choice
 from layerprobe.core.hashing import digest, file_sha256
 from layerprobe.core.layer_spec import LayerSpec
+from layerprobe.core.lazy import torch
 from layerprobe.core.messages import logger
 from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder, Network
@@ -43,9 +45,7 @@ class Elmo(Encoder):
 
     splitter = "moses"
 
-    def __init__(
-        self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
-    ) -> None:
+    def __init__(self, request: EncoderRequest, hardware: Hardware) -> None:
         request = replace(request, name=request.name.lower())
         settings = request.settings(_DEFAULTS)
         self._state_mode = settings["state"]
@@ -64,8 +64,7 @@ class Elmo(Encoder):
         if self._allennlp:
             check_supported(self._architecture, options)
         self.stateful = self._state_mode == "carry"
-        self._devices = devices[:1] if self.stateful else devices
-        self._precision = precision
+        self._hardware = hardware
         checksum = file_sha256(self._weights)
         self.label = request.label(_DEFAULTS, digest([checksum, asdict(self._architecture)]))
         self.identity: Mapping[str, object] = {
@@ -85,6 +84,11 @@ class Elmo(Encoder):
         width = 2 * self._architecture.projection
         return LayerSpec({str(layer): width for layer in range(self._architecture.layers + 1)})
 
+    @property
+    def _devices(self) -> Sequence[torch.device]:
+        """The devices to use. A state passes through the whole text, and so stays on one."""
+        return self._hardware.devices[:1] if self.stateful else self._hardware.devices
+
     @cached_property
     def networks(self) -> Sequence[Network]:
         """One biLM for each device."""
@@ -96,7 +100,7 @@ class Elmo(Encoder):
         if self._allennlp:
             return [
                 AllenNlpNetwork(
-                    build_bilm(self._architecture, weights).to(device, self._precision),
+                    build_bilm(self._architecture, weights).to(device, self._hardware.dtype),
                     self._state_mode,
                 )
                 for device in self._devices
@@ -104,7 +108,7 @@ class Elmo(Encoder):
         return [
             ElmoNetwork(
                 self._architecture,
-                {name: values.to(device, self._precision) for name, values in weights.items()},
+                {name: values.to(device, self._hardware.dtype) for name, values in weights.items()},
                 self._state_mode,
             )
             for device in self._devices

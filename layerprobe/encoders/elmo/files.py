@@ -1,17 +1,22 @@
 """Finding, downloading and reading ELMo's options and weights files."""
 
+from __future__ import annotations
+
 import json
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import h5py
 import numpy as np
-import torch
-from torch import Tensor
 
 from layerprobe.core.downloads import download_folder, fetch
 from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.lazy import torch
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 MODELS = {
     "elmo": "2x4096_512_2048cnn_2xhighway",

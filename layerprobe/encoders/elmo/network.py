@@ -1,17 +1,21 @@
 """Running ELMo's two stacks of clipped, projected LSTMs in torch."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
 
-import torch
-from torch import Tensor
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from layerprobe.core.cuda import to_device
 from layerprobe.core.kernels import packed_linear
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints, Strings, Tokenized
 from layerprobe.encoders.base import Forward, Network, Padding, Tap, manual_taps
 from layerprobe.encoders.elmo.characters import END, START, CharacterEncoder
 from layerprobe.encoders.elmo.files import Architecture, lstm_prefix
 from layerprobe.encoders.step_order import StepOrder, one_stream, shared_prefixes
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # `state=warm` starts every sentence from the state that these leave. They are part of the key of
 # every warm store, so changing them orphans those stores.
@@ -23,7 +27,7 @@ WARM_UP = (
     "It is not yet clear what the council will decide .",
 )
 
-LstmState = tuple[Tensor, Tensor]
+LstmState = tuple["Tensor", "Tensor"]
 """An LSTM's state: its projected output (1, projection), and its cell (1, cell)."""
 
 

@@ -1,5 +1,7 @@
 """The encoder for Hugging Face models: its options, its identity and its loading."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
@@ -11,13 +13,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
 
 from layerprobe.core.conversations import Conversation
 from layerprobe.core.cuda import release_memory
+from layerprobe.core.devices import Hardware
 from layerprobe.core.errors import LayerprobeError, check_choice, first_line
 from layerprobe.core.hashing import digest
 from layerprobe.core.layer_spec import SENTENCE, LayerSpec
+from layerprobe.core.lazy import torch
 from layerprobe.core.messages import logger, warn
 from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import PROMPTS, Encoder
@@ -76,7 +79,7 @@ class ResolvedOptions(NamedTuple):
 class _LoadedModel(NamedTuple):
     """All that loading the model produces, cached together so that `unload` frees it."""
 
-    networks: list["HuggingFaceNetwork"]
+    networks: list[HuggingFaceNetwork]
     tokenizer: SubwordTokenizer
     resolved: ResolvedOptions
     warnings: list[str]
@@ -98,9 +101,7 @@ class HuggingFace(Encoder):
 
     checks_weights = True
 
-    def __init__(
-        self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
-    ) -> None:
+    def __init__(self, request: EncoderRequest, hardware: Hardware) -> None:
         settings = request.settings(_DEFAULTS)
         self._trust = is_true(settings, "trust_remote_code")
         self._init_seed = random_init_seed(settings)
@@ -125,13 +126,13 @@ class HuggingFace(Encoder):
         for name in PROMPTS:
             given = parse_template(settings[f"{name}_template"], f"{name}_template")
             self._choose_prompt(name, given or template)
-        self._devices, self._precision = devices, precision
+        self._hardware = hardware
         self._required_blocks: int | None = None
         self._memory: int | None = None
         self._whole_because = ""
         self._issued_warnings: set[str] = set()
         self.label = request.label(_DEFAULTS, self._sources.fingerprint)
-        versions = [torch.__version__.split("+")[0], metadata.version("transformers")]
+        versions = [metadata.version("torch").split("+")[0], metadata.version("transformers")]
         self.identity: Mapping[str, object] = {
             "family": "huggingface",
             "code_version": _CODE_VERSION,
@@ -210,7 +211,7 @@ class HuggingFace(Encoder):
         return LayerSpec(network.widths, axes, pooling, head_counts=network.head_counts)
 
     @property
-    def networks(self) -> Sequence["HuggingFaceNetwork"]:
+    def networks(self) -> Sequence[HuggingFaceNetwork]:
         """A copy on each device, or one spread over all GPUs if it fits none alone."""
         self._required_blocks = self._required_blocks or _ALL_BLOCKS
         if self._loaded.blocks < self._required_blocks:
@@ -334,8 +335,8 @@ class HuggingFace(Encoder):
         tokenizer = loading.load_tokenizer(self._sources.tokenizer, self._trust, warn_once)
         request = LoadRequest(
             self.label,
-            self._precision,
-            self._devices,
+            self._hardware.dtype,
+            self._hardware.devices,
             self._required_blocks or 1,
             self._memory,
             self._whole_because,
@@ -365,7 +366,7 @@ class HuggingFace(Encoder):
                     raise
                 raise NeedsAllBlocks(f"it fails with fewer ({first_line(error)})") from error
 
-        devices = self._devices[:1] if is_spread else self._devices
+        devices = self._hardware.devices[:1] if is_spread else self._hardware.devices
         models = [model, *(copy_to(model, device) for device in devices[1:])]
         networks = list(map(build_network, models, devices))
         if self._long == "windows":

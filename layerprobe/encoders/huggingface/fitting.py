@@ -8,7 +8,7 @@ from math import ceil, inf
 import torch
 
 from layerprobe.core import cuda
-from layerprobe.core.devices import CPU, PRECISIONS, free_memory
+from layerprobe.core.devices import PRECISIONS, cpu, free_memory
 from layerprobe.core.kernels import packed_bytes
 from layerprobe.core.memory import RESERVE_BYTES, memory_cap, used_memory
 from layerprobe.core.messages import logger
@@ -17,7 +17,7 @@ from layerprobe.encoders.base import ModelTooLarge
 from layerprobe.encoders.huggingface.weight_sizes import WeightSizes
 
 _WEIGHTS_SHARE = 0.9  # of a GPU's free memory; batches need the rest
-_PRECISION_NAMES = {dtype: name for name, dtype in PRECISIONS.items()}
+_PRECISION_NAMES = {getattr(torch, dtype): name for name, dtype in PRECISIONS.items()}
 
 _Fits = Callable[[int, torch.dtype], bool]
 """Says whether so many blocks fit at a precision."""
@@ -29,7 +29,7 @@ class LoadRequest:
 
     label: str
     precision: torch.dtype
-    devices: Sequence[torch.device] = (CPU,)
+    devices: Sequence[torch.device] = (cpu(),)
     blocks: int | None = None
     """How many blocks are needed, from the first. None stands for all."""
     memory: int | None = None
@@ -50,11 +50,11 @@ def check_host(sizes: WeightSizes, request: LoadRequest, *, drawn: bool = False)
     def needs(blocks: int, precision: torch.dtype) -> tuple[int, int, int]:
         """Return the bytes that are copied, those that are mapped, and those of packed copies."""
         total = 0 if device.type == "cuda" else sizes.total(blocks, precision)
-        mapped = sizes.mapped(blocks, precision) if device == CPU else 0
+        mapped = sizes.mapped(blocks, precision) if device == cpu() else 0
         copied = total - mapped
         if drawn:
             copied = sizes.whole(torch.float32) + (total if precision != torch.float32 else 0)
-        if request.memory is None or device != CPU:  # packing gives way, but not to a cap
+        if request.memory is None or device != cpu():  # packing gives way, but not to a cap
             return copied, mapped, 0
         return (
             copied,
@@ -136,7 +136,7 @@ def gpu_budget(
 
 def _free_on_host() -> int:
     with memory_cap(None):
-        return free_memory(CPU)
+        return free_memory(cpu())
 
 
 def _gpu_room(gpu: torch.device) -> int:

@@ -1,13 +1,14 @@
 """Reading a sentence-transformers model's settings, without that package."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-from torch import nn
-
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.core.lazy import torch
 from layerprobe.encoders.base import PROMPTS
 from layerprobe.encoders.huggingface.checkpoint import Checkpoint
 from layerprobe.encoders.huggingface.template import Chat, Prompt, Template
@@ -99,11 +100,13 @@ def read_sentence_model(files: Checkpoint) -> SentenceModel | None:
         ) from error
 
 
-def activation(config: Mapping[str, Any]) -> type[nn.Module] | None:
+def activation(config: Mapping[str, Any]) -> type[torch.nn.Module] | None:
     """Return the class of a Dense module's activation, or None if it is not one of torch's."""
     path = config.get("activation_function", "torch.nn.Tanh")
-    found = getattr(nn, path.rpartition(".")[2], None) if path.startswith("torch.nn.") else None
-    return found if isinstance(found, type) and issubclass(found, nn.Module) else None
+    found = (
+        getattr(torch.nn, path.rpartition(".")[2], None) if path.startswith("torch.nn.") else None
+    )
+    return found if isinstance(found, type) and issubclass(found, torch.nn.Module) else None
 
 
 def _read_entry(files: Checkpoint, entry: Mapping[str, str]) -> ModuleEntry:

@@ -1,11 +1,12 @@
 """The InferSent encoder, versions 1 and 2: its options, its identity and its tokenising."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-import torch
-
+from layerprobe.core.devices import Hardware
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.files import local_path
 from layerprobe.core.hashing import digest
@@ -52,9 +53,7 @@ class InferSent(Encoder):
     Layer 0 is the word vectors, 1 the BiLSTM's states, and `output` their maximum.
     """
 
-    def __init__(
-        self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
-    ) -> None:
+    def __init__(self, request: EncoderRequest, hardware: Hardware) -> None:
         self._name = name = request.name.lower()
         settings = request.settings(_DEFAULTS)
         check_choice("InferSent padding", settings["padding"], ("masked", "faithful"))
@@ -68,7 +67,7 @@ class InferSent(Encoder):
         self.stateful = settings["padding"] == "faithful" and name == "infersent"
         self._batch_size = batch_size if self.stateful else None
         self.splitter = "nltk" if name == "infersent" else "nltk, with Moses' negations"
-        self._devices, self._precision = devices, precision
+        self._hardware = hardware
 
         vectors = local_path(settings["vectors"]) if settings["vectors"] else None
         self._model = files.locate_model(name, request.weights)
@@ -117,8 +116,10 @@ class InferSent(Encoder):
         """One network for each device."""
         directions = self._directions
         return [
-            InferSentNetwork(self._lexicon, directions, self._batch_size, device, self._precision)
-            for device in self._devices
+            InferSentNetwork(
+                self._lexicon, directions, self._batch_size, device, self._hardware.dtype
+            )
+            for device in self._hardware.devices
         ]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:

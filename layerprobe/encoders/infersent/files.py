@@ -1,19 +1,23 @@
 """Finding, downloading and validating InferSent's BiLSTM and its word vectors."""
 
+from __future__ import annotations
+
 import pickle
 import struct
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING
 
 from layerprobe.core.downloads import download_folder, fetch
 from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.lazy import torch
 from layerprobe.core.messages import logger
 from layerprobe.encoders.recurrent import RecurrentWeights
 from layerprobe.encoders.vectors import sources
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 MIRROR = "https://dl.fbaipublicfiles.com/infersent"
 FILES = {"infersent": "infersent1.pkl", "infersent2": "infersent2.pkl"}
@@ -39,7 +43,7 @@ def read_recurrent_weights(path: Path) -> list[RecurrentWeights]:
     def tensor(key: str, *shape: int) -> Tensor:
         """Return the tensor `key`, which must have `shape`, or without one be any matrix."""
         found = state.get(key) if isinstance(state, Mapping) else None
-        if not isinstance(found, Tensor):
+        if not isinstance(found, torch.Tensor):
             problem = "is missing"
         elif shape and found.shape != shape:
             problem = f"has shape {tuple(found.shape)}, not {shape}"

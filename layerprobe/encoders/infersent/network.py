@@ -1,12 +1,14 @@
 """Running InferSent's BiLSTM on one device."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from layerprobe.core.cuda import to_device
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Ints, Tokenized
 from layerprobe.core.reductions import pool
 from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, manual_taps

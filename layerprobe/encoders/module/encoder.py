@@ -8,12 +8,12 @@ from importlib.metadata import EntryPoint
 from inspect import Parameter, signature
 from typing import Any
 
-import torch
 from tokenizers import Tokenizer
 from torch import nn
 
 from layerprobe.core import plugins
 from layerprobe.core.conversations import Conversation
+from layerprobe.core.devices import Hardware
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.hashing import digest
 from layerprobe.core.layer_spec import LayerSpec
@@ -43,18 +43,12 @@ class ModuleEncoder(Encoder):
 
     loads_on_opening = True
 
-    def __init__(
-        self,
-        live: LiveModule,
-        request: EncoderRequest,
-        devices: Sequence[torch.device],
-        precision: torch.dtype,
-    ) -> None:
+    def __init__(self, live: LiveModule, request: EncoderRequest, hardware: Hardware) -> None:
         settings = request.settings(_DEFAULTS)
         if request.weights is not None:
             raise LayerprobeError("A live module brings its own weights. Leave `weights` out.")
         length = max_length(settings)
-        self._name, self._devices, self._precision = request.name, devices, precision
+        self._name, self._hardware = request.name, hardware
         self._tokenize = _tokenizer(live, length)
         seed = random_init_seed(settings)
         self._module = live.module if seed is None else untrained_copy(live.module, seed)
@@ -82,9 +76,12 @@ class ModuleEncoder(Encoder):
             raise LayerprobeError(f"The tokeniser gives no id for '{_SAMPLE}'. Check it.")
         return [
             ModuleNetwork(
-                self._name, frozen_copy(self._module).to(device, self._precision), device, sample
+                self._name,
+                frozen_copy(self._module).to(device, self._hardware.dtype),
+                device,
+                sample,
             )
-            for device in self._devices
+            for device in self._hardware.devices
         ]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
@@ -141,12 +138,7 @@ def _tokenizer(live: LiveModule, limit: int | None) -> Callable[[Sequence[str]],
     return FunctionTokenizer(tokenizer, limit)
 
 
-def from_plugin(
-    entry: EntryPoint,
-    request: EncoderRequest,
-    devices: Sequence[torch.device],
-    precision: torch.dtype,
-) -> Encoder:
+def from_plugin(entry: EntryPoint, request: EncoderRequest, hardware: Hardware) -> Encoder:
     """Open a plugin's encoder.
 
     The entry point is a function that returns a module and its tokeniser. Its keyword arguments are
@@ -174,5 +166,5 @@ def from_plugin(
             "Check its options, or tell its authors."
         ) from error
     return ModuleEncoder(
-        LiveModule(module, tokenizer), EncoderRequest(name, None, options), devices, precision
+        LiveModule(module, tokenizer), EncoderRequest(name, None, options), hardware
     )

@@ -1,11 +1,12 @@
 """The Skip-Thought encoder: its options, its identity and its tokenising."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-import torch
-
+from layerprobe.core.devices import Hardware
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.hashing import digest
 from layerprobe.core.layer_spec import SENTENCE, LayerSpec
@@ -35,15 +36,13 @@ class SkipThought(Encoder):
 
     splitter = "nltk"
 
-    def __init__(
-        self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
-    ) -> None:
+    def __init__(self, request: EncoderRequest, hardware: Hardware) -> None:
         request = replace(request, name=request.name.lower())
         settings = request.settings(_DEFAULTS)
         check_choice("Skip-Thought model", settings["model"], _MODELS)
         self._models, self._seed = _MODELS[settings["model"]], random_init_seed(settings)
         self._switches = {name: is_true(settings, name) for name in _SWITCHES}
-        self._devices, self._precision = devices, precision
+        self._hardware = hardware
         self._folder = files.locate(self._models, request.weights)
         names = [DICTIONARY, *(kind[model] for model in self._models for kind in (TABLES, GRUS))]
         self._checksums = {name: cached_sha256(self._folder / name) for name in names}
@@ -97,8 +96,8 @@ class SkipThought(Encoder):
         """One network for each device."""
         models = [GruModel(self._lexicons[name], self._directions[name]) for name in self._models]
         return [
-            SkipThoughtNetwork(models, self._switches["normalize"], device, self._precision)
-            for device in self._devices
+            SkipThoughtNetwork(models, self._switches["normalize"], device, self._hardware.dtype)
+            for device in self._hardware.devices
         ]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:

@@ -1,5 +1,7 @@
 """Finding, downloading and validating Skip-Thought's dictionary, tables and GRUs."""
 
+from __future__ import annotations
+
 import pickle
 import zipfile
 import zlib
@@ -9,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.lib import format as npy
 from numpy.lib.npyio import NpzFile
 
 from layerprobe.core.downloads import download_folder, fetch
 from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.lazy import torch
 from layerprobe.core.pickles import load_plain_data
 from layerprobe.core.textfile import decode_lines, read_bytes
 from layerprobe.encoders.recurrent import RecurrentWeights

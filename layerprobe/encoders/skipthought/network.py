@@ -1,13 +1,14 @@
 """Running Skip-Thought's GRUs on one device."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import nn
 
 from layerprobe.core.cuda import to_device
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Tokenized, offsets_of
 from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, manual_taps
 from layerprobe.encoders.recurrent import Recurrence, RecurrentWeights
@@ -67,7 +68,7 @@ class SkipThoughtNetwork(Network):
                 torch.cat([side[ends[i]] for i, side in enumerate(model)], 1) for model in states
             ]
             if self._normalize:
-                outputs = [nn.functional.normalize(output) for output in outputs]
+                outputs = [torch.nn.functional.normalize(output) for output in outputs]
             self.taps["output"].module(torch.cat(outputs, 1))
 
         return forward

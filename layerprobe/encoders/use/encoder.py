@@ -1,11 +1,12 @@
 """The Universal Sentence Encoder: its options, its identity and its choice of layers."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-import torch
-
+from layerprobe.core.devices import Hardware
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.core.messages import logger
@@ -28,9 +29,7 @@ class UniversalEncoder(Encoder):
     output. `output` is the authors' sentence vector.
     """
 
-    def __init__(
-        self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
-    ) -> None:
+    def __init__(self, request: EncoderRequest, hardware: Hardware) -> None:
         request = replace(request, name=request.name.lower())
         _, newest = MODELS[request.name]
         defaults = {"version": str(newest), "tensors": "auto", **RANDOM_INIT_DEFAULTS}
@@ -42,7 +41,7 @@ class UniversalEncoder(Encoder):
                 f"tensors is '{settings['tensors']}'. Give auto, none, or a comma list of names."
             )
         self._seed = random_init_seed(settings)
-        if precision != torch.float32:
+        if hardware.precision != "fp32":
             raise LayerprobeError(
                 f"{request.name} runs its authors' graph, which is fp32 only. Drop --precision."
             )

@@ -1,13 +1,15 @@
 """Running a TensorFlow graph on batches, and passing the chosen tensors through taps."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
-from layerprobe.core.devices import CPU
+from layerprobe.core.devices import cpu
 from layerprobe.core.layer_spec import SENTENCE, LayerSpec
+from layerprobe.core.lazy import torch
 from layerprobe.core.messages import logger
 from layerprobe.core.ragged import Ints, Tokenized
 from layerprobe.encoders.base import Batch, Forward, Network, Padding, Tap, manual_taps
@@ -37,7 +39,7 @@ class GraphNetwork(Network):
     `tensors` become layers 0, 1 and so on. TensorFlow computes only those that are wanted.
     """
 
-    device = CPU
+    device = cpu()
     cpu_batch_tokens = 4096
 
     def __init__(self, label: str, model: TensorFlowGraph, tensors: Sequence[str]) -> None:

@@ -4,6 +4,8 @@ A session, unlike `tf.saved_model.load`, can fetch any tensor, changes no proces
 frees its memory when it goes.
 """
 
+from __future__ import annotations
+
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -14,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from layerprobe.core.errors import LayerprobeError, first_line
+from layerprobe.core.lazy import torch
 from layerprobe.encoders.use.dataflow import Dataflow
 from layerprobe.encoders.use.files import GRAPH
 from layerprobe.encoders.use.inlining import inline_calls

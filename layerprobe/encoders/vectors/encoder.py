@@ -1,13 +1,15 @@
 """The encoder for a table of static word vectors: GloVe, fastText or word2vec."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-import torch
-
 from layerprobe.core.cuda import to_device
+from layerprobe.core.devices import Hardware
 from layerprobe.core.layer_spec import LayerSpec
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Tokenized, counts_in
 from layerprobe.encoders.base import Encoder, Forward, Network, Padding, Tap, manual_taps
 from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
@@ -56,13 +58,11 @@ class WordVectors(Encoder):
     splitter = "moses"
     lookup = True
 
-    def __init__(
-        self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
-    ) -> None:
+    def __init__(self, request: EncoderRequest, hardware: Hardware) -> None:
         request = vectors_as_weights(request)
         settings = request.settings(_DEFAULTS)
         self._lowercase, self._seed = is_true(settings, "lowercase"), random_init_seed(settings)
-        self._name, self._devices, self._precision = request.name, devices, precision
+        self._name, self._hardware = request.name, hardware
         self._path = locate(request.name, request.weights)
         self._width = detect_format(self._path).width
         sha256 = cached_sha256(self._path)
@@ -88,8 +88,8 @@ class WordVectors(Encoder):
     def networks(self) -> Sequence[LookupNetwork]:
         """One network for each device. They share the table."""
         return [
-            LookupNetwork(self._lexicon.vectors, device, self._precision)
-            for device in self._devices
+            LookupNetwork(self._lexicon.vectors, device, self._hardware.dtype)
+            for device in self._hardware.devices
         ]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:

@@ -1,15 +1,20 @@
 """Looking words up in a table of vectors, under an encoder's options."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Strings
 from layerprobe.encoders.vectors.tables import VectorTable
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,20 @@
 """The p-mean encoder: concatenated power means of word vectors (Rücklé et al. 2018)."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from layerprobe.core.cuda import to_device
+from layerprobe.core.devices import Hardware
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.hashing import digest
 from layerprobe.core.layer_spec import SENTENCE, LayerSpec
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Tokenized, counts_in, gather_index, offsets_of
 from layerprobe.core.reductions import pool, power_means
 from layerprobe.encoders.base import Batch, Encoder, Forward, Network, Padding, Tap, manual_taps
@@ -107,9 +110,7 @@ class PowerMeans(Encoder):
     splitter = "moses"
     lookup = True
 
-    def __init__(
-        self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
-    ) -> None:
+    def __init__(self, request: EncoderRequest, hardware: Hardware) -> None:
         request = vectors_as_weights(request)
         settings = request.settings(_DEFAULTS)
         self._seed = random_init_seed(settings)
@@ -117,7 +118,7 @@ class PowerMeans(Encoder):
         check_choice("p-mean lowercase value", case, ("tables", "all", "none"))
         cubic = settings["cubic"].lower()
         check_choice("p-mean cubic value", cubic, ("auto", "true", "false"))
-        self._devices, self._precision = devices, precision
+        self._hardware = hardware
         self._paths = _locate(request.weights)
         # The published model is 3600 wide, which leaves each of its four tables three means.
         published = cubic == "auto" and len(self._paths) == len(TABLES)
@@ -161,8 +162,8 @@ class PowerMeans(Encoder):
     def networks(self) -> Sequence[PowerMeansNetwork]:
         """One network for each device. They share the tables."""
         return [
-            PowerMeansNetwork(self._lexicons, self._means, device, self._precision)
-            for device in self._devices
+            PowerMeansNetwork(self._lexicons, self._means, device, self._hardware.dtype)
+            for device in self._hardware.devices
         ]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:

@@ -1,21 +1,27 @@
 """A baseline encoder with a random vector for every word, which shows word identity alone."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from layerprobe.core.devices import Hardware
 from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.layer_spec import LayerSpec
+from layerprobe.core.lazy import torch
 from layerprobe.core.ragged import Tokenized
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.random_init import RANDOM_INIT_DEFAULTS, random_init_seed
 from layerprobe.encoders.request import EncoderRequest
 from layerprobe.encoders.vectors.encoder import LookupNetwork
 from layerprobe.encoders.words import tokenize_words
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _CODE_VERSION = 1  # raise it when a change here alters stored values
 _DEFAULTS = {"width": "300", **RANDOM_INIT_DEFAULTS, "random_init": "true"}
@@ -30,9 +36,7 @@ class RandomVectors(Encoder):
     splitter = "moses"
     lookup = True
 
-    def __init__(
-        self, request: EncoderRequest, devices: Sequence[torch.device], precision: torch.dtype
-    ) -> None:
+    def __init__(self, request: EncoderRequest, hardware: Hardware) -> None:
         settings = request.settings(_DEFAULTS)
         width, seed = settings["width"], random_init_seed(settings)
         if request.weights or seed is None:
@@ -41,7 +45,7 @@ class RandomVectors(Encoder):
             raise LayerprobeError(f"width is '{width}'. Give a number of dimensions, like 300.")
         self._width = int(width)
         self._seed = seed
-        self._devices, self._precision = devices, precision
+        self._hardware = hardware
         self.label = request.label(_DEFAULTS, "")
         self.identity: Mapping[str, object] = {
             "family": "random-vectors",
@@ -58,7 +62,10 @@ class RandomVectors(Encoder):
     @cached_property
     def networks(self) -> Sequence[LookupNetwork]:
         """One network for each device."""
-        return [LookupNetwork(self._vectors, device, self._precision) for device in self._devices]
+        return [
+            LookupNetwork(self._vectors, device, self._hardware.dtype)
+            for device in self._hardware.devices
+        ]
 
     def tokenize(self, texts: Sequence[str], pretokenized: bool) -> Tokenized:
         """Make each word a token. No word is unknown."""

@@ -16,7 +16,7 @@ import torch
 from distributed import Worker, WorkerPlugin, get_worker
 
 from layerprobe.core import cuda
-from layerprobe.core.devices import CPU, choose_devices, device_for, exact_arithmetic, free_memory
+from layerprobe.core.devices import choose_devices, cpu, device_for, exact_arithmetic, free_memory
 from layerprobe.core.errors import LayerprobeError, LayerprobeWarning
 from layerprobe.core.hashing import digest
 from layerprobe.core.messages import logger
@@ -47,7 +47,7 @@ class EncoderPlugin(WorkerPlugin):
         self._store = path if "://" in path else str(Path(path).absolute())
         memory, workers = extractor.settings.memory, extractor.settings.workers
         if workers and not memory:  # or each local worker would count on all of it
-            memory = free_memory(CPU) // workers
+            memory = free_memory(cpu()) // workers
         self._settings = replace(extractor.settings, memory=memory)
         self._extractor: Extractor | None = None
         self._loaded = False
