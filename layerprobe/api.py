@@ -11,7 +11,7 @@ from torch import nn
 from layerprobe.core.devices import exact_arithmetic
 from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.lists import CommaList
-from layerprobe.core.messages import logger
+from layerprobe.core.messages import logger, showing_short_names
 from layerprobe.core.progress import showing_progress
 from layerprobe.core.value_types import PATH, SENTENCES, SWITCH, TEXT, WHOLE_NUMBER, wrong_type
 from layerprobe.cost.estimate import Estimate
@@ -224,7 +224,7 @@ def sweep(
         >>> results.best()[["layers", "dev", "test"]]
     """
     keywords = dict(locals())
-    with exact_arithmetic(), showing_progress(progress):
+    with exact_arithmetic(), showing_progress(progress), showing_short_names():
         plan = _plan_sweep(keywords)
         results = run_sweep(plan)
     try:

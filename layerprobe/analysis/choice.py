@@ -2,14 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from layerprobe.analysis.cells import ScoredCell
+from layerprobe.analysis.cells import Score, ScoredCell
 from layerprobe.analysis.comparison import Comparison, compare_with_chosen
 from layerprobe.metrics.measure import Measure
 from layerprobe.metrics.predictions import from_frame
+
+
+class FoldChoices(NamedTuple):
+    """The outcome of choosing a variant anew within each fold of cross-validation."""
+
+    test: Score
+    chosen: list[ScoredCell]
+    """Those that some fold chose, each once."""
 
 
 @dataclass(frozen=True)
@@ -27,9 +36,14 @@ class VariantChoice:
     worse: list[ScoredCell]
     better: list[ScoredCell]
     comparison: Comparison
-    held_out: float | None
-    """The test score when the variant is chosen anew within each fold. Only cross-validation has
-    one, since there one fold's dev examples are another's test examples."""
+    in_folds: FoldChoices | None
+    """Only cross-validation has these, since there one fold's dev examples are another's test
+    examples."""
+
+    @property
+    def held_out(self) -> float | None:
+        """The test score when the variant is chosen anew within each fold, if there are folds."""
+        return self.in_folds.test.value if self.in_folds else None
 
     @property
     def stands_out(self) -> bool:
@@ -63,7 +77,7 @@ def choose_variant(cells: Sequence[ScoredCell]) -> VariantChoice | None:
     tied = [cell for cell, gap in gaps.items() if not gap.significant]
     worse = [cell for cell, gap in gaps.items() if gap.low > 0]
     better = [cell for cell, gap in gaps.items() if gap.high < 0]
-    return VariantChoice(best, on_dev, tied, worse, better, comparison, _held_out_score(cells))
+    return VariantChoice(best, on_dev, tied, worse, better, comparison, _choose_in_folds(cells))
 
 
 def _source_can_choose(cells: Sequence[ScoredCell]) -> bool:
@@ -75,8 +89,8 @@ def _source_can_choose(cells: Sequence[ScoredCell]) -> bool:
     return bool(scores) and not np.isnan(max(scores, key=scores.__getitem__).test.value)
 
 
-def _held_out_score(cells: Sequence[ScoredCell]) -> float | None:
-    """Return the test score of choosing a variant within each fold, if there are folds."""
+def _choose_in_folds(cells: Sequence[ScoredCell]) -> FoldChoices | None:
+    """Choose a variant within each fold, if there are folds, and score those choices together."""
     folds = cells[0].folds
     if not folds or len(cells) == 1:
         return None
@@ -86,4 +100,6 @@ def _held_out_score(cells: Sequence[ScoredCell]) -> float | None:
     if len({tuple(table["fold"]) for table in tables.values()}) > 1:  # runs with other seeds
         return None
     pieces = [tables[cell][tables[cell]["fold"] == fold] for fold, cell in enumerate(winners)]
-    return float(Measure(cells[0].metric).draws(from_frame(pd.concat(pieces))["test"]).values[0])
+    draws = Measure(cells[0].metric).draws(from_frame(pd.concat(pieces))["test"])
+    score = Score(float(draws.values[0]), *draws.interval())
+    return FoldChoices(score, [cell for cell in cells if cell in tables])

@@ -11,23 +11,58 @@
 import logging
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from layerprobe.core.errors import LayerprobeWarning
+from layerprobe.core.short_names import with_short_names
 
 logger = logging.getLogger("layerprobe")
 
 _collected: ContextVar[list[str] | None] = ContextVar("collected_warnings", default=None)
+_short_names: ContextVar[dict[str, str] | None] = ContextVar("short_names", default=None)
+
+
+@contextmanager
+def showing_short_names() -> Iterator[None]:
+    """Show the names that are passed to `show_as` in this block's logs, warnings and progress.
+
+    Errors keep their labels, as do the warnings that are saved: a report shortens those itself.
+    """
+    token = _short_names.set({})
+    try:
+        yield
+    finally:
+        _short_names.reset(token)
+
+
+def show_as(names: Mapping[str, str]) -> None:
+    """Give these labels short names, until the end of any enclosing `showing_short_names`."""
+    if (known := _short_names.get()) is not None:
+        known.update(names)
+
+
+def as_shown(message: str) -> str:
+    """Return a message with the short names that are now in force."""
+    return with_short_names(message, _short_names.get() or {})
+
+
+def _shorten_record(record: logging.LogRecord) -> bool:
+    if _short_names.get():
+        record.msg, record.args = as_shown(record.getMessage()), ()
+    return True
+
+
+logger.addFilter(_shorten_record)
 
 
 def warn(message: str) -> None:
     """Issue a `LayerprobeWarning`, and hand its text to any enclosing `collecting_warnings`."""
     if (collected := _collected.get()) is not None:
         collected.append(message)
-    warnings.warn(message, LayerprobeWarning, stacklevel=2)
+    warnings.warn(as_shown(message), LayerprobeWarning, stacklevel=2)
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from rich.progress import (
 )
 from rich.text import Text
 
-from layerprobe.core.messages import logger
+from layerprobe.core.messages import as_shown, logger
 
 _LOG_EVERY_SECONDS = 30
 
@@ -91,7 +91,7 @@ def progress(
         speed_estimate_period=3600,  # a cell can take longer than the default half minute
         redirect_stdout=False,
     )
-    task = bar.add_task(description, total=total, unit=unit)
+    task = bar.add_task(as_shown(description), total=total, unit=unit)
     logged = bar.get_time()
 
     def advance(amount: float) -> None:

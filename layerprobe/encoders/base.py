@@ -148,6 +148,8 @@ class Encoder(ABC):
 
     label: str
     """Its name in results, with every option that is not the default."""
+    given_name = ""
+    """What the user calls it with `@name=`, for display only. `open_encoder` sets it."""
     identity: Mapping[str, object]
     """All that determines its values, apart from precision, in JSON types. It keys the store."""
     splitter = "spaces"

@@ -14,7 +14,7 @@ from layerprobe.encoders.arrays.files import ARRAY_FORMATS
 from layerprobe.encoders.arrays.layers import LiveArrays
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.checkpoint import NoSuchModel, familiar_models
-from layerprobe.encoders.request import EncoderName, EncoderRequest, LiveModule
+from layerprobe.encoders.request import EncoderName, EncoderRequest, LiveModule, NoNameOption
 
 ENCODERS = {
     **dict.fromkeys(["elmo", "elmo-5.5b", "elmo-medium", "elmo-small"], "elmo.encoder:Elmo"),
@@ -48,7 +48,7 @@ def open_encoder(
     """Open the encoder that `request` names.
 
     It is a live module, arrays, a built-in encoder or a plugin's. Any other name is taken for a
-    Hugging Face model.
+    Hugging Face model. The option `name` becomes its `given_name`, unless it has such an option.
     """
     key = request.name.lower()
     family = _family("huggingface.encoder:HuggingFace")
@@ -63,6 +63,10 @@ def open_encoder(
         family = partial(_family("module.encoder:from_plugin"), plugins("encoders")[key])
     try:
         return family(request, devices, precision)
+    except NoNameOption:
+        encoder = open_encoder(name, request.without_name_option(), devices, precision)
+        encoder.given_name = request.options["name"].strip()
+        return encoder
     except NoSuchModel as error:
         known = [*ENCODERS, *plugins("encoders")]
         others = [name for name in familiar_models() if name != request.name]

@@ -1,7 +1,7 @@
 """Parsing the user's choice of an encoder: `NAME@KEY=VALUE`, `--set` and `--weights`."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,13 @@ class LiveModule:
 
     def __str__(self) -> str:
         return type(self.module).__name__
+
+
+class NoNameOption(LayerprobeError):
+    """The error for `name=` on an encoder that has no such option of its own.
+
+    `open_encoder` then opens it without, and keeps that name for display.
+    """
 
 
 EncoderName = str | Path | LiveModule | LiveArrays
@@ -84,9 +91,15 @@ class EncoderRequest:
 
         An option that is not in `defaults` is an error, never ignored.
         """
+        if "name" in self.options and "name" not in defaults:
+            raise NoNameOption(f"{self.name} has no option 'name'.")
         for key in self.options:
             check_choice(f"{self.name} option", key, defaults)
         return {**defaults, **self.options}
+
+    def without_name_option(self) -> "EncoderRequest":
+        """Return the same request without `name=`."""
+        return replace(self, options={k: v for k, v in self.options.items() if k != "name"})
 
     def label(self, defaults: Mapping[str, str], weights_digest: str) -> str:
         """Return the encoder's name in results, with each option that differs from its default.

@@ -5,11 +5,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from layerprobe.analysis.cells import ScoredCell, scored_cells
-from layerprobe.core.errors import LayerprobeError, unknown_choice
+from layerprobe.core.errors import LayerprobeError
 from layerprobe.encoders.base import Encoder
 from layerprobe.pooling.parsing import PoolingOptions
 from layerprobe.pooling.steps import StepParameters
 from layerprobe.pooling.variants import Variant
+from layerprobe.results.lookup import shown_names, task_label
 from layerprobe.results.reading import Run
 from layerprobe.trained.source import changed_fields, encoder_identity
 from layerprobe.trained.steps import saved_steps
@@ -30,20 +31,14 @@ class FittingRun:
     task: str | None = None
 
     def __post_init__(self) -> None:
-        tasks = [task for task, about in self.run.info["tasks"].items() if "transfer" not in about]
-        if self.task is not None and self.task.lower() not in map(str.lower, tasks):
-            raise unknown_choice(
-                "task", self.task, tasks, f"These are the tasks of {self.run.path}."
-            )
+        if self.task is not None:
+            object.__setattr__(self, "task", task_label(self.run, self.task))
 
     @cached_property
     def _cells(self) -> list[ScoredCell]:
         # A table of --test-on fits nothing: it is scored with its source's steps.
         cells = [cell for cell in scored_cells(self.run) if cell.transfer is None]
-        if self.task is None:
-            return cells
-        exact = [cell for cell in cells if cell.task == self.task]
-        return exact or [cell for cell in cells if cell.task.lower() == self.task.lower()]
+        return [cell for cell in cells if self.task in (None, cell.task)]
 
     def steps_of(self, encoder: Encoder, variant: Variant, options: PoolingOptions) -> FittedSteps:
         """Return the steps that the run fitted on this encoder's variant, or else raise."""
@@ -88,7 +83,7 @@ class FittingRun:
         if len(by_task) > 1:
             raise LayerprobeError(
                 f"{self.run.path} fitted {pooling} on each of several tasks. Name one with --task: "
-                f"{', '.join(sorted(by_task))}."
+                f"{', '.join(shown_names(self.run, 'task', sorted(by_task)))}."
             )
         (cell,) = by_task.values()
         return cell

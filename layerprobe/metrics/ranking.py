@@ -81,7 +81,7 @@ def _metrics_of(direction: str) -> dict[str, Metric]:
             PERCENT,
             partial(_resampled_recall, direction, cutoff),
             dev_metric="recall_sum",
-            dev_note="For retrieval, dev is the sum of six recalls.",
+            dev_note="For retrieval, the validation score is the sum of six recalls.",
         )
         for cutoff in _CUTOFFS
     }

@@ -23,6 +23,7 @@ from layerprobe.recommend.ranking import (
 )
 from layerprobe.recommend.variant_costs import VariantCost, VariantName
 from layerprobe.results.footnotes import footnotes, task_marks
+from layerprobe.results.names import DisplayNames
 from layerprobe.results.reading import Run
 from layerprobe.results.warnings import saved_warnings
 
@@ -41,31 +42,34 @@ def recommendation_text(
     `timing_note` says on what the costs were measured.
     """
     table = run.table[run.table["task"].isin(list(by_task))]
-    marks, blocks = task_marks(table), []
+    marks, names, blocks = task_marks(table), DisplayNames([run.info]), []
     for task, cells in by_task.items():
         body = _why_no_choice(cells)
         if task in rankings:
-            body = _task_lines(rankings[task], cells, costs)
+            body = _task_lines(rankings[task], cells, costs, names)
             if cells[0].folds:
-                body.append("It is cross-validated, so dev holds the test rows too.")
+                body.append("This task is cross-validated, so the choice saw the test rows too.")
         body += _warning_lines(run, task)
-        blocks.append("\n".join([f"{task} {marks[task]}".strip(), *body]))
+        blocks.append("\n".join([f"{names.tasks[task]} {marks[task]}".strip(), *body]))
     notes = _warning_lines(run, "") + footnotes(table, run.info)
     if run.info["finished_cells"] < run.info["cells"]:
         notes.append("A better or cheaper variant may be among the unfinished cells.")
     if rankings:
         tolerance = next(iter(rankings.values())).tolerance
-        notes.append(
-            f"as good: the paired 95% interval on dev rules out a loss of more than {tolerance:g}. "
-            "Test scores play no part in the choice."
-        )
+        notes += [
+            "dev: the score on validation data. Test scores play no part in the choice.",
+            "against best: that score minus the best one, with its paired 95% interval.",
+            f"as good: that interval rules out a loss of more than {tolerance:g} against the best.",
+        ]
     if any(cost.seconds is not None for cost in costs.values()):
         notes.append(f"ms/text: from raw text to the deepest layer, {timing_note}.")
     if any(cost.size for cost in costs.values()):
         notes.append("bytes: of one vector in float32.")
     untimed = dict.fromkeys(cost.problem for cost in costs.values() if cost.seconds is None)
-    notes += [f"{reason} Its variants are ordered by depth." for reason in untimed]
-    blocks += ["\n".join(notes), "\n".join(_conclusion(rankings, costs))]
+    notes += [
+        f"{names.in_message(reason)} Its variants are ordered by depth." for reason in untimed
+    ]
+    blocks += ["\n".join(notes), "\n".join(_conclusion(rankings, costs, names))]
     return "\n\n".join(filter(None, blocks))
 
 
@@ -81,30 +85,34 @@ def _why_no_choice(cells: Sequence[ScoredCell]) -> list[str]:
     if not cells:
         return ["No cell is finished, so nothing is chosen."]
     if all(cell.dev_metric is None for cell in cells):
-        return ["It has no dev data, so nothing is chosen: a choice on test would flatter itself."]
+        return [
+            "There is no validation data, so nothing is chosen: a choice on test is optimistic."
+        ]
     if scores := [cell.dev for cell in cells if cell.dev is not None]:
         return [
-            f"The best dev score, {max(scores):.2f}, is no better than chance "
+            f"The best validation score, {max(scores):.2f}, is no better than chance "
             f"({cells[0].chance('dev'):.2f}), so nothing is chosen."
         ]
-    return ["No dev score is defined, so nothing is chosen."]
+    return ["No validation score is defined, so nothing is chosen."]
 
 
 def _has_several_encoders(costs: VariantCosts) -> bool:
     return len({name.encoder for name in costs}) > 1
 
 
-def _title(name: VariantName, costs: VariantCosts) -> str:
+def _title(name: VariantName, costs: VariantCosts, names: DisplayNames) -> str:
     """Return a variant's name in a sentence, with its encoder if there are several."""
-    title = f"layer {name.layers}, {name.pooling}"
-    return f"{name.encoder}, {title}" if _has_several_encoders(costs) else title
+    title = f"layer {name.layers}"
+    if name.pooling != "none":
+        title += f", {name.pooling} pooling"
+    return f"{names.encoders[name.encoder]}, {title}" if _has_several_encoders(costs) else title
 
 
 def _number(value: float | None, form: str = ".2f") -> str:
     return "-" if value is None or np.isnan(value) else format(value, form)
 
 
-def _ranking_table(ranking: TaskRanking, costs: VariantCosts) -> str:
+def _ranking_table(ranking: TaskRanking, costs: VariantCosts, names: DisplayNames) -> str:
     """Return a table of a task's variants, cheapest first, with only the best of many heads."""
     shown = {name_of(cell) for cell in with_best_heads(list(ranking.cells.values()))}
     shown.update(cheapest(as_good_on_all([ranking]), costs), runners_up([ranking], costs))
@@ -115,7 +123,7 @@ def _ranking_table(ranking: TaskRanking, costs: VariantCosts) -> str:
         milliseconds = None if seconds is None else 1000 * seconds
         gap = ranking.gaps.get(name)
         rows.append(
-            name._asdict()
+            name._replace(encoder=names.encoders[name.encoder])._asdict()
             | {
                 "ms/text": _number(milliseconds, "#.3g").rstrip("."),
                 "bytes": _number(costs[name].size, "d"),
@@ -130,7 +138,7 @@ def _ranking_table(ranking: TaskRanking, costs: VariantCosts) -> str:
         table = table.drop(columns="encoder")
     text = str(table.to_string(index=False))
     if hidden := len(ranking.cells) - len(rows):
-        text += f"\n{hidden} more head(s), no higher on dev, were rated but are not listed."
+        text += f"\n{hidden} more head(s), with no higher dev score, were rated but not listed."
     return text
 
 
@@ -139,13 +147,13 @@ def _gap_text(gap: Gap) -> str:
     return f"{value} [{low}, {high}]"
 
 
-def _saving(name: VariantName, best: VariantName, costs: VariantCosts, whose: str) -> str:
+def _saving(name: VariantName, best: VariantName, costs: VariantCosts) -> str:
     """Return a clause with a variant's share of the best one's time, and bytes if those differ."""
     cost, of_best, shares = costs[name], costs[best], []
     if cost.seconds and of_best.seconds and name != best:
-        shares.append(f"{cost.seconds / of_best.seconds:.0%} of {whose} time")
+        shares.append(f"{cost.seconds / of_best.seconds:.0%} of the best's time")
     if cost.size and of_best.size and cost.size != of_best.size:
-        shares.append(f"{cost.size / of_best.size:.0%} of {whose} bytes")
+        shares.append(f"{cost.size / of_best.size:.0%} of the best's bytes")
     return f", at {' and '.join(shares)}" if shares else ""
 
 
@@ -157,46 +165,55 @@ def _superlative(cost: VariantCost) -> str:
 
 
 def _smaller_lines(
-    ranking: TaskRanking, picks: Sequence[VariantName], costs: VariantCosts
+    ranking: TaskRanking, picks: Sequence[VariantName], costs: VariantCosts, names: DisplayNames
 ) -> list[str]:
     """Return a line that names a variant that is as good and smaller than all `picks`, if any."""
     name = smallest(as_good_on_all([ranking]), costs)
     if name is None or any(costs[pick].size == costs[name].size for pick in picks):
         return []
-    saving = _saving(name, ranking.best, costs, "the best's")
-    return [f"Smallest that is as good: {_title(name, costs)}{saving}."]
+    saving = _saving(name, ranking.best, costs)
+    return [f"Smallest that is as good: {_title(name, costs, names)}{saving}."]
 
 
 def _task_lines(
-    ranking: TaskRanking, cells: Sequence[ScoredCell], costs: VariantCosts
+    ranking: TaskRanking, cells: Sequence[ScoredCell], costs: VariantCosts, names: DisplayNames
 ) -> list[str]:
     """Return a task's table, and lines that name its best and cheapest variants."""
     best, picks = ranking.best, cheapest(as_good_on_all([ranking]), costs)
-    lines = [_ranking_table(ranking, costs), f"Best on dev: {_title(best, costs)}."]
+    lines = [
+        _ranking_table(ranking, costs, names),
+        f"Best on validation data: {_title(best, costs, names)}.",
+    ]
     if ranking.cells[best].lacks_example_results:
         lines.append("mteb gives no per-example results, so no other can be shown to be as good.")
         return lines
     if ranking.gaps and not any(gap.significant for gap in ranking.gaps.values()):
-        lines[-1] += " No variant is clearly below it, so its lead may be chance."
+        lines[-1] += " No variant is significantly worse, so its lead may be chance."
     for pick in picks:
-        saving = _saving(pick, best, costs, "its")
-        lines.append(f"{_superlative(costs[pick])} that is as good: {_title(pick, costs)}{saving}.")
-    lines += _smaller_lines(ranking, picks, costs)
-    for name in runners_up([ranking], costs):
-        saving = _saving(name, best, costs, "the best's")
+        saving = _saving(pick, best, costs)
         lines.append(
-            f"Runner-up: {_title(name, costs)}{saving}. Against the best it scores "
-            f"{_gap_text(ranking.gaps[name])}: its likely loss is within the tolerance, but a "
-            "larger one is not ruled out. More dev examples would settle it."
+            f"{_superlative(costs[pick])} that is as good: {_title(pick, costs, names)}{saving}."
         )
-    if left := [_title(name, costs) for name in map(name_of, cells) if name not in ranking.cells]:
-        lines.append(f"Left out, with no dev score: {'; '.join(left)}.")
+    lines += _smaller_lines(ranking, picks, costs, names)
+    for name in runners_up([ranking], costs):
+        saving = _saving(name, best, costs)
+        lines.append(
+            f"Runner-up: {_title(name, costs, names)}{saving}. Against the best it scores "
+            f"{_gap_text(ranking.gaps[name])}: its likely loss is within the tolerance, but a "
+            "larger one is not ruled out. More validation examples would settle it."
+        )
+    if left := [
+        _title(name, costs, names) for name in map(name_of, cells) if name not in ranking.cells
+    ]:
+        lines.append(f"Left out, with no validation score: {'; '.join(left)}.")
     if "word" in ranking.cells[best].predictions():
         lines.append("This task scores words. An exported model pools whole texts.")
     return lines
 
 
-def _conclusion(rankings: Mapping[str, TaskRanking], costs: VariantCosts) -> list[str]:
+def _conclusion(
+    rankings: Mapping[str, TaskRanking], costs: VariantCosts, names: DisplayNames
+) -> list[str]:
     """Return the closing lines: the variant that suits all tasks, and how to export it."""
     if not rankings:
         return []
@@ -205,39 +222,42 @@ def _conclusion(rankings: Mapping[str, TaskRanking], costs: VariantCosts) -> lis
     if len(rankings) > 1:
         for name in runners_up(all_tasks, costs):
             gaps = [
-                f"{_gap_text(ranking.gaps[name])} on {task}"
+                f"{_gap_text(ranking.gaps[name])} on {names.tasks[task]}"
                 for task, ranking in rankings.items()
                 if name != ranking.best
             ]
             lines.append(
-                f"Runner-up on all tasks: {_title(name, costs)}. Against the best it scores "
+                f"Runner-up on all tasks: {_title(name, costs, names)}. Against the best it scores "
                 f"{'; '.join(gaps)}."
             )
     if not good:
         lines.append("No variant is shown to be as good on all tasks. Each task's own choice:")
         for task, ranking in rankings.items():
-            lines += _export_lines(as_good_on_all([ranking]), costs, task)
+            lines += _export_lines(as_good_on_all([ranking]), costs, names, task)
         return lines
     if len(rankings) > 1:
-        picks = " or ".join(_title(name, costs) for name in cheapest(good, costs))
+        picks = " or ".join(_title(name, costs, names) for name in cheapest(good, costs))
         kind = "Smallest" if costs[good[0]].size_first else "Cheapest"
-        lines.append(f"{kind} that is as good on all of {', '.join(rankings)}: {picks}.")
-    return [*lines, *_export_lines(good, costs)]
+        tasks = ", ".join(names.tasks[task] for task in rankings)
+        lines.append(f"{kind} that is as good on all of {tasks}: {picks}.")
+    return [*lines, *_export_lines(good, costs, names)]
 
 
-def _export_lines(good: Sequence[VariantName], costs: VariantCosts, task: str = "") -> list[str]:
+def _export_lines(
+    good: Sequence[VariantName], costs: VariantCosts, names: DisplayNames, task: str = ""
+) -> list[str]:
     """Return the command for the cheapest of `good` that can be exported, or why there is none.
 
     `task` is the one that they are good for, if not all.
     """
     pick, lines = cheapest(good, costs)[0], []
-    purpose = f" for {task}" if task else ""
+    purpose = f" for {names.tasks[task]}" if task else ""
     if costs[pick].seconds is None:
         return [f"There is no export command{purpose}, as the encoder could not be run again."]
     if not costs[pick].export_arguments:
-        lines.append(costs[pick].problem)
+        lines.append(names.in_message(costs[pick].problem))
     for name in cheapest([name for name in good if costs[name].export_arguments], costs):
-        heading = f"To export {_title(name, costs)}"
+        heading = f"To export {_title(name, costs, names)}"
         if name != pick:
             heading += ", which is as good too"
         arguments = dict(costs[name].export_arguments or {})
@@ -246,7 +266,8 @@ def _export_lines(good: Sequence[VariantName], costs: VariantCosts, task: str = 
             if "task" in arguments:
                 arguments["task"] = task
         elif "task" in arguments:
-            heading += f", with the steps as fitted on {arguments['task']} (each task fits its own)"
+            fitted_on = names.tasks[arguments["task"]]
+            heading += f", with the steps as fitted on {fitted_on} (each task fits its own)"
         lines += [f"{heading}:", _export_command(arguments)]
     return lines
 

@@ -11,8 +11,9 @@ import torch
 
 from layerprobe.analysis.cells import ScoredCell, scored_cells
 from layerprobe.core.devices import choose_devices, describe_device, exact_arithmetic
-from layerprobe.core.errors import LayerprobeError, check_choice, closest_match, unknown_choice
+from layerprobe.core.errors import LayerprobeError, check_choice
 from layerprobe.core.lists import CommaList, parse_list
+from layerprobe.core.messages import show_as, showing_short_names
 from layerprobe.exporter.fitted import FittingRun
 from layerprobe.recommend.output import VariantCosts, recommendation_text
 from layerprobe.recommend.ranking import (
@@ -26,6 +27,8 @@ from layerprobe.recommend.ranking import (
 from layerprobe.recommend.recommendation import Recommendation, RecommendedVariant
 from layerprobe.recommend.timing import sample_texts
 from layerprobe.recommend.variant_costs import VariantCost, VariantName, measure_costs
+from layerprobe.results.lookup import task_label
+from layerprobe.results.names import DisplayNames
 from layerprobe.results.reading import Run
 
 _COLUMNS = (
@@ -57,7 +60,8 @@ def recommend_variant(
             fitted_by.setdefault(name, fitting_run)
     texts = _texts_to_time(run, list(rankings), timed_on)
     costs: dict[VariantName, VariantCost] = {}
-    with exact_arithmetic():
+    with exact_arithmetic(), showing_short_names():
+        show_as(DisplayNames([run.info]).in_messages)
         for label in dict.fromkeys(name.encoder for name in fitted_by):
             of_encoder = {name: by for name, by in fitted_by.items() if name.encoder == label}
             costs |= measure_costs(run.info["encoders"][label], of_encoder, texts, timed_on)
@@ -107,11 +111,9 @@ def _cells_by_task(run: Run, tasks: CommaList | None) -> dict[str, list[ScoredCe
     cells = scored_cells(run)
     if not cells:
         raise LayerprobeError(f"No cell of {run.path} is finished. Run the sweep again.")
-    chosen = []
-    for name in known if tasks is None else parse_list(tasks, "tasks"):
-        if name not in known and (closest_match(name, known) or "").lower() != name.lower():
-            raise unknown_choice("task", name, known, f"These are the tasks of {run.path}.")
-        chosen.append(name if name in known else str(closest_match(name, known)))
+    chosen = known
+    if tasks is not None:
+        chosen = [task_label(run, name) for name in parse_list(tasks, "tasks")]
     return {task: [cell for cell in cells if cell.task == task] for task in chosen}
 
 

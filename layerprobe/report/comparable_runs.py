@@ -23,6 +23,7 @@ from layerprobe.core.layer_spec import name_few_heads
 from layerprobe.evaluation.protocols import FOR_OTHER_TASKS, FOR_SENTEVAL_TASKS
 from layerprobe.report.phrases import layer_ranges, listed
 from layerprobe.results.footnotes import footnotes, task_marks
+from layerprobe.results.names import DisplayNames, class_names
 from layerprobe.results.protocols import SavedProtocol, protocol_summary, task_protocols
 from layerprobe.results.reading import Run
 from layerprobe.results.warnings import SavedWarning, pointer_to_warnings, saved_warnings
@@ -31,7 +32,6 @@ GAP_COLUMNS = (
     *("encoder_a", "layers_a", "pooling_a", "encoder_b", "layers_b", "pooling_b"),
     *("metric", "gap", "ci_low", "ci_high", "p", "clear"),
 )
-_LONG_NAME = 24
 _SCORE_LABELS = ["encoder", "layers", "pooling", "task", "metric"]
 
 
@@ -56,10 +56,12 @@ class ComparableRuns:
     """One run, or several that agree in protocols and data, analysed as one set of cells.
 
     A cell that several of the runs hold counts once. `group_comparable` forms such groups.
+    `beside` are the runs in other parts of the same report, whose names must differ from these.
     """
 
-    def __init__(self, runs: Sequence[Run]) -> None:
+    def __init__(self, runs: Sequence[Run], beside: Sequence[Run] = ()) -> None:
         self.members = runs
+        self.names = DisplayNames([run.info for run in runs], [run.info for run in beside])
         self.protocols = {
             task: protocol for run in runs for task, protocol in task_protocols(run.info).items()
         }
@@ -74,9 +76,11 @@ class ComparableRuns:
             cell.task: cell.run.info["tasks"][cell.task] for cell in self.cells
         }
         self.marks = {task: mark for run in runs for task, mark in task_marks(run.table).items()}
-        self.encoder_names = _short_names(list(dict.fromkeys(cell.encoder for cell in self.cells)))
+        self.encoder_names = {
+            cell.encoder: self.names.encoders[cell.encoder] for cell in self.cells
+        }
         """The name to show for each encoder's label."""
-        self.task_names = {task: task for task in self.tasks}
+        self.task_names = {task: self.names.tasks[task] for task in self.tasks}
         """The name to show for each task's label."""
         self.variants: dict[tuple[str, str], list[ScoredCell]] = {}
         """For each task and encoder, the cells among which one is chosen."""
@@ -88,7 +92,7 @@ class ComparableRuns:
 
     def class_name(self, task: str, label: object) -> str:
         """Return the name to show for a class of a task."""
-        return str(self.tasks[task].get("class_names", {}).get(str(label), label))
+        return class_names(task, self.tasks[task]).get(str(label), str(label))
 
     @cached_property
     def brief_cells(self) -> list[ScoredCell]:
@@ -136,7 +140,7 @@ class ComparableRuns:
         """The footnotes that must go wherever these scores are shown."""
         notes = []
         for run in self.members:
-            for note in footnotes(run.table, run.info, self.protocols):
+            for note in footnotes(run.table, run.info, self.protocols, self.names):
                 if len(self.members) > 1 and note.startswith(("Unfinished", "Failed")):
                     note = f"{run.path}: {note}"
                 notes.append(note)
@@ -146,10 +150,9 @@ class ComparableRuns:
 
     @cached_property
     def warnings(self) -> list[SavedWarning]:
-        """The warnings that were saved with the runs, without repeats."""
-        return list(
-            dict.fromkeys(warning for run in self.members for warning in saved_warnings(run.info))
-        )
+        """The warnings that were saved with the runs, with short names and without repeats."""
+        found = (saved_warnings(run.info, self.names) for run in self.members)
+        return list(dict.fromkeys(warning for of_run in found for warning in of_run))
 
     def warnings_of(self, task: str, encoder: str) -> list[str]:
         """Return the texts of the warnings that were saved under exactly this task and encoder."""
@@ -178,8 +181,8 @@ class ComparableRuns:
         return _gap_rows(compare_with_chosen(cells, chosen), pairs)
 
     def task_name(self, task: str) -> str:
-        """Return a task's name with its mark, such as 'Tense (subsample)'."""
-        return f"{task} {self.marks[task]}".rstrip()
+        """Return a task's short name with its mark, such as 'Tense (subsample)'."""
+        return f"{self.task_names[task]} {self.marks[task]}".rstrip()
 
     def caption_notes(self, warnings_file: str) -> list[str]:
         """Return the footnotes that a figure or table needs when it is shown on its own."""
@@ -229,10 +232,11 @@ def group_comparable(runs: Sequence[Run]) -> tuple[list[ComparableRuns], list[st
                 group.append(run)
                 break
             other, why = clashes[0]
-            reasons.append(f"{other.path} and {run.path} are shown apart: {'; '.join(why)}.")
+            reason = DisplayNames([other.info, run.info]).in_message("; ".join(why))
+            reasons.append(f"{other.path} and {run.path} are shown apart: {reason}.")
         else:
             groups.append([run])
-    return [ComparableRuns(group) for group in groups], reasons
+    return [ComparableRuns(group, beside=runs) for group in groups], reasons
 
 
 def _differences(first: Run, second: Run) -> list[str]:
@@ -321,15 +325,3 @@ def _compare_encoders(choices: Sequence[VariantChoice]) -> EncoderComparison:
     comparison, leader = compare(tested), max(chosen, key=lambda cell: cell.test.value)
     gaps = {cell: comparison.gap(leader, cell) for cell in chosen if cell is not leader}
     return EncoderComparison(leader, gaps, all(choice.on_dev for choice in choices))
-
-
-def _short_names(labels: Sequence[str]) -> dict[str, str]:
-    """Return each label without the folders of a long path, unless two would then look alike."""
-    short = {}
-    for label in labels:
-        name, at, options = label.partition("@")
-        last = re.split(r"[/\\]", name.rstrip("/\\"))[-1]
-        short[label] = last + at + options if len(name) > _LONG_NAME else label
-    if len(set(short.values())) < len(short):
-        return {label: label for label in labels}
-    return short

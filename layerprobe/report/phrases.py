@@ -4,8 +4,9 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
-from layerprobe.analysis.cells import Score
+from layerprobe.analysis.cells import Score, ScoredCell
 from layerprobe.analysis.comparison import Gap
+from layerprobe.core.layer_spec import split_head
 from layerprobe.evaluation.controls import all_controls
 from layerprobe.metrics.registry import known_metric
 
@@ -25,6 +26,15 @@ def control_name(control: str) -> str:
 def pooling_name(pooling: str) -> str:
     """Return a pooling's name in a sentence, such as 'mean pooling' or 'no pooling'."""
     return "no pooling" if pooling == "none" else f"{pooling} pooling"
+
+
+def variant_noun(cells: Sequence[ScoredCell]) -> str:
+    """Return 'layer' or 'head' if that is all that these cells differ in, or else 'variant'."""
+    if len({cell.pooling for cell in cells}) > 1:
+        return "variant"
+    if all(split_head(cell.layers) for cell in cells):
+        return "head"
+    return "layer" if all(cell.layers.isdecimal() for cell in cells) else "variant"
 
 
 def printable(text: str) -> str:

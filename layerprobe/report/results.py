@@ -1,6 +1,6 @@
 """Defines the public `Results` class, through which users read a run's scores and findings."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from html import escape
 from numbers import Real
@@ -23,11 +23,13 @@ from layerprobe.report.files import report_runs
 from layerprobe.report.findings import as_paragraphs
 from layerprobe.report.latex import latex_table
 from layerprobe.report.layers_png import draw_layers_png
-from layerprobe.report.lookup import labels_for
 from layerprobe.report.page import notebook_html, write_page
+from layerprobe.report.phrases import metric_name
 from layerprobe.report.plot import plot_curves
 from layerprobe.report.tables import paper_tables, tables
 from layerprobe.results.footnotes import footnotes, task_marks
+from layerprobe.results.lookup import labels_for, shown_names
+from layerprobe.results.names import DisplayNames, class_names
 from layerprobe.results.protocols import tasks_without_protocol
 from layerprobe.results.reading import Run
 from layerprobe.results.warnings import saved_warnings
@@ -113,7 +115,7 @@ class Results:
         """Return one cell's predictions on its dev and test examples.
 
         Give as many of the arguments as it takes to pick one cell. Names may be spelt as they
-        were for `sweep`.
+        were for `sweep`, as in `table`, or as the report shows them.
 
         Args:
             task: The cell's task.
@@ -137,7 +139,11 @@ class Results:
             "pooling": pooling,
             "metric": metric,
         }
-        cell = {column: value for column, value in named.items() if value is not None} | cell
+        return self._task_and_predictions(named | cell)[1]
+
+    def _task_and_predictions(self, named: Mapping[str, object]) -> tuple[str, pd.DataFrame]:
+        """Return the task and the predictions of the cell that has these values in `table`."""
+        cell = {column: value for column, value in named.items() if value is not None}
         rows = self.table
         if "metric" not in cell and "control" not in cell:
             rows = rows[rows["metric"] == rows["task"].map(self._run.main_metrics)]
@@ -148,13 +154,13 @@ class Results:
         if len(files) != 1:
             raise LayerprobeError(
                 f"{len(files)} cells match {cell}. Pick one by its encoder, layers, pooling and "
-                "task, as results.csv spells them."
+                "task, as results.csv or the report spells them."
             )
         task = rows["task"].iloc[0]
         table = self._run.read_predictions(files[0], task)
         if table.empty:
             raise LayerprobeError(f"mteb gives no per-example results for this score of {task}.")
-        return table
+        return task, table
 
     @public(task=NAME, encoder=NAME, layers=NAME, pooling=NAME)
     def per_class(
@@ -171,14 +177,15 @@ class Results:
 
         Returns:
             A DataFrame of `label`, `examples`, and `precision`, `recall` and `f1`, x100. A
-            multi-label task also has each label's `average_precision`.
+            multi-label task also has each label's `average_precision`. If the labels are codes
+            whose meaning is known, a last column, `label_name`, has it.
 
         Example:
             >>> results.per_class(task="TREC", layers=6)
         """
-        return per_class_scores(
-            self.predictions(task=task, encoder=encoder, layers=layers, pooling=pooling)
-        )
+        named = {"task": task, "encoder": encoder, "layers": layers, "pooling": pooling}
+        task, predictions = self._task_and_predictions(named)
+        return self._with_class_names(per_class_scores(predictions), task, ["label"])
 
     @public(task=NAME, encoder=NAME, layers=NAME, pooling=NAME)
     def confusions(
@@ -195,13 +202,21 @@ class Results:
 
         Returns:
             A DataFrame of `label`, `prediction`, `examples`, and their `share` of the label, x100.
+            For codes whose meaning is known, `label_name` and `prediction_name` follow.
 
         Example:
             >>> results.confusions(task="TREC", layers=6)
         """
-        return confusions(
-            self.predictions(task=task, encoder=encoder, layers=layers, pooling=pooling)
-        )
+        named = {"task": task, "encoder": encoder, "layers": layers, "pooling": pooling}
+        task, predictions = self._task_and_predictions(named)
+        return self._with_class_names(confusions(predictions), task, ["label", "prediction"])
+
+    def _with_class_names(self, table: pd.DataFrame, task: str, columns: list[str]) -> pd.DataFrame:
+        """Add a column of names for each of these columns of labels, if the task has names."""
+        if names := class_names(task, self.info["tasks"][task]):
+            for column in columns:
+                table[f"{column}_name"] = [names.get(label, label) for label in table[column]]
+        return table
 
     @public(task=NAME, encoder=NAME, layers=NAME, pooling=NAME)
     def probe(
@@ -238,7 +253,8 @@ class Results:
                 known = dict.fromkeys(getattr(cell, column) for cell in cells)
                 cells = [cell for cell in cells if getattr(cell, column) in labels]
                 if not cells:
-                    raise unknown_choice(column, str(name), known, f"These are in {self.path}.")
+                    choices = shown_names(self._run, column, known)
+                    raise unknown_choice(column, str(name), choices, f"These are in {self.path}.")
         return probe_of_run(self._run, cells)
 
     def best(self) -> pd.DataFrame:
@@ -413,7 +429,8 @@ class Results:
         """Return the one label in a column of `table` that a name stands for, or raise."""
         labels = labels_for(self._run, column, name)
         if len(labels) != 1:
-            raise unknown_choice(column, str(name), self.table[column].unique())
+            choices = shown_names(self._run, column, self.table[column].unique())
+            raise unknown_choice(column, str(name), choices)
         return labels[0]
 
     def _require_scores(self) -> None:
@@ -456,20 +473,26 @@ def write_report(results: Results) -> None:
 def _format_scores(run: Run) -> str:
     """Return each encoder's main scores as text, a few tasks at a time to keep the lines short."""
     scores, heads_note = scores_with_best_heads(run)
-    marks = task_marks(run.table)
-    headers: list[tuple[str, ...]] = [(task, run.main_metrics[task]) for task in scores.columns]
-    if any(marks.values()):
-        headers = [(task, metric, marks[task]) for task, metric in headers]
-    transfers = {task: about.get("transfer") for task, about in run.info["tasks"].items()}
-    if any(transfers.values()):  # their names take two lines, or the table would be twice as wide
-        names = {t: (x["source"], f"-> {x['target']}") for t, x in transfers.items() if x}
-        headers = [(*names.get(task, (task, "")), *rest) for task, *rest in headers]
+    marks, names = task_marks(run.table), DisplayNames([run.info])
+    has_targets = any("transfer" in about for about in run.info["tasks"].values())
+    headers = []
+    for task in scores.columns:
+        lines = [names.tasks[task]]
+        if transfer := run.info["tasks"][task].get("transfer"):
+            # Its name takes two lines, or the table would be twice as wide.
+            lines = [names.tasks[transfer["source"]], f"-> {names.tasks[transfer['target']]}"]
+        elif has_targets:
+            lines.append("")
+        lines.append(metric_name(run.main_metrics[task]))
+        if any(marks.values()):
+            lines.append(marks[task])
+        headers.append(tuple(lines))
     scores = scores.set_axis(pd.MultiIndex.from_tuples(headers), axis=1)
     blocks, protocol = [], f"protocol {run.info['protocol']['name']}"
     if tasks_without_protocol(run.info["tasks"]) == list(run.info["tasks"]):
         protocol = "with nothing trained"
     for encoder, of_encoder in scores.groupby(level=0, sort=False):
-        blocks.append(f"{encoder}: test scores (x100), {protocol}")
+        blocks.append(f"{names.encoders[encoder]}: test scores (x100), {protocol}")
         for start in range(0, len(headers), _TASKS_PER_TABLE):
             table = of_encoder.droplevel(0).iloc[:, start : start + _TASKS_PER_TABLE].reset_index()
             blocks.append(table.to_string(index=False, float_format="%.2f", na_rep="-"))

@@ -25,11 +25,12 @@ from layerprobe.report.phrases import DASH, control_name, metric_name
 
 _TASKS_ACROSS = 4
 _MOST_CLASSES, _MOST_CONFUSIONS = 20, 10
+_CHOSEN = "the variant chosen on validation data"
 _STATUS_TEXTS = {
-    "chosen": "chosen on dev",
+    "chosen": "chosen on validation data",
     "tied": "not significantly different",
-    "worse": "clearly worse",
-    "better": "clearly better on test",
+    "worse": "significantly worse",
+    "better": "significantly better on test",
 }
 
 
@@ -106,7 +107,7 @@ def class_tables(runs: ComparableRuns) -> dict[str, ReportTable]:
             class_rows += [
                 {
                     **where,
-                    "Class": row["label"],
+                    "Class": runs.class_name(task, row["label"]),
                     "Examples": TableNumber(row["examples"], digits=0),
                     "Precision": TableNumber(row["precision"]),
                     "Recall": TableNumber(row["recall"]),
@@ -119,20 +120,19 @@ def class_tables(runs: ComparableRuns) -> dict[str, ReportTable]:
             confusion_rows += [
                 {
                     **where,
-                    "Class": row["label"],
-                    "Taken for": row["prediction"],
+                    "Class": runs.class_name(task, row["label"]),
+                    "Predicted as": runs.class_name(task, row["prediction"]),
                     "Examples": TableNumber(row["examples"], digits=0),
                     "% of the class": TableNumber(row["share"]),
                 }
                 for row in confusions(predictions).head(_MOST_CONFUSIONS).to_dict("records")
             ]
     of_classes = (
-        f"Test scores of the variant that dev prefers, for up to {_MOST_CLASSES} classes of each "
-        "task: those with the lowest F1. A class with few examples can be here by chance."
+        f"Test scores of {_CHOSEN}, for each task's classes with the lowest F1 (up to "
+        f"{_MOST_CLASSES}). A class with few examples can be here by chance."
     )
     of_confusions = (
-        f"The commonest mistakes on test of the variant that dev prefers, up to {_MOST_CONFUSIONS} "
-        "for each task."
+        f"The commonest test mistakes of {_CHOSEN}, up to {_MOST_CONFUSIONS} for each task."
     )
     made = (
         _table("classes", "Classes", of_classes, class_rows),
@@ -158,11 +158,12 @@ def paper_tables(runs: ComparableRuns) -> Iterator[ReportTable]:
                     scores = [_test(runs, cell) if cell else "" for cell in found]
                     rows.append([layer, pooling, *scores])
             header = [
-                f"{task}\n{metric_name(runs.tasks[task]['metric'])} {runs.marks[task]}".strip()
+                f"{runs.task_names[task]}\n"
+                f"{metric_name(runs.tasks[task]['metric'])} {runs.marks[task]}".strip()
                 for task in shown
             ]
             count += 1
-            about = "With 95% intervals. Bold is the variant chosen on dev, where it stands out."
+            about = f"With 95% intervals. Bold is {_CHOSEN}, where it stands out."
             about = runs.brief_about(about)
             title = f"Test scores of {name}"
             yield ReportTable(f"scores-{count}", title, about, ["Layers", "Pooling", *header], rows)
@@ -199,67 +200,78 @@ def _gap(gap: Gap) -> TableNumber:
     return TableNumber(gap.value, gap.low, gap.high)
 
 
-def _chosen_text(runs: ComparableRuns, choice: VariantChoice) -> str:
-    """Return the chosen variant's name, or the reason why none is named."""
-    if has_clear_best(choice) or len(choice.comparison.cells) == 1 or choice.best.transfer:
-        return runs.variant_names(choice.best)
+def _choice_outcome(choice: VariantChoice) -> str:
+    """Return a few words on how the chosen variant compares with its encoder's others."""
+    if len(choice.comparison.cells) == 1:
+        return "the only one"
+    if choice.best.transfer:
+        return "chosen on the source"
+    if not choice.on_dev:
+        return "highest on test: no validation data"
+    if not choice.testable:
+        return "no test is possible"
     if choice.best.under_trained:
-        return "none: may be under-trained"
-    if choice.on_dev and choice.best.lacks_example_results:
-        return f"{runs.variant_names(choice.best)}, untested"
-    return "none stands out" if choice.on_dev else "no dev data"
+        return "may be under-trained"
+    if not choice.above_chance:
+        return "no better than chance"
+    if choice.better:
+        return "another is better on test"
+    return "best" if choice.stands_out else "none stands out"
 
 
 def _best_table(runs: ComparableRuns) -> ReportTable:
     rows = []
     for choice in runs.choices.values():
-        has_test_score = choice.on_dev or len(choice.comparison.cells) == 1
         has_ties = has_clear_best(choice) and choice.tied
         rows.append(
             {
                 **_task_columns(runs, choice.best),
                 "Metric": metric_name(choice.best.metric),
-                "Chosen on dev": _chosen_text(runs, choice),
-                "Test": TableNumber(*choice.best.test) if has_test_score else "",
-                "Chosen in each fold": ""
-                if choice.held_out is None
-                else TableNumber(choice.held_out),
+                "Variant": runs.variant_names(choice.best),
+                "Test": TableNumber(*choice.best.test),
+                "Chosen in each fold": TableNumber(*choice.in_folds.test)
+                if choice.in_folds
+                else "",
+                "Verdict": _choice_outcome(choice),
                 "Not significantly different": runs.variant_names(*choice.tied) if has_ties else "",
             }
         )
     about = (
-        "Chosen on dev and scored on test, with 95% intervals. Where none stands out, the score "
-        "is still that of the variant that dev prefers."
+        f"The test score of {_CHOSEN}, with its 95% interval. The verdict compares it with the "
+        "same encoder's other variants."
     )
+    if any(choice.in_folds for choice in runs.choices.values()):
+        about += " Under cross-validation, quote the score of choosing in each fold."
     return _table("best", "Best variants", about, rows)
 
 
 def _encoder_outcome(comparison: EncoderComparison, gap: Gap | None) -> str:
     """Return the words for an encoder that trails by `gap`, which is None for the leader."""
     if gap is None:
-        return "wins" if comparison.has_winner else "top"
+        return "wins" if comparison.has_winner else "highest score"
     if comparison.leader.under_trained:
         return "may be under-trained"
-    if comparison.leader.lacks_example_results:
+    if math.isnan(gap.low):
         return "no test is possible"
-    return "clearly behind" if gap.significant else "not clearly behind"
+    return "significantly worse" if gap.significant else "not significantly different"
 
 
 def _encoders_table(runs: ComparableRuns) -> ReportTable:
     rows = [
         {
             **_task_columns(runs, cell),
-            "Variant": _chosen_text(runs, runs.choices[task, cell.encoder]),
+            "Variant": runs.variant_names(cell),
             "Test": TableNumber(*cell.test, strong=gap is None and comparison.has_winner),
-            "Behind by": _gap(gap) if gap else "",
+            "Behind the highest by": _gap(gap) if gap else "",
             "Verdict": _encoder_outcome(comparison, gap),
         }
         for task, comparison in runs.encoder_comparisons.items()
         for cell, gap in [(comparison.leader, None), *comparison.gaps.items()]
     ]
     about = (
-        "Each encoder at the variant that dev prefers, or without dev data, at its top test "
-        "score. Gaps are paired, and their 95% intervals hold for all pairs of a task at once."
+        f"Each encoder at {_CHOSEN}, or without such data, at its highest test score. Each is "
+        "compared with the task's highest. Gaps are paired, and their 95% intervals hold for all "
+        "pairs of a task at once."
     )
     return _table("encoders", "Encoders", about, rows)
 
@@ -272,11 +284,13 @@ def _thresholds_table(runs: ComparableRuns) -> ReportTable:
             for name, metric in THRESHOLD_METRICS.items()
         }
         if any(scores.values()) and not runs.tasks[task].get("multilabel"):
-            positive = runs.tasks[task].get("positive", "")
-            rows.append({**_variant_columns(runs, choice.best), "Positive": positive, **scores})
+            positive = runs.class_name(task, runs.tasks[task].get("positive") or "")
+            rows.append(
+                {**_variant_columns(runs, choice.best), "Positive class": positive, **scores}
+            )
     about = (
-        "How well the variant that dev prefers ranks the positive class above the other on test, "
-        "with 95% intervals. Recall at 1% false positives needs 100 negative examples."
+        f"How well {_CHOSEN} ranks the positive class above the other on test data, with 95% "
+        "intervals. Recall at 1% false positives needs 100 negative examples."
     )
     return _table("thresholds", "Two classes", about, rows)
 
@@ -293,10 +307,19 @@ def _multilabel_table(runs: ComparableRuns) -> ReportTable:
         if runs.tasks[task].get("multilabel")
     ]
     about = (
-        "Test scores of the variant that dev prefers, with 95% intervals. Macro F1 and average "
+        f"Test scores of {_CHOSEN}, with 95% intervals. Macro F1 and average "
         "precision are means over the labels that have a test example. Micro F1 pools all labels."
     )
     return _table("multilabel", "Several labels", about, rows)
+
+
+def _control_outcome(gap: Gap) -> str:
+    """Return the words for a variant whose score minus a control's is `gap`."""
+    if math.isnan(gap.low):
+        return "no test is possible"
+    if not gap.significant:
+        return "not significantly different"
+    return "significantly better" if gap.value > 0 else "significantly worse"
 
 
 def _controls_table(runs: ComparableRuns) -> ReportTable:
@@ -304,21 +327,20 @@ def _controls_table(runs: ComparableRuns) -> ReportTable:
     for key, gaps in runs.control_gaps.items():
         choice = runs.choices[key]
         for name, gap in gaps.items():
-            outcome = "clearly better" if gap.low > 0 else "clearly worse"
             rows.append(
                 {
                     **_task_columns(runs, choice.best),
-                    "Variant": _chosen_text(runs, choice),
+                    "Variant": runs.variant_names(choice.best),
                     "Test": TableNumber(choice.best.test.value),
                     "Control": control_name(name).removeprefix("the "),
-                    "Its score": TableNumber(choice.best.controls[name].value),
+                    "Control's score": TableNumber(choice.best.controls[name].value),
                     "Gap": _gap(gap),
-                    "Verdict": outcome if gap.significant else "not significantly different",
+                    "Verdict": _control_outcome(gap),
                 }
             )
     about = (
-        "The variant that dev prefers, or without dev data the top one, against each control. "
-        "Gaps are paired on test, with 95% intervals."
+        f"How {_CHOSEN}, or without such data the highest, compares with each control. The gap is "
+        "its test score minus the control's, with a paired 95% interval."
     )
     return _table("controls", "Controls", about, rows)
 
@@ -358,7 +380,10 @@ def _seeds_table(runs: ComparableRuns) -> ReportTable:
         for cell in runs.brief_cells
         if Measure(cell.metric, over_seeds="mean").name in cell.scores
     ]
-    about = "The interval covers the choice of test examples; the deviation, the probe's seed."
+    about = (
+        "The test score is the first seed's, and its 95% interval shows how it would vary with "
+        "other test examples. The standard deviation shows how it varies with the probe's seed."
+    )
     return _table("seeds", "Seeds", runs.brief_about(about), rows)
 
 
@@ -366,7 +391,7 @@ def _scores_table(runs: ComparableRuns) -> ReportTable:
     rows = [
         {
             **_variant_columns(runs, cell),
-            "Dev": "" if cell.dev is None else TableNumber(cell.dev),
+            "Validation": "" if cell.dev is None else TableNumber(cell.dev),
             "Test": _test(runs, cell),
             "Against the chosen variant": _STATUS_TEXTS.get(runs.statuses.get(cell, ""), ""),
             "Note": cell.note,

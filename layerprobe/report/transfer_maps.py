@@ -72,14 +72,16 @@ def _source_by_target(
     runs: ComparableRuns, cells: Sequence[ScoredCell], metric: str
 ) -> Iterator[Heatmap]:
     """Yield the map of sources down and targets across, each source at its chosen variant."""
+    names = runs.names.tasks
     squares = {
-        (f"{_source(cell)}, {runs.variant_names(cell)}", _target(cell)): cell
+        (f"{names[_source(cell)]}, {runs.variant_names(cell)}", names[_target(cell)]): cell
         for cell in cells
         if _is_chosen(runs, cell)
     }
     if squares:
         # The sources come first, so that their own scores lie on the diagonal.
-        columns = [*map(_source, squares.values()), *map(_target, squares.values())]
+        tables = [*map(_source, squares.values()), *map(_target, squares.values())]
+        columns = [names[table] for table in tables]
         encoder = runs.encoder_names[cells[0].encoder]
         title = f"{encoder}: {metric_name(metric)} of each source (down) on each target (across)"
         yield _heatmap(title, squares, list(dict.fromkeys(columns)), metric, [])

@@ -9,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -136,6 +137,20 @@ class RunFolder:
                 f"{path} or a file that it names is damaged or gone, so the cell is unfinished."
             )
         return None
+
+    def has_record(self, key: str) -> bool:
+        """Return whether the cell with this key has a record, which may yet be damaged."""
+        return (self.path / "cells" / f"{key}.json").is_file()
+
+    @cached_property
+    def earlier_task_names(self) -> list[str]:
+        """The names of the tasks that have saved cells, read from one record of each."""
+        names = []
+        for task_folder in sorted(self.path.glob("predictions/*/")):
+            files = task_folder.glob("*.csv")
+            records = (read_json(self._arrays_path(f.name).with_suffix(".json")) for f in files)
+            names.append(next((record.get("task") for record in records if record), None))
+        return [name for name in names if isinstance(name, str)]
 
     def has_intact_predictions(self, predictions: str) -> bool:
         """Return whether the predictions file of this name is there, as it was written."""

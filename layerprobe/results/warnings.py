@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from layerprobe.results.names import DisplayNames
+
 
 class SavedWarning(NamedTuple):
     """A warning about some of a run's scores. An empty task or encoder means all of them."""
@@ -12,9 +14,16 @@ class SavedWarning(NamedTuple):
     text: str
 
 
-def saved_warnings(info: Mapping[str, Any]) -> list[SavedWarning]:
-    """Return the warnings in the content of a run.json, which need not have any."""
-    return [SavedWarning(**fields) for fields in info.get("warnings", [])]
+def saved_warnings(
+    info: Mapping[str, Any], names: DisplayNames | None = None
+) -> list[SavedWarning]:
+    """Return the warnings in the content of a run.json, which need not have any.
+
+    Their texts use the short `names`, by default those of this run alone.
+    """
+    names = names or DisplayNames([info])
+    saved = [SavedWarning(**fields) for fields in info.get("warnings", [])]
+    return [warning._replace(text=names.in_message(warning.text)) for warning in saved]
 
 
 def pointer_to_warnings(warnings: Sequence[SavedWarning], file: str) -> list[str]:

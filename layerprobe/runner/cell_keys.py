@@ -28,9 +28,16 @@ class CellKeys:
         if protocol.probe not in PROBES:
             self._probe_origin = plugins.origins("probes").get(protocol.probe, "")
 
-    def of(self, extractor: Extractor, task_plan: TaskPlan, variant: Variant) -> str:
-        """Return the key of a variant's cell. A cell that reads no store ignores the encoder."""
+    def of(
+        self, extractor: Extractor, task_plan: TaskPlan, variant: Variant, task_name: str = ""
+    ) -> str:
+        """Return the key of a variant's cell. A cell that reads no store ignores the encoder.
+
+        With `task_name`, it is the key that the cell would have if its task were called that.
+        """
         fields = self._scoring_fields(task_plan.examples, task_plan.seed)
+        if task_name:
+            fields["data"] = [task_name, task_plan.examples.key]
         if task_plan.vectorize is not None:
             fields["vectors"] = task_plan.role
         if task_plan.reads_store:

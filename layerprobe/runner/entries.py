@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from layerprobe.core.errors import check_choice
-from layerprobe.core.lists import CommaList, parse_list
+from layerprobe.core.lists import CommaList, name_and_options, parse_list
 from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.user.selection import Tasks, resolve_tasks
 from layerprobe.encoders.request import EncoderName
@@ -73,6 +73,20 @@ class EncoderEntry:
         other = copy(self)
         vars(other).update(variants=variants)
         return other
+
+    @property
+    def given_name(self) -> str:
+        """What `@name=` calls the encoder in reports, if anything."""
+        return self.extractor.encoder.given_name
+
+    @property
+    def typed_name(self) -> str:
+        """The encoder as the user wrote it, less a `@name=` that is only for display."""
+        name, pairs = name_and_options(str(self.encoder))
+        others = [pair for pair in pairs if not pair.startswith("name=")]
+        if others != pairs and self.given_name:
+            return "@".join([name, *others])
+        return str(self.encoder)
 
     @property
     def label(self) -> str:

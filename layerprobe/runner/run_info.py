@@ -85,7 +85,17 @@ def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
         about["prompts"] = prompts
     if examples.mteb is not None:
         about["external"] = examples.mteb.identity
+    if examples.task.class_names:
+        about["class_names"] = examples.task.class_names
+    if examples.task.given_name and task_plan.transfer is None:
+        about["given_name"] = examples.task.given_name
     return about
+
+
+def _given_name(sweep: SweepPlan, label: str) -> dict[str, str]:
+    """Return the field for an encoder's `@name=`, if it has one."""
+    name = sweep.given_names.get(label)
+    return {"given_name": name} if name else {}
 
 
 def run_info(sweep: SweepPlan) -> dict[str, object]:
@@ -120,6 +130,7 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
                 "source": asdict(
                     EncoderSource.of(encoder_plan.entry.encoder, encoder_plan.entry.settings)
                 ),
+                **_given_name(sweep, encoder_plan.entry.label),
                 "store": str(encoder_plan.extractor.path),
                 "key": encoder_plan.extractor.key,
                 "identity": encoder_plan.extractor.identity,

@@ -24,6 +24,7 @@ from layerprobe.runner.cell_dispatch import probe_tasks
 from layerprobe.runner.diagnostics import dominance_warnings
 from layerprobe.runner.executor_choice import executors_for
 from layerprobe.runner.run_info import run_info
+from layerprobe.runner.shown_names import show_sweep_names
 from layerprobe.runner.sweep_plan import EncoderPlan, SweepPlan, TaskPlan
 from layerprobe.store.cache import using_store
 
@@ -42,6 +43,7 @@ def run_extraction(job: ExtractionJob, encoder: EncoderName) -> None:
 def run_sweep(sweep: SweepPlan) -> Results:
     """Run a sweep, and write its report. A task that fails joins `sweep.failures`."""
     folder = sweep.folder
+    show_sweep_names(sweep)
     sweep.estimate(sweep.encoder_plans).check()
     clear_report(folder.path)
     run = _run_checked(sweep, sweep.encoder_plans)

@@ -138,6 +138,12 @@ class SweepPlan:
             )
 
     @property
+    def given_names(self) -> dict[str, str]:
+        """The names that `@name=` gave to encoders, by label. Of two, the first counts."""
+        entries = [*self.entries, *(plan.entry for plan in self.encoder_plans)]
+        return {entry.label: entry.given_name for entry in reversed(entries) if entry.given_name}
+
+    @property
     def cells(self) -> list[Cell]:
         """All the cells, finished or not."""
         plans = [plan for encoder_plan in self.encoder_plans for plan in encoder_plan.all_plans]

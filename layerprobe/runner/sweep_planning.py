@@ -1,7 +1,7 @@
 """Checks a sweep's arguments, and lists the cells to score, before any long work."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from layerprobe.core.errors import LayerprobeError
@@ -35,6 +35,8 @@ from layerprobe.runner.diagnostics import under_training
 from layerprobe.runner.entries import EncoderEntry
 from layerprobe.runner.mteb_checks import note_unused_options, without_leaking_variants
 from layerprobe.runner.protocol_choice import ProtocolChoice, named_protocol
+from layerprobe.runner.renamed_tasks import under_earlier_name
+from layerprobe.runner.shown_names import show_encoder_names, show_task_names
 from layerprobe.runner.sweep_plan import EncoderPlan, SweepPlan, TaskPlan, all_task_plans
 from layerprobe.runner.token_choice import with_their_texts
 from layerprobe.runner.transfers import add_transfers, match_targets
@@ -59,11 +61,12 @@ def plan_sweep(
         parse_list(entry.layers, "layers")
         if entry.pooling is not None:
             parse_poolings(entry.pooling, entry.settings.pooling_options)
-    names = list(dict.fromkeys(str(entry.encoder) for entry in entries))
+    names = list(dict.fromkeys(entry.typed_name for entry in entries))
     folder = RunFolder(local_path(out or _default_folder(names, named, settings)))
     folder.check_replaceable()
     tasks = tasks_with_arrays(entries)
     targets = [] if test_on is None else resolve_targets(test_on, tasks)
+    show_task_names([*tasks, *targets])
     loaded, failures = _load(tasks, settings)
     if metric is not None:
         loaded = [with_main_metric(examples, metric) for examples in loaded]
@@ -92,7 +95,8 @@ def plan_sweep(
             warn(warning)
     encoder_plans: dict[str, EncoderPlan] = {}
     refused: dict[str, str] = {}
-    for entry in entries:
+    for count, entry in enumerate(entries, 1):
+        show_encoder_names(entries[:count])
         if named is not None:
             check_protocol(entry.variants, named)
         else:
@@ -210,7 +214,9 @@ def _add_cells(
         variants = without_leaking_variants(variants, examples, is_main=not role)
     for variant in variants[:1] if _is_shared(role) else variants:
         if variant not in task_plan.cells:
-            task_plan.cells[variant] = cell = _cell(label, entry, task_plan, variant, keys)
+            cell = _cell(label, entry, task_plan, variant, keys)
+            key_for = partial(keys.of, entry.extractor, task_plan, variant)
+            task_plan.cells[variant] = cell = under_earlier_name(cell, key_for, folder)
             if not folder.result(cell):
                 task_plan.pending.append(variant)
 

@@ -25,6 +25,7 @@ from layerprobe.pooling.variants import Variant
 from layerprobe.results.cell import CellResult, TransferInfo
 from layerprobe.results.folder import RunFolder
 from layerprobe.runner.cell_keys import CellKeys
+from layerprobe.runner.renamed_tasks import under_earlier_name
 from layerprobe.runner.sweep_plan import EncoderPlan, TaskPlan
 
 
@@ -103,7 +104,9 @@ def add_transfers(
         name = source.examples.task.name
         if not targets[name] or source.kind.score_target is None:
             continue
-        plans = [_plan(source, target, plan.extractor, keys[name]) for target in targets[name]]
+        plans = [
+            _plan(source, target, plan.extractor, keys[name], folder) for target in targets[name]
+        ]
         plan.task_plans[position] = replace(source, targets=plans).afresh(folder)
         if not source.role:
             for target in plans:
@@ -111,7 +114,7 @@ def add_transfers(
 
 
 def _plan(
-    source: TaskPlan, target: MatchedTarget, extractor: Extractor, keys: CellKeys
+    source: TaskPlan, target: MatchedTarget, extractor: Extractor, keys: CellKeys, folder: RunFolder
 ) -> TaskPlan:
     """Return the plan of a source's cells on a target, or raise if its poolings find no tokens."""
     examples, corpus, info = target
@@ -134,15 +137,21 @@ def _plan(
     plan = replace(
         source, examples=replace(examples, task=task), corpus=corpus, cells={}, transfer=info
     )
-    for variant, cell in source.cells.items():
-        plan.cells[variant] = replace(
-            cell,
-            key=digest({"source": cell.key, "target": keys.of(extractor, plan, variant)}),
+
+    def key_of(variant: Variant, task_name: str) -> str:
+        of_target = keys.of(extractor, plan, variant, task_name)
+        return digest({"source": source.cells[variant].key, "target": of_target})
+
+    for variant, source_cell in source.cells.items():
+        cell = replace(
+            source_cell,
+            key=key_of(variant, task.name),
             task=task.name,
             data=examples.origin,
             limit=examples.limit,
             comparable=False,
         )
+        plan.cells[variant] = under_earlier_name(cell, partial(key_of, variant), folder)
     return plan
 
 

@@ -19,6 +19,7 @@ from layerprobe.pooling.variants import Variant
 from layerprobe.probes.features import PIECES
 from layerprobe.probes.fit_types import GRADES
 from layerprobe.results.cell import CellResult
+from layerprobe.results.lookup import shown_names
 from layerprobe.results.reading import Run
 from layerprobe.results.warnings import saved_warnings
 from layerprobe.store.part import ArrayName, Part
@@ -136,7 +137,7 @@ def probe_of_run(run: Run, cells: Sequence[ScoredCell]) -> TrainedProbe:
     records = {cell: run.folder.record(cell.files[cell.metric][1]) for cell in best.values()}
     candidates = [cell for cell, record in records.items() if "no_probe" not in (record or {})]
     if len(candidates) > 1:
-        tasks = ", ".join(cell.task for cell in candidates)
+        tasks = ", ".join(shown_names(run, "task", (cell.task for cell in candidates)))
         raise LayerprobeError(f"{run.path} has several tasks. Name one as the task: {tasks}.")
     cell = (candidates or list(records))[0]
     probe = _read(run, cell, records[cell])

@@ -36,7 +36,7 @@ def predict_file(predictor: Predictor, file: str, out: str | Path) -> int:
     table = TextTable(path, options, task)
     count = table.check()
     logger.info(f"{path}: {count:,} rows; text from {' and '.join(map(repr, table.text_names))}.")
-    logger.info(f"Predicting with {predictor.encoder.label}, up to layers {info.layers}.")
+    logger.info(f"Predicting from layer {info.layers} of {predictor.encoder.label}.")
     added = ["prediction"]
     if info.classes and info.gives_logits:
         added.append("probability")

@@ -83,7 +83,7 @@ def test_the_cheapest_good_layer_is_named_and_its_command_works(run, cli, tiny_b
     assert status == 0, errors
     found = rows(output)
     assert list(found) == ["0", "1", "2", "3"] and found["0"][1] == "clearly worse"
-    assert "Cheapest that is as good: layer 1, first, at " in output
+    assert "Cheapest that is as good: layer 1, first pooling, at " in output
     command = shlex.split(output.splitlines()[-1])
     assert command[:2] == ["layerprobe", "export"] and cli(*command[1:])[0] == 0
     text = ["a a z 1 2", "another text"]
@@ -101,7 +101,7 @@ def test_noise_is_not_called_as_good_unless_the_tolerance_is_wide(run, cli):
     assert "its lead may be chance" in output
     _, output, _ = cli("recommend", run.path, "--tolerance", 30)
     assert re.search(r"Cheapest that is as good: layer 0, first", output)  # on noise alone
-    assert re.search(r"as good on all of .*easy.csv, .*noise.csv: layer 1, first", output)
+    assert re.search(r"as good on all of easy, noise: layer 1, first", output)
 
 
 def test_test_scores_do_not_move_the_choice(run, cli):
@@ -140,7 +140,9 @@ def test_an_encoder_that_is_no_longer_the_runs_is_ordered_by_depth(lost, run, cl
     status, output, _ = cli("recommend", "run", "--tasks", task(run, "easy"), "--tolerance", 5)
     assert status == 0 and "ordered by depth" in output and "layerprobe export" not in output
     assert ("checkpoint has changed" in output) == (lost == "changed")
-    assert "Shallowest that is as good: layer 1, first." in output and "Unfinished" in output
+    assert (
+        "Shallowest that is as good: layer 1, first pooling." in output and "Unfinished" in output
+    )
     assert [(layer, time) for layer, (time, _) in rows(output).items()] == [
         (n, "-") for n in "0123"
     ]
@@ -155,8 +157,8 @@ def test_several_encoders_one_of_them_a_live_module(tiny_elmo, tokenizer, cli):
     )
     status, output, errors = cli("recommend", "run", "--tolerance", 100)
     assert status == 0 and "could not be timed: it was a live module" in output, errors
-    assert re.search(r"Cheapest that is as good: elmo\S+, layer 0", output)
-    assert re.search(r"Shallowest that is as good: Sequential\S*, layer 0", output)
+    assert re.search(r"Cheapest that is as good: elmo \(unofficial weights\), layer 0", output)
+    assert re.search(r"Shallowest that is as good: Sequential, layer 0", output)
     assert "only Hugging Face models" in output.splitlines()[-1]
 
 
@@ -164,7 +166,7 @@ def test_a_task_without_dev_data_chooses_nothing(tiny_bert, shared, cli):
     data = shared / "data/senteval"
     layerprobe.sweep(tiny_bert, tasks="STS14", layers="0,1", data=data, limit=60, out="run")
     status, output, _ = cli("recommend", "run")
-    assert status == 0 and "no dev data" in output and "subsample" in output
+    assert status == 0 and "no validation data" in output and "subsample" in output
     assert "Best" not in output and "export" not in output
 
 

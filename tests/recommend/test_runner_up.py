@@ -113,5 +113,5 @@ def test_a_deeper_layer_wins_only_by_bytes_if_it_can_be_narrowed(cli):
     )
     by_time, by_bytes = (results.recommend(tolerance=5, cost=cost) for cost in ("time", "bytes"))
     assert by_time.choice[1:3] == ("0", "none") and by_bytes.choice[1:3] == ("1", "none/dim2")
-    line = "Smallest that is as good: layer 1, none/dim2, at 25% of the best's bytes."
+    line = "Smallest that is as good: layer 1, none/dim2 pooling, at 25% of the best's bytes."
     assert line in str(by_time) and "Shallowest" not in str(by_bytes)

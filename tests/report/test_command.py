@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -26,7 +27,7 @@ def test_a_moved_run_gives_the_same_report_again(cli, signal, tmp_path):
     moved = Path(shutil.copytree(signal.path, tmp_path / "run"))
     (moved / "report.html").unlink()
     status, out, _ = cli("report", moved)
-    assert status == 0 and "Layer 2 is best (chosen on validation data)." in out
+    assert status == 0 and "at layer 2, which is best (chosen on validation data)." in out
     assert (moved / "report.html").read_bytes() == (signal.path / "report.html").read_bytes()
 
 
@@ -35,10 +36,14 @@ def test_runs_are_compared_and_the_better_encoder_wins(cli, signal, tmp_path):
     status, out, err = cli("report", weak.path, signal.path, weak.path)
     lead = signal.best()["test"][0] - weak.best()["test"][0]
     assert status == 0 and "apart" not in err
-    assert f"{signal.best()['encoder'][0]} wins." in out and f" by {lead:.1f} (95%" in out
+    second = f"Weak ({weak.best()['test'][0]:.1f} at layer 1)"
+    assert ") for Stack at layer 2, the highest of 2 encoders." in out
+    assert f"Stack wins: it is significantly better than {second} by {lead:.1f} (95%" in out
     assert "All encoders" in Path("comparison.html").read_text(encoding="utf-8")
     equal = planted.sweep(tmp_path / "equal", [4], "Twin", weights_seed=1)
-    assert "No encoder wins clearly." in cli("report", equal.path, signal.path, weak.path)[1]
+    out = cli("report", equal.path, signal.path, weak.path)[1]
+    assert re.search(r"No encoder wins: (Stack|Twin) is not significantly different from [ST]", out)
+    assert re.search(rf"(Stack|Twin) is significantly better than {re.escape(second)}\.", out)
 
 
 def test_a_cell_that_two_runs_share_counts_once(cli, signal, copy):
@@ -88,7 +93,7 @@ def test_a_killed_run_is_reported_as_far_as_it_goes(cli, copy):
             record.unlink()
     status, out, _ = cli("report", copy)
     page = (copy / "report.html").read_text(encoding="utf-8")
-    assert status == 0 and "Layer 2 is best" in out
+    assert status == 0 and "at layer 2, which is best" in out
     assert "Unfinished run" in out and "Unfinished run" in page and "3 scores" in page
     for record in records:
         record.unlink(missing_ok=True)

@@ -39,7 +39,7 @@ def test_other_views_show_the_heads_that_dev_prefers_and_say_so(results):
     views = [section(results, "heatmap"), section(results, "cka"), results.to_latex()]
     for text in [*views, str(results).partition("table: ")[0]]:
         assert set(re.findall(r"\d+\.head\d", text)) == best and "Only the best heads" in text
-    assert "Layer 17.head2 is best" in str(results) and len(str(results)) < 1500
+    assert "at layer 17.head2, which is best" in str(results) and len(str(results)) < 1500
     (curve,) = results.plot().axes[1].lines[:1]
     test = results.scores().droplevel([0, 2])["table"]
     chosen = dev.groupby(lambda label: int(label.split(".")[0])).idxmax()

@@ -101,9 +101,9 @@ def test_gaps_between_under_trained_probes_are_not_called_clear(cli, tmp_path):
     results = planted.sweep(tmp_path / "run", [0, 12], **options)
     assert results.compare("table")["p"][0] < 0.01 and not results.compare("table")["clear"][0]
     assert not results.best()["stands_out"][0]
-    assert "may be under-trained" in str(results) and "clearly" not in str(results)
+    assert "may be under-trained" in str(results) and "significantly" not in str(results)
     weak = planted.sweep(tmp_path / "weak", [0], "Weak", **options)
-    assert "No encoder is named the winner" in cli("report", results.path, weak.path)[1]
+    assert "No encoder is called best" in cli("report", results.path, weak.path)[1]
 
 
 def test_a_score_at_chance_is_never_the_best_layer(cli, tmp_path, monkeypatch):
@@ -120,7 +120,10 @@ def test_a_score_at_chance_is_never_the_best_layer(cli, tmp_path, monkeypatch):
     assert "is best" not in str(results) and "no better than chance (50.0)" in str(results)
     assert 'class="lp-chosen"' not in (results.path / "report.html").read_text(encoding="utf-8")
     recommendation = cli("recommend", results.path)[1]
-    assert "no better than chance" in recommendation and "Best on dev" not in recommendation
+    assert (
+        "no better than chance" in recommendation
+        and "Best on validation data" not in recommendation
+    )
 
 
 def test_recommend_judges_dev_scores_by_devs_own_classes(cli, tmp_path):
@@ -130,4 +133,4 @@ def test_recommend_judges_dev_scores_by_devs_own_classes(cli, tmp_path):
     chance = results.info["tasks"]["table"]["chance"]
     assert chance == {"dev": 50, "test": round(100 * 250 / 255, 2)}
     assert results.best()["dev"][0] < chance["test"]
-    assert "Best on dev: layer 1" in cli("recommend", results.path)[1]
+    assert "Best on validation data: layer 1" in cli("recommend", results.path)[1]

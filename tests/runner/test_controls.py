@@ -227,7 +227,7 @@ def test_retrieval_has_intervals_by_image(sweep, reference, cli):
     check_intervals(results)
     (cell,) = cells_of(results)
     assert 6 * cell.draws("dev").values[0] == pytest.approx(cell.dev, abs=1e-3)
-    assert "Best on dev: layer 0" in cli("recommend", "run")[1]
+    assert "Best on validation data: layer 0" in cli("recommend", "run")[1]
 
 
 def test_runs_that_share_a_cell_pool_its_controls(sweep, cli):

@@ -29,7 +29,7 @@ def test_few_groups_are_each_tested_once(groups, protocol, tmp_path):
     results = planted.sweep(tmp_path / "run", [0, 6], tasks=frame, protocol=protocol)
     rows = scored_rows(results)
     assert len(rows) == 2100 and rows.groupby("group")["fold"].nunique().max() == 1
-    assert "Layer 1 is best (chosen on validation data)" in str(results)
+    assert "at layer 1, which is best (chosen on validation data)" in str(results)
 
 
 def test_scores_are_cross_validated_over_few_groups_too(tmp_path):

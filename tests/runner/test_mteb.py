@@ -113,7 +113,7 @@ def test_what_mteb_cannot_give_is_left_out_and_said(swept):
     assert "mteb" not in rows_of(results, "mteb:Classes").loc["accuracy", "note"]
     assert results.best().dropna(subset="layers")["task"].tolist() == ["mteb:Classes"]
     page = (results.path / "report.html").read_text()
-    assert "mteb gives no per-example results" in page and "There is no dev data" in page
+    assert "mteb gives no per-example results" in page and "There is no validation data" in page
     assert "SentEval: Conneau" not in page
     with pytest.raises(LayerprobeError, match="no per-example results"):
         results.predictions(task="mteb:Clusters", layers=3)
@@ -122,7 +122,7 @@ def test_what_mteb_cannot_give_is_left_out_and_said(swept):
     with pytest.raises(LayerprobeError, match="scored by mteb, which keeps no classifier"):
         results.probe()
     advice = str(results.recommend())
-    assert "Best on dev" in advice and advice.count("It has no dev data") == 3
+    assert "Best on validation data" in advice and advice.count("There is no validation data") == 3
 
 
 def test_a_rerun_resumes_and_the_key_covers_version_data_and_settings(
@@ -192,7 +192,7 @@ def test_other_options_work_or_get_a_notice(tiny, swept, model, capsys):
     assert {"devf1", "random_f1", "untrained_f1"} <= set(mix.index)
     assert set(mix["control"]) == {"", "random", "untrained"}
     assert mix["ci_low"].isna().all() and "no per-example results for f1" in mix.loc["f1", "note"]
-    assert "Dev prefers" in (results.path / "report.html").read_text()
+    assert ", chosen on validation data." in (results.path / "report.html").read_text()
     assert "no other can be shown to be as good" in str(results.recommend())
 
 

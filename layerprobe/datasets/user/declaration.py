@@ -9,7 +9,7 @@ from layerprobe.core.textfile import read_toml
 from layerprobe.datasets.catalogue import FORMATS_WITHOUT_FILES, KINDS_OF_FORMAT, Task
 from layerprobe.datasets.downstream import ColumnLayout
 
-_NOT_KEYS = ("root", "table", "arrays", "generator", "sources", "checksums")
+_NOT_KEYS = ("root", "table", "arrays", "generator", "sources", "checksums", "given_name")
 _SPLITS = {"train", "dev", "test"}
 
 
@@ -48,6 +48,10 @@ def _completed(task: Task, given: dict[str, Any]) -> Task:
     """Check a declared task against the rules of its format and kind, and fill in defaults."""
     if not task.files or not all(isinstance(name, str) for name in task.files.values()):
         raise TypeError('it needs [files], such as all = "data.csv"')
+    if not all(isinstance(name, str) and name.strip() for name in task.class_names.values()):
+        raise TypeError('[class_names] must give each label a name, such as 0 = "negative"')
+    if len(set(task.class_names.values())) < len(task.class_names):
+        raise TypeError("[class_names] gives two labels the same name")
     roles = {role.rpartition(".")[0] or role for role in task.files}
     if task.format not in KINDS_OF_FORMAT:
         if roles != {"all"} and not roles <= _SPLITS:

@@ -40,6 +40,8 @@ def resolve_tasks(tasks: Tasks) -> list[Task]:
                 raise LayerprobeError(
                     f"Two different tasks are called {task.name}. Rename one: FILE@name=NAME."
                 )
+            if task.given_name:  # as in starter,starter-tense@name=Tense
+                chosen[task.name] = task
     return list(chosen.values())
 
 
@@ -97,9 +99,7 @@ def _named(entry: str) -> list[Task]:
         return select_tasks(name_or_path)
     if not path.exists():
         if task_names(name_or_path):
-            raise LayerprobeError(
-                f"Task {name_or_path} takes no options. They are for your own files."
-            )
+            return [_built_in_with_name(name_or_path, pairs)]
         if path.suffix or len(path.parts) > 1:
             raise LayerprobeError(
                 f"--tasks {name_or_path}: there is no such file or folder. Check the path."
@@ -114,6 +114,19 @@ def _named(entry: str) -> list[Task]:
             for task in map(read_declaration, declared)
         ]
     return _data_file_tasks(path.resolve(), options)
+
+
+def _built_in_with_name(name: str, pairs: list[str]) -> Task:
+    """Return a built-in task with the name that `@name=`, its one option, gives it for display."""
+    options = dict(pair.split("=", 1) for pair in pairs)
+    if set(options) != {"name"}:
+        raise LayerprobeError(
+            f"Task {name} takes no options but @name=. The others are for your own files."
+        )
+    task, *others = select_tasks(name)
+    if others:
+        raise LayerprobeError(f"@name= names one task, but {name} is a group. List its tasks.")
+    return replace(task, given_name=options["name"].strip())
 
 
 def _task_files(path: Path) -> list[Path]:
