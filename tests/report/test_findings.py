@@ -90,7 +90,7 @@ def test_cross_validation_quotes_the_score_of_choosing_in_each_fold(tmp_path):
         r"fold choosing its own layer: layers \d.* is optimistic",
         str(results),
     )
-    margin = 1.96 * np.sqrt(score * (100 - score) / len(tested))
+    margin = 1.96 * np.sqrt(2 * score * (100 - score) / len(tested))  # folds double it
     expected = [score, score - margin, score + margin]
     assert list(map(float, found.groups())) == pytest.approx(expected, abs=1.5)
     assert found[1] == f"{score:.1f}"

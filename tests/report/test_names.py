@@ -125,13 +125,11 @@ def test_class_names_are_shown_also_for_an_earlier_releases_run():
         assert any("5\N{EN DASH}8 tokens" in row for row in class_tables(runs)["classes"].rows)
 
 
-@pytest.mark.parametrize(
-    "task", [t for t in catalogue().values() if t.class_names], ids=lambda t: t.name
-)
-def test_class_names_cover_a_tasks_labels(task):
-    assert len(set(task.class_names.values())) == len(task.class_names)
-    if task.classes:
-        assert set(task.class_names) == set(task.classes)
+def test_class_names_cover_each_tasks_labels():
+    for task in catalogue().values():
+        assert len(set(task.class_names.values())) == len(task.class_names), task.name
+        if task.classes and task.class_names:
+            assert set(task.class_names) == set(task.classes), task.name
 
 
 def test_the_names_of_the_length_bins_are_true():

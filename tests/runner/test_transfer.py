@@ -84,8 +84,8 @@ def test_scores_are_those_of_scikit_learn(has_splits):
             assert rows.ci_low[metric] < rows.value[metric] <= rows.ci_high[metric]
         assert rows.value["devacc"] == own.value["devacc"]
     text = str(results)
-    assert "a.csv -> b.csv: The probe transfers at layer 0." in text
-    assert "a.csv -> c.csv: The probe is inverted at layer 0." in text
+    assert re.search(r"\na -> b: Test accuracy .*\) at layer 0\b.*The probe transfers: its", text)
+    assert re.search(r"\na -> c: Test accuracy .* and AUROC .*The probe is inverted", text)
     assert results.info["tasks"]["a.csv -> b.csv"]["transfer"] == {
         "source": "a.csv",
         "target": "b.csv",
@@ -196,7 +196,7 @@ def test_a_targets_split_groups_classes_and_leaks():
     results = sweep(test_on="b.csv@group=author,ones.csv", metric="auroc", protocol="quick")
     found = results.predictions(task="a.csv -> b.csv@group=author")
     assert found.row.tolist() == b.index[b.split == "test"].tolist() and found.group.nunique() == 3
-    assert "On all rows of the test split of b.csv" in str(results)
+    assert "on all test rows of b." in str(results)
     leaks = [warning for warning in results.info["warnings"] if "leak" in warning["text"]]
     assert [warning["task"] for warning in leaks] == ["a.csv -> b.csv@group=author"]
     assert "1 of 60" in leaks[0]["text"] and "b.csv, line 3" in leaks[0]["text"]
@@ -204,7 +204,7 @@ def test_a_targets_split_groups_classes_and_leaks():
     assert np.isnan(ones.value["auroc"]) and "macro_f1" not in ones.index
     predicted = results.predictions(task="a.csv -> ones.csv").prediction
     assert ones.value["acc"] == pytest.approx(100 * (predicted == "1").mean(), abs=0.01)
-    assert "a.csv -> ones.csv: No score is defined." in str(results)
+    assert "a -> ones: No score is defined." in str(results)
 
 
 def test_classes_are_matched_by_name():
@@ -261,7 +261,7 @@ def test_the_report_and_the_choice_of_a_layer(tiny_bert):
         source = about.get("transfer", {"source": task})["source"]
         assert best.loc[task, ["layers", "dev"]].equals(best.loc[source, ["layers", "dev"]])
     assert len(results.compare("a.csv -> b.csv")) == 3
-    assert "It is also inverted at layers" in str(results)
+    assert "Probes are also inverted at layers" in str(results)
 
     by_layer, square = list(transfer_heatmaps(results._analysis))[:2]
     auroc = results.scores("auroc")
@@ -271,7 +271,7 @@ def test_the_report_and_the_choice_of_a_layer(tiny_bert):
     assert square.values[0].tolist() == auroc[["a.csv", "a.csv -> b.csv"]].iloc[layer].tolist()
     assert square.shades[0, 1] < 0.5 < square.shades[0, 0]
     page = (results.path / "report.html").read_text()
-    assert '<section id="transfer">' in page and "a.csv -&gt; b.csv" in page
+    assert '<section id="transfer">' in page and "a -&gt; b" in page
 
     assert list(_cells_by_task(results._run, None)) == ["a.csv", "b.csv@folds=2", "c.csv"]
     results.info["tasks"]["a.csv"]["probing"] = True
@@ -327,7 +327,7 @@ def test_a_probe_of_truth_is_inverted_on_negations(shared, cli):
         *("--keep", "pooled", "--out", "run"),
     )
     assert status == 0, errors
-    assert "neg_cities.csv: The probe is inverted at layer 16." in output
+    assert "cities -> neg_cities: Test" in output and "layer 16. The probe is inverted" in output
     results = layerprobe.load_results("run")
     rows = rows_of(results, "cities.csv@group=city -> neg_cities.csv")
     assert rows.value[["acc", "auroc"]].tolist() == pytest.approx([49.9, 5.5], abs=1)  # reference
