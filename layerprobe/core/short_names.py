@@ -22,6 +22,7 @@ _ENCODER_OPTIONS_SHOWN = ("name", "model", "version", "revision", "vectors")
 """They choose among models, so that the encoder's name alone would stand for another one."""
 _SHOWN_WITHOUT_KEY = ("label", "target", "subsets")
 _LONGEST_VALUE = 24
+_UNOFFICIAL = "unofficial-"
 
 
 @dataclass
@@ -63,8 +64,9 @@ def short_encoder_names(
     for name in names:
         if name.options.get("random_init", "").lower() == "true":
             name.marks.append("random weights")
-        if name.options.get("weights", "").startswith("unofficial-"):
-            name.marks.append("unofficial weights")
+        unofficial = [key for key, value in name.options.items() if value.startswith(_UNOFFICIAL)]
+        name.marks += [f"unofficial {key}" for key in unofficial]
+        name.shown = [key for key in name.shown if key not in unofficial]
     return _made_unique(names)
 
 
@@ -148,8 +150,8 @@ def _show_differences(names: Sequence[_ShortName], tried: set[str]) -> None:
 def _option_text(key: str, value: str) -> str:
     if key in _SHOWN_WITHOUT_KEY:
         return value
-    if key == "weights":
-        return value.removeprefix("unofficial-")
+    if value.startswith(_UNOFFICIAL):  # a mark has said so
+        return value.removeprefix(_UNOFFICIAL)
     value = " ".join(value.split())
     if len(value) > _LONGEST_VALUE:
         value = f"{value[:7]}…{value[8 - _LONGEST_VALUE :]}"

@@ -33,6 +33,7 @@ ENCODERS = [
         "elmo@weights=unofficial-ffff0000": "elmo (unofficial weights; ffff0000)",
     },
     {"org/pythia@revision=step1000": "pythia (revision=step1000)", "Net@id=0a": "Net"},
+    {"infersent@vectors=unofficial-01": "infersent (unofficial vectors)"},
     {"Net@id=0a": "Net (id=0a)", "Net@id=0b": "Net (id=0b)"},
     {"Net@id=0a": "Net", "Net@max_length=8@id=0b": "Net (max_length=8)"},
     {label: label for label in (f"m@template={'x' * 20}{i}{'x' * 20}" for i in (1, 2))},

@@ -62,7 +62,7 @@ def test_a_sweep_stores_no_tokens_and_then_needs_no_table(table, tmp_path):
     def sweep():
         return layerprobe.sweep("glove@vectors=v.txt", tasks="starter-subj-number", limit=40)
 
-    assert "glove@weights=unofficial-" in str(sweep())
+    assert "glove (unofficial weights)" in str(sweep())
     with pytest.raises(LayerprobeError, match="no tokens for layer 0"):
         layerprobe.open_store(next(tmp_path.glob("cache/*.zarr"))).sentence(0, 0)
     for converted in tmp_path.glob("downloads/tables/*"):

@@ -107,7 +107,7 @@ def test_an_average_of_layers_can_be_narrowed_without_a_run(tiny_bert, means):
         ({"run": None, "task": None}, r'run=RUN, or use pooling="mean/dim8"'),
         ({"run": None}, "names a task of a run"),
         ({"run": "nowhere"}, "no run at"),
-        ({"task": None}, f"several tasks. Name one with `task`: {COSINE}, {CLASSES}"),
+        ({"task": None}, f"several tasks. Name one with `task`: {COSINE}, classes"),
         ({"task": "MR"}, "Unknown task 'MR'"),
         ({"layers": 3}, "no finished cell of layer 3"),
         ({"layers": "avg:1+2"}, "before it pools"),

@@ -111,7 +111,7 @@ def test_test_scores_do_not_move_the_choice(run, cli):
     results.loc[on_test, "value"] = np.where(results["layers"][on_test] == "0", "100", "1")
     forge_results(Path("run"), results)
     before, after = (cli("recommend", path, "--tolerance", 5)[1] for path in (run.path, "run"))
-    choices = [re.findall(r"(?:dev|good): (layer \d)", output) for output in (before, after)]
+    choices = [re.findall(r"(?:data|good): (layer \d)", output) for output in (before, after)]
     assert choices[0] == choices[1] and len(choices[0]) == 4 and " 1.00 " in after
 
 
@@ -172,7 +172,11 @@ def test_a_task_without_dev_data_chooses_nothing(tiny_bert, shared, cli):
 
 @pytest.mark.parametrize(
     ("option", "message"),
-    [("--tolerance=-1", "0 or more"), ("--tolerance=nan", "0 or more"), ("--tasks=MR", "easy.csv")],
+    [
+        ("--tolerance=-1", "0 or more"),
+        ("--tolerance=nan", "0 or more"),
+        ("--tasks=MR", "easy, noise"),
+    ],
 )
 def test_bad_options(option, message, run, cli):
     status, output, errors = cli("recommend", run.path, option)

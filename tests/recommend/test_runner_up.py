@@ -91,7 +91,7 @@ def test_its_interval_is_that_of_the_paired_errors(results, cli):
     [
         ({"tolerance": "1"}, "a number of points"),
         ({"tolerance": -1}, "0 or more"),
-        ({"tasks": "MR"}, "one.csv, two.csv"),
+        ({"tasks": "MR"}, "one, two"),
         ({"tasks": []}, "`tasks` is empty"),
     ],
 )

@@ -239,4 +239,6 @@ def test_runs_that_share_a_cell_pool_its_controls(sweep, cli):
 def test_undefined_or_equal_dev_scores_choose_nothing_in_silence(sweep):
     scores = np.where(SPLIT["split"] == "dev", 1, np.arange(240) % 3)
     results = sweep(SPLIT[["text", "split"]].assign(score=scores))
-    assert "No dev score is defined" in str(results) and results.best()["layers"].isna().all()
+    assert (
+        "No validation score is defined" in str(results) and results.best()["layers"].isna().all()
+    )

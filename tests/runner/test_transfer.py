@@ -265,8 +265,9 @@ def test_the_report_and_the_choice_of_a_layer(tiny_bert):
 
     by_layer, square = list(transfer_heatmaps(results._analysis))[:2]
     auroc = results.scores("auroc")
-    np.testing.assert_array_equal(by_layer.values, auroc[list(by_layer.rows)].T)
-    assert square.columns == ["a.csv", "b.csv@folds=2"]
+    labels = {name: task for task, name in results._analysis.task_names.items()}
+    np.testing.assert_array_equal(by_layer.values, auroc[[labels[row] for row in by_layer.rows]].T)
+    assert square.columns == ["a", "b"]
     layer = int(best.layers["a.csv"])
     assert square.values[0].tolist() == auroc[["a.csv", "a.csv -> b.csv"]].iloc[layer].tolist()
     assert square.shades[0, 1] < 0.5 < square.shades[0, 0]
@@ -315,7 +316,7 @@ def test_a_damaged_target_is_extracted_again():
 def test_the_figure_is_exported():
     save(table(60, 0), "a.csv"), save(table(30, 1), "b.csv")
     sweep(test_on="b.csv", protocol="quick", metric="auroc").report("page.html", export="paper")
-    assert "a.csv -&gt; b.csv" in Path("paper/transfer-1.svg").read_text()
+    assert "a -&gt; b" in Path("paper/transfer-1.svg").read_text()
     assert Path("paper/transfer-1.pdf").is_file()
 
 

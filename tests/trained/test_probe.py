@@ -216,7 +216,7 @@ def test_a_live_module_is_passed_again(tiny_bert, tokenizer):
 def test_cells_without_a_probe_say_what_to_do(monkeypatch):
     shutil.unpack_archive(Path(__file__).parents[1] / "promises/store-1-run-1.zip")
     old = layerprobe.load_results("run")
-    with pytest.raises(LayerprobeError, match=r"several tasks.*scores\.csv"):
+    with pytest.raises(LayerprobeError, match=r"several tasks.*\bscores\b"):
         old.probe()
     with pytest.raises(LayerprobeError, match=r'earlier release.*layers=2 .*protocol="quick"'):
         old.probe("reviews.csv", layers=2)
