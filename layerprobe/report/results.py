@@ -492,7 +492,7 @@ def _format_scores(run: Run) -> str:
     if tasks_without_protocol(run.info["tasks"]) == list(run.info["tasks"]):
         protocol = "with nothing trained"
     for encoder, of_encoder in scores.groupby(level=0, sort=False):
-        blocks.append(f"{names.encoders[encoder]}: test scores (x100), {protocol}")
+        blocks.append(f"{names.encoders[str(encoder)]}: test scores (x100), {protocol}")
         for start in range(0, len(headers), _TASKS_PER_TABLE):
             table = of_encoder.droplevel(0).iloc[:, start : start + _TASKS_PER_TABLE].reset_index()
             blocks.append(table.to_string(index=False, float_format="%.2f", na_rep="-"))
