@@ -16,7 +16,7 @@ from layerprobe.encoders.arrays.files import ARRAY_FORMATS
 from layerprobe.encoders.arrays.layers import LiveArrays
 from layerprobe.encoders.base import Encoder
 from layerprobe.encoders.huggingface.checkpoint import NoSuchModel, familiar_models
-from layerprobe.encoders.request import EncoderName, EncoderRequest, LiveModule
+from layerprobe.encoders.request import EncoderName, EncoderRequest, LiveModule, NoNameOption
 
 ENCODERS = {
     **dict.fromkeys(["elmo", "elmo-5.5b", "elmo-medium", "elmo-small"], "elmo.encoder:Elmo"),
@@ -45,7 +45,7 @@ def open_encoder(name: EncoderName, request: EncoderRequest, hardware: Hardware)
     """Open the encoder that `request` names.
 
     It is a live module, arrays, a built-in encoder or a plugin's. Any other name is taken for a
-    Hugging Face model.
+    Hugging Face model. The option `name` becomes its `given_name`, unless it has such an option.
     """
     key = request.name.lower()
     family = _family("huggingface.encoder:HuggingFace")
@@ -62,6 +62,10 @@ def open_encoder(name: EncoderName, request: EncoderRequest, hardware: Hardware)
         if len(signature(family).parameters) == 3:  # as encoders written for release 0.1 are
             return family(request, hardware.devices, hardware.dtype)
         return family(request, hardware)
+    except NoNameOption:
+        encoder = open_encoder(name, request.without_name_option(), hardware)
+        encoder.given_name = request.options["name"].strip()
+        return encoder
     except NoSuchModel as error:
         known = [*ENCODERS, *plugins("encoders")]
         others = [name for name in familiar_models() if name != request.name]
