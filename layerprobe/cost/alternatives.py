@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from layerprobe.analysis.used_rows import used_rows
 from layerprobe.core.files import StoragePath, free_disk
 from layerprobe.core.units import human_bytes
 from layerprobe.cost.disk import same_disk
@@ -88,10 +89,12 @@ class DiskUse:
         tasks = {name: task for cost in self.extractions for name, task in cost.job.tasks.items()}
         corpora = [corpus for cost in self.extractions for corpus, _ in cost.job.needs]
         documents = {corpus.name for corpus in corpora if corpus.prompt == "document"}
+        selections = {corpus.name for corpus in corpora if corpus.selected_from is not None}
         for limit in _LIMITS:
             shares = {
                 name: _share_left(task, limit, name in documents) for name, task in tasks.items()
             }
+            shares |= {name: _used_share_left(tasks[name], limit) for name in selections & {*tasks}}
             if min(shares.values(), default=1) < 1:
                 size = self.run_folder_bytes(1, shares)
                 for cost in self.extractions:
@@ -136,3 +139,13 @@ def _share_left(task: Examples, limit: int, of_documents: bool) -> float:
     if of_documents:
         return few.document_count / task.document_count
     return len(set(few.sentences)) / len(set(task.sentences))
+
+
+def _used_share_left(task: Examples, limit: int) -> float:
+    """Return the share of the texts that a task's cells use which `--limit` leaves."""
+    return _used_text_count(task.subsample(limit, 0)) / _used_text_count(task)
+
+
+def _used_text_count(task: Examples) -> int:
+    rows, texts = used_rows(task), task.sentences[:: task.spans_per_text]
+    return len(set(texts) if rows is None else {texts[row] for row in rows})

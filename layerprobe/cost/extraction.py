@@ -66,7 +66,7 @@ class ExtractionCost:
             timing = _time_batches(extractor, self._sample(largest), names)
         self._overflowing = timing.overflowing
         for (corpus, names), count in zip(self.work, tokens, strict=True):
-            missing = count * _missing_share(extractor, corpus, names)
+            missing = count * missing_share(extractor, corpus, names)
             self.seconds += self._sample(corpus).seconds + missing * timing.per_token / devices
         sorting = _SORTING_BYTES_PER_TOKEN * sum(sorted(tokens)[-2:])  # two texts at a time
         self.memory = max(timing.memory, peak()) + sorting
@@ -116,7 +116,7 @@ class ExtractionCost:
         return [*lines, f"  To extract: about {human_bytes(self.disk())} on disk."]
 
 
-def _missing_share(extractor: Extractor, corpus: Corpus, names: OutputArrays) -> float:
+def missing_share(extractor: Extractor, corpus: Corpus, names: OutputArrays) -> float:
     """Return the share of a text that must go through the model, from 0 to 1."""
     share = 0.0
     for name in names:

@@ -131,6 +131,8 @@ class TaskKind:
     """The split of the data whose rows get dev predictions. Empty if there are none."""
     test_split: str = "test"
     """The same for test predictions. 'all' means that each row is tested in one fold."""
+    unused_splits: tuple[str, ...] = ()
+    """The splits whose vectors no score uses. A sweep extracts them only for a fitted pooling."""
     training_sets: Callable[[Examples, int], TrainingSets] = one_training_set
     """Estimates the training in one cell, from the examples and the protocol's folds."""
     sample_rows: int = 3000

@@ -50,6 +50,7 @@ TASK_KINDS: dict[str, TaskKind] = {
         classification.evaluate_kfold,
         penalty_grid="wide",
         dev_split="train",
+        unused_splits=("dev",),
         training_sets=folds.kfold_sets,
     ),
     "nested": _CLASSES(
@@ -73,7 +74,7 @@ TASK_KINDS: dict[str, TaskKind] = {
         test_split="all",
         training_sets=folds.rotating_sets,
     ),
-    "cosine": _UNTRAINED(similarity.evaluate_cosine),
+    "cosine": _UNTRAINED(similarity.evaluate_cosine, unused_splits=("train",)),
     "sts": _UNTRAINED(similarity.evaluate_sts, dev_split=""),
     "search": _UNTRAINED(evaluate_search, sample_rows=300),
     "retrieval": _OWN_PROBE(evaluate_retrieval, sample_rows=150),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,13 @@ from layerprobe.encoders.base import Encoder
 _CHAT_VERSION = 1  # raise it when a change alters a conversation's tokens or their turns
 NAME_ENDINGS = {"": "", "query": " (queries)", "document": " (documents)"}
 """What follows a task's name in that of its texts with each prompt."""
+
+
+class RowSource(NamedTuple):
+    """The corpus from which some rows were selected, and their sorted numbers in it."""
+
+    corpus: "Corpus"
+    rows: Ints
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,8 @@ class Corpus:
     """'query' or 'document' for texts that take the encoder's prompt of that name."""
     others: tuple["Corpus", ...] = ()
     """Its task's texts with other prompts, such as documents. Each is a part of its own."""
+    selected_from: RowSource | None = None
+    """Set if it has only some rows of a task's text."""
 
     @classmethod
     def of_task(cls, examples: Examples) -> "Corpus":
@@ -149,8 +158,23 @@ class Corpus:
             "", "", texts, self.pretokenized, is_chat=self.is_chat, spans=spans, prompt=self.prompt
         )
 
+    def select(self, rows: Ints) -> "Corpus":
+        """Return a corpus of just these sorted rows, which are all that a sweep uses."""
+        assert not self.others
+        return replace(
+            self,
+            name=f"{self.name} (used rows)",
+            rows=[self.rows[row] for row in rows.tolist()],
+            training=None,
+            places=(),
+            spans=None if self.spans is None else self.spans[rows],
+            selected_from=RowSource(self, rows),
+        )
+
     def place(self, row: int) -> str:
         """Return what to call a row in a message."""
+        if (source := self.selected_from) is not None:
+            return source.corpus.place(int(source.rows[row]))
         return self.places[row] if self.places else f"row {row}"
 
     @property

@@ -20,7 +20,7 @@ from layerprobe.extraction.corpus_plan import CorpusPlan, read_plan
 from layerprobe.extraction.pipeline import OutputArrays
 from layerprobe.extraction.settings import Settings
 from layerprobe.store.cache import store_path
-from layerprobe.store.part import Part
+from layerprobe.store.part import Part, WholeText
 from layerprobe.store.root import (
     Header,
     create_store,
@@ -165,7 +165,14 @@ class Extractor:
                 "probably after a library upgrade. Delete that folder to extract it afresh."
             )
         part.declare(summary)
-        part.add_name(corpus.name, corpus.origin, corpus.training)
+        self.record_name(corpus)
+
+    def record_name(self, corpus: Corpus) -> None:
+        """Record a text's name in its part, and for a selection of rows, the text that has all."""
+        whole = None
+        if (source := corpus.selected_from) is not None:
+            whole = WholeText(source.corpus.name, source.corpus.key(self.encoder))
+        self.part(corpus).add_name(corpus.name, corpus.origin, corpus.training, whole)
 
     def model_warnings(self) -> list[str]:
         """Return the warnings from opening and loading the encoder, as whole sentences.

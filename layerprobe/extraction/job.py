@@ -96,12 +96,11 @@ class ExtractionJob:
     def _finish(self, failed: Collection[str]) -> None:
         """Report on each text whose part has not `failed`, and record its name in the store."""
         for corpus, _ in self.needs:
-            part = self.extractor.part(corpus)
-            if part.key in failed:
+            if self.extractor.part(corpus).key in failed:
                 continue
             self.extractor.report(corpus)
             with suppress(OSError):  # a finished store may be read-only
-                part.add_name(corpus.name, corpus.origin, corpus.training)
+                self.extractor.record_name(corpus)
 
 
 def keep_for(extractor: Extractor, chosen: str) -> str:

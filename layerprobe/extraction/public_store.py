@@ -1,6 +1,7 @@
 """The public `Store` class, through which users read sentence and token vectors."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -92,6 +93,10 @@ class Store:
             "/span", a row's two spans follow each other. With `out`, it is a memory map of that
             file.
 
+        Raises:
+            LayerprobeError: If the store lacks a layer or some rows. A sweep stores only the rows
+                that it uses, and `extract` stores them all.
+
         Example:
             >>> store.pool("avg:1+6", "mean")
         """
@@ -100,7 +105,7 @@ class Store:
         if out is not None and (Path(out).suffix != ".npy" or Path(out).is_dir()):
             raise LayerprobeError(f"--out is '{out}'. Name a .npy file, such as vectors.npy.")
         asked = [layer for layers in self._extracted.values() for layer in layers]
-        stored = asked or [name.layer for part in parts for name in part.array_names()]
+        stored = asked or self._stored_layers(parts)
         variants = parse_variants(layers, pooling, self._header.anatomy, options, stored)
         if len(variants) != 1 or not variants[0].pooled_layers:
             raise LayerprobeError(
@@ -205,22 +210,47 @@ class Store:
         return f"Store({str(self.path)!r})"
 
     def _select(self, tasks: CommaList | None) -> list[Part]:
-        """Return the parts that `tasks` names, or the obvious ones if it is None."""
-        parts = [self._parts.setdefault(part.key, part) for part in parts_of(self.path)]
-        names = {part.key: list(part.names()) for part in parts}
-        listing = "".join(f"\n  {part.title()}" for part in parts)
+        """Return the parts that `tasks` names, or the obvious ones if it is None.
+
+        A part with only the rows that a sweep used stands for the whole text, which must be stored.
+        """
+        if tasks is None and self._extracted:
+            return list(self._extracted)
+        parts = {part.key: self._parts.setdefault(part.key, part) for part in parts_of(self.path)}
+        names: defaultdict[str, list[str]] = defaultdict(list)  # of each whole text, by its key
+        aliases: defaultdict[str, list[str]] = defaultdict(list)  # those of its selections
+        for key, part in parts.items():
+            own, wholes = part.names(), part.whole_texts()
+            is_whole = not wholes or len(wholes) < len(own)
+            if is_whole:
+                names[key] += [name for name in own if name not in wholes]
+            for name, whole in wholes.items():
+                names[whole.key].append(whole.name)
+                aliases[whole.key] += [name] if is_whole else [name, key]
+        listing = "".join(f"\n  {part.title()}" for part in parts.values())
+
+        def stored(key: str) -> Part:
+            if key not in parts:
+                raise LayerprobeError(
+                    f"{self.path} has only the rows of {names[key][0]} that a sweep used. To get "
+                    "every row, run `layerprobe extract` with that sweep's encoder, options and "
+                    f"--tasks, and --out {self.path}."
+                )
+            return parts[key]
+
         if tasks is None:
-            if not self._extracted and len(parts) != 1:
+            if len(names) != 1:
                 raise LayerprobeError(
                     f"{self.path} has {len(parts)} parts. Choose with --tasks:{listing}"
                 )
-            return list(self._extracted) or parts
+            return list(map(stored, names))
 
-        def called(name: str) -> list[Part]:
-            """Return the parts with this name or id; failing that, subsamples of the task."""
-            labels = [(p, label.lower()) for p in parts for label in (p.key, *names[p.key])]
-            exact = [p for p, label in labels if label == name.lower()]
-            return exact or [p for p, label in labels if label.startswith(f"{name.lower()}@limit=")]
+        def called(name: str) -> list[str]:
+            """Return the texts with this name or id; failing that, subsamples of the task."""
+            labels = [(k, label.lower()) for k in names for label in (k, *names[k], *aliases[k])]
+            exact = [key for key, label in labels if label == name.lower()]
+            limited = [key for key, label in labels if label.startswith(f"{name.lower()}@limit=")]
+            return list(dict.fromkeys(exact or limited))
 
         chosen = []
         for entry in parse_list(tasks, "tasks"):
@@ -228,7 +258,7 @@ class Store:
             for name in [entry] if called(entry) else task_names(entry) or [entry]:
                 found = called(name)
                 if not found:
-                    every = [name for part in parts for name in names[part.key]]
+                    every = [name for of_text in names.values() for name in dict.fromkeys(of_text)]
                     raise unknown_choice(
                         "part", name, every, "Extract it first if it is not among them."
                     )
@@ -237,10 +267,23 @@ class Store:
                         f"{len(found)} different texts in {self.path} are called {name}. "
                         f"Give --tasks the id of one:{listing}"
                     )
-                if all("@limit=" in label for label in names[found[0].key]):
-                    logger.warning(f"This is a subsample: {found[0].title()}")
-                chosen.append(found[0])
+                chosen.append(stored(found[0]))
+                if all("@limit=" in label for label in names[found[0]]):
+                    logger.warning(f"This is a subsample: {chosen[-1].title()}")
         return chosen
+
+    def _stored_layers(self, parts: Sequence[Part]) -> list[str]:
+        """Return the layers of these parts, and those that a sweep stored for some of their rows.
+
+        With the latter, "all" leaves out no layer that was swept: one that lacks rows is an error.
+        """
+        keys = {part.key for part in parts}
+        selections = [
+            part
+            for part in self._parts.values()
+            if any(whole.key in keys for whole in part.whole_texts().values())
+        ]
+        return [name.layer for part in [*parts, *selections] for name in part.array_names()]
 
 
 def _write_npy(

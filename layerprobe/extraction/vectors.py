@@ -162,18 +162,22 @@ class _VariantReader:
 
 
 def read_vectors(
-    part: Part, variants: Sequence[Variant], outputs: Sequence[NDArray[np.float32]]
+    part: Part,
+    variants: Sequence[Variant],
+    outputs: Sequence[NDArray[np.float32]],
+    positions: Ints | None = None,
 ) -> None:
     """Fill each variant's (`vector_count`, raw_width) output, reading a layer once.
 
-    The vectors are in the input's order, and a row's two spans follow each other.
+    The vectors are in the input's order, and a row's two spans follow each other. If the outputs
+    are longer, the (`vector_count`,) `positions` say where in them each vector goes.
     """
     reader = _VariantReader(part, variants)
 
     def fill(bounds: tuple[int, int]) -> None:
         for (axis, found), output in zip(reader.read(*bounds), outputs, strict=True):
             targets, vectors = reader.rows[axis].between(*bounds)
-            output[targets] = found.numpy()[vectors]
+            output[targets if positions is None else positions[targets]] = found.numpy()[vectors]
 
     with torch_workers(reader.thread_count()) as threads:
         list(threads.map(fill, pairwise(reader.block_edges().tolist())))

@@ -57,7 +57,7 @@ def sweep_warnings(sweep: SweepPlan) -> list[SavedWarning]:
             if task_plan.transfer is None:
                 of_task.append(under_training(examples, task_plan.protocol))
             found += [SavedWarning(task, "", text) for text in of_task if text]
-            corpora = task_plan.corpus.with_others
+            corpora = encoder_plan.stored_texts(task_plan).values()
             of_both = [text for corpus in corpora for text in extractor.text_warnings(corpus)]
             of_both += convergence_warnings(task_plan, encoder, sweep)
             found += [SavedWarning(task, encoder, text) for text in of_both]

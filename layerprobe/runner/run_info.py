@@ -129,9 +129,10 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
                 },
                 "anatomy": asdict(encoder_plan.extractor.layer_spec),
                 "parts": {
-                    corpus.name: encoder_plan.extractor.part(corpus).summary()
+                    name: encoder_plan.extractor.part(corpus).summary()
                     for task_plan in encoder_plan.all_plans
-                    for corpus in task_plan.corpus.with_others
+                    for name, corpus in encoder_plan.stored_texts(task_plan).items()
+                    if task_plan.reads_store  # a control that reads none has its task's names
                 },
             }
             for encoder_plan in sweep.encoder_plans

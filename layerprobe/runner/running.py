@@ -94,7 +94,7 @@ def _run_encoder(sweep: SweepPlan, encoder_plan: EncoderPlan, executor: Executor
         id(corpus): corpus
         for task_plan in encoder_plan.all_plans
         if not task_plan.pending
-        for corpus in task_plan.corpus.with_others
+        for corpus in encoder_plan.stored_texts(task_plan).values()
     }
     for corpus in finished.values():
         extractor.report(corpus)

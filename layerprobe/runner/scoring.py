@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from layerprobe.analysis.intervals import add_intervals, cka_arrays
 from layerprobe.core.devices import CPU, free_memory
 from layerprobe.core.messages import logger
+from layerprobe.core.ragged import Ints
 from layerprobe.core.scratch import VECTORS_SHARE, allocate_vectors
 from layerprobe.evaluation.controls import CONTROLS
 from layerprobe.evaluation.cosines import DOCUMENTS_AT_ONCE, DocumentVectors
@@ -57,7 +58,7 @@ def _vectors(
 ) -> tuple[NDArray[np.float32], list[str]]:
     """Return the group's (variants, sentences, raw_width) vectors, and notes on them.
 
-    The sentences of the plan's targets follow its own.
+    The sentences of the plan's targets follow its own. Those that are not read are zeros.
     """
     edges = np.cumsum([plan.examples.vector_count for plan in task_plan.with_targets])
     everything = allocate_vectors((len(group), edges[-1], group[0].raw_width), scratch)
@@ -74,12 +75,24 @@ def _vectors(
         bare = read_word_vectors(extractor.part(corpora[0]), group, examples, list(vectors))
         notes = [f"{bare} word(s) have no token, and so a vector of zeros"] if bare else []
         return everything, notes
+    if task_plan.reads_selection:
+        vectors[:] = 0
+        part = extractor.part(task_plan.corpus_to_read)
+        read_vectors(part, group, list(vectors), _selected_vectors(task_plan))
+        return everything, []
     if examples.documents is not None:  # those are streamed later
         corpora = corpora[:1]
     stops = np.cumsum([len(corpus.rows) for corpus in corpora])
     for corpus, piece in zip(corpora, np.split(vectors, stops[:-1], 1), strict=True):
         read_vectors(extractor.part(corpus), group, list(piece))
     return everything, []
+
+
+def _selected_vectors(task_plan: TaskPlan) -> Ints:
+    """Return the positions among a task's vectors of those that its `selection` gives."""
+    assert task_plan.selection is not None and task_plan.selection.selected_from is not None
+    rows, per_row = task_plan.selection.selected_from.rows, task_plan.examples.spans_per_text
+    return (per_row * rows[:, None] + np.arange(per_row)).ravel()
 
 
 def _evaluate_without_store(task_plan: TaskPlan, device: torch.device, scratch: Path) -> Outcome:
@@ -153,7 +166,7 @@ def score_group(
         finished = task_plan.cells.keys() - set(task_plan.pending)
         checkpoints.remove([task_plan.cells[variant].key for variant in finished])
         vectors, gaps = _vectors(extractor, task_plan, group, scratch)
-        part = extractor.part(task_plan.corpus)
+        part = extractor.part(task_plan.corpus_to_read)
         said_of_heads: list[list[str]] = []
         for outcome in _evaluate_from_store(
             extractor, task_plan, group, vectors, device, scratch, checkpoints
@@ -168,7 +181,10 @@ def score_group(
                     said_of_heads.append(list(notes))
                     text += " See results.csv for other heads with this note."
                 logger.warning(text)
-            found = dominance_in(variant, part, raw, task_plan.corpus.by_word)
+            used = raw
+            if task_plan.selection and not variant.fitted:  # the same, whichever part was read
+                used = raw[_selected_vectors(task_plan)]
+            found = dominance_in(variant, part, used, task_plan.corpus.by_word)
             notes += gaps + [
                 describe_dominance(*finding, cell.pooling) for finding in found.items()
             ]

@@ -42,6 +42,15 @@ class TaskPlan:
     """Those whose own result is saved, if it has targets. They may be pending for the targets."""
     transfer: TransferInfo | None = None
     """Its source and target, if it is one of another plan's `targets`."""
+    selection: Corpus | None = None
+    """The rows of `corpus` that a cell without a fitted pooling uses, if it does not use all."""
+    reads_selection: bool = False
+    """Whether its pending cells read the part of the `selection`, and not that of `corpus`."""
+
+    @property
+    def corpus_to_read(self) -> Corpus:
+        """The text whose part its pending cells read."""
+        return self.selection if self.reads_selection and self.selection else self.corpus
 
     @property
     def kind(self) -> TaskKind:
@@ -63,7 +72,7 @@ class TaskPlan:
         """What its own unfinished cells need from the store."""
         if not (self.pending and self.reads_store):
             return []
-        return [(corpus, self.pending) for corpus in self.corpus.with_others]
+        return [(corpus, self.pending) for corpus in self.corpus_to_read.with_others]
 
     @property
     def with_targets(self) -> list["TaskPlan"]:
@@ -112,6 +121,16 @@ class EncoderPlan:
         """The plans of the results themselves, without those of controls and further seeds."""
         return [plan for plan in self.all_plans if not plan.role]
 
+    def stored_texts(self, task_plan: TaskPlan) -> dict[str, Corpus]:
+        """Return the texts whose counts and warnings go with a task's scores, by their names.
+
+        A selection of rows stands in for a whole text that the store lacks.
+        """
+        texts = {corpus.name: corpus for corpus in task_plan.corpus.with_others}
+        if task_plan.selection and not self.extractor.part(task_plan.corpus).summary():
+            texts[task_plan.corpus.name] = task_plan.selection
+        return texts
+
 
 @dataclass(frozen=True)
 class SweepPlan:
@@ -154,7 +173,7 @@ class SweepPlan:
         tasks = {
             corpus.name: plan.examples
             for plan in encoder_plan.main_plans
-            for corpus in plan.corpus.with_others
+            for corpus in [*plan.corpus.with_others, plan.corpus_to_read]
         }
         return ExtractionJob(extractor, needs, keep_for(extractor, self.keep or "tokens"), tasks)
 

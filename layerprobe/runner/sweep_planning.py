@@ -35,6 +35,7 @@ from layerprobe.runner.diagnostics import under_training
 from layerprobe.runner.entries import EncoderEntry
 from layerprobe.runner.mteb_checks import note_unused_options, without_leaking_variants
 from layerprobe.runner.protocol_choice import ProtocolChoice, named_protocol
+from layerprobe.runner.row_choice import add_selections, with_least_text
 from layerprobe.runner.sweep_plan import EncoderPlan, SweepPlan, TaskPlan, all_task_plans
 from layerprobe.runner.token_choice import with_their_texts
 from layerprobe.runner.transfers import add_transfers, match_targets
@@ -118,11 +119,13 @@ def plan_sweep(
     plans = list(encoder_plans.values())
     for plan in plans:
         add_transfers(plan, transfers, keys, folder)
+        add_selections(plan)
         if targets and len(plans) > 1:  # checking a target's tokens may have loaded it again
             plan.extractor.encoder.unload()
     _leave_to_main_cells(plans)
     _note_idle_controls(entries, plans, refused)
     keep = _keep(settings, plans, folder)
+    plans = [with_least_text(plan, keep or "tokens") for plan in plans]
     return SweepPlan(plans, choice.kept, settings, keep, folder, entries, failures)
 
 
@@ -145,7 +148,7 @@ def _keep(settings: Settings, plans: Sequence[EncoderPlan], folder: RunFolder) -
     if earlier is not None:
         logger.info(f"Keeping {earlier}, as the last run in {folder.path} did.")
         return earlier
-    return choose_keep([(plan.extractor, plan.needs) for plan in plans])
+    return choose_keep([(plan.extractor, with_least_text(plan, "tokens").needs) for plan in plans])
 
 
 def _note_idle_controls(

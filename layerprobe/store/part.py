@@ -37,6 +37,13 @@ class ArrayName(NamedTuple):
         return f"pooled/{self.layer}/{self.pooling}" if self.pooling else f"layers/{self.layer}"
 
 
+class WholeText(NamedTuple):
+    """The text from which a part's rows were selected. The store may or may not have it."""
+
+    name: str
+    key: str
+
+
 class Part:
     """One corpus in a store: its token index and one array per layer. Creating it does no I/O."""
 
@@ -89,7 +96,18 @@ class Part:
         paths: list[StoragePath] = sorted(self.path.glob(f"{folder}/*"), key=str)
         return [group for group in map_concurrently(self.path, group_attributes, paths) if group]
 
-    def add_name(self, name: str, origin: str, training: NDArray[np.bool_] | None) -> None:
+    def whole_texts(self) -> dict[str, WholeText]:
+        """Return the whole text behind each of its `names` that stands for a selection of rows."""
+        groups = self._groups("names")
+        return {group["name"]: WholeText(**group["whole"]) for group in groups if "whole" in group}
+
+    def add_name(
+        self,
+        name: str,
+        origin: str,
+        training: NDArray[np.bool_] | None,
+        whole: WholeText | None = None,
+    ) -> None:
         """Record that a task or file has this part's text.
 
         Each name is a separate Zarr group, so that adding one rewrites nothing.
@@ -98,8 +116,11 @@ class Part:
             name: The task's or file's name.
             origin: Where its data came from, such as 'synthetic'.
             training: (input rows,) mask of the task's training split, or None if it has none.
+            whole: The task's text, if this part has only some of its rows.
         """
         attributes: dict[str, object] = {"name": name, "origin": origin}
+        if whole is not None:
+            attributes["whole"] = whole._asdict()
         if training is not None:
             # Stored as the rows at which the mask switches on or off.
             attributes["training"] = np.flatnonzero(np.diff(training, prepend=0, append=0)).tolist()

@@ -23,6 +23,7 @@ from layerprobe.runner import running
 from tests.cluster import spy
 from tests.support.embedding_models import save_sentence_model
 from tests.support.models import generated_sentences
+from tests.support.scored_pairs import save_scored_pairs, used_texts
 from tests.support.search import generated_search, save_beir
 from tests.support.word_models import as_text, random_table, words_of
 
@@ -70,6 +71,16 @@ def assert_same_run(found, expected):
     for name in ["results.csv", *expected.table["predictions"].unique()]:
         assert (found.path / name).read_bytes() == (expected.path / name).read_bytes()
     assert found.scores().notna().all(axis=None)
+
+
+def test_workers_extract_only_the_rows_that_are_used(cluster, sweep, monkeypatch):
+    monkeypatch.setattr(running, "write_report", lambda results: None)
+    table = save_scored_pairs("pairs.csv")
+    options = {"tasks": "pairs.csv@kind=similarity", "layers": 1, "limit": None}
+    shared = sweep("shared", **options, scheduler=cluster.address)
+    assert_same_run(shared, sweep("alone", **options))
+    (part,) = shared.info["encoders"]["elmo"]["parts"].values()
+    assert part["rows"] == len(used_texts(table))
 
 
 def test_workers_read_queries_and_documents_with_their_prompts(

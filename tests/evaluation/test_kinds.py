@@ -74,5 +74,9 @@ def test_a_kind_does_what_its_record_says(name, tmp_path, monkeypatch):
         assert found[0] != found[1]
     if not kind.trains:
         assert scores(seed=2) == found
+    if kind.unused_splits:
+        is_unused = np.repeat(np.isin(examples.splits, kind.unused_splits), examples.sides)
+        vectors[:, is_unused] = 0
+        assert is_unused.any() and scores() == found
     another = "logistic" if kind.is_multilabel else "senteval-fast"
     assert (scores(another) != found) == kind.uses_protocol_probe
