@@ -234,7 +234,7 @@ class Store:
                 raise LayerprobeError(
                     f"{self.path} has only the rows of {names[key][0]} that a sweep used. To get "
                     "every row, run `layerprobe extract` with that sweep's encoder, options and "
-                    f"--tasks, and --out {self.path}."
+                    f"tasks, and --out {self.path}."
                 )
             return parts[key]
 

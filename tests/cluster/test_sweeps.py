@@ -79,7 +79,8 @@ def test_workers_extract_only_the_rows_that_are_used(cluster, sweep, monkeypatch
     options = {"tasks": "pairs.csv@kind=similarity", "layers": 1, "limit": None}
     shared = sweep("shared", **options, scheduler=cluster.address)
     assert_same_run(shared, sweep("alone", **options))
-    (part,) = shared.info["encoders"]["elmo"]["parts"].values()
+    (about,) = shared.info["encoders"].values()
+    (part,) = about["parts"].values()
     assert part["rows"] == len(used_texts(table))
 
 
