@@ -35,8 +35,9 @@ def tasks(
     descriptions = []
     rows = [("task", "size", "metric", "present", "licence", "citation")]
     for task in resolve_tasks(names or "starter,all"):
-        if task.is_mteb:
-            rows.append((task.name, "-", task.metric, "through mteb", task.licence, task.citation))
+        if package := task.format_rules.loaded_by:
+            present = f"through {package}"
+            rows.append((task.name, "-", task.metric, present, task.licence, task.citation))
             continue
         if task.root:
             examples = load_examples(task, seed=seed)

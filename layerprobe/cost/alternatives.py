@@ -84,9 +84,9 @@ class DiskUse:
             yield f"--layers {','.join(kept)} (fewer layers)", size
 
     def _limits(self) -> Alternatives:
-        if any(task.mteb for cost in self.extractions for task in cost.job.tasks.values()):
-            return  # it would refuse --limit
         tasks = {name: task for cost in self.extractions for name, task in cost.job.tasks.items()}
+        if any(examples.task.format_rules.loaded_by for examples in tasks.values()):
+            return  # it would refuse --limit
         corpora = [corpus for cost in self.extractions for corpus, _ in cost.job.needs]
         documents = {corpus.name for corpus in corpora if corpus.prompt == "document"}
         selections = {corpus.name for corpus in corpora if corpus.selected_from is not None}

@@ -184,8 +184,9 @@ class ProbingCost:
             f"Disk: about {human_bytes(store_bytes + folder)}: {human_bytes(store_bytes)} in "
             f"stores, {human_bytes(folder)} in the run folder{temporary}.",
         ]
-        if any(task.examples.task.is_mteb for task in self.pending):
-            lines.append("The time and the memory leave out mteb's own scoring of each cell.")
+        packages = {task_kind(task.examples.task).scored_by for task in self.pending}
+        for package in sorted(packages - {""}):
+            lines.append(f"The time and the memory leave out {package}'s own scoring of each cell.")
         return lines
 
     @property

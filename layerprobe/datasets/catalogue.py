@@ -46,6 +46,24 @@ DATA_RULES = {
 }
 """The kinds whose rules differ from the defaults."""
 
+
+@dataclass(frozen=True)
+class FormatRules:
+    """What follows from the format of a task's data. The defaults suit SentEval's formats."""
+
+    is_pretokenized: bool = True
+    """Whether spaces separate the words of its sentences."""
+    loaded_by: str = ""
+    """Another package that loads the data and chooses the examples, so that `--limit` cannot."""
+
+
+FORMAT_RULES = {
+    "records": FormatRules(is_pretokenized=False),
+    "beir": FormatRules(is_pretokenized=False),
+    "mteb": FormatRules(is_pretokenized=False, loaded_by="mteb"),
+}
+"""The formats whose rules differ from the defaults."""
+
 KINDS_OF_FORMAT = {
     "probing": ("split",),
     "classes": ("nested",),
@@ -136,9 +154,9 @@ class Task:
         return DATA_RULES.get(self.scheme, DataRules())
 
     @property
-    def is_mteb(self) -> bool:
-        """Whether the mteb package loads and scores it."""
-        return self.format == "mteb"
+    def format_rules(self) -> FormatRules:
+        """What follows from the format of its data."""
+        return FORMAT_RULES.get(self.format, FormatRules())
 
 
 @cache

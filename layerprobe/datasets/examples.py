@@ -85,13 +85,13 @@ class Examples:
     """Why a table that has a span column has no `spans`."""
     documents: Documents | None = None
     """The corpus of a search. A query's label is then its number of relevant documents."""
-    mteb: MtebData | None = None
-    """For a task of the mteb package, which keeps its labels to itself."""
+    external: MtebData | None = None
+    """For a task of another package, such as mteb, which keeps its labels to itself."""
 
     @property
     def is_pretokenized(self) -> bool:
         """Whether spaces separate the words of its sentences, as in all but users' and mteb's."""
-        return self.task.format not in ("records", "beir") and not self.task.is_mteb
+        return self.task.format_rules.is_pretokenized
 
     @property
     def is_multilabel(self) -> bool:
@@ -153,8 +153,8 @@ class Examples:
         texts = self.sentences if self.conversations is None else self.conversations
         spans = [] if self.spans is None else [{"spans": self.spans.tolist()}]
         documents = [] if self.documents is None else [{"documents": self.documents.key}]
-        mteb = [] if self.mteb is None else [self.mteb.identity, self.mteb.prompts]
-        optional = [*images, *folds, *positive, *spans, *documents, *mteb]
+        external = [] if self.external is None else [self.external.identity, self.external.prompts]
+        optional = [*images, *folds, *positive, *spans, *documents, *external]
         return digest([texts, self.classes, *arrays, *optional])
 
     def plain_texts(self) -> list[str]:
@@ -252,9 +252,9 @@ class Examples:
         """Return `limit` examples of each split, with labels in proportion.
 
         The training split keeps every class. A search keeps the documents that are relevant to its
-        queries, and `limit` others. An mteb task stays whole, as it needs all its texts.
+        queries, and `limit` others. A task whose examples another package chooses stays whole.
         """
-        if self.mteb is not None:
+        if self.task.format_rules.loaded_by:
             return self
         rng = np.random.RandomState(seed)
         kept = []

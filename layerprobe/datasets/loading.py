@@ -67,14 +67,8 @@ def origin_of(task: Task, root: Path) -> DataOrigin | None:
 def load_examples(task: Task, data: str | Path | None = None, seed: int = 1111) -> Examples:
     """Read a task. The user's own folder is never written to; without one, files are downloaded."""
     with collecting_warnings() as warnings:
-        if task.format == "records":
-            examples = _read_table(task, seed)
-        elif task.format == "conll":
-            examples = read_word_task(task, seed)
-        elif task.format == "beir":
-            examples = read_beir_task(task, seed)
-        elif task.is_mteb:
-            examples = read_mteb_task(task)
+        if task.format in _FORMAT_READERS:
+            examples = _FORMAT_READERS[task.format](task, seed)
         else:
             examples = _read_senteval_format(task, data)
     return replace(with_positive_class(examples), warnings=tuple(warnings))
@@ -87,6 +81,15 @@ def _read_table(task: Task, seed: int) -> Examples:
         return read_multilabel_task(task, seed)
     check_choice("kind", task.options["kind"], TABLE_READERS)
     return TABLE_READERS[task.options["kind"]](task, seed)
+
+
+_FORMAT_READERS: dict[str, Callable[[Task, int], Examples]] = {
+    "records": _read_table,
+    "conll": read_word_task,
+    "beir": read_beir_task,
+    "mteb": lambda task, seed: read_mteb_task(task),  # which has a seed of its own
+}
+"""The reader of each format that is not SentEval's. It gets the task and the seed."""
 
 
 def _read_senteval_format(task: Task, data: str | Path | None) -> Examples:

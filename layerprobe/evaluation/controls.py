@@ -67,8 +67,8 @@ class Control:
 
 
 def _unless_of_words(examples: Examples, seed: int) -> Examples | None:
-    """Leave out tasks of single words, and mteb's, which may have no text to fit on."""
-    return examples if examples.words is None and examples.mteb is None else None
+    """Leave out tasks of single words, and of a kind that may have no text to fit on."""
+    return examples if examples.words is None and task_kind(examples.task).may_fit_on_test else None
 
 
 def _majority(examples: Examples, seed: int) -> Examples | None:

@@ -117,6 +117,10 @@ class TaskKind:
     """Whether what it trains is the protocol's probe. Only that can learn a `mix:` of layers."""
     uses_vectors: bool = True
     """False if its scores do not depend on the encoder, so that nothing is extracted for it."""
+    scored_by: str = ""
+    """Another package that does the scoring, with its own protocol, seed and metrics."""
+    may_fit_on_test: bool = True
+    """Whether, for lack of other texts, a pooling or TF-IDF may be fitted on the scored ones."""
     regresses: bool = False
     """Whether the probe must predict numbers."""
     is_multilabel: bool = False

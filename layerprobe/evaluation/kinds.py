@@ -80,7 +80,7 @@ TASK_KINDS: dict[str, TaskKind] = {
     "retrieval": _OWN_PROBE(evaluate_retrieval, sample_rows=150),
     "distance": _OWN_PROBE(partial(trees.evaluate_trees, trees.tree_distances), sample_rows=20),
     "depth": _OWN_PROBE(partial(trees.evaluate_trees, np.asarray), sample_rows=20),
-    "mteb": _UNTRAINED(evaluate_mteb),
+    "mteb": _UNTRAINED(evaluate_mteb, scored_by="mteb", may_fit_on_test=False),
     # Controls turn a task into one of these.
     "multilabel-majority": _UNTRAINED(
         evaluate_commonest_labels,

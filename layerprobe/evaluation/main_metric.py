@@ -7,6 +7,7 @@ import numpy as np
 from layerprobe.core.errors import LayerprobeError, unknown_choice
 from layerprobe.core.messages import logger
 from layerprobe.datasets.examples import Examples
+from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.tagging import marks_spans
 from layerprobe.metrics.registry import METRICS, get_metric, known_metric, plugin_metrics
 
@@ -23,8 +24,9 @@ def with_main_metric(examples: Examples, metric: str) -> Examples:
                 f"{name} takes '{examples.positive}' as the positive class of {task.name}."
             )
         return replace(examples, task=replace(task, metric=name))
-    if examples.mteb is not None:
-        raise unknown_choice(f"metric of {task.name}", metric, suitable, "These are mteb's names.")
+    if package := task_kind(task).scored_by:
+        advice = f"These are {package}'s names."
+        raise unknown_choice(f"metric of {task.name}", metric, suitable, advice)
     requirement = get_metric(name).requirement
     reason = f": it needs {requirement}" if requirement else ""
     has = f"{len(examples.classes):,} classes" if examples.classes else "no classes"
@@ -38,8 +40,8 @@ def with_main_metric(examples: Examples, metric: str) -> Examples:
 
 def main_metrics(examples: Examples) -> list[str]:
     """Return the metrics by which a task's variants can be chosen. For all, more is better."""
-    if examples.mteb is not None:
-        return list(examples.mteb.metrics)
+    if examples.external is not None:
+        return list(examples.external.metrics)
     if examples.is_multilabel:
         return list(examples.task.rules.main_metrics)
     if not examples.classes:

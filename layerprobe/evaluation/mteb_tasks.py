@@ -27,7 +27,7 @@ _COLUMNS = ["split", "subset", "example", "value"]
 
 def evaluate_mteb(request: EvaluationRequest) -> Iterator[Outcome]:
     """Run the task once for each variant. A score is the mean over the subsets, x100."""
-    examples, data = request.examples, request.examples.mteb
+    examples, data = request.examples, request.examples.external
     assert data is not None
     row_of = {pair: i for i, pair in enumerate(zip(data.prompts, examples.sentences, strict=True))}
 

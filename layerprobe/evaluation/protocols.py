@@ -105,9 +105,6 @@ PROTOCOLS = {
     )
 }
 
-MTEB_PROTOCOL = Protocol("mteb", probe="")
-"""That of every mteb task, whatever `--protocol` says, and of no other."""
-
 AUTO = "auto"
 """The name under which each task gets one of the next two protocols."""
 FOR_SENTEVAL_TASKS, FOR_OTHER_TASKS = "senteval", "logistic"
@@ -134,6 +131,11 @@ def estimator_protocol(estimator: object) -> Protocol:
     return Protocol(
         name, kfold=_FOLDS_OF_A_BARE_PROBE, probe=name, estimator=UserEstimator.of(estimator)
     )
+
+
+def external_protocol(package: str) -> Protocol:
+    """Return the protocol of each task that another package scores, whatever `--protocol` says."""
+    return Protocol(package, probe="")
 
 
 def automatic_protocol(examples: Examples) -> Protocol:

@@ -75,8 +75,8 @@ class Corpus:
                 )
             )
             return replace(queries, others=(documents,))
-        if examples.mteb is not None:
-            return cls._by_prompt(examples, examples.mteb.prompts)
+        if examples.external is not None:
+            return cls._by_prompt(examples, examples.external.prompts)
         spans = examples.spans
         if spans is not None:
             spans = spans.reshape(-1, examples.spans_per_text, 2)

@@ -110,9 +110,9 @@ def keep_for(extractor: Extractor, chosen: str) -> str:
 
 def load_task(task: Task, settings: Settings) -> Examples:
     """Load a task's examples, and subsample them if `--limit` is given."""
-    if settings.limit and task.is_mteb:
+    if settings.limit and (package := task.format_rules.loaded_by):
         raise LayerprobeError(
-            f"--limit cannot subsample {task.name}, since mteb chooses its examples. "
+            f"--limit cannot subsample {task.name}, since {package} chooses its examples. "
             "Sweep it without --limit."
         )
     examples = load_examples(task, settings.data, settings.seed)

@@ -79,7 +79,7 @@ def added_metrics(examples: Examples) -> dict[str, Metric]:
     """Return the metrics, ours and plugins', whose `applies_to` accepts this task."""
     if examples.is_multilabel:  # they expect one label in a row
         return {}
-    if examples.mteb is not None:  # it has no predictions to compute them from
+    if examples.external is not None:  # it has no predictions to compute them from
         return {}
     metrics = METRICS | plugin_metrics()
     return {name: metric for name, metric in metrics.items() if metric.applies_to(examples)}

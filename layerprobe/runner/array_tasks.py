@@ -58,7 +58,7 @@ def _check_is_table(task: Task) -> None:
     what = "is a built-in task, with texts of its own" if task.root is None else "is not a table"
     if task.format == "conll":
         what = "labels words, not rows"
-    elif task.is_mteb:
+    elif task.format_rules.loaded_by:
         what = "has texts of its own"
     raise LayerprobeError(
         f"Arrays cannot be matched with {task.name}, which {what}. Give a table with a label for "

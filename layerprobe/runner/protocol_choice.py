@@ -11,11 +11,11 @@ from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.protocols import (
     AUTO,
     FOR_SENTEVAL_TASKS,
-    MTEB_PROTOCOL,
     PROTOCOLS,
     Protocol,
     automatic_protocol,
     estimator_protocol,
+    external_protocol,
     get_protocol,
 )
 from layerprobe.probes.fit_types import Training
@@ -63,8 +63,8 @@ class ProtocolChoice:
 
     def for_task(self, examples: Examples, *, has_mix: bool) -> Protocol:
         """Return the protocol of all a task's cells: of every encoder, variant and control."""
-        if examples.task.is_mteb:
-            return MTEB_PROTOCOL
+        if package := task_kind(examples.task).scored_by:
+            return external_protocol(package)
         if self.named is not None:
             return self.named
         protocol = self.kept or automatic_protocol(examples)

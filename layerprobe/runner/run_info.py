@@ -83,8 +83,8 @@ def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
         about["sample"] = [row for texts in corpus.with_others for row in _sample(texts.rows)]
     if prompts := [texts.prompt for texts in corpus.with_others if texts.prompt]:
         about["prompts"] = prompts
-    if examples.mteb is not None:
-        about["external"] = examples.mteb.identity
+    if examples.external is not None:
+        about["external"] = examples.external.identity
     return about
 
 

@@ -33,7 +33,7 @@ from layerprobe.runner.cell_keys import CellKeys
 from layerprobe.runner.controls import Scoring, control_entries, scorings
 from layerprobe.runner.diagnostics import under_training
 from layerprobe.runner.entries import EncoderEntry
-from layerprobe.runner.mteb_checks import note_unused_options, without_leaking_variants
+from layerprobe.runner.kind_checks import note_unused_options, without_leaking_variants
 from layerprobe.runner.protocol_choice import ProtocolChoice, named_protocol
 from layerprobe.runner.row_choice import add_selections, with_least_text
 from layerprobe.runner.sweep_plan import EncoderPlan, SweepPlan, TaskPlan, all_task_plans
@@ -85,7 +85,7 @@ def plan_sweep(
                 f"Protocol {chosen.name} draws no random numbers, and {examples.task.name} has "
                 "a fixed split, so every seed gives the same score there."
             )
-        if examples.task.is_mteb:
+        if kind.scored_by:
             note_unused_options(examples, named, entries)
         else:
             get_metric(examples.task.metric)
@@ -209,8 +209,7 @@ def _add_cells(
                 f"{reason}. Use other layers, with --pooling first, last or mean."
             )
         logger.warning(f"{reason}; leaving those variants out.")
-    if examples.task.is_mteb:
-        variants = without_leaking_variants(variants, examples, is_main=not role)
+    variants = without_leaking_variants(variants, examples, is_main=not role)
     for variant in variants[:1] if _is_shared(role) else variants:
         if variant not in task_plan.cells:
             task_plan.cells[variant] = cell = _cell(label, entry, task_plan, variant, keys)

@@ -48,8 +48,8 @@ def with_probe(
         reason = "trains no classifier or regressor"
         if final is not None:
             reason = f"was scored by {protocol.name}, whose probe is not linear or gives no weights"
-        elif examples.task.is_mteb:
-            reason = "was scored by mteb, which keeps no classifier"
+        elif package := task_kind(examples.task).scored_by:
+            reason = f"was scored by {package}, which keeps no classifier"
         return result._replace(details={**result.details, "no_probe": reason})
     weights = final.fitted.weights
     if not examples.classes:

@@ -72,7 +72,7 @@ def read_mteb_task(task: Task) -> Examples:
         labels=np.zeros(len(texts)),
         splits=np.array([splits[pair] for pair in requested]),
         source_rows=np.arange(len(texts)),
-        mteb=MtebData(source, prompts, dev_splits, metrics, resampled, identity),
+        external=MtebData(source, prompts, dev_splits, metrics, resampled, identity),
     )
 
 
