@@ -105,6 +105,7 @@ class ProbingCost:
     planned_cells: int
     """With those that are finished."""
     protocol_names: Sequence[str]
+    """Empty if no task trains anything."""
     folder: RunFolder
     settings: Settings
 
@@ -179,8 +180,9 @@ class ProbingCost:
         cells = sum(len(task.cells) - task.saved for task in self._with_targets)
         temporary = f", and for a time {human_bytes(scratch)} of vectors" if scratch else ""
         protocols = " and ".join(self.protocol_names)
+        work = f"train ({protocols})" if protocols else "score, with nothing trained"
         lines = [
-            f"{cells} of {self.planned_cells} cells to train ({protocols}) -> {self.folder.path}",
+            f"{cells} of {self.planned_cells} cells to {work} -> {self.folder.path}",
             f"Disk: about {human_bytes(store_bytes + folder)}: {human_bytes(store_bytes)} in "
             f"stores, {human_bytes(folder)} in the run folder{temporary}.",
         ]

@@ -22,6 +22,7 @@ from layerprobe.metrics.registry import DEFAULT_METRIC
 from layerprobe.report.heatmaps import MIN_SCORE_SPAN
 from layerprobe.results.footnotes import footnotes, task_marks
 from layerprobe.results.ownership import FIGURE_MARK
+from layerprobe.results.protocols import protocol_phrase
 from layerprobe.results.reading import Run
 from layerprobe.results.warnings import pointer_to_warnings, saved_warnings
 
@@ -44,7 +45,7 @@ def draw_layers_png(run: Run, path: Path) -> None:
     ):
         _draw_panel(axes, panel, shades.loc[panel.index], marks)
     notes = [
-        f"Test scores under protocol {run.info['protocol']['name']}: accuracy, unless named. "
+        f"Test scores, {protocol_phrase(run.info)}: accuracy, unless named. "
         "Brightest is the task's highest.",
         *heads_note,
         *footnotes(run.table, run.info),

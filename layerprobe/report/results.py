@@ -28,7 +28,7 @@ from layerprobe.report.page import notebook_html, write_page
 from layerprobe.report.plot import plot_curves
 from layerprobe.report.tables import paper_tables, tables
 from layerprobe.results.footnotes import footnotes, task_marks
-from layerprobe.results.protocols import tasks_without_protocol
+from layerprobe.results.protocols import protocol_phrase
 from layerprobe.results.reading import Run
 from layerprobe.results.warnings import saved_warnings
 from layerprobe.trained.cells import probe_of_run
@@ -465,9 +465,7 @@ def _format_scores(run: Run) -> str:
         names = {t: (x["source"], f"-> {x['target']}") for t, x in transfers.items() if x}
         headers = [(*names.get(task, (task, "")), *rest) for task, *rest in headers]
     scores = scores.set_axis(pd.MultiIndex.from_tuples(headers), axis=1)
-    blocks, protocol = [], f"protocol {run.info['protocol']['name']}"
-    if tasks_without_protocol(run.info["tasks"]) == list(run.info["tasks"]):
-        protocol = "with nothing trained"
+    blocks, protocol = [], protocol_phrase(run.info)
     for encoder, of_encoder in scores.groupby(level=0, sort=False):
         blocks.append(f"{encoder}: test scores (x100), {protocol}")
         for start in range(0, len(headers), _TASKS_PER_TABLE):

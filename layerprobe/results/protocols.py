@@ -19,6 +19,13 @@ def tasks_without_protocol(tasks: Mapping[str, Mapping[str, Any]]) -> list[str]:
     return [task for task, about in tasks.items() if about.get("ignores_protocol")]
 
 
+def protocol_phrase(info: Mapping[str, Any]) -> str:
+    """Return 'protocol NAME' for the content of run.json, naming only those that have an effect."""
+    left_out = tasks_without_protocol(info["tasks"])
+    used = [protocol for task, protocol in task_protocols(info).items() if task not in left_out]
+    return f"protocol {protocol_summary(used)['name']}" if used else "with nothing trained"
+
+
 def protocol_summary(protocols: Iterable[SavedProtocol]) -> SavedProtocol:
     """Return the only protocol, or for several their names together, and if all are comparable."""
     by_name = {protocol["name"]: protocol for protocol in protocols}

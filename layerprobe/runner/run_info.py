@@ -71,7 +71,7 @@ def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
         "probing": examples.words is not None
         or bool({"probing", "starter"} & set(examples.task.groups)),
     }
-    if examples.origin == "own" and not task_plan.kind.trains:
+    if task_plan.ignores_protocol:
         about["ignores_protocol"] = True
     if examples.documents is not None:
         about["documents"] = examples.document_count

@@ -58,6 +58,11 @@ class TaskPlan:
         return task_kind(self.examples.task)
 
     @property
+    def ignores_protocol(self) -> bool:
+        """Whether the task is the user's own, and nothing is trained on it here or elsewhere."""
+        return self.examples.origin == "own" and not (self.kind.trains or self.kind.scored_by)
+
+    @property
     def vectorize(self) -> Vectorizer | None:
         """What computes its vectors from the text, if it is a control that needs no encoder."""
         return CONTROLS[self.role].vectorize if self.role in CONTROLS else None
@@ -180,7 +185,8 @@ class SweepPlan:
     def estimate(self, encoder_plans: Sequence[EncoderPlan]) -> Estimate:
         """Return the cost of what these encoders still have to do."""
         pending = [_pending_cells(plan) for plan in all_task_plans(encoder_plans) if plan.pending]
-        names = [protocol.name for protocol in self.protocols]
+        plans = [plan for plan in all_task_plans(self.encoder_plans) if not plan.ignores_protocol]
+        names = list(dict.fromkeys(plan.protocol.name for plan in plans))
         probing = ProbingCost(pending, len(self.cells), names, self.folder, self.settings)
         jobs = [self.job(plan, plan.needs) for plan in encoder_plans]
         return Estimate(self.settings, jobs, probing)

@@ -83,7 +83,7 @@ def test_scores_are_those_of_mteb_alone_and_only_its_texts_are_computed_once(tin
     assert sorted(computed) == sorted(text for _, text in wanted)
     assert len(computed) < 450  # mteb samples from the 560 that there are
     assert not results.scores().duplicated().any()
-    assert set(results.table["protocol"]) == {"mteb"}
+    assert set(results.table["protocol"]) == {"mteb"} and "protocol mteb" in str(results)
 
 
 def test_intervals_resample_the_examples(swept):

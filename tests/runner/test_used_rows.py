@@ -202,7 +202,9 @@ def test_the_estimate_counts_the_used_rows(table, tiny_bert, monkeypatch):
         return layerprobe.dry_run(layerprobe.sweep, tiny_bert, tasks=TASK, layers=1, **changes)
 
     monkeypatch.setattr("layerprobe.cost.extraction._TIMING_SECONDS", 0)
-    assert f"pairs (used rows): {len(used_texts(table))} rows" in planned()
+    plan = planned()
+    assert f"pairs (used rows): {len(used_texts(table))} rows" in plan
+    assert "1 of 1 cells to score, with nothing trained" in plan
     assert f"pairs: {2 * len(table)} rows" in planned(pooling="mean/standardize")
 
 
