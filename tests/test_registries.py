@@ -19,6 +19,7 @@ REGISTRIES = {
     "evaluation/kinds.py",
     "evaluation/controls.py",
     "datasets/catalogue.py",  # what each kind requires of its data
+    "datasets/loading.py",  # the reader of each format
 }
 NAMES = {*PROBES, *TASK_KINDS, *all_controls()}
 HOLDS_A_NAME = re.compile(r"(^|_)(scheme|probe|control|role)s?$")
