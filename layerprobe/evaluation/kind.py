@@ -117,6 +117,10 @@ class TaskKind:
     """Whether what it trains is the protocol's probe. Only that can learn a `mix:` of layers."""
     uses_vectors: bool = True
     """False if its scores do not depend on the encoder, so that nothing is extracted for it."""
+    scored_by: str = ""
+    """Another package that does the scoring, with its own protocol, seed and metrics."""
+    may_fit_on_test: bool = True
+    """Whether, for lack of other texts, a pooling or TF-IDF may be fitted on the scored ones."""
     regresses: bool = False
     """Whether the probe must predict numbers."""
     is_multilabel: bool = False
@@ -131,6 +135,8 @@ class TaskKind:
     """The split of the data whose rows get dev predictions. Empty if there are none."""
     test_split: str = "test"
     """The same for test predictions. 'all' means that each row is tested in one fold."""
+    unused_splits: tuple[str, ...] = ()
+    """The splits whose vectors no score uses. A sweep extracts them only for a fitted pooling."""
     training_sets: Callable[[Examples, int], TrainingSets] = one_training_set
     """Estimates the training in one cell, from the examples and the protocol's folds."""
     sample_rows: int = 3000

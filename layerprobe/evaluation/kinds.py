@@ -50,6 +50,7 @@ TASK_KINDS: dict[str, TaskKind] = {
         classification.evaluate_kfold,
         penalty_grid="wide",
         dev_split="train",
+        unused_splits=("dev",),
         training_sets=folds.kfold_sets,
     ),
     "nested": _CLASSES(
@@ -73,13 +74,13 @@ TASK_KINDS: dict[str, TaskKind] = {
         test_split="all",
         training_sets=folds.rotating_sets,
     ),
-    "cosine": _UNTRAINED(similarity.evaluate_cosine),
+    "cosine": _UNTRAINED(similarity.evaluate_cosine, unused_splits=("train",)),
     "sts": _UNTRAINED(similarity.evaluate_sts, dev_split=""),
     "search": _UNTRAINED(evaluate_search, sample_rows=300),
     "retrieval": _OWN_PROBE(evaluate_retrieval, sample_rows=150),
     "distance": _OWN_PROBE(partial(trees.evaluate_trees, trees.tree_distances), sample_rows=20),
     "depth": _OWN_PROBE(partial(trees.evaluate_trees, np.asarray), sample_rows=20),
-    "mteb": _UNTRAINED(evaluate_mteb),
+    "mteb": _UNTRAINED(evaluate_mteb, scored_by="mteb", may_fit_on_test=False),
     # Controls turn a task into one of these.
     "multilabel-majority": _UNTRAINED(
         evaluate_commonest_labels,

@@ -30,7 +30,7 @@ from layerprobe.report.tables import paper_tables, tables
 from layerprobe.results.footnotes import footnotes, task_marks
 from layerprobe.results.lookup import labels_for, shown_names
 from layerprobe.results.names import DisplayNames, class_names
-from layerprobe.results.protocols import tasks_without_protocol
+from layerprobe.results.protocols import protocol_phrase
 from layerprobe.results.reading import Run
 from layerprobe.results.warnings import saved_warnings
 from layerprobe.trained.cells import probe_of_run
@@ -488,9 +488,7 @@ def _format_scores(run: Run) -> str:
             lines.append(marks[task])
         headers.append(tuple(lines))
     scores = scores.set_axis(pd.MultiIndex.from_tuples(headers), axis=1)
-    blocks, protocol = [], f"protocol {run.info['protocol']['name']}"
-    if tasks_without_protocol(run.info["tasks"]) == list(run.info["tasks"]):
-        protocol = "with nothing trained"
+    blocks, protocol = [], protocol_phrase(run.info)
     for encoder, of_encoder in scores.groupby(level=0, sort=False):
         blocks.append(f"{names.encoders[str(encoder)]}: test scores (x100), {protocol}")
         for start in range(0, len(headers), _TASKS_PER_TABLE):

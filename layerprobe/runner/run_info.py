@@ -71,7 +71,7 @@ def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
         "probing": examples.words is not None
         or bool({"probing", "starter"} & set(examples.task.groups)),
     }
-    if examples.origin == "own" and not task_plan.kind.trains:
+    if task_plan.ignores_protocol:
         about["ignores_protocol"] = True
     if examples.documents is not None:
         about["documents"] = examples.document_count
@@ -83,8 +83,8 @@ def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
         about["sample"] = [row for texts in corpus.with_others for row in _sample(texts.rows)]
     if prompts := [texts.prompt for texts in corpus.with_others if texts.prompt]:
         about["prompts"] = prompts
-    if examples.mteb is not None:
-        about["external"] = examples.mteb.identity
+    if examples.external is not None:
+        about["external"] = examples.external.identity
     if examples.task.class_names:
         about["class_names"] = examples.task.class_names
     if examples.task.given_name and task_plan.transfer is None:
@@ -148,9 +148,10 @@ def run_info(sweep: SweepPlan) -> dict[str, object]:
                 },
                 "anatomy": asdict(encoder_plan.extractor.layer_spec),
                 "parts": {
-                    corpus.name: encoder_plan.extractor.part(corpus).summary()
+                    name: encoder_plan.extractor.part(corpus).summary()
                     for task_plan in encoder_plan.all_plans
-                    for corpus in task_plan.corpus.with_others
+                    for name, corpus in encoder_plan.stored_texts(task_plan).items()
+                    if task_plan.reads_store  # a control that reads none has its task's names
                 },
             }
             for encoder_plan in sweep.encoder_plans

@@ -42,11 +42,25 @@ class TaskPlan:
     """Those whose own result is saved, if it has targets. They may be pending for the targets."""
     transfer: TransferInfo | None = None
     """Its source and target, if it is one of another plan's `targets`."""
+    selection: Corpus | None = None
+    """The rows of `corpus` that a cell without a fitted pooling uses, if it does not use all."""
+    reads_selection: bool = False
+    """Whether its pending cells read the part of the `selection`, and not that of `corpus`."""
+
+    @property
+    def corpus_to_read(self) -> Corpus:
+        """The text whose part its pending cells read."""
+        return self.selection if self.reads_selection and self.selection else self.corpus
 
     @property
     def kind(self) -> TaskKind:
         """The record of the task's kind, as any control has changed it."""
         return task_kind(self.examples.task)
+
+    @property
+    def ignores_protocol(self) -> bool:
+        """Whether the task is the user's own, and nothing is trained on it here or elsewhere."""
+        return self.examples.origin == "own" and not (self.kind.trains or self.kind.scored_by)
 
     @property
     def vectorize(self) -> Vectorizer | None:
@@ -63,7 +77,7 @@ class TaskPlan:
         """What its own unfinished cells need from the store."""
         if not (self.pending and self.reads_store):
             return []
-        return [(corpus, self.pending) for corpus in self.corpus.with_others]
+        return [(corpus, self.pending) for corpus in self.corpus_to_read.with_others]
 
     @property
     def with_targets(self) -> list["TaskPlan"]:
@@ -111,6 +125,16 @@ class EncoderPlan:
     def main_plans(self) -> list[TaskPlan]:
         """The plans of the results themselves, without those of controls and further seeds."""
         return [plan for plan in self.all_plans if not plan.role]
+
+    def stored_texts(self, task_plan: TaskPlan) -> dict[str, Corpus]:
+        """Return the texts whose counts and warnings go with a task's scores, by their names.
+
+        A selection of rows stands in for a whole text that the store lacks.
+        """
+        texts = {corpus.name: corpus for corpus in task_plan.corpus.with_others}
+        if task_plan.selection and not self.extractor.part(task_plan.corpus).summary():
+            texts[task_plan.corpus.name] = task_plan.selection
+        return texts
 
 
 @dataclass(frozen=True)
@@ -165,14 +189,15 @@ class SweepPlan:
         tasks = {
             corpus.name: plan.examples
             for plan in encoder_plan.main_plans
-            for corpus in plan.corpus.with_others
+            for corpus in [*plan.corpus.with_others, plan.corpus_to_read]
         }
         return ExtractionJob(extractor, needs, keep_for(extractor, self.keep or "tokens"), tasks)
 
     def estimate(self, encoder_plans: Sequence[EncoderPlan]) -> Estimate:
         """Return the cost of what these encoders still have to do."""
         pending = [_pending_cells(plan) for plan in all_task_plans(encoder_plans) if plan.pending]
-        names = [protocol.name for protocol in self.protocols]
+        plans = [plan for plan in all_task_plans(self.encoder_plans) if not plan.ignores_protocol]
+        names = list(dict.fromkeys(plan.protocol.name for plan in plans))
         probing = ProbingCost(pending, len(self.cells), names, self.folder, self.settings)
         jobs = [self.job(plan, plan.needs) for plan in encoder_plans]
         return Estimate(self.settings, jobs, probing)

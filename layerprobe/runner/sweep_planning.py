@@ -33,9 +33,10 @@ from layerprobe.runner.cell_keys import CellKeys
 from layerprobe.runner.controls import Scoring, control_entries, scorings
 from layerprobe.runner.diagnostics import under_training
 from layerprobe.runner.entries import EncoderEntry
-from layerprobe.runner.mteb_checks import note_unused_options, without_leaking_variants
+from layerprobe.runner.kind_checks import note_unused_options, without_leaking_variants
 from layerprobe.runner.protocol_choice import ProtocolChoice, named_protocol
 from layerprobe.runner.renamed_tasks import under_earlier_name
+from layerprobe.runner.row_choice import add_selections, with_least_text
 from layerprobe.runner.shown_names import show_encoder_names, show_task_names
 from layerprobe.runner.sweep_plan import EncoderPlan, SweepPlan, TaskPlan, all_task_plans
 from layerprobe.runner.token_choice import with_their_texts
@@ -87,7 +88,7 @@ def plan_sweep(
                 f"Protocol {chosen.name} draws no random numbers, and {examples.task.name} has "
                 "a fixed split, so every seed gives the same score there."
             )
-        if examples.task.is_mteb:
+        if kind.scored_by:
             note_unused_options(examples, named, entries)
         else:
             get_metric(examples.task.metric)
@@ -122,11 +123,13 @@ def plan_sweep(
     plans = list(encoder_plans.values())
     for plan in plans:
         add_transfers(plan, transfers, keys, folder)
+        add_selections(plan)
         if targets and len(plans) > 1:  # checking a target's tokens may have loaded it again
             plan.extractor.encoder.unload()
     _leave_to_main_cells(plans)
     _note_idle_controls(entries, plans, refused)
     keep = _keep(settings, plans, folder)
+    plans = [with_least_text(plan, keep or "tokens") for plan in plans]
     return SweepPlan(plans, choice.kept, settings, keep, folder, entries, failures)
 
 
@@ -149,7 +152,7 @@ def _keep(settings: Settings, plans: Sequence[EncoderPlan], folder: RunFolder) -
     if earlier is not None:
         logger.info(f"Keeping {earlier}, as the last run in {folder.path} did.")
         return earlier
-    return choose_keep([(plan.extractor, plan.needs) for plan in plans])
+    return choose_keep([(plan.extractor, with_least_text(plan, "tokens").needs) for plan in plans])
 
 
 def _note_idle_controls(
@@ -210,8 +213,7 @@ def _add_cells(
                 f"{reason}. Use other layers, with --pooling first, last or mean."
             )
         logger.warning(f"{reason}; leaving those variants out.")
-    if examples.task.is_mteb:
-        variants = without_leaking_variants(variants, examples, is_main=not role)
+    variants = without_leaking_variants(variants, examples, is_main=not role)
     for variant in variants[:1] if _is_shared(role) else variants:
         if variant not in task_plan.cells:
             cell = _cell(label, entry, task_plan, variant, keys)
