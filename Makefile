@@ -46,6 +46,7 @@ bench: $(INSTALLED)
 	$(BENCH) benchmarks/extraction.py --case unshared --keep pooled --repeats 5
 	$(if $(LAYERPROBE_TEST_DATA),$(BENCH) benchmarks/extraction.py --case chat --keep pooled)
 	$(BENCH) benchmarks/elmo.py
+	$(BENCH) benchmarks/host.py
 	$(BENCH) benchmarks/store.py
 	$(BENCH) benchmarks/scale.py
 	$(BENCH) benchmarks/scale.py --capped
@@ -61,6 +62,7 @@ bench: $(INSTALLED)
 bench-gpu: $(INSTALLED)
 	$(BENCH) benchmarks/extraction.py --device cuda --precision bf16 --keep pooled
 	$(BENCH) benchmarks/extraction.py --device cuda
+	$(BENCH) benchmarks/host.py --device cuda --offline
 	$(BENCH) benchmarks/elmo.py --device cuda
 	$(BENCH) benchmarks/probes.py --device cuda --repeats 1
 	$(BENCH) benchmarks/sweep.py --device cuda

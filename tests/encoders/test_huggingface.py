@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer, ByT5Tokenizer
 
 import layerprobe
 from layerprobe.encoders.base import Batch
-from layerprobe.encoders.huggingface.tokens import words_at
+from layerprobe.encoders.huggingface.token_arrays import words_at
 from layerprobe.extraction.settings import Settings
 from tests.support.models import KINDS, TINY, save_transformer
 from tests.support.plain_transformer import hidden_states, relative_error

@@ -11,7 +11,8 @@ from layerprobe.core.conversations import Conversation, ConversationError, plain
 from layerprobe.core.errors import LayerprobeError, first_line
 from layerprobe.core.ragged import Ints, Strings, Tokenized, counts_in, offsets_of
 from layerprobe.encoders.huggingface.template import Chat, Template
-from layerprobe.encoders.huggingface.tokens import SubwordTokenizer, words_at
+from layerprobe.encoders.huggingface.token_arrays import words_at
+from layerprobe.encoders.huggingface.tokens import SubwordTokenizer
 from layerprobe.encoders.huggingface.turns import TurnFinder, TurnRange, is_altered
 from layerprobe.encoders.long_texts import within_limit
 

@@ -1,7 +1,7 @@
 """Putting a prompt or a chat template around each sentence, and tokenising the result."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -10,15 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerprobe.core.errors import LayerprobeError, first_line
-from layerprobe.core.ragged import Ints, offsets_of
-from layerprobe.encoders.huggingface.tokens import (
-    SAMPLE,
-    SubwordTokenizer,
+from layerprobe.core.ragged import Ints, Strings, offsets_of
+from layerprobe.encoders.huggingface.token_arrays import (
     TokenizedChunk,
-    flatten,
-    flatten_pairs,
     words_at,
 )
+from layerprobe.encoders.huggingface.tokens import SAMPLE, SubwordTokenizer
 
 _PLACEHOLDER = "{text}"
 _CLOCK = re.compile(r"""strftime_now\s*\(\s*(['"])([^'"]*)\1\s*\)""")
@@ -152,6 +149,16 @@ def _ids(tokenizer: Any, text: str, special: bool) -> list[int]:
     return list(tokenizer(text, add_special_tokens=special, verbose=False)["input_ids"])
 
 
+def _only_calls_backend(tokenizer: Any) -> bool:
+    """Return whether a tokeniser's class leaves encoding to transformers, which adds nothing."""
+    from transformers import PreTrainedTokenizerFast
+
+    return all(
+        getattr(type(tokenizer), name, None) is getattr(PreTrainedTokenizerFast, name, None)
+        for name in ("__call__", "_encode_plus", "_convert_encoding")
+    )
+
+
 class TemplateTokenizer(SubwordTokenizer):
     """A tokeniser that encodes template and text as one string.
 
@@ -163,25 +170,23 @@ class TemplateTokenizer(SubwordTokenizer):
     ) -> None:
         super().__init__(tokenizer, limit, long)
         self._template = template
+        if self.by_segment is not None and not _only_calls_backend(tokenizer):
+            self.by_segment = None
+
+    def _tokens_and_words(
+        self, texts: Sequence[str], offsets: bool
+    ) -> tuple[TokenizedChunk, Strings]:
+        return self._in_chunks(texts, offsets)
 
     def _encode(self, texts: list[str], offsets: bool) -> TokenizedChunk:
         given = texts
         template, fast = self._template, self.tokenizer.is_fast
         texts = [text.strip() for text in given] if template.strips else given
-        with self.wrapper_lock:
-            batch = self.tokenizer(
-                [template.before + text + template.after for text in texts],
-                add_special_tokens=not template.complete,
-                return_special_tokens_mask=True,
-                return_offsets_mapping=fast,
-                verbose=False,
-            )
-        ids = flatten(batch["input_ids"])
-        lengths = np.fromiter(map(len, batch["input_ids"]), np.int64)
-        in_text = flatten(batch["special_tokens_mask"]) == 0
+        filled = self._encode_filled([template.before + text + template.after for text in texts])
+        ids, lengths, in_text = filled.ids, filled.lengths, ~filled.special
         word = np.full_like(ids, -1)
         if fast:
-            starts, ends = flatten_pairs(batch["offset_mapping"]).T - len(template.before)
+            starts, ends = filled.characters.T - len(template.before)
             sizes = np.repeat([len(text) for text in texts], lengths)
             # A token that straddles the boundary, such as ' fox' after 'query: ', is the text's.
             in_text &= ((ends > 0) | (starts >= 0)) & (starts < sizes) & (sizes > 0)
@@ -193,6 +198,16 @@ class TemplateTokenizer(SubwordTokenizer):
         else:
             self._unmark_template(ids, lengths, in_text)
         return TokenizedChunk(ids, lengths, word, ~in_text)
+
+    def _encode_filled(self, texts: list[str]) -> TokenizedChunk:
+        """Tokenise texts that have the template around them, with offsets if there are any."""
+        special, fast = not self._template.complete, self.tokenizer.is_fast
+        if self.by_segment is not None and (
+            found := self.by_segment(texts, offsets=True, special=special)
+        ):
+            return found[0]
+        with self.wrapper_lock:
+            return self._through_wrapper(texts, fast, special)
 
     def _unmark_template(self, ids: Ints, lengths: Ints, in_text: NDArray[np.bool_]) -> None:
         """Clear the template's tokens in the mask `in_text`, for a tokeniser without offsets.
