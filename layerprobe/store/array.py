@@ -7,6 +7,7 @@ reads a missing shard as zeros, so reads come through here and are checked again
 import io
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -64,7 +65,8 @@ class ShardedArray:
         self.layout = layout
         # Ties a record to this array and layout, so that a stale or misplaced one does not count.
         self._array_digest = digest([asdict(layout), part.name, name])
-        self._cached_checksums: dict[int, list[int]] = {}  # by shard, to save requests
+        self._cached_checksums: dict[int, list[int]] = {}  # by shard, so a record is read once
+        self._shard_paths: dict[int, StoragePath] = {}
 
     @classmethod
     def open(cls, part: StoragePath, name: str) -> "ShardedArray | None":
@@ -105,7 +107,9 @@ class ShardedArray:
 
     def shard_path(self, shard: int) -> StoragePath:
         """Return the path of the file that holds a shard's values."""
-        return self.path / f"c/{shard}/0"
+        if shard not in self._shard_paths:
+            self._shard_paths[shard] = self.path / f"c/{shard}/0"
+        return self._shard_paths[shard]
 
     def record_path(self, shard: int) -> StoragePath:
         """Return the path of the JSON file that marks a shard as complete."""
@@ -196,10 +200,12 @@ class ShardedArray:
 
     def _read_with_retries(self, shard: int, first: int, into: NDArray[np.uint8]) -> None:
         """Read chunks of one shard, retrying while another run may be replacing its record."""
+        if cached := self._cached_checksums.get(shard):
+            with suppress(DamagedStore):  # the record, read again, says what is wrong
+                return self._read_chunks(shard, first, into, cached)
         for attempt in retries(_READ_ATTEMPTS):
-            cached = None if attempt > 0 else self._cached_checksums.get(shard)
             try:
-                return self._read_chunks(shard, first, into, cached or self._checksums(shard))
+                return self._read_chunks(shard, first, into, self._checksums(shard))
             except _RecordMismatch:
                 if attempt == _READ_ATTEMPTS - 1:
                     raise
@@ -208,6 +214,7 @@ class ShardedArray:
     def _checksums(self, shard: int, size: int | None = None) -> list[int]:
         """Return the chunks' checksums from a shard's record, or raise if it is incomplete."""
         path = self.shard_path(shard)
+        self._cached_checksums.pop(shard, None)
         record = read_json(self.record_path(shard)) or {}
         checksums = list(record.get("crc32c", []))
         expected = (self._array_digest, shard, self.layout.chunks_in(shard))
@@ -219,8 +226,7 @@ class ShardedArray:
             size = entry.size
         if size != (expected_size := self.layout.file_bytes(shard)):
             raise DamagedStore(path, f"has {size} bytes instead of {expected_size}")
-        if isinstance(path, Url):
-            self._cached_checksums[shard] = checksums
+        self._cached_checksums[shard] = checksums
         return checksums
 
     def _read_chunks(

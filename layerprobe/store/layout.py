@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -56,17 +57,17 @@ class ArrayLayout:
         )
         return cls(axis, rows, width, dtype, token_dtype, chunk_rows, chunks_per_shard * chunk_rows)
 
-    @property
+    @cached_property
     def row_bytes(self) -> int:
         """Return the size of one row in bytes."""
         return self.width * np.dtype(self.dtype).itemsize
 
-    @property
+    @cached_property
     def chunk_bytes(self) -> int:
         """Return the size of a chunk's values, without the checksum that follows them."""
         return self.chunk_rows * self.row_bytes
 
-    @property
+    @cached_property
     def stride(self) -> int:
         """Return the bytes from one chunk to the next: its values, its checksum and padding.
 
@@ -110,16 +111,22 @@ class ArrayLayout:
 
     def zarr_metadata(self) -> dict[str, Any]:
         """Return the array's zarr.json, as zarr writes it."""
-        files: dict[str, Any] = {}
-        zarr.create_array(
-            files,
-            shape=(self.rows, self.width),
-            dtype=self.dtype,
-            chunks=(self.chunk_rows, self.width),
-            shards=(self.shard_rows, self.width),
-            serializer=BytesCodec(endian="little"),
-            compressors=Crc32cCodec(),
-            dimension_names=(self.axis, "width"),
-            attributes=asdict(self),
-        )
-        return dict(json.loads(files["zarr.json"].to_bytes()))
+        return dict(json.loads(_zarr_json(self)))
+
+
+@lru_cache(maxsize=64)
+def _zarr_json(layout: ArrayLayout) -> bytes:
+    """Have zarr write an array's metadata. That is slow, and most layers have the same."""
+    files: dict[str, Any] = {}
+    zarr.create_array(
+        files,
+        shape=(layout.rows, layout.width),
+        dtype=layout.dtype,
+        chunks=(layout.chunk_rows, layout.width),
+        shards=(layout.shard_rows, layout.width),
+        serializer=BytesCodec(endian="little"),
+        compressors=Crc32cCodec(),
+        dimension_names=(layout.axis, "width"),
+        attributes=asdict(layout),
+    )
+    return bytes(files["zarr.json"].to_bytes())

@@ -87,6 +87,23 @@ def test_a_lost_shard_is_an_error_never_zeros(damage, message, tmp_path):
     np.testing.assert_array_equal(array.read(24, 40), values[24:])
 
 
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda a: a.shard_path(1).unlink(), "is missing"),
+        (lambda a: a.shard_path(1).write_bytes(b""), "has 0 bytes"),
+        (lambda a: a.shard_path(1).write_bytes(a.shard_path(0).read_bytes()), "checksum"),
+    ],
+)
+def test_a_shard_that_is_lost_between_two_reads_is_an_error(damage, message, tmp_path):
+    array, _ = write(tmp_path, LAYOUT)
+    buffer = ReadBuffer()  # which still holds the right values
+    array.read(0, 40, buffer)
+    damage(array)
+    with pytest.raises(DamagedStore, match=message):
+        array.read(0, 40, buffer)
+
+
 def test_an_unfinished_shard_does_not_count(tmp_path):
     array, values = write(tmp_path, LAYOUT, shards=[1, 2, 3])
     writer = ShardWriter(array, [0])
