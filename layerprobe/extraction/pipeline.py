@@ -28,7 +28,7 @@ from layerprobe.store.part import ArrayName, Part
 from layerprobe.store.writer import ShardWriter
 
 _ROUNDS_TO_INFINITY = 65520  # in float16
-_MAX_WRITERS = 8
+_MAX_WRITERS = 16  # so that the 13 layers of a base-size model are written at once
 
 OutputArrays = Mapping[ArrayName, Pooler | None]
 """Arrays to extract, each with its pooler if it has one."""
