@@ -52,7 +52,9 @@ REAL_TEXT = (
     "SUBJ/subj.objective",
     "SUBJ/subj.subjective",
 )
-SHARE_WITH_TOKENS = 10  # one sentence in so many, since each token's layers take 20 kB
+# The later stages take one sentence in so many. Each token's layers are 20 kB to store, and pooling
+# them takes a CPU far longer than tokenising does.
+STEP_WITH_TOKENS, STEP_POOLED_ON_CPU = 10, 5
 
 
 class LookupNetwork(Network):
@@ -225,8 +227,8 @@ def main() -> None:
         stages = Stages(bench, tokenizer)
         for _ in range(rounds):
             stages.tokenising(text)
-            stages.storing(text, "pooled")
-            stages.storing(text[::SHARE_WITH_TOKENS], "tokens")
+            stages.storing(text if bench.on_gpu else text[::STEP_POOLED_ON_CPU], "pooled")
+            stages.storing(text[::STEP_WITH_TOKENS], "tokens")
         bench.compare("tokenise", "encode_batch")
         bench.compare("tokenise and plan", "encode_batch")
         bench.facts["tokens a second"] = {

@@ -16,7 +16,10 @@ Ints = NDArray[np.integer]
 
 def offsets_of(lengths: ArrayLike) -> NDArray[np.int64]:
     """Convert (n,) lengths to (n + 1,) offsets: sentence i is `flat[offsets[i]:offsets[i + 1]]`."""
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    lengths = np.ravel(lengths)
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    offsets[1:] = lengths  # summing in place is faster than converting on the way
+    return np.cumsum(offsets, out=offsets)
 
 
 def gather_index(starts: Ints, lengths: Ints) -> NDArray[np.int64]:

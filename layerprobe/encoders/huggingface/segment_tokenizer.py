@@ -1,6 +1,8 @@
 """Tokenising each distinct segment once, which is several times faster than each whole text."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -75,35 +77,34 @@ class SegmentTokenizer:
         `offsets` and `special` are as in `encode_with_backend`.
         """
         segments = segments_of(texts)
-        words, word_counts = words_of(segments)
-        table = self._table(segments.vocabulary, word_counts, offsets, special)
-        if np.isin(table.tokens.ids[~table.tokens.special], self._context_dependent).any():
-            return None
-        bounds, chunks = offsets_of(segments.lengths), []
-        for first in range(0, len(texts), _TEXTS_PER_JOIN):
-            edges = bounds[first : first + _TEXTS_PER_JOIN + 1]
-            chunks.append(_join(table, segments.ids[edges[0] : edges[-1]], np.diff(edges), offsets))
-        return join_chunks(chunks), words
+        distinct, bounds = segments.vocabulary, offsets_of(segments.lengths)
+        encode = partial(encode_with_backend, self._backend, offsets=offsets, special=False)
+        starts = range(0, len(distinct), _SEGMENTS_PER_CALL)
+        # Rust and NumPy let go of the GIL, so one chunk is worked on while Python handles another.
+        with ThreadPoolExecutor(2) as threads:
+            encoded = threads.map(encode, (distinct[i : i + _SEGMENTS_PER_CALL] for i in starts))
+            words, word_counts = words_of(segments)
+            ends = [_special_tokens(ids if special else ids[:0], offsets) for ids in self._ends]
+            table = _table(distinct, join_chunks([*encoded, *ends]), word_counts)
+            if np.isin(table.tokens.ids[~table.tokens.special], self._context_dependent).any():
+                return None
 
-    def _table(
-        self, segments: Sequence[str], word_counts: Ints, offsets: bool, special: bool
-    ) -> _SegmentTable:
-        """Tokenise the distinct `segments`, which have (segments,) `word_counts`."""
-        chunks = [
-            encode_with_backend(
-                self._backend, segments[i : i + _SEGMENTS_PER_CALL], offsets=offsets, special=False
-            )
-            for i in range(0, len(segments), _SEGMENTS_PER_CALL)
-        ]
-        for ids in self._ends:
-            chunks.append(_special_tokens(ids if special else ids[:0], offsets))
-        tokens, words = join_chunks(chunks), np.append(word_counts, [0, 0])
-        # Whitespace at the end of a segment belongs to the word that follows it, if one does.
-        word = np.where(tokens.token_word < 0, np.repeat(words, tokens.lengths), tokens.token_word)
-        characters = np.fromiter(chain(map(len, segments), [0, 0]), np.int64)
-        return _SegmentTable(
-            tokens._replace(token_word=word), offsets_of(tokens.lengths), words, characters
-        )
+            def join_from(first: int) -> TokenizedChunk:
+                edges = bounds[first : first + _TEXTS_PER_JOIN + 1]
+                return _join(table, segments.ids[edges[0] : edges[-1]], np.diff(edges), offsets)
+
+            chunks = threads.map(join_from, range(0, len(texts), _TEXTS_PER_JOIN))
+            return join_chunks(chunks), words
+
+
+def _table(segments: Sequence[str], tokens: TokenizedChunk, word_counts: Ints) -> _SegmentTable:
+    """Return the table of the distinct `segments`. Only `tokens` has the two special rows yet."""
+    words = np.append(word_counts, [0, 0])
+    # Whitespace at the end of a segment belongs to the word that follows it, if one does.
+    word = np.where(tokens.token_word < 0, np.repeat(words, tokens.lengths), tokens.token_word)
+    characters = np.fromiter(chain(map(len, segments), [0, 0]), np.int64)
+    tokens = tokens._replace(token_word=word.astype(np.int32))
+    return _SegmentTable(tokens, offsets_of(tokens.lengths), words, characters)
 
 
 def _special_tokens(ids: Ints, offsets: bool) -> TokenizedChunk:
@@ -130,7 +131,7 @@ def _join(table: _SegmentTable, segments: Ints, counts: Ints, offsets: bool) -> 
         return (sums - np.repeat(sums[first], counts + 2)).astype(np.int32)
 
     words_before = earlier_in_text(table.words)
-    word = (table.tokens.token_word.take(index) + np.repeat(words_before, sizes)).astype(np.int32)
+    word = table.tokens.token_word.take(index) + np.repeat(words_before, sizes)
     word[special | (word == np.repeat(words_before[last], lengths))] = -1
     chunk = TokenizedChunk(table.tokens.ids.take(index), lengths, word, special)
     if not offsets:

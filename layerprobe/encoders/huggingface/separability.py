@@ -11,7 +11,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-_Step = dict[str, Any]
+_PipelineStep = dict[str, Any]
 """One step of a pipeline, as tokenizer.json has it."""
 
 # These work on a character at a time, or on one with its accents. They drop none, and they leave
@@ -70,10 +70,10 @@ def context_dependent_ids(backend: Tokenizer) -> list[int]:
     ]
 
 
-def _steps(component: Any, key: str) -> list[_Step]:
+def _steps(component: Any, key: str) -> list[_PipelineStep]:
     """Return the steps of one part of a pipeline. A `Sequence` lists its own under `key`."""
 
-    def flattened(step: _Step) -> list[_Step]:
+    def flattened(step: _PipelineStep) -> list[_PipelineStep]:
         if step["type"] != "Sequence":
             return [step]
         return [inner for child in step[key] for inner in flattened(child)]
@@ -81,7 +81,7 @@ def _steps(component: Any, key: str) -> list[_Step]:
     return [] if component is None else flattened(json.loads(component.__getstate__()))
 
 
-def _splits_before_spaces(step: _Step) -> bool:
+def _splits_before_spaces(step: _PipelineStep) -> bool:
     """Return whether a pre-tokeniser starts a new piece at each space that follows a word."""
     if step["type"] == "ByteLevel":
         return bool(step["use_regex"])
@@ -93,12 +93,12 @@ def _splits_before_spaces(step: _Step) -> bool:
     return False
 
 
-def _ignores_position(step: _Step) -> bool:
+def _ignores_position(step: _PipelineStep) -> bool:
     """Return whether a pre-tokeniser treats a text's first piece like any other."""
     return step["type"] in _LATER_STEPS and step.get("prepend_scheme") != "first"
 
 
-def _only_adds_ends(steps: list[_Step]) -> bool:
+def _only_adds_ends(steps: list[_PipelineStep]) -> bool:
     """Return whether a post-processor puts fixed tokens around a text, and treats all alike."""
     for step in steps:
         if step.get("trim_offsets") and step.get("add_prefix_space"):
