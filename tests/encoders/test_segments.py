@@ -92,6 +92,9 @@ SEPARABLE = {
         byte_level(),
         added=[AddedToken("<x>", rstrip=True), AddedToken(" York", single_word=True)],
     ),
+    "tokens trimmed to nothing": lambda: built(
+        pre.WhitespaceSplit(), processor=processors.ByteLevel(add_prefix_space=False)
+    ),
     "stripping past dropped characters": lambda: built(
         pre.BertPreTokenizer(), normalizers.BertNormalizer(), added=[AddedToken("<x>", lstrip=True)]
     ),
@@ -181,6 +184,7 @@ def assert_equals_transformers(name, texts):
 @example(AROUND_SPACES)
 @example(["", " ", "a", "", " a ", "New York", "a b", "ΟΔΟΣ ΟΔΟΣ Σ"])
 @example([""])
+@example(["a Ġ b", "b b Ġ"])
 @example(["a <x> b", "a \x00 <x>", "a York"])
 @example([f"a {token} b{token}  {token}" for token in SPECIAL if "mask" not in token])
 def test_tokens_words_and_offsets_are_those_of_whole_texts(name, texts):
@@ -202,6 +206,7 @@ def test_texts_may_span_many_blocks(monkeypatch):
     monkeypatch.setattr(segments, "_TEXTS_PER_CUT", 3)
     monkeypatch.setattr(segment_tokenizer, "_TEXTS_PER_JOIN", 4)
     monkeypatch.setattr(segment_tokenizer, "_SEGMENTS_PER_CALL", 5)
+    monkeypatch.setattr(segment_tokenizer, "_SEGMENTS_PER_LINE", 3)
     assert_equals_transformers("roberta", ["", "", "", *AROUND_SPACES, "", "", ""])
 
 

@@ -2,23 +2,27 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from layerprobe.core.ragged import Ints, Strings, gather_index, offsets_of
-from layerprobe.encoders.huggingface.segments import segments_of, words_of
+from layerprobe.encoders.huggingface.segments import may_follow, segments_of, words_of
 from layerprobe.encoders.huggingface.separability import context_dependent_ids, is_separable
 from layerprobe.encoders.huggingface.token_arrays import (
     TokenizedChunk,
     encode_with_backend,
+    flatten,
+    flatten_pairs,
     join_chunks,
+    words_at,
 )
 
 _SEGMENTS_PER_CALL = 8192
+_SEGMENTS_PER_LINE = 64
 _TEXTS_PER_JOIN = 2048  # so that the working arrays stay in the cache
 _SAMPLES = ["The old owl, however,  didn't\n hunt.", " Où ? ΟΔΟΣ 12 中文 \u0301a\t", ""]
 
@@ -74,20 +78,22 @@ class SegmentTokenizer:
     ) -> tuple[TokenizedChunk, Strings] | None:
         """Return the tokens and the words of `texts`, or None if they must be tokenised whole.
 
-        `offsets` and `special` are as in `encode_with_backend`.
+        With `offsets`, tokens get their `characters`. Without `special`, no tokens are added.
         """
         segments = segments_of(texts)
         distinct, bounds = segments.vocabulary, offsets_of(segments.lengths)
-        encode = partial(encode_with_backend, self._backend, offsets=offsets, special=False)
         starts = range(0, len(distinct), _SEGMENTS_PER_CALL)
         # Rust and NumPy let go of the GIL, so one chunk is worked on while Python handles another.
         with ThreadPoolExecutor(2) as threads:
-            encoded = threads.map(encode, (distinct[i : i + _SEGMENTS_PER_CALL] for i in starts))
+            calls = threads.map(
+                self._encode, (distinct[i : i + _SEGMENTS_PER_CALL] for i in starts)
+            )
             words, word_counts = words_of(segments)
-            ends = [_special_tokens(ids if special else ids[:0], offsets) for ids in self._ends]
-            table = _table(distinct, join_chunks([*encoded, *ends]), word_counts)
-            if np.isin(table.tokens.ids[~table.tokens.special], self._context_dependent).any():
+            encoded = [chunk for chunk in calls if chunk is not None]
+            if len(encoded) < len(starts):
                 return None
+            ends = [_special_tokens(ids if special else ids[:0]) for ids in self._ends]
+            table = _table(distinct, join_chunks([*encoded, *ends]), word_counts)
 
             def join_from(first: int) -> TokenizedChunk:
                 edges = bounds[first : first + _TEXTS_PER_JOIN + 1]
@@ -95,6 +101,33 @@ class SegmentTokenizer:
 
             chunks = threads.map(join_from, range(0, len(texts), _TEXTS_PER_JOIN))
             return join_chunks(chunks), words
+
+    def _encode(self, segments: Sequence[str]) -> TokenizedChunk | None:
+        """Tokenise distinct segments, or return None if their tokens depend on their neighbours.
+
+        A text costs the tokeniser more than a word does. So the segments are written into lines,
+        and each token goes back to the segment in which it starts.
+        """
+        begins_line = np.ones(len(segments), bool)
+        begins_line[1:] = ~np.fromiter(map(may_follow, segments, segments[1:]), bool)
+        begins_line[::_SEGMENTS_PER_LINE] = True
+        firsts = np.flatnonzero(begins_line)
+        lines = ["".join(segments[i:j]) for i, j in pairwise([*firsts.tolist(), len(segments)])]
+        encodings = self._backend.encode_batch(lines, add_special_tokens=False)
+        ids = flatten(map(attrgetter("ids"), encodings))
+        # Characters are counted through all the lines, with one more between two lines.
+        places = offsets_of(np.fromiter(map(len, segments), np.int64))[:-1] + begins_line.cumsum()
+        line_places = np.repeat(places[firsts], np.fromiter(map(len, encodings), np.int64))
+        characters = flatten_pairs(map(attrgetter("offsets"), encodings)) + line_places[:, None]
+        owners = np.searchsorted(places, characters[:, 0], "right") - 1
+        characters = (characters - places[owners, None]).astype(np.int32)
+        # A token that has no characters, and lies between two segments, might belong to either.
+        is_between = (characters[:, 1] == 0) & ~begins_line[owners]
+        if is_between.any() or np.isin(ids, self._context_dependent).any():
+            return None
+        lengths = np.bincount(owners, minlength=len(segments))
+        token_word = words_at(segments, characters[:, 0], lengths)
+        return TokenizedChunk(ids, lengths, token_word, np.zeros(len(ids), bool), characters)
 
 
 def _table(segments: Sequence[str], tokens: TokenizedChunk, word_counts: Ints) -> _SegmentTable:
@@ -107,9 +140,9 @@ def _table(segments: Sequence[str], tokens: TokenizedChunk, word_counts: Ints) -
     return _SegmentTable(tokens, offsets_of(tokens.lengths), words, characters)
 
 
-def _special_tokens(ids: Ints, offsets: bool) -> TokenizedChunk:
+def _special_tokens(ids: Ints) -> TokenizedChunk:
     """Return one row that has these special tokens."""
-    characters = np.zeros((len(ids) if offsets else 0, 2), np.int32)
+    characters = np.zeros((len(ids), 2), np.int32)
     special = np.ones(len(ids), bool)
     return TokenizedChunk(ids, np.array([len(ids)]), np.full_like(ids, -1), special, characters)
 

@@ -58,6 +58,11 @@ def _cut(texts: Sequence[str]) -> tuple[Any, Ints]:
     return array, np.diff(cuts_before) + 1
 
 
+def may_follow(earlier: str, later: str) -> bool:
+    """Return whether two segments, written one after the other, may be cut apart again."""
+    return later[:1] == " " and earlier[-1:] > " " and not earlier[-1].isspace()
+
+
 def words_of(segments: Strings) -> tuple[Strings, Ints]:
     """Return the words of segmented texts, as `str.split` finds them.
 

@@ -33,18 +33,16 @@ def join_chunks(chunks: Iterable[TokenizedChunk]) -> TokenizedChunk:
 
 
 def encode_with_backend(
-    backend: Tokenizer, texts: Sequence[str], *, offsets: bool, special: bool = True
+    backend: Tokenizer, texts: Sequence[str], *, offsets: bool
 ) -> TokenizedChunk:
     """Tokenise with the Rust tokeniser alone, whose offsets give each token's word.
 
-    With `offsets`, the tokens keep them as `characters`. Without `special`, none are added.
+    With `offsets`, the tokens keep them as `characters`.
     """
-    encodings = backend.encode_batch(list(texts), add_special_tokens=special)
+    encodings = backend.encode_batch(list(texts))
     lengths = np.fromiter(map(len, encodings), np.int64)
     ids = flatten(map(attrgetter("ids"), encodings))
-    is_special = np.zeros(len(ids), bool)
-    if special:
-        is_special = flatten(map(attrgetter("special_tokens_mask"), encodings)).astype(bool)
+    is_special = flatten(map(attrgetter("special_tokens_mask"), encodings)).astype(bool)
     pairs = chain.from_iterable(map(attrgetter("offsets"), encodings))
     if offsets:
         characters = flatten(pairs).reshape(-1, 2)
