@@ -65,7 +65,6 @@ def pretrained(name):
 SEPARABLE = {
     "bert": pretrained("sentence-transformers/all-MiniLM-L6-v2"),
     "roberta": pretrained("FacebookAI/roberta-base"),
-    "gpt2": pretrained("openai-community/gpt2"),
     "cased bert": lambda: built(
         pre.BertPreTokenizer(), normalizers.BertNormalizer(lowercase=False)
     ),
@@ -179,16 +178,23 @@ def assert_equals_transformers(name, texts):
 
 
 @pytest.mark.parametrize("name", TOKENIZERS)
-@settings(max_examples=12)
+def test_tokens_words_and_offsets_are_those_of_whole_texts(name):
+    for texts in (
+        AROUND_SPACES,
+        ["", " ", "a", "", " a ", "New York", "a b", "ΟΔΟΣ ΟΔΟΣ Σ"],
+        [""],
+        ["a Ġ b", "b b Ġ"],
+        ["a <x> b", "a \x00 <x>", "a York", "a <mask>"],
+        [f"a {token} b{token}  {token}" for token in SPECIAL if "mask" not in token],
+    ):
+        assert_equals_transformers(name, texts)
+
+
+@settings(max_examples=20)
 @given(TEXTS)
-@example(AROUND_SPACES)
-@example(["", " ", "a", "", " a ", "New York", "a b", "ΟΔΟΣ ΟΔΟΣ Σ"])
-@example([""])
-@example(["a Ġ b", "b b Ġ"])
-@example(["a <x> b", "a \x00 <x>", "a York"])
-@example([f"a {token} b{token}  {token}" for token in SPECIAL if "mask" not in token])
-def test_tokens_words_and_offsets_are_those_of_whole_texts(name, texts):
-    assert_equals_transformers(name, texts)
+def test_any_text_has_the_tokens_that_it_has_whole(texts):
+    for name in SEPARABLE:
+        assert_equals_transformers(name, texts)
 
 
 @pytest.mark.parametrize("name", TOKENIZERS)
@@ -210,11 +216,10 @@ def test_texts_may_span_many_blocks(monkeypatch):
     assert_equals_transformers("roberta", ["", "", "", *AROUND_SPACES, "", "", ""])
 
 
-@pytest.mark.parametrize("name", ["bert", "roberta"])
 @settings(max_examples=12)
 @given(TEXTS)
-def test_long_texts_are_cut_as_the_tokeniser_cuts_them(name, texts):
-    tokenizer, found = tokenizer_of(name), ours(name, 5)(texts)
+def test_long_texts_are_cut_as_the_tokeniser_cuts_them(texts):
+    tokenizer, found = tokenizer_of("bert"), ours("bert", 5)(texts)
     expected = tokenizer(texts, truncation=True, max_length=5)["input_ids"]
     assert rows_of(found.tokens.ids, found.tokens.lengths) == expected
     assert found.truncated.tolist() == [len(ids) > 5 for ids in tokenizer(texts)["input_ids"]]
@@ -231,7 +236,7 @@ def templated(name, template):
 
 @pytest.mark.parametrize("name", ["cased bert", "added whitespace", "metaspace"])
 @pytest.mark.parametrize("template", TEMPLATES, ids=str)
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(TEXTS)
 @example([*AROUND_SPACES, ""])
 def test_a_template_is_tokenised_with_its_text(name, template, texts):

@@ -83,14 +83,13 @@ class SegmentTokenizer:
         segments = segments_of(texts)
         distinct, bounds = segments.vocabulary, offsets_of(segments.lengths)
         starts = range(0, len(distinct), _SEGMENTS_PER_CALL)
+        calls = [distinct[i : i + _SEGMENTS_PER_CALL] for i in starts]
         # Rust and NumPy let go of the GIL, so one chunk is worked on while Python handles another.
         with ThreadPoolExecutor(2) as threads:
-            calls = threads.map(
-                self._encode, (distinct[i : i + _SEGMENTS_PER_CALL] for i in starts)
-            )
+            results = threads.map(self._encode, calls)
             words, word_counts = words_of(segments)
-            encoded = [chunk for chunk in calls if chunk is not None]
-            if len(encoded) < len(starts):
+            encoded = [chunk for chunk in results if chunk is not None]
+            if len(encoded) < len(calls):
                 return None
             ends = [_special_tokens(ids if special else ids[:0]) for ids in self._ends]
             table = _table(distinct, join_chunks([*encoded, *ends]), word_counts)
@@ -116,14 +115,16 @@ class SegmentTokenizer:
         encodings = self._backend.encode_batch(lines, add_special_tokens=False)
         ids = flatten(map(attrgetter("ids"), encodings))
         # Characters are counted through all the lines, with one more between two lines.
-        places = offsets_of(np.fromiter(map(len, segments), np.int64))[:-1] + begins_line.cumsum()
+        sizes = np.fromiter(map(len, segments), np.int64)
+        places = offsets_of(sizes)[:-1] + begins_line.cumsum()
         line_places = np.repeat(places[firsts], np.fromiter(map(len, encodings), np.int64))
         characters = flatten_pairs(map(attrgetter("offsets"), encodings)) + line_places[:, None]
         owners = np.searchsorted(places, characters[:, 0], "right") - 1
         characters = (characters - places[owners, None]).astype(np.int32)
         # A token that has no characters, and lies between two segments, might belong to either.
         is_between = (characters[:, 1] == 0) & ~begins_line[owners]
-        if is_between.any() or np.isin(ids, self._context_dependent).any():
+        is_stray = (characters[:, 1] > sizes[owners]) | (np.diff(owners, prepend=0) < 0)
+        if (is_between | is_stray | np.isin(ids, self._context_dependent)).any():
             return None
         lengths = np.bincount(owners, minlength=len(segments))
         token_word = words_at(segments, characters[:, 0], lengths)
