@@ -57,6 +57,7 @@ bench: $(INSTALLED)
 	$(BENCH) benchmarks/search.py
 	$(if $(LAYERPROBE_TEST_DATA),$(BENCH) benchmarks/mteb_layers.py)
 	$(BENCH) benchmarks/estimates.py
+	$(BENCH) benchmarks/full_size.py
 
 bench-gpu: $(INSTALLED)
 	$(BENCH) benchmarks/extraction.py --device cuda --precision bf16 --keep pooled

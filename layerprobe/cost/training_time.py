@@ -23,11 +23,15 @@ from layerprobe.metrics.search import DEPTH
 from layerprobe.pooling.variants import Variant
 from layerprobe.probes.features import PIECES, Features
 from layerprobe.probes.fit_types import FitSpec, Objective
+from layerprobe.probes.ranker import Ranker, step_range
 
 _EARLY_STOPPING_FACTOR = 1.8
 """A probe's passes, over the fewest that early stopping allows. Only the real data could tell."""
 _FIRST_ROWS, _ENOUGH_SECONDS = 128, 0.1
 _FITS_AT_ONCE_ON_A_GPU = 64
+_RANKER_ROWS = 8192  # enough for most of a minibatch's negatives to be distinct
+_LATER_RANKER_STEP = 0.4
+"""A CPU's time for a usual step of the ranker, over that for its first, which skips no negative."""
 
 
 def training_seconds(
@@ -37,6 +41,8 @@ def training_seconds(
     kind = task_kind(examples.task)
     if examples.documents is not None:
         return cells * _search_seconds(examples, variant.width // (variant.mixed or 1), device)
+    if examples.images is not None:
+        return cells * _ranker_seconds(examples, variant.width // (variant.mixed or 1), device)
     if not kind.trains:
         return 0
     if not kind.uses_protocol_probe:
@@ -91,6 +97,28 @@ def _search_seconds(examples: Examples, width: int, device: torch.device) -> flo
         best_documents(cosines, queries, np.arange(documents), DEPTH)
         seconds = time.perf_counter() - began
     return seconds * examples.vector_count / queries * examples.document_count / documents
+
+
+def _ranker_seconds(examples: Examples, width: int, device: torch.device) -> float:
+    """Return the time to train one variant's image-caption ranker, from that of its first step."""
+    assert examples.images is not None
+    train = examples.rows("train")
+    image_of = examples.labels[train[:: math.ceil(len(train) / _RANKER_ROWS)]]
+    captions = Features(torch.from_numpy(made_up_vectors(len(image_of), width))).on(device)
+    images = Features(torch.from_numpy(examples.images[image_of])[None]).on(device)
+    rows = np.arange(len(image_of))
+    ranker = Ranker(captions, 0, images, np.searchsorted(image_of, image_of), 0)
+    for _ in range(2):  # the first time includes starting the device
+        began = time.perf_counter()
+        with torch.enable_grad():
+            loss = ranker.loss(rows, rows, 0)
+            loss.backward()
+        loss.item()  # waits for the device
+        seconds = time.perf_counter() - began
+    if device.type == "cpu":
+        seconds *= _LATER_RANKER_STEP
+    fewest, most = step_range(len(train))
+    return seconds * min(_EARLY_STOPPING_FACTOR * fewest, most)
 
 
 def _time_fits(

@@ -1,5 +1,6 @@
 """Trains SentEval's image-caption ranker: two affine maps into one space, under a margin loss."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -22,6 +23,8 @@ _NEGATIVES = 30  # for each caption, and for each image
 _BATCH = 128
 _MAX_PASSES = 21
 _TENACITY = 3
+_ROWS_AT_ONCE = 512  # negatives to bound at a time, so that their vectors stay in the cache
+_ROUNDING = 1e-4  # far more than float32 can add to a cosine
 IMAGES_PER_BLOCK = 1000
 
 
@@ -32,6 +35,56 @@ class Ranks(NamedTuple):
     """For each image, its best caption's rank among the block's captions."""
     of_images: Ints
     """For each caption, its image's rank."""
+
+
+class _Projection(NamedTuple):
+    """The affine map from one variant's vectors into the space that images and captions share."""
+
+    features: Features
+    variant: int
+    weight: Tensor
+    bias: Tensor
+
+    def embed(self, rows: Ints) -> Tensor:
+        """Return the (rows, space) unit vectors of these rows."""
+        vectors = self.features.of(self.variant, rows)
+        return functional.normalize(functional.linear(vectors, self.weight, self.bias))
+
+    @torch.no_grad()
+    def cosine_bounds(self, anchors: Tensor, negatives: Ints) -> Tensor:
+        """Return an upper bound on the cosine of each anchor with each of its negatives.
+
+        `anchors` is (batch, space) unit vectors. `negatives` and the result are (batch, count).
+
+        A negative is projected only onto the span of the anchors, which has an eighth of the
+        dimensions. That keeps its dot product with each anchor, and cannot make it longer.
+        """
+        basis, anchors_in_span = torch.linalg.qr(anchors.T)
+        weight, bias = basis.T @ self.weight, basis.T @ self.bias
+        blocks = np.split(negatives.ravel(), range(_ROWS_AT_ONCE, negatives.size, _ROWS_AT_ONCE))
+        in_span = torch.cat(
+            [functional.linear(self.features.of(self.variant, b), weight, bias) for b in blocks]
+        )
+        directions = functional.normalize(in_span).view(*negatives.shape, -1)
+        cosines: Tensor = (directions * anchors_in_span.T[:, None]).sum(2)
+        return cosines.relu()  # a negative cosine is nearer to 0 in the whole space
+
+    def hinge_loss(self, anchors: Tensor, slack: Tensor, negatives: Ints) -> Tensor:
+        """Return the sum of max(0, slack + cosine) over the anchors and their negatives.
+
+        `slack` is (batch,). The other shapes are as for `cosine_bounds`.
+
+        Most negatives are soon beyond the margin, and add nothing to the loss or its gradient. On
+        a CPU, those that `cosine_bounds` shows to be so are never embedded.
+        """
+        may_count = np.ones(negatives.shape, bool)
+        if anchors.device.type == "cpu":
+            bounds = slack.detach()[:, None] + self.cosine_bounds(anchors, negatives)
+            may_count = ~(bounds < -_ROUNDING).numpy()
+        distinct, columns = np.unique(negatives[may_count], return_inverse=True)
+        row, column = torch.as_tensor(np.stack([may_count.nonzero()[0], columns])).to(slack.device)
+        cosines = anchors @ self.embed(distinct).T
+        return (slack[row] + cosines[row, column]).relu().sum()
 
 
 class Ranker:
@@ -60,16 +113,11 @@ class Ranker:
 
     def fit(self, train: Ints, dev: Ints, dev_score: Callable[[Ranks], float]) -> Ranks:
         """Train, keep the pass with the highest `dev_score`, and return its dev ranks."""
-        if len(train) <= _BATCH:
-            raise LayerprobeError(
-                f"{len(train)} captions are too few: negatives come from outside a minibatch of "
-                f"{_BATCH}. Use more data, or a larger --limit."
-            )
         trainer = AdamTrainer(
             self._parameters, self._rng, self._captions.checkpoints, self._variant
         )
         while trainer.passes < _MAX_PASSES and trainer.failures <= _TENACITY:
-            trainer.train_pass(len(train), _BATCH, partial(self._loss, train))
+            trainer.train_pass(len(train), _BATCH, partial(self.loss, train))
             if (score := dev_score(self.ranks(dev))) > trainer.score:
                 trainer.keep(score)
             else:
@@ -77,16 +125,21 @@ class Ranker:
         self._parameters = trainer.best
         return self.ranks(dev)
 
-    def _embed_images(self, images: Ints) -> Tensor:
-        return functional.normalize(
-            functional.linear(self._images.of(0, images), *self._parameters[:2])
-        )
+    @property
+    def _image_map(self) -> _Projection:
+        return _Projection(self._images, 0, *self._parameters[:2])
 
-    def _embed_captions(self, rows: Ints) -> Tensor:
-        vectors = self._captions.of(self._variant, rows)
-        return functional.normalize(functional.linear(vectors, *self._parameters[2:]))
+    @property
+    def _caption_map(self) -> _Projection:
+        return _Projection(self._captions, self._variant, *self._parameters[2:])
 
-    def _loss(self, train: Ints, order: Ints, start: int) -> Tensor:
+    def loss(self, train: Ints, order: Ints, start: int) -> Tensor:
+        """Draw negatives, and return the loss of the minibatch at `start` of `train[order]`."""
+        if len(train) <= _BATCH:
+            raise LayerprobeError(
+                f"{len(train)} captions are too few: negatives come from outside a minibatch of "
+                f"{_BATCH}. Use more data, or a larger --limit."
+            )
         rows = train[order[start : start + _BATCH]]
 
         def negatives() -> Ints:
@@ -94,17 +147,11 @@ class Ranker:
             return train[order[positions + len(rows) * (positions >= start)]]
 
         other_images, other_captions = self._image_of[negatives()], negatives()
-        images, captions = self._embed_images(self._image_of[rows]), self._embed_captions(rows)
-        slack = _MARGIN - (images * captions).sum(1, keepdim=True)
-        losses = []
-        for anchors, others, embed in (
-            (images, other_captions, self._embed_captions),
-            (captions, other_images, self._embed_images),
-        ):
-            distinct, positions = np.unique(others, return_inverse=True)  # each is projected once
-            index = torch.as_tensor(positions.reshape(others.shape), device=anchors.device)
-            losses.append((slack + (anchors @ embed(distinct).T).gather(1, index)).relu().sum())
-        return losses[0] + losses[1]
+        images = self._image_map.embed(self._image_of[rows])
+        captions = self._caption_map.embed(rows)
+        slack = _MARGIN - (images * captions).sum(1)
+        caption_loss = self._caption_map.hinge_loss(images, slack, other_captions)
+        return caption_loss + self._image_map.hinge_loss(captions, slack, other_images)
 
     @torch.no_grad()
     def ranks(self, rows: Ints) -> Ranks:
@@ -114,7 +161,7 @@ class Ranker:
         for first in range(0, len(images), IMAGES_PER_BLOCK):
             block = images[first : first + IMAGES_PER_BLOCK]
             inside = (position >= first) & (position < first + len(block))
-            scores = self._embed_images(block) @ self._embed_captions(rows[inside]).T
+            scores = self._image_map.embed(block) @ self._caption_map.embed(rows[inside]).T
             table, image_of = scores.cpu().numpy(), position[inside] - first
             right_scores = table[image_of, np.arange(len(image_of))].reshape(len(block), -1)
             of_captions.append(
@@ -122,6 +169,13 @@ class Ranker:
             )
             of_images.append(_rank(table.T, image_of))
         return Ranks(np.concatenate(of_captions), np.concatenate(of_images))
+
+
+def step_range(captions: int) -> tuple[int, int]:
+    """Return the fewest and the most steps that training on so many captions can take."""
+    steps = math.ceil(captions / _BATCH)
+    fewest_passes = _TENACITY + 2  # the first sets a best, and then each may fail to beat it
+    return steps * min(fewest_passes, _MAX_PASSES), steps * _MAX_PASSES
 
 
 def _rank(scores: NDArray[np.float32], right: Ints) -> Ints:

@@ -160,7 +160,7 @@ def test_the_ranker_goes_on_from_any_step(device, monkeypatch):
         ranks = model.fit(
             np.arange(300), np.arange(300, 400), lambda found: -float(found.of_images.mean())
         )
-        return ranks, model._embed_captions(np.arange(400)).cpu().numpy()
+        return ranks, model._caption_map.embed(np.arange(400)).cpu().numpy()
 
     features = Features(captions).on(device)
     found, slots = in_slots(train, features, 2)
