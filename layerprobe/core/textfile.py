@@ -80,6 +80,8 @@ def split_lines(text: str, path: Path) -> list[str]:
     `str.splitlines` would also break at U+0085, U+2028 and form feeds, and so shift every later
     row. A lone carriage return ends a line only in a file without line feeds.
     """
+    if "\r" not in text:  # several times as fast
+        return text.removesuffix("\n").split("\n") if text else []
     lines = re.split(r"\r*\n" if "\n" in text else r"\r", text)
     if inside := next((number for number, line in enumerate(lines, 1) if "\r" in line), None):
         warn(f"{path}, line {inside}: a carriage return inside a line does not start a new row.")

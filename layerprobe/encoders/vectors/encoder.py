@@ -29,7 +29,7 @@ class LookupNetwork(Network):
     """
 
     padding: Padding = "packed"
-    cpu_batch_tokens = 32768
+    cpu_batch_tokens = 8192  # a larger batch of 300-wide vectors outgrows the cache
 
     def __init__(
         self,
