@@ -136,7 +136,7 @@ def run_case(bench: harness.Bench, name: str, arguments: argparse.Namespace) -> 
 def ranker_against_plain(bench: harness.Bench, steps: int) -> None:
     """Train our ranker and the plain one for one pass of so many steps, and compare their ranks."""
     root = bench.scratch / "sample"
-    write_coco(root, (steps * 128 // CAPTIONS_PER_IMAGE, 1000, 1))
+    write_coco(root, (steps * 128, 1000, 1))
     examples = load_examples(catalogue()[CASES["coco"].task], root)
     words = Strings.of(map(str.split, examples.sentences))
     generator = torch.Generator().manual_seed(0)
@@ -144,7 +144,8 @@ def ranker_against_plain(bench: harness.Bench, steps: int) -> None:
     starts = torch.from_numpy(offsets_of(words.lengths)[:-1])
     captions = embedding_bag(torch.from_numpy(words.ids).long(), table, starts).to(bench.device)
     images, image_of = torch.as_tensor(examples.images, device=bench.device), examples.labels
-    train, dev = examples.rows("train"), examples.rows("dev")
+    # One caption for each image, so that negatives seldom repeat, as at the real size.
+    train, dev = examples.rows("train")[::CAPTIONS_PER_IMAGE], examples.rows("dev")
 
     def ours(_: Path) -> Ints:
         of_captions, of_images = (Features(x[None], device=x.device) for x in (captions, images))
@@ -153,9 +154,10 @@ def ranker_against_plain(bench: harness.Bench, steps: int) -> None:
             return model.fit(train, dev, lambda ranks: 0).of_images
 
     def plain(_: Path) -> Ints:
-        maps = train_plain_ranker(captions[train], images, image_of, 1000, 1, 0)
+        maps = train_plain_ranker(captions[train], images, image_of[train], 1000, 1, 0)
         return plain_image_ranks(*maps, captions[dev], images, image_of[dev])
 
+    torch.optim.Adam([torch.zeros(1)]).step()  # its first use imports for seconds
     recalls = [
         100 * np.mean(bench.time(name, work, None) < 10)
         for name, work in {"ranker": ours, "plain ranker": plain}.items()
