@@ -143,6 +143,10 @@ class BatchedEngine:
     def state(self) -> list[Tensor]:
         return [*self.parameters, *self._means, *self._squares]
 
+    def load_state(self, state: Sequence[Tensor]) -> None:
+        for live, saved in zip(self.state(), state, strict=True):
+            live.copy_(saved)
+
     def count_from(self, steps: int) -> None:
         self._count.fill_(steps)
 

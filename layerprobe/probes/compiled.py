@@ -1,5 +1,6 @@
 """Trains probes with the Numba functions of `steps.py`: the engine for CPUs."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,10 +13,18 @@ from layerprobe.core.ragged import Ints
 from layerprobe.probes import steps
 from layerprobe.probes.features import PIECES, Features
 from layerprobe.probes.fit_types import FitSpec, Objective, Training
+from layerprobe.probes.simd import LANES
+from layerprobe.probes.steps import BLOCK_ROWS, PANELS_AT_ONCE, round_up
+
+Floats = NDArray[np.float32]
 
 
 class CompiledEngine:
-    """An `Engine` for one fit spec. Its probes stay in the cache of the one core that it uses."""
+    """An `Engine` for one fit spec, which runs on one core.
+
+    It holds its probes in the padded layout of `steps.Model`, which depends on the processor.
+    What it takes and returns has the plain shapes, so checkpoints do not.
+    """
 
     def __init__(
         self,
@@ -27,40 +36,28 @@ class CompiledEngine:
     ) -> None:
         (self._spec,) = specs
         self._training, self._grades = training, objective.classes is None
-        self._data = (
-            features.vectors[self._spec.variant].numpy(),
+        self._data = steps.Data(
+            np.ascontiguousarray(features.vectors[self._spec.variant].numpy(), np.float32),
             PIECES[features.pairs],
-            objective.labels.astype(np.int64),
+            np.ascontiguousarray(objective.labels, np.int64),
             objective.distributions() if self._grades else np.empty((0, 0), np.float32),
         )
-        self._penalties = np.array(self._spec.penalties, np.float32)
-        self._layers, self._step = len(initial), 0
-        absent = [torch.empty(0, 0), torch.empty(0)]
-        # For each parameter: (value, gradient, mean, square) x penalties x its own shape.
-        self._state = []
-        for start in [*initial, *absent][:4]:
-            state = np.zeros((4, len(self._penalties), *start.shape), np.float32)
-            state[0] = start.numpy()
-            self._state.append(state)
-        self._make_views()
+        self._shapes, self._step = [tuple(tensor.shape) for tensor in initial], 0
+        self._allocate(np.array(self._spec.penalties, np.float32))
+        grid = 1, len(self._spec.penalties)
+        self._write("value", [tensor.expand(*grid, *tensor.shape) for tensor in initial])
 
-    def _make_views(self) -> None:
-        self._model: Any = tuple(state[0] for state in self._state)
-        self._gradients: Any = tuple(state[1] for state in self._state)
-        self._flat: Any = tuple(
-            tuple(state.reshape(4, len(self._penalties), state[0, 0].size)) for state in self._state
-        )
-        self.parameters = [torch.from_numpy(array[None]) for array in self._model[: self._layers]]
+    @property
+    def parameters(self) -> list[Tensor]:
+        return self._read("value")
 
     def train_pass(self, order: Ints) -> None:
         training = self._training
         self._step = steps.train_pass(
             self._model,
-            self._gradients,
-            self._flat,
-            self._penalties,
             self._data,
             self._spec.train[order],
+            self._buffers,
             training.batch_size,
             training.loss == "mean",
             training.optimizer == "adam",
@@ -69,18 +66,90 @@ class CompiledEngine:
 
     def predict_dev(self) -> NDArray[Any]:
         dev = np.ascontiguousarray(self._spec.dev)
-        found = steps.predict(self._model, *self._data[:2], dev, self._grades)[None]
+        found = steps.predict(self._model, self._data, dev, self._buffers)[None]
         return found if self._grades else found.astype(np.int64)
 
     def state(self) -> list[Tensor]:
-        used = self._state[: self._layers]
-        saved = 0, 2, 3  # the value, mean and square, but not the gradient
-        return [torch.from_numpy(state[index][None]) for index in saved for state in used]
+        return [*self._read("value"), *self._read("mean"), *self._read("square")]
+
+    def load_state(self, state: Sequence[Tensor]) -> None:
+        count = len(self._shapes)
+        self._write("value", state[:count])
+        self._write("mean", state[count : 2 * count])
+        self._write("square", state[2 * count :])
 
     def count_from(self, steps: int) -> None:
         self._step = steps
 
     def narrow(self, specs: Ints, penalties: Ints) -> None:
-        self._penalties = self._penalties[penalties]
-        self._state = [np.ascontiguousarray(state[:, penalties]) for state in self._state]
-        self._make_views()
+        kept = [tensor[:, penalties.tolist()] for tensor in self.state()]
+        self._allocate(self._model.penalties[penalties])
+        self.load_state(kept)
+
+    def _allocate(self, penalties: Floats) -> None:
+        """Make a probe of zeros for each penalty, and the buffers that their steps work in."""
+        probes, hidden = len(penalties), self._training.hidden
+        (units, width), (outputs,) = self._shapes[0], self._shapes[-1]
+        all_units, panels = round_up(probes * units, BLOCK_ROWS), math.ceil(width / LANES)
+        sizes = [round_up(size, LANES) for size in (units, outputs * hidden, outputs)]
+        shapes = [(all_units * panels, LANES), *((probes, size) for size in sizes)]
+        weight, bias, top_weight, top_bias = (
+            steps.Parameter(_zeros(*shape), _zeros(*shape), _zeros(*shape)) for shape in shapes
+        )
+        self._model = steps.Model(
+            weight, bias, top_weight, top_bias, penalties, penalties.repeat(units), hidden, outputs
+        )
+        examples = round_up(min(self._training.batch_size, max(len(self._spec.train), 1)), LANES)
+        is_in_place = self._data.pieces == 1 and width % LANES == 0
+        first = _zeros(all_units, examples)
+        self._buffers = steps.Buffers(
+            source=self._data.vectors if is_in_place else _zeros(examples, panels * LANES),
+            is_in_place=is_in_place,
+            rows=np.zeros(examples, np.int64),
+            panels=_zeros(panels, examples, LANES),
+            transposed=_zeros(examples // LANES, min(panels, PANELS_AT_ONCE) * LANES, LANES),
+            first=first,
+            logits=_zeros(probes * outputs, examples) if hidden else first,
+            back=_zeros(hidden, examples),
+            gradient=_zeros(1, max(sizes)),
+            block=_zeros(BLOCK_ROWS, LANES),
+        )
+
+    def _matrices(self, field: str) -> list[Floats]:
+        """Return one field of `steps.Parameter` for each parameter that the probes have."""
+        return [getattr(parameter, field) for parameter in self._model[: len(self._shapes)]]
+
+    def _read(self, field: str) -> list[Tensor]:
+        """Return the values, means or squares of the parameters, each leading with (1, K)."""
+        (blocks, *others), (units, width) = self._matrices(field), self._shapes[0]
+        probes, panels = len(self._model.penalties), len(self._buffers.panels)
+        padded = _by_unit(blocks, panels).reshape(-1, panels * LANES)
+        arrays = [padded[: probes * units, :width]]
+        for matrix, shape in zip(others, self._shapes[1:], strict=True):
+            arrays.append(matrix[:, : math.prod(shape)])
+        return [
+            torch.from_numpy(array.reshape(1, probes, *shape))
+            for array, shape in zip(arrays, self._shapes, strict=True)
+        ]
+
+    def _write(self, field: str, tensors: Sequence[Tensor]) -> None:
+        """Set what `_read` returns."""
+        (blocks, *others), (_, width) = self._matrices(field), self._shapes[0]
+        probes, panels = len(self._model.penalties), len(self._buffers.panels)
+        weight, by_unit = tensors[0].numpy().reshape(-1, width), _by_unit(blocks, panels)
+        padded = np.zeros((len(self._buffers.first), panels * LANES), np.float32)
+        padded[: len(weight), :width] = weight
+        by_unit[:] = padded.reshape(by_unit.shape)
+        for matrix, tensor in zip(others, tensors[1:], strict=True):
+            values = tensor.numpy().reshape(probes, -1)
+            matrix[:, : values.shape[1]] = values
+
+
+def _by_unit(blocks: Floats, panels: int) -> Floats:
+    """View a weight's blocks as (U / BLOCK_ROWS, BLOCK_ROWS, P, LANES): the order of (U, D)."""
+    return blocks.reshape(-1, panels, BLOCK_ROWS, LANES).swapaxes(1, 2)
+
+
+def _zeros(*shape: int) -> Floats:
+    """Return an array that starts on a line of the cache, as torch's do and NumPy's need not."""
+    return torch.zeros(shape, dtype=torch.float32).numpy()

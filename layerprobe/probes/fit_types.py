@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
@@ -158,8 +158,9 @@ class Objective:
 class Engine(Protocol):
     """Trains a grid of probes: L fit specs with equally many rows, by K penalties."""
 
-    parameters: list[Tensor]
-    """Weight and bias of each layer, with the leading dimensions (L, K)."""
+    @property
+    def parameters(self) -> list[Tensor]:
+        """Weight and bias of each layer, with the leading dimensions (L, K)."""
 
     def train_pass(self, order: Ints) -> None:
         """Take one step for each minibatch of each spec's training examples, in `order`."""
@@ -176,7 +177,13 @@ class ResumableEngine(Protocol):
     """An engine that draws no random numbers, so its tensors and step count are its whole state."""
 
     def state(self) -> list[Tensor]:
-        """Return the live parameters, their means and their squares, each leading with (L, K)."""
+        """Return the parameters, their means and their squares, each leading with (L, K).
+
+        Further training may change these tensors.
+        """
+
+    def load_state(self, state: Sequence[Tensor]) -> None:
+        """Go on from tensors like those of `state`."""
 
     def count_from(self, steps: int) -> None:
         """Tell the optimiser that so many steps have been taken."""

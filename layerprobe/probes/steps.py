@@ -2,24 +2,40 @@
 
 They train the probes of one fit spec on one core, and release the GIL.
 
-Shapes: K penalties, B examples of a minibatch, D features, H hidden units, C outputs. A model is
-the tuple of weight and bias for two layers, each with K leading; without a hidden layer the last
-two are empty.
+Shapes: K penalties, B examples of a minibatch, D features, H hidden units, C outputs, and U units
+in the first layers of all the probes together, which is K * H or else K * C. Activations have a row
+for each unit and a column for each example, so one vector holds `LANES` examples.
+
+Nearly all the arithmetic is in the first layer's two matrix products. Both are computed in blocks
+of `BLOCK_ROWS` by `LANES` sums, which stay in registers. A block of the gradient goes straight into
+the optimiser, so the whole gradient is never stored. The weights and the minibatch are laid out in
+the order in which the products read them, for which the features are cut into P panels of `LANES`.
+Everything is padded to whole blocks, and padded weights stay zero.
 """
 
 import logging
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 import numpy as np
-import scipy.linalg  # noqa: F401 (the BLAS behind the matrix products)
+import scipy.linalg  # noqa: F401 (the BLAS behind the output layer of an MLP)
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from layerprobe.probes import simd
+from layerprobe.probes.simd import LANES, SQUARE, f32
+
 Array = NDArray[Any]
-ModelArrays = tuple[Array, Array, Array, Array]
+Vector = Any
+Block = tuple[Vector, ...]
+"""`BLOCK_ROWS` vectors."""
 Function = TypeVar("Function", bound=Callable[..., Any])
-f32 = np.float32
+
+BLOCK_ROWS = 8
+PANELS_AT_ONCE = 1024 // LANES
+"""So many panels of a minibatch stay in the L2 cache while all the units pass over them."""
+_UNROLLED = 4  # terms of a sum in one turn of its loop
 
 # Numba logs every step of compiling at DEBUG, which would bury the output of a script that has
 # turned the root logger to DEBUG. A level that was set for Numba itself stays.
@@ -27,22 +43,175 @@ if logging.getLogger("numba").level == logging.NOTSET:
     logging.getLogger("numba").setLevel(logging.WARNING)
 
 
+class Parameter(NamedTuple):
+    """A weight or a bias of all the probes, with the optimiser's two moments. All are matrices."""
+
+    value: Array
+    mean: Array
+    square: Array
+
+
+class Model(NamedTuple):
+    """K probes. Without a hidden layer, `hidden` is 0 and the top parameters are unused."""
+
+    weight: Parameter
+    """(U * P, `LANES`): the blocks of the (U, D) weight, one after another in reading order."""
+    bias: Parameter
+    """(K, H or C)"""
+    top_weight: Parameter
+    """(K, C * H)"""
+    top_bias: Parameter
+    """(K, C)"""
+    penalties: Array
+    """(K,)"""
+    unit_penalties: Array
+    """(U,) the penalty of each unit's probe."""
+    hidden: int
+    outputs: int
+
+
+class Data(NamedTuple):
+    """The examples of a task, as one variant sees them."""
+
+    vectors: Array
+    """(sentences, width)"""
+    pieces: int
+    """The vector widths in an example's features, as in `features.PIECES`."""
+    labels: Array
+    """(examples,) classes."""
+    targets: Array
+    """(examples, C) distributions over grades. It is empty if the labels are classes."""
+
+
+class Buffers(NamedTuple):
+    """The matrices that a step works in."""
+
+    source: Array
+    """(B, D) features, or the task's own vectors if `is_in_place`."""
+    is_in_place: bool
+    rows: Array
+    """(B,) the row of `source` for each example."""
+    panels: Array
+    """(P, B, `LANES`) the same features, panel by panel."""
+    transposed: Array
+    """(B / `LANES`, `PANELS_AT_ONCE` * `LANES`, `LANES`) some of them, a column per example."""
+    first: Array
+    """(U, B) outputs of the first layer, and later the error there."""
+    logits: Array
+    """(K * C, B) logits, and later the error there. Without a hidden layer it is `first`."""
+    back: Array
+    """(H, B) error at one probe's hidden units."""
+    gradient: Array
+    """(1, size) gradient of one probe's bias or top weight."""
+    block: Array
+    """(`BLOCK_ROWS`, `LANES`) gradient of some of the first layer's weights."""
+
+
+class _Optimiser(NamedTuple):
+    """Adam with the bias corrections of one step, or else RMSprop."""
+
+    is_adam: bool
+    rate: np.float32
+    scale: np.float32
+
+
+_OPTIONS: Any = {"error_model": "numpy", "fastmath": {"contract"}}
+
+
 def _compiled(function: Function) -> Function:
-    options: Any = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+    """Compile a function for Python to call, and keep its machine code on disk."""
     try:
-        compiled: Any = numba.njit(cache=True, **options)(function)
+        return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
     except RuntimeError:  # there is nowhere to keep the cache
-        compiled = numba.njit(**options)(function)
-    return compiled  # type: ignore[no-any-return]
+        return cast(Function, numba.njit(nogil=True, **_OPTIONS)(function))
 
 
-@_compiled
-def _gather(vectors: Array, pieces: int, rows: Array) -> Array:
-    """Return the (B, D) features of these rows, as `Features.take` builds them."""
+def _called(function: Function) -> Function:
+    """Let compiled functions call this one. It counts no references, so it cannot make arrays."""
+    return cast(Function, register_jitable(_nrt=False, **_OPTIONS)(function))
+
+
+def _called_with_blas(function: Function) -> Function:
+    """Let compiled functions call one that uses `np.dot`, which needs references counted."""
+    return cast(Function, register_jitable(_nrt=True, **_OPTIONS)(function))
+
+
+def _inlined(function: Function) -> Function:
+    """Do as `_called` does, for a function whose vectors must stay in the caller's registers."""
+    return cast(Function, register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function))
+
+
+@_inlined
+def round_up(count: int, multiple: int) -> int:
+    """Return the first multiple that is not below `count`."""
+    return (count + multiple - 1) // multiple * multiple
+
+
+@_inlined
+def _load_block(matrix: Array, top: int, column: int) -> Block:
+    return (
+        simd.load(matrix, top, column),
+        simd.load(matrix, top + 1, column),
+        simd.load(matrix, top + 2, column),
+        simd.load(matrix, top + 3, column),
+        simd.load(matrix, top + 4, column),
+        simd.load(matrix, top + 5, column),
+        simd.load(matrix, top + 6, column),
+        simd.load(matrix, top + 7, column),
+    )
+
+
+@_inlined
+def _store_block(matrix: Array, top: int, column: int, block: Block) -> None:
+    for i in range(BLOCK_ROWS):
+        simd.store(matrix, top + i, column, block[i])
+
+
+@_inlined
+def _plus_product(sums: Block, left: Array, top: int, right: Array, row: int, terms: int) -> Block:
+    """Return `sums + left[top : top + BLOCK_ROWS, :terms] @ right[row : row + terms]`.
+
+    `terms` is rounded up to a multiple of `_UNROLLED`. Each sum adds its terms in order.
+    """
+    for start in range(0, terms, _UNROLLED):
+        for offset in range(_UNROLLED):
+            term = start + offset
+            values = simd.load(right, row + term, 0)
+            sums = (
+                sums[0] + simd.repeat(left, top, term) * values,
+                sums[1] + simd.repeat(left, top + 1, term) * values,
+                sums[2] + simd.repeat(left, top + 2, term) * values,
+                sums[3] + simd.repeat(left, top + 3, term) * values,
+                sums[4] + simd.repeat(left, top + 4, term) * values,
+                sums[5] + simd.repeat(left, top + 5, term) * values,
+                sums[6] + simd.repeat(left, top + 6, term) * values,
+                sums[7] + simd.repeat(left, top + 7, term) * values,
+            )
+    return sums
+
+
+@register_jitable(_nrt=False, fastmath={"reassoc"})  # adding in any order lets it use vectors
+def _row_sums(matrix: Array, out: Array) -> None:
+    """Put the sum of each row of `matrix` at the start of `out[0]`."""
+    for i in range(len(matrix)):
+        total = f32(0)
+        for b in range(matrix.shape[1]):
+            total += matrix[i, b]
+        out[0, i] = total
+
+
+@_called
+def _gather(data: Data, rows: Array, buffers: Buffers) -> None:
+    """Make the buffers' `source` and `rows` give these examples, as `Features.take` does."""
+    for b in range(len(buffers.rows)):
+        example = min(b, len(rows) - 1)  # the last one also pads the minibatch
+        buffers.rows[b] = rows[example] if buffers.is_in_place else example
+    if buffers.is_in_place:
+        return
+    vectors, pieces = data.vectors, data.pieces
     width = vectors.shape[1]
-    batch = np.empty((len(rows), pieces * width), f32)
     for b in range(len(rows)):
-        out = batch[b]
+        out = buffers.source[b]
         if pieces == 1:
             u = vectors[rows[b]]
             for j in range(width):
@@ -57,163 +226,243 @@ def _gather(vectors: Array, pieces: int, rows: Array) -> Array:
             second = out[width:]
             for j in range(width):
                 out[j], second[j] = u[j], v[j]
-    return batch
+
+
+@_called
+def _lay_out(start: int, stop: int, examples: int, buffers: Buffers) -> None:
+    """Copy the panels from `start` to `stop` of `source` into `panels` and `transposed`."""
+    for top in range(0, examples, SQUARE):
+        transposed, lane = buffers.transposed[top // LANES], top % LANES
+        for panel in range(start, stop):
+            features, feature = buffers.panels[panel], (panel - start) * LANES
+            for b in range(top, top + SQUARE):
+                values = simd.load(buffers.source, buffers.rows[b], panel * LANES)
+                simd.store(features, b, 0, values)
+            for j in range(0, LANES, SQUARE):
+                simd.transpose_square(features, top, j, transposed, feature + j, lane)
+
+
+@_called
+def _first_layer(model: Model, examples: int, buffers: Buffers) -> None:
+    """Set the buffers' `first` to `weight @ features.T + bias`."""
+    first, units = buffers.first, model.hidden or model.outputs
+    for k in range(len(model.penalties)):
+        for unit in range(units):
+            for b in range(0, examples, LANES):
+                simd.store(first, k * units + unit, b, simd.repeat(model.bias.value, k, unit))
+    panels = len(buffers.panels)
+    for start in range(0, panels, PANELS_AT_ONCE):
+        stop = min(start + PANELS_AT_ONCE, panels)
+        _lay_out(start, stop, round_up(examples, LANES), buffers)
+        for top in range(0, len(first), BLOCK_ROWS):
+            for b in range(0, examples, LANES):
+                sums, transposed = _load_block(first, top, b), buffers.transposed[b // LANES]
+                for panel in range(start, stop):
+                    row, feature = top * panels + panel * BLOCK_ROWS, (panel - start) * LANES
+                    sums = _plus_product(sums, model.weight.value, row, transposed, feature, LANES)
+                _store_block(first, top, b, sums)
+
+
+@_called_with_blas
+def _top_layer(model: Model, k: int, examples: int, buffers: Buffers) -> None:
+    """Apply the sigmoid to probe k's hidden units, and compute its logits from them."""
+    units, outputs = model.hidden, model.outputs
+    weight = model.top_weight.value[k, : outputs * units].reshape(outputs, units)
+    hidden = buffers.first[k * units : (k + 1) * units]
+    logits = buffers.logits[k * outputs : (k + 1) * outputs]
+    for unit in range(units):
+        for b in range(0, examples, LANES):
+            sigmoid = f32(1) / (f32(1) + simd.exp(f32(0) - simd.load(hidden, unit, b)))
+            simd.store(hidden, unit, b, sigmoid)
+    np.dot(weight, hidden, logits)
+    for c in range(outputs):
+        bias = simd.repeat(model.top_bias.value, k, c)
+        for b in range(0, examples, LANES):
+            simd.store(logits, c, b, simd.load(logits, c, b) + bias)
+
+
+@_called
+def _forward(model: Model, data: Data, rows: Array, buffers: Buffers) -> None:
+    """Fill the buffers up to `logits` for these examples."""
+    _gather(data, rows, buffers)
+    _first_layer(model, len(rows), buffers)
+    if model.hidden:
+        for k in range(len(model.penalties)):
+            _top_layer(model, k, len(rows), buffers)
+
+
+@_called
+def _softmax(logits: Array, examples: int) -> None:
+    """Replace one probe's (C, B) logits by probabilities."""
+    for b in range(0, examples, LANES):
+        peak, total = simd.load(logits, 0, b), simd.zeros()
+        for c in range(len(logits)):
+            peak = simd.maximum(peak, simd.load(logits, c, b))
+        for c in range(len(logits)):
+            power = simd.exp(simd.load(logits, c, b) - peak)
+            simd.store(logits, c, b, power)
+            total = total + power
+        for c in range(len(logits)):
+            simd.store(logits, c, b, simd.load(logits, c, b) / total)
 
 
 @_compiled
-def _forward(model: ModelArrays, batch: Array) -> tuple[Array, Array]:
-    """Return the first layer's output (B, K, H or C), and the logits (B, K, C)."""
-    weight, bias, top_weight, top_bias = model
-    size, (probes, units) = len(batch), bias.shape
-    flat, offsets = batch @ weight.reshape(probes * units, -1).T, bias.ravel()
-    for b in range(size):
-        row = flat[b]
-        for j in range(len(row)):
-            row[j] += offsets[j]
-        if top_bias.size:
-            for j in range(len(row)):
-                row[j] = f32(1) / (f32(1) + np.exp(-row[j]))
-    first = flat.reshape(size, probes, units)
-    if not top_bias.size:
-        return first, first
-    logits = np.empty((size, probes, top_bias.shape[1]), f32)
-    for b in range(size):
-        for k in range(probes):
-            for c in range(top_bias.shape[1]):
-                total = top_bias[k, c]
-                for h in range(units):
-                    total += top_weight[k, c, h] * first[b, k, h]
-                logits[b, k, c] = total
-    return first, logits
-
-
-@_compiled
-def _softmax(values: Array) -> None:
-    peak, total = values[0], f32(0)
-    for c in range(len(values)):
-        peak = max(peak, values[c])
-    for c in range(len(values)):
-        values[c] = np.exp(values[c] - peak)
-        total += values[c]
-    for c in range(len(values)):
-        values[c] /= total
-
-
-@_compiled
-def predict(model: ModelArrays, vectors: Array, pieces: int, rows: Array, grades: bool) -> Array:
-    """Return (K, rows) classes, or with `grades` the expected grade."""
-    predictions = np.zeros((len(model[1]), len(rows)))
-    for start in range(0, len(rows), 256):
-        logits = _forward(model, _gather(vectors, pieces, rows[start : start + 256]))[1]
-        for b in range(len(logits)):
-            for k in range(len(predictions)):
-                values = logits[b, k]
-                if grades:
-                    _softmax(values)
+def predict(model: Model, data: Data, rows: Array, buffers: Buffers) -> Array:
+    """Return (K, rows) classes, or if there are target distributions, expected grades."""
+    predictions = np.zeros((len(model.penalties), len(rows)))
+    for start in range(0, len(rows), len(buffers.rows)):
+        some = rows[start : start + len(buffers.rows)]
+        _forward(model, data, some, buffers)
+        for k in range(len(predictions)):
+            values = buffers.logits[k * model.outputs : (k + 1) * model.outputs]
+            if data.targets.size:
+                _softmax(values, len(some))
+                for b in range(len(some)):
                     for c in range(len(values)):
-                        predictions[k, start + b] += (c + 1.0) * values[c]
-                else:
-                    predictions[k, start + b] = np.argmax(values)
+                        predictions[k, start + b] += (c + 1.0) * values[c, b]
+            else:
+                for b in range(len(some)):
+                    predictions[k, start + b] = np.argmax(values[:, b])
     return predictions
 
 
-@_compiled
-def _to_error(logits: Array, rows: Array, labels: Array, targets: Array, mean: bool) -> None:
-    """Replace the logits by the loss's gradient: squared error to `targets`, if there are any."""
-    size, probes, outputs = logits.shape
-    terms = f32(size * (outputs if targets.size else 1) if mean else 1)
-    for b in range(size):
-        for k in range(probes):
-            values = logits[b, k]
-            _softmax(values)
-            if targets.size:
-                target, average = targets[rows[b]], f32(0)
-                for c in range(outputs):
-                    average += (values[c] - target[c]) * values[c]
-                for c in range(outputs):
-                    values[c] *= f32(2) * (values[c] - target[c] - average)
-            else:
-                values[labels[rows[b]]] -= f32(1)
+@_called
+def _to_error(values: Array, data: Data, rows: Array, mean_loss: bool) -> None:
+    """Replace one probe's (C, B) logits by the loss's gradient, which is 0 in unused columns.
+
+    The loss is the squared error to the target distributions, if there are any.
+    """
+    outputs, targets = len(values), data.targets
+    _softmax(values, len(rows))
+    for b in range(len(rows)):
+        row = rows[b]
+        if targets.size:
+            average = f32(0)
             for c in range(outputs):
-                values[c] /= terms
+                average += (values[c, b] - targets[row, c]) * values[c, b]
+            for c in range(outputs):
+                values[c, b] *= f32(2) * (values[c, b] - targets[row, c] - average)
+        else:
+            values[data.labels[row], b] -= f32(1)
+    terms = f32(len(rows) * (outputs if targets.size else 1) if mean_loss else 1)
+    for c in range(outputs):
+        for b in range(0, len(rows), LANES):
+            simd.store(values, c, b, simd.load(values, c, b) / terms)
+        for b in range(len(rows), values.shape[1]):
+            values[c, b] = 0
 
 
-@_compiled
-def _backward(
-    model: ModelArrays, gradients: ModelArrays, batch: Array, first: Array, error: Array
-) -> None:
-    """Fill `gradients`. `first` ends up as the error at the first layer."""
-    size, probes, units = first.shape
-    top_weight = model[2]
-    gradients[1][:], gradients[2][:], gradients[3][:] = 0, 0, 0
-    if top_weight.size:
-        back = np.empty(units, f32)
-        for b in range(size):
-            for k in range(probes):
-                hidden = first[b, k]
-                back[:] = 0
-                for c in range(error.shape[2]):
-                    amount, weights, sums = error[b, k, c], top_weight[k, c], gradients[2][k, c]
-                    gradients[3][k, c] += amount
-                    for h in range(units):
-                        sums[h] += amount * hidden[h]
-                        back[h] += amount * weights[h]
-                for h in range(units):
-                    hidden[h] = back[h] * (f32(1) - hidden[h]) * hidden[h]
-    flat, sums = first.reshape(size, probes * units), gradients[1].ravel()
-    np.dot(flat.T, batch, gradients[0].reshape(probes * units, -1))
-    for b in range(size):
-        row = flat[b]
-        for j in range(len(row)):
-            sums[j] += row[j]
-
-
-@_compiled
+@_inlined
 def _update(
-    value: Array, slope: Array, mean: Array, square: Array, penalty: Any, step: int
+    parameter: Parameter,
+    row: int,
+    column: int,
+    gradient: Vector,
+    penalty: np.float32,
+    optimiser: _Optimiser,
 ) -> None:
-    """Apply torch's Adam at update number `step`, or for step 0 its RMSprop, with weight decay."""
-    if not step:
-        for j in range(len(value)):
-            gradient = slope[j] + penalty * value[j]
-            square[j] = f32(0.99) * square[j] + f32(1 - 0.99) * gradient * gradient
-            value[j] -= f32(1e-2) * gradient / (np.sqrt(square[j]) + f32(1e-8))
-        return
-    rate, scale = f32(1e-3 / (1 - 0.9 ** float(step))), f32((1 - 0.999 ** float(step)) ** -0.5)
-    for j in range(len(value)):
-        gradient = slope[j] + penalty * value[j]
-        mean[j] += f32(1 - 0.9) * (gradient - mean[j])
-        square[j] = f32(0.999) * square[j] + f32(1 - 0.999) * gradient * gradient
-        value[j] -= rate * mean[j] / (np.sqrt(square[j]) * scale + f32(1e-8))
+    """Apply torch's Adam or RMSprop, with weight decay, to the vector at [row, column]."""
+    value = simd.load(parameter.value, row, column)
+    square = simd.load(parameter.square, row, column)
+    gradient = gradient + penalty * value
+    if optimiser.is_adam:
+        mean = simd.load(parameter.mean, row, column)
+        mean = mean + f32(1 - 0.9) * (gradient - mean)
+        simd.store(parameter.mean, row, column, mean)
+        square = f32(0.999) * square + f32(1 - 0.999) * gradient * gradient
+    else:
+        mean = gradient
+        square = f32(0.99) * square + f32(1 - 0.99) * gradient * gradient
+    simd.store(parameter.square, row, column, square)
+    change = optimiser.rate * mean / (simd.sqrt(square) * optimiser.scale + f32(1e-8))
+    simd.store(parameter.value, row, column, value - change)
+
+
+@_called
+def _update_probe(
+    parameter: Parameter,
+    k: int,
+    gradient: Array,
+    size: int,
+    penalty: np.float32,
+    optimiser: _Optimiser,
+) -> None:
+    """Update probe k's row of a bias or top weight from `gradient[0, :size]`."""
+    for j in range(size, round_up(size, LANES)):
+        gradient[0, j] = 0
+    for j in range(0, size, LANES):
+        _update(parameter, k, j, simd.load(gradient, 0, j), penalty, optimiser)
+
+
+@_called_with_blas
+def _train_top_layer(model: Model, k: int, buffers: Buffers, optimiser: _Optimiser) -> None:
+    """Update probe k's top layer from its error, and replace its hidden units by their error."""
+    units, outputs = model.hidden, model.outputs
+    weight = model.top_weight.value[k, : outputs * units].reshape(outputs, units)
+    hidden = buffers.first[k * units : (k + 1) * units]
+    error = buffers.logits[k * outputs : (k + 1) * outputs]
+    gradient, penalty = buffers.gradient, model.penalties[k]
+    np.dot(weight.T, error, buffers.back)
+    np.dot(error, hidden.T, gradient[0, : weight.size].reshape(weight.shape))
+    _update_probe(model.top_weight, k, gradient, weight.size, penalty, optimiser)
+    _row_sums(error, gradient)
+    _update_probe(model.top_bias, k, gradient, len(error), penalty, optimiser)
+    for unit in range(len(hidden)):
+        for b in range(0, hidden.shape[1], LANES):
+            sigmoid, back = simd.load(hidden, unit, b), simd.load(buffers.back, unit, b)
+            simd.store(hidden, unit, b, back * (f32(1) - sigmoid) * sigmoid)
+
+
+@_called
+def _train_weight(model: Model, examples: int, buffers: Buffers, optimiser: _Optimiser) -> None:
+    """Update the first layer's weight, block by block, from its gradient `error @ features`."""
+    error, block, panels = buffers.first, buffers.block, len(buffers.panels)
+    zero, penalties = simd.zeros(), model.unit_penalties
+    zeros = zero, zero, zero, zero, zero, zero, zero, zero
+    for start in range(0, panels, PANELS_AT_ONCE):
+        for top in range(0, len(penalties), BLOCK_ROWS):
+            for panel in range(start, min(start + PANELS_AT_ONCE, panels)):
+                sums = _plus_product(zeros, error, top, buffers.panels[panel], 0, examples)
+                _store_block(block, 0, 0, sums)
+                row = top * panels + panel * BLOCK_ROWS
+                for i in range(min(BLOCK_ROWS, len(penalties) - top)):
+                    gradient = simd.load(block, i, 0)
+                    _update(model.weight, row + i, 0, gradient, penalties[top + i], optimiser)
+
+
+@_called
+def _backward(
+    model: Model, data: Data, rows: Array, buffers: Buffers, mean_loss: bool, optimiser: _Optimiser
+) -> None:
+    """Update every parameter, after `_forward` on the same examples."""
+    units, outputs = model.hidden or model.outputs, model.outputs
+    for k in range(len(model.penalties)):
+        _to_error(buffers.logits[k * outputs : (k + 1) * outputs], data, rows, mean_loss)
+        if model.hidden:
+            _train_top_layer(model, k, buffers, optimiser)
+        _row_sums(buffers.first[k * units : (k + 1) * units], buffers.gradient)
+        _update_probe(model.bias, k, buffers.gradient, units, model.penalties[k], optimiser)
+    _train_weight(model, len(rows), buffers, optimiser)
 
 
 @_compiled
 def train_pass(
-    model: ModelArrays,
-    gradients: ModelArrays,
-    flat: tuple[ModelArrays, ...],
-    penalties: Array,
-    data: tuple[Array, int, Array, Array],
+    model: Model,
+    data: Data,
     rows: Array,
+    buffers: Buffers,
     batch_size: int,
     mean_loss: bool,
     adam: bool,
     step: int,
 ) -> int:
-    """Take a step for each minibatch of `rows`, and return the number of steps taken so far.
-
-    `flat` has, for each parameter, (K, size) views of its value, gradient and two moments. `data`
-    is the vectors, their pieces per example, the labels and the target distributions.
-    """
-    vectors, pieces, labels, targets = data
+    """Take a step for each minibatch of `rows`, and return the number of steps taken so far."""
     for start in range(0, len(rows), batch_size):
-        some = rows[start : start + batch_size]
-        batch = _gather(vectors, pieces, some)
-        first, logits = _forward(model, batch)
-        _to_error(logits, some, labels, targets, mean_loss)
-        _backward(model, gradients, batch, first, logits)
-        step += 1
-        for values, slopes, means, squares in flat:
-            for k in range(len(penalties)):
-                _update(values[k], slopes[k], means[k], squares[k], penalties[k], step * adam)
+        some, step = rows[start : start + batch_size], step + 1
+        optimiser = _Optimiser(adam, f32(1e-2), f32(1))
+        if adam:
+            rate, scale = 1e-3 / (1 - 0.9 ** float(step)), (1 - 0.999 ** float(step)) ** -0.5
+            optimiser = _Optimiser(adam, f32(rate), f32(scale))
+        _forward(model, data, some, buffers)
+        _backward(model, data, some, buffers, mean_loss, optimiser)
     return step

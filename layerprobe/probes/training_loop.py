@@ -107,15 +107,18 @@ class _Grid:
         self._scores, self._failures = np.full(shape, -np.inf), np.zeros(shape, int)
         self.active = np.zeros(shape, bool)
         self._best: dict[tuple[int, int], BestRound] = {}
-        for position, (steps, failures, best, state) in saved_states.items():
+        for position, (_, failures, best, _) in saved_states.items():
             self.active[position], self._failures[position] = True, failures
             if best:
                 self._best[position], self._scores[position] = best, best.dev_score
-            if state:
-                assert isinstance(engine, ResumableEngine)
-                engine.count_from(steps)
-                for live, saved in zip(engine.state(), state, strict=True):
-                    live[position].copy_(saved)
+        if begun := {position: saved for position, saved in saved_states.items() if saved.state}:
+            assert isinstance(engine, ResumableEngine)
+            state = engine.state()
+            for position, saved in begun.items():
+                engine.count_from(saved.steps)
+                for whole, own in zip(state, saved.state, strict=True):
+                    whole[position].copy_(own)
+            engine.load_state(state)
         self._narrow()
 
     def _position(self, row: int, column: int) -> tuple[int, int]:
