@@ -1,7 +1,10 @@
 """Probes on layers of width 768, against training them one at a time.
 
 SentEval's probes meet autograd, with the same number of rounds on both sides, so that they take the
-same steps. `logistic` meets scikit-learn at the fastest of its thread settings, on the same
+same steps. The case `nested` is MR's scheme on one layer and a third of the rows: 10 by 10 folds of
+four penalties, and 10 refits.
+
+`logistic` meets scikit-learn at the fastest of its thread settings, on the same
 penalties. scikit-learn has its default tolerance and no iteration limit. It is timed twice: with a
 new fit for each penalty, and with each starting from the last one's solution, which stops further
 from the minimum. `logistic` must reach an objective at least as low as either.
@@ -17,17 +20,22 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import StratifiedKFold
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks import harness
+from layerprobe.core.ragged import Ints
 from layerprobe.core.threads import sklearn_threads
+from layerprobe.datasets.catalogue import catalogue
+from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.protocols import PROTOCOLS
+from layerprobe.evaluation.schemes import evaluate
 from layerprobe.probes.features import Features
 from layerprobe.probes.fit_types import FitSpec, Objective, Training
 from layerprobe.probes.probe import FitRequest
 from layerprobe.probes.registry import PROBES
 from tests.support.logistic import correlated_classes, penalised_loss
-from tests.support.plain_probe import fast_fits, noisy_classes, plain_fit
+from tests.support.plain_probe import Split, fast_fits, noisy_classes, plain_fit
 
 LAYERS, WIDTH, SEED = 13, 768, 1111
 PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2)
@@ -67,6 +75,46 @@ def measure(bench: harness.Bench, case: str, rows: int) -> None:
     found = bench.time(f"layerprobe ({case})", partial(lockstep, LAYERS), partial(lockstep, 1))
     gap = max(abs(ours - theirs) for ours, theirs in zip(found, expected, strict=True))
     bench.agree(f"largest gap in correct dev rows ({case})", gap, 1)
+    bench.compare(f"layerprobe ({case})", f"autograd ({case})")
+
+
+def measure_nested(bench: harness.Bench, case: str, rows: int) -> None:
+    rows, protocol = rows // 3, PROTOCOLS["senteval"]
+    protocol = replace(protocol, training=replace(protocol.training, max_epoch=0))  # one round
+    features, labels, _ = noisy_classes(1, rows, WIDTH, 2, str(bench.device))
+    vectors, gold, everything = features.cpu().numpy(), labels.cpu().numpy(), np.arange(rows)
+    columns = gold, np.full(rows, "all"), everything
+    examples = Examples(catalogue()["MR"], "synthetic", [""] * rows, ["a", "b"], *columns)
+
+    def folds(some: Ints, kfold: int) -> list[Split]:
+        splitter = StratifiedKFold(kfold, shuffle=True, random_state=SEED)
+        return [Split(some[kept], some[held]) for kept, held in splitter.split(some, gold[some])]
+
+    def fit(split: Split, penalty: float) -> tuple[int, torch.nn.Module]:
+        return plain_fit(features[0], labels, 2, split, penalty, protocol.training, SEED)
+
+    def plain(kfold: int, _: Path) -> int:
+        correct = 0
+        for train, test in folds(everything, kfold):
+            inner = folds(train, kfold)
+            accuracies = [
+                round(100 * np.mean([fit(fold, penalty)[0] / len(fold.dev) for fold in inner]), 2)
+                for penalty in PENALTIES
+            ]
+            model = fit(Split(train, train[:0]), PENALTIES[np.argmax(accuracies)])[1]
+            correct += int((model(features[0, test]).argmax(1) == labels[test]).sum())
+        return correct
+
+    def lockstep(kfold: int, _: Path) -> int:
+        (outcome,) = evaluate(vectors, examples, replace(protocol, kfold=kfold), SEED, bench.device)
+        tested, found = outcome.predictions["test"]
+        return int((found == gold[tested]).sum())
+
+    expected = bench.time(f"autograd ({case})", partial(plain, protocol.kfold), partial(plain, 2))
+    found = bench.time(
+        f"layerprobe ({case})", partial(lockstep, protocol.kfold), partial(lockstep, 2)
+    )
+    bench.agree(f"gap in correct test rows ({case})", abs(found - expected), 1)
     bench.compare(f"layerprobe ({case})", f"autograd ({case})")
 
 
@@ -112,13 +160,15 @@ def measure_solver(bench: harness.Bench, case: str, rows: int) -> None:
 
 
 def main() -> None:
-    parser, cases = harness.parser(__doc__), [*CASES, *SOLVER_CASES]
+    cases = dict.fromkeys(CASES, measure)
+    cases |= {"nested": measure_nested, **dict.fromkeys(SOLVER_CASES, measure_solver)}
+    parser = harness.parser(__doc__)
     parser.add_argument("--case", action="append", choices=cases, help="repeatable; default: all")
     arguments = parser.parse_args()
     with harness.bench("probes", arguments) as bench:
         bench.facts["rows"] = rows = bench.size(6000, 1500)
         for case in arguments.case or cases:
-            (measure if case in CASES else measure_solver)(bench, case, rows)
+            cases[case](bench, case, rows)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """Trains probes with the Numba functions of `steps.py`: the engine for CPUs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -46,23 +47,16 @@ class CompiledEngine:
         self._allocate(np.array(self._spec.penalties, np.float32))
         grid = 1, len(self._spec.penalties)
         self._write("value", [tensor.expand(*grid, *tensor.shape) for tensor in initial])
+        # Any compiling happens now: it runs Python code, which must still see denormal numbers.
+        self._steps(np.empty(0, np.int64))
 
     @property
     def parameters(self) -> list[Tensor]:
         return self._read("value")
 
     def train_pass(self, order: Ints) -> None:
-        training = self._training
-        self._step = steps.train_pass(
-            self._model,
-            self._data,
-            self._spec.train[order],
-            self._buffers,
-            training.batch_size,
-            training.loss == "mean",
-            training.optimizer == "adam",
-            self._step,
-        )
+        with _denormals_as_zero():
+            self._steps(order)
 
     def predict_dev(self) -> NDArray[Any]:
         dev = np.ascontiguousarray(self._spec.dev)
@@ -85,6 +79,19 @@ class CompiledEngine:
         kept = [tensor[:, penalties.tolist()] for tensor in self.state()]
         self._allocate(self._model.penalties[penalties])
         self.load_state(kept)
+
+    def _steps(self, order: Ints) -> None:
+        training = self._training
+        self._step = steps.train_pass(
+            self._model,
+            self._data,
+            self._spec.train[order],
+            self._buffers,
+            training.batch_size,
+            training.loss == "mean",
+            training.optimizer == "adam",
+            self._step,
+        )
 
     def _allocate(self, penalties: Floats) -> None:
         """Make a probe of zeros for each penalty, and the buffers that their steps work in."""
@@ -143,6 +150,20 @@ class CompiledEngine:
         for matrix, tensor in zip(others, tensors[1:], strict=True):
             values = tensor.numpy().reshape(probes, -1)
             matrix[:, : values.shape[1]] = values
+
+
+@contextmanager
+def _denormals_as_zero() -> Iterator[None]:
+    """Make this thread treat float32 numbers below 1e-38 as zero, if its processor can.
+
+    Weight decay takes the weights of an unused feature that low, and arithmetic on such numbers
+    can make a whole step five times slower. Beside the optimiser's epsilon they count for nothing.
+    """
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def _by_unit(blocks: Floats, panels: int) -> Floats:

@@ -34,7 +34,8 @@ from layerprobe.probes.state import ProbeStates
 from layerprobe.probes.training_loop import train_until_stopped, with_holdout
 from layerprobe.probes.weights import ProbeWeights
 
-# On a CPU, a spec's probes gain from sharing a minibatch only while their state fits the cache.
+# On a CPU, small probes gain from sharing a minibatch. A larger one takes its steps alone, so that
+# its state stays as near the core as it can.
 CPU_TILE_PARAMETERS = 1 << 18
 _CPU_BATCHED_BYTES = 1 << 28
 _BYTES_PER_PARAMETER = 96  # value, two moments, gradient, copies of the best, and working space

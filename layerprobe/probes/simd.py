@@ -130,6 +130,21 @@ def sqrt(typing: Any, values: Any) -> Any:
 
 
 @intrinsic
+def total(typing: Any, values: Any) -> Any:
+    """Return the sum of the lanes, which it adds pairwise."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (sums,) = arguments
+        while half := sums.type.count // 2:
+            lower = _shuffle(builder, sums, sums, list(range(half)))
+            upper = _shuffle(builder, sums, sums, list(range(half, 2 * half)))
+            sums = builder.fadd(lower, upper)
+        return builder.extract_element(sums, _INT(0))
+
+    return types.float32(_vector), emit
+
+
+@intrinsic
 def maximum(typing: Any, values: Any, others: Any) -> Any:
     """Return the larger of each lane and of a float32 or another vector's lane."""
     return _vector(_vector, others), partial(_emit_choice, "<")

@@ -7,7 +7,7 @@ in the first layers of all the probes together, which is K * H or else K * C. Ac
 for each unit and a column for each example, so one vector holds `LANES` examples.
 
 Nearly all the arithmetic is in the first layer's two matrix products. Both are computed in blocks
-of `BLOCK_ROWS` by `LANES` sums, which stay in registers. A block of the gradient goes straight into
+of eight vectors of sums, which stay in registers. A block of the gradient goes straight into
 the optimiser, so the whole gradient is never stored. The weights and the minibatch are laid out in
 the order in which the products read them, for which the features are cut into P panels of `LANES`.
 Everything is padded to whole blocks, and padded weights stay zero.
@@ -35,6 +35,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 BLOCK_ROWS = 8
 PANELS_AT_ONCE = 1024 // LANES
 """So many panels of a minibatch stay in the L2 cache while all the units pass over them."""
+FEW_UNITS = 24
+"""For up to so many units, transposing a minibatch would cost more than it saves."""
 _UNROLLED = 4  # terms of a sum in one turn of its loop
 
 # Numba logs every step of compiling at DEBUG, which would bury the output of a script that has
@@ -243,13 +245,9 @@ def _lay_out(start: int, stop: int, examples: int, buffers: Buffers) -> None:
 
 
 @_called
-def _first_layer(model: Model, examples: int, buffers: Buffers) -> None:
-    """Set the buffers' `first` to `weight @ features.T + bias`."""
-    first, units = buffers.first, model.hidden or model.outputs
-    for k in range(len(model.penalties)):
-        for unit in range(units):
-            for b in range(0, examples, LANES):
-                simd.store(first, k * units + unit, b, simd.repeat(model.bias.value, k, unit))
+def _add_for_many_units(weight: Array, examples: int, buffers: Buffers) -> None:
+    """Add `weight @ features.T` to `first` block by block, and fill `panels`."""
+    first = buffers.first
     panels = len(buffers.panels)
     for start in range(0, panels, PANELS_AT_ONCE):
         stop = min(start + PANELS_AT_ONCE, panels)
@@ -259,8 +257,62 @@ def _first_layer(model: Model, examples: int, buffers: Buffers) -> None:
                 sums, transposed = _load_block(first, top, b), buffers.transposed[b // LANES]
                 for panel in range(start, stop):
                     row, feature = top * panels + panel * BLOCK_ROWS, (panel - start) * LANES
-                    sums = _plus_product(sums, model.weight.value, row, transposed, feature, LANES)
+                    sums = _plus_product(sums, weight, row, transposed, feature, LANES)
                 _store_block(first, top, b, sums)
+
+
+@_called
+def _add_for_few_units(weight: Array, units: int, examples: int, buffers: Buffers) -> None:
+    """Add `weight @ features.T` to `first` by dot products, and fill `panels`.
+
+    It takes two units and four examples at a time. Their eight sums stay in registers.
+    """
+    source, rows, panels, zero = buffers.source, buffers.rows, buffers.panels, simd.zeros()
+    for b in range(0, examples, 4):
+        row0, row1, row2, row3 = rows[b], rows[b + 1], rows[b + 2], rows[b + 3]
+        for unit in range(0, units, 2):
+            top = unit - unit % BLOCK_ROWS
+            sums = zero, zero, zero, zero, zero, zero, zero, zero
+            for panel in range(len(panels)):
+                j, row = panel * LANES, top * len(panels) + panel * BLOCK_ROWS + unit - top
+                x = (
+                    simd.load(source, row0, j),
+                    simd.load(source, row1, j),
+                    simd.load(source, row2, j),
+                    simd.load(source, row3, j),
+                )
+                if unit == 0:
+                    for i in range(4):
+                        simd.store(panels[panel], b + i, 0, x[i])
+                one, other = simd.load(weight, row, 0), simd.load(weight, row + 1, 0)
+                sums = (
+                    sums[0] + one * x[0],
+                    sums[1] + one * x[1],
+                    sums[2] + one * x[2],
+                    sums[3] + one * x[3],
+                    sums[4] + other * x[0],
+                    sums[5] + other * x[1],
+                    sums[6] + other * x[2],
+                    sums[7] + other * x[3],
+                )
+            for i in range(4):
+                buffers.first[unit, b + i] += simd.total(sums[i])
+                buffers.first[unit + 1, b + i] += simd.total(sums[4 + i])
+
+
+@_called
+def _first_layer(model: Model, examples: int, buffers: Buffers) -> None:
+    """Set the buffers' `first` to `weight @ features.T + bias`, and fill their `panels`."""
+    probes, units = len(model.penalties), model.hidden or model.outputs
+    for k in range(probes):
+        for unit in range(units):
+            bias = simd.repeat(model.bias.value, k, unit)
+            for b in range(0, examples, LANES):
+                simd.store(buffers.first, k * units + unit, b, bias)
+    if probes * units <= FEW_UNITS:
+        _add_for_few_units(model.weight.value, probes * units, examples, buffers)
+    else:
+        _add_for_many_units(model.weight.value, examples, buffers)
 
 
 @_called_with_blas

@@ -87,7 +87,12 @@ def grid(device, training=SHORT, mixed=0):
 
 
 @pytest.mark.parametrize(
-    "training", [SHORT, replace(SHORT, hidden=5), replace(SHORT, optimizer="rmsprop")]
+    "training",
+    [
+        SHORT,
+        *(replace(SHORT, hidden=size) for size in (5, 11)),
+        replace(SHORT, optimizer="rmsprop"),
+    ],
 )
 def test_a_grid_goes_on_from_any_step(training, device):
     train, features = grid(device, training)

@@ -10,6 +10,7 @@ from torch import nn
 from layerprobe import LayerprobeError
 from layerprobe.evaluation.protocols import PROTOCOLS
 from layerprobe.probes import lockstep
+from layerprobe.probes.compiled import CompiledEngine
 from layerprobe.probes.features import Features
 from layerprobe.probes.fit_types import FitSpec, Objective, Training
 from tests.support.plain_probe import Split, fast_fits, noisy_classes, plain_fit
@@ -58,6 +59,33 @@ def test_little_memory_changes_nothing(device, monkeypatch):
 
 def test_many_classes(device):
     assert_matches_autograd(Training(max_epoch=8), device, classes=200, width=100)
+
+
+@pytest.mark.parametrize(
+    ("classes", "hidden", "width", "batch_size"),
+    [
+        (2, 0, 64, 64),  # few units, which read the vectors in place
+        (7, 0, 1100, 50),  # an odd number of them, over more than one block
+        (11, 0, 64, 7),  # many units
+        (11, 0, 1100, 130),  # more features than the cache is given at once
+        (40, 3, 33, 500),  # one minibatch, and more classes than lanes
+    ],
+)
+def test_shapes_that_do_not_fill_the_cpu_engines_blocks(classes, hidden, width, batch_size):
+    training = Training(hidden, batch_size=batch_size, epoch_size=2, max_epoch=0)
+    assert_matches_autograd(training, classes=classes, width=width)
+
+
+def test_the_cpu_engine_flushes_denormal_numbers_only_while_it_trains():
+    (features,), labels, split = noisy_classes(1, 60, 4, 2)
+    features[:, 0] = 0  # weight decay alone moves this feature's weights
+    initial = [torch.full((2, 4), 1e-20), torch.zeros(2)]
+    data = Features(features[None]), Objective(labels.numpy(), 2), [FitSpec(0, *split, (1.0,))]
+    engine = CompiledEngine(*data, initial, Training())
+    engine.train_pass(np.arange(50))
+    assert np.float32(1e-20) * np.float32(1e-23) > 0
+    squares = engine.state()[4][0, 0]
+    assert (squares[:, 0] == 0).all() and (squares[:, 1:] > 0).all()
 
 
 @pytest.mark.parametrize("max_epoch", [0, 3, 4])
