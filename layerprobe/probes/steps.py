@@ -170,9 +170,12 @@ def _store_block(matrix: Array, top: int, column: int, block: Block) -> None:
 
 
 @_inlined
-def _plus_product(sums: Block, left: Array, top: int, right: Array, row: int, terms: int) -> Block:
+def _plus_product(
+    sums: Block, left: Array, top: int, length: int, right: Array, row: int, terms: int
+) -> Block:
     """Return `sums + left[top : top + BLOCK_ROWS, :terms] @ right[row : row + terms]`.
 
+    `length` is that of the rows of `left`. Where it is a constant, finding them takes no work.
     `terms` is rounded up to a multiple of `_UNROLLED`. Each sum adds its terms in order.
     """
     for start in range(0, terms, _UNROLLED):
@@ -181,13 +184,13 @@ def _plus_product(sums: Block, left: Array, top: int, right: Array, row: int, te
             values = simd.load(right, row + term, 0)
             sums = (
                 sums[0] + simd.repeat(left, top, term) * values,
-                sums[1] + simd.repeat(left, top + 1, term) * values,
-                sums[2] + simd.repeat(left, top + 2, term) * values,
-                sums[3] + simd.repeat(left, top + 3, term) * values,
-                sums[4] + simd.repeat(left, top + 4, term) * values,
-                sums[5] + simd.repeat(left, top + 5, term) * values,
-                sums[6] + simd.repeat(left, top + 6, term) * values,
-                sums[7] + simd.repeat(left, top + 7, term) * values,
+                sums[1] + simd.repeat(left, top, term + length) * values,
+                sums[2] + simd.repeat(left, top, term + 2 * length) * values,
+                sums[3] + simd.repeat(left, top, term + 3 * length) * values,
+                sums[4] + simd.repeat(left, top, term + 4 * length) * values,
+                sums[5] + simd.repeat(left, top, term + 5 * length) * values,
+                sums[6] + simd.repeat(left, top, term + 6 * length) * values,
+                sums[7] + simd.repeat(left, top, term + 7 * length) * values,
             )
     return sums
 
@@ -257,7 +260,7 @@ def _add_for_many_units(weight: Array, examples: int, buffers: Buffers) -> None:
                 sums, transposed = _load_block(first, top, b), buffers.transposed[b // LANES]
                 for panel in range(start, stop):
                     row, feature = top * panels + panel * BLOCK_ROWS, (panel - start) * LANES
-                    sums = _plus_product(sums, weight, row, transposed, feature, LANES)
+                    sums = _plus_product(sums, weight, row, LANES, transposed, feature, LANES)
                 _store_block(first, top, b, sums)
 
 
@@ -474,7 +477,8 @@ def _train_weight(model: Model, examples: int, buffers: Buffers, optimiser: _Opt
     for start in range(0, panels, PANELS_AT_ONCE):
         for top in range(0, len(penalties), BLOCK_ROWS):
             for panel in range(start, min(start + PANELS_AT_ONCE, panels)):
-                sums = _plus_product(zeros, error, top, buffers.panels[panel], 0, examples)
+                features = buffers.panels[panel]
+                sums = _plus_product(zeros, error, top, error.shape[1], features, 0, examples)
                 _store_block(block, 0, 0, sums)
                 row = top * panels + panel * BLOCK_ROWS
                 for i in range(min(BLOCK_ROWS, len(penalties) - top)):
