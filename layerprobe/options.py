@@ -7,6 +7,7 @@ This module imports nothing heavy, so that `layerprobe --help` stays quick.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +17,17 @@ from layerprobe.core.lists import CommaList
 from layerprobe.core.value_types import ValueType
 
 MAX_SEED = 2**32 - 1
+
+
+class HelpGroup(StrEnum):
+    """The headings under which `sweep --help` lists the options, in order."""
+
+    SCORED = "What to score"
+    PROBES = "Probes and baselines"
+    ENCODER = "The encoder"
+    FILES = "Files"
+    HARDWARE = "Hardware"
+    OTHER = "Other options"
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,9 @@ class Option:
     """Whether each encoder of a sweep may have a value of its own."""
     flag_name: str = ""
     """Its name on the command line and in study files, if that is not the keyword."""
+    group: HelpGroup = HelpGroup.OTHER
+    metavar: str | None = None
+    """What stands for its value in the help, such as DIR."""
 
     def check(self, name: str, value: Any) -> Any:
         """Return `value` in its plain form, or raise an error that says what is accepted."""
@@ -66,14 +81,19 @@ class SharedOptions:
     weights: str | Path | None = _option(
         None,
         types.PATH,
-        "Local file or folder, instead of the download.",
+        "A local file or folder of weights, instead of the download.",
+        group=HelpGroup.ENCODER,
+        metavar="PATH",
         key="store",
         per_encoder=True,
     )
     options: Mapping[str, object] | None = _option(
         None,
         types.PAIRS,
-        "Encoder option, repeatable: max_length, template, vectors, random_init, ...",
+        "An option of the encoder, such as max_length=128, long=windows or random_init=true. "
+        "Repeat it for several.",
+        group=HelpGroup.ENCODER,
+        metavar="KEY=VALUE",
         key="store",
         per_encoder=True,
         flag_name="set",
@@ -81,19 +101,27 @@ class SharedOptions:
     data: str | Path | None = _option(
         None,
         types.PATH,
-        "SentEval's data folder (or LAYERPROBE_DATA). Without it, tasks are downloaded.",
+        "SentEval's data folder (or set LAYERPROBE_DATA). Without it, tasks are downloaded.",
+        group=HelpGroup.FILES,
+        metavar="DIR",
         key=None,  # the files' content enters the keys, but not where they lie
     )
     cache: str | Path | None = _option(
         None,
         types.PATH,
-        "Path or URL of the stores (or LAYERPROBE_CACHE). Default ./cache.",
+        "Where to store activations: a folder or an S3 URL (or set LAYERPROBE_CACHE). Default: "
+        "./cache.",
+        group=HelpGroup.FILES,
+        metavar="DIR",
         key=None,
     )
     keep: str = _option(
         "auto",
         types.TEXT,
-        "Store tokens, pooled vectors, or (auto) tokens if half the free disk will do.",
+        "What to store: tokens, which serve any later pooling; pooled, which is far smaller; or "
+        "auto, for tokens if they fit in half the free disk.",
+        group=HelpGroup.FILES,
+        metavar="WHAT",
         key=None,
         choices=("tokens", "pooled", "auto"),
     )
@@ -101,6 +129,8 @@ class SharedOptions:
         "keep",
         types.TEXT,
         "keep or drop tokens such as [CLS] when pooling.",
+        group=HelpGroup.ENCODER,
+        metavar="HOW",
         key="cell",
         choices=("keep", "drop"),
         per_encoder=True,
@@ -108,16 +138,26 @@ class SharedOptions:
     word_counts: str | Path | None = _option(
         None,
         types.PATH,
-        "`word count` lines for sif. Default: the authors' Wikipedia list.",
+        "For sif pooling: a word and its count on each line. Default: the SIF authors' Wikipedia "
+        "counts.",
+        group=HelpGroup.ENCODER,
+        metavar="FILE",
         key="cell",
     )
     device: str = _option(
-        "auto", types.DEVICE, "auto, cpu, mps, cuda, or several GPUs: cuda:0,cuda:1.", key=None
+        "auto",
+        types.DEVICE,
+        "Where to compute: auto, cpu, mps, cuda, or several GPUs, as in cuda:0,cuda:1.",
+        group=HelpGroup.HARDWARE,
+        metavar="NAME",
+        key=None,
     )
     precision: str = _option(
         "fp32",
         types.TEXT,
-        "Arithmetic: fp32, bf16 or fp16.",
+        "The model's arithmetic: fp32, bf16 or fp16.",
+        group=HelpGroup.HARDWARE,
+        metavar="TYPE",
         key="store",
         choices=("fp32", "bf16", "fp16"),
         per_encoder=True,
@@ -125,14 +165,18 @@ class SharedOptions:
     dtype: str = _option(
         "float16",
         types.DTYPE,
-        "Storage of tokens: float16 or float32.",
+        "How token vectors are stored: float16 or float32.",
+        group=HelpGroup.FILES,
+        metavar="TYPE",
         key="store",
         choices=("float16", "float32"),
     )
     seed: int = _option(
         1111,
         types.WHOLE_NUMBER,
-        "Seeds the probes, --limit, and the splits of your own data.",
+        "The seed of the probes, of --limit, and of the splits of your own data.",
+        group=HelpGroup.PROBES,
+        metavar="N",
         key="cell",
         minimum=0,
         maximum=MAX_SEED,
@@ -140,25 +184,36 @@ class SharedOptions:
     limit: int | None = _option(
         None,
         types.WHOLE_NUMBER,
-        "For a first look: at most this many rows of each split, stratified.",
+        "For a first look: at most N rows of each split, with the classes in proportion.",
+        group=HelpGroup.SCORED,
+        metavar="N",
         key="cell",
         minimum=1,
     )
     memory: str | int | None = _option(
         None,
         types.SIZE,
-        "Cap on memory, such as 8GB; for each worker, if there are workers.",
+        "A cap on memory, such as 8GB. With workers, it is for each.",
+        group=HelpGroup.HARDWARE,
+        metavar="SIZE",
         key=None,
     )
     workers: int | None = _option(
         None,
         types.WHOLE_NUMBER,
-        "Share the work among this many local Dask workers.",
+        "Share the work among N local Dask workers.",
+        group=HelpGroup.HARDWARE,
+        metavar="N",
         key=None,
         minimum=1,
     )
     scheduler: str | None = _option(
-        None, types.SCHEDULER, "The address of a Dask cluster to run on.", key=None
+        None,
+        types.SCHEDULER,
+        "Run on the Dask cluster at this address.",
+        group=HelpGroup.HARDWARE,
+        metavar="ADDRESS",
+        key=None,
     )
 
 
@@ -169,66 +224,90 @@ class SweepOptions:
     tasks: Any = _option(
         "starter",
         types.TASKS,
-        "Comma list of tasks, groups or your own files: probing, all, MR, my.csv, "
-        "TREEBANK@target=upos, BEIR_FOLDER, mteb:NAME.",
+        "Your own tables, built-in tasks or their groups, between commas: my.csv, demo, MR, "
+        "probing, all. Also TREEBANK@target=upos, a BEIR folder, or mteb:NAME.",
+        group=HelpGroup.SCORED,
+        metavar="LIST",
         key="cell",
         per_encoder=True,
     )
     test_on: Any = _option(
         None,
         types.TASKS,
-        "Comma list of tables on which each trained probe is scored too, as SOURCE -> TARGET.",
+        "Further tables on which to test each trained probe. Their scores are listed as SOURCE -> "
+        "TARGET.",
+        group=HelpGroup.SCORED,
+        metavar="LIST",
         key=None,  # it adds cells, and changes none
     )
     layers: CommaList = _option(
         "all",
         types.NAMES,
-        "Comma list: 6, -1, 1-4, all, 6.attn, output, avg:1+12, concat:all, mix:all.",
+        "The layers, between commas: all, 6, -1 (the last), 1-4, output, 6.attn, 6.head3. "
+        "avg:1+12, concat:all and mix:all (a learnt mix) combine several. Layer 0 is the "
+        "embeddings.",
+        group=HelpGroup.SCORED,
+        metavar="LIST",
         key="cell",
         per_encoder=True,
     )
     pooling: CommaList | None = _option(
         None,
         types.NAMES,
-        "mean, max, min, first (or cls), last, weighted-mean, sif or pmean. mean+max "
-        "concatenates. /assistant, /user, /system, /last-turn, /content, /span and /skip-first "
-        "choose tokens; /standardize, /whiten, /l2 and /dim128 (the first 128 dimensions) add "
-        "steps. Default: the encoder's own.",
+        "How token vectors become one vector for a text: mean, max, min, first (or cls), last, "
+        "weighted-mean, sif or pmean. mean+max concatenates two. Steps follow a slash, as in "
+        "mean/l2. These choose tokens: /assistant, /user, /system, /last-turn, /content, /span, "
+        "/skip-first. These change the vector: /standardize, /whiten, /l2, /dim128 (the first 128 "
+        "dimensions). Default: the encoder's own.",
+        group=HelpGroup.SCORED,
+        metavar="LIST",
         key="cell",
         per_encoder=True,
     )
     protocol: str | None = _option(
         None,
         types.TEXT,
-        "How probes are trained: logistic, mean-diff, quick, senteval, senteval-fast, "
-        "senteval-mlp, perone, perone-logreg, sklearn, or a plugin's probe. Default: auto, which "
-        "is senteval for SentEval's tasks and logistic for all others.",
+        "Which probe to train, and how; see Protocols below. Default: auto.",
+        group=HelpGroup.PROBES,
+        metavar="NAME",
         key="cell",
     )
     metric: str | None = _option(
         None,
         types.TEXT,
-        "The main metric, which chooses the layer and is drawn, such as auroc. Default: each "
-        "task's own.",
+        "The main metric, which chooses the layer and is drawn, such as macro_f1 or auroc. "
+        "Default: each task's own.",
+        group=HelpGroup.PROBES,
+        metavar="NAME",
         key="cell",
     )
     controls: CommaList | None = _option(
         None,
         types.NAMES_OR_FALSE,
-        "Comma list of baselines, such as majority, tfidf, untrained or shuffled; or all.",
+        "Baselines to score too, such as majority (the commonest class), tfidf (the words alone), "
+        "untrained (random weights) or shuffled (shuffled labels); or all.",
+        group=HelpGroup.PROBES,
+        metavar="LIST",
         key=None,  # it adds cells, and changes none
         per_encoder=True,
     )
     seeds: int = _option(
         1,
         types.WHOLE_NUMBER,
-        "Train each probe with this many seeds, for the spread.",
+        "Train each probe with N seeds, and report the spread.",
+        group=HelpGroup.PROBES,
+        metavar="N",
         key=None,  # it adds cells, and changes none
         minimum=1,
         per_encoder=True,
     )
     out: str | Path | None = _option(
-        None, types.PATH, "The run's folder. Default: one in ./runs.", key=None
+        None,
+        types.PATH,
+        "The run's folder, for the scores and the report. Default: one in ./runs.",
+        group=HelpGroup.FILES,
+        metavar="DIR",
+        key=None,
     )
 
 

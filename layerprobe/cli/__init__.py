@@ -20,6 +20,7 @@ from layerprobe.cli import (
     sweep,
     tasks,
 )
+from layerprobe.cli.help import CONTEXT_SETTINGS, CommandWithExamples
 from layerprobe.cli.options import QuietFlag, VerboseFlag, set_verbosity, with_verbosity
 from layerprobe.cli.signals import handling_stop_signals
 from layerprobe.core.errors import LayerprobeError
@@ -31,9 +32,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings=CONTEXT_SETTINGS,
+    epilog="`layerprobe COMMAND -h` gives a command's options and examples.",
 )
+app.command(cls=sweep.SweepCommand)(with_verbosity(sweep.sweep))
 for _command in (
-    sweep.sweep,
     report.report,
     recommend.recommend,
     export.export,
@@ -49,7 +52,7 @@ for _command in (
     stores.info,
     stores.verify,
 ):
-    app.command()(with_verbosity(_command))
+    app.command(cls=CommandWithExamples)(with_verbosity(_command))
 app.add_typer(cache.app, name="cache")
 
 
@@ -67,7 +70,14 @@ def _root(
     quiet: QuietFlag = False,
     verbose: VerboseFlag = False,
 ) -> None:
-    """See what each layer of a text encoder knows."""
+    """See what each layer of a text model knows.
+
+    A probe is a small classifier that is trained on one layer's vectors. The better it predicts
+    your labels, the more of them can be read from that layer. To start:
+
+    \b
+      layerprobe sweep sentence-transformers/all-MiniLM-L6-v2 --tasks demo
+    """
     set_verbosity(quiet, verbose)
 
 

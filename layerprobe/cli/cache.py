@@ -4,14 +4,23 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 
+from layerprobe.cli.help import CommandWithExamples
 from layerprobe.cli.options import takes, with_verbosity
 
-app = Typer(no_args_is_help=True, rich_markup_mode=None, help="Show the cache, or free space.")
+app = Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    help="Show the stored activations, or free their disk space.",
+)
 
 
 @takes("cache")
 def list_cache(**options: Any) -> None:
-    """Show each store's size, parts, last use and holders, then the downloads."""
+    """List the stores and downloads, with their sizes.
+
+    A store holds one encoder's activations. Each is shown with its last use, and with any process
+    that is using it now.
+    """
     from layerprobe.core.downloads import download_folder
     from layerprobe.store.cache import cache_path
     from layerprobe.store.listing import describe_cache, describe_downloads
@@ -22,20 +31,28 @@ def list_cache(**options: Any) -> None:
 
 @takes("cache")
 def prune_cache(
-    stores: Annotated[list[str] | None, Argument(help="Names from `cache list`.")] = None,
+    stores: Annotated[
+        list[str] | None, Argument(metavar="STORE...", help="Names from `cache list`.")
+    ] = None,
     older_than: Annotated[
-        str | None, Option(help="Stores that have not been used for this long: 12h, 30d, 2w.")
+        str | None, Option(metavar="AGE", help="Delete stores unused for this long: 12h, 30d, 2w.")
     ] = None,
     tokens: Annotated[
-        bool, Option("--tokens", help="Delete only token arrays; keep text and pooled vectors.")
+        bool, Option("--tokens", help="Delete only token vectors; keep pooled ones.")
     ] = False,
-    everything: Annotated[bool, Option("--all", help="Every store.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Say what would go, and stop.")] = False,
+    everything: Annotated[bool, Option("--all", help="Delete every store.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Say what would be deleted, and stop.")
+    ] = False,
     **options: Any,
 ) -> None:
-    """Delete the chosen stores. With no choice, only what killed runs left behind.
+    """Delete stores to free disk space.
 
-    Stores in use, and files that layerprobe did not write, stay. Exits 1 if a named store stays.
+    If you choose none, it deletes only the unfinished files of runs that were killed. Stores in
+    use, and files that layerprobe did not write, stay. Exits with 1 if a named store stays.
+
+    Examples:
+      layerprobe cache prune --older-than 30d --dry-run
     """
     from layerprobe.core.units import human_bytes
     from layerprobe.store.cache import cache_path
@@ -61,5 +78,5 @@ def prune_cache(
         raise Exit(1)
 
 
-app.command("list")(with_verbosity(list_cache))
-app.command("prune")(with_verbosity(prune_cache))
+app.command("list", cls=CommandWithExamples)(with_verbosity(list_cache))
+app.command("prune", cls=CommandWithExamples)(with_verbosity(prune_cache))

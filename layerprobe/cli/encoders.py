@@ -10,7 +10,13 @@ from layerprobe.core.messages import logger
 
 @takes("weights", "options", "device", "precision", device={"default": "cpu"})
 def layers(encoder: EncoderArgument, **options: Any) -> None:
-    """List an encoder's layers and their widths."""
+    """List an encoder's layers and their widths.
+
+    These are the names that --layers takes.
+
+    Examples:
+      layerprobe layers bert-base-uncased
+    """
     from layerprobe.extraction.settings import Settings
 
     spec = Settings(**options).open_encoder(encoder).layer_spec
@@ -26,9 +32,13 @@ def layers(encoder: EncoderArgument, **options: Any) -> None:
 
 @takes("weights", "options", "device")
 def check(encoder: EncoderArgument, **options: Any) -> None:
-    """Compare an encoder with its authors' values, and test that batches do not matter.
+    """Check that an encoder computes the right vectors.
 
-    Exits 1 if a check fails.
+    It compares them with any values that the encoder's authors published, and tests that a text's
+    vector does not depend on its batch. Exits with 1 if a check fails.
+
+    Examples:
+      layerprobe check elmo
     """
     from layerprobe.extraction.settings import Settings
     from layerprobe.reproduce.check import run_checks

@@ -16,15 +16,18 @@ from layerprobe.options import OPTIONS, Option, flag_of
 Command = Callable[..., None]
 
 ENCODER_HELP = (
-    "A Hugging Face name or folder, or elmo, elmo-5.5b, elmo-medium, elmo-small, glove, fasttext, "
-    "word2vec, pmean, skipthought, infersent, infersent2, use-dan, use-transformer or "
-    "random-vectors; or for a sweep, a .npz, .npy, .safetensors or .h5 file of activations. "
-    "NAME@KEY=VALUE gives it options of its own."
+    "A Hugging Face model's name or folder; decoder LLMs work too. Or elmo, elmo-5.5b, "
+    "elmo-medium, elmo-small, glove, fasttext, word2vec, pmean, skipthought, infersent, "
+    "infersent2, use-dan, use-transformer or random-vectors. NAME@KEY=VALUE sets an option of this "
+    "encoder."
 )
 TASKS_HELP = OPTIONS["tasks"].help
 
-EncoderArgument = Annotated[str, typer.Argument(help=ENCODER_HELP)]
-StoreArgument = Annotated[str, typer.Argument(help="A store's folder or URL.")]
+EncoderArgument = Annotated[str, typer.Argument(metavar="ENCODER", help=ENCODER_HELP)]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A folder that `sweep` wrote.")]
+StoreArgument = Annotated[
+    str, typer.Argument(metavar="STORE", help="The folder or URL that `extract` printed.")
+]
 DryRunFlag = Annotated[
     bool,
     typer.Option("--dry-run", help="Print the plan, with tokens, disk, memory and time, and stop."),
@@ -40,7 +43,7 @@ def takes(*keywords: str, **changes: dict[str, Any]) -> Callable[[Command], Comm
 
     Args:
         *keywords: Names in `OPTIONS`.
-        **changes: For some of those names, this command's own `default` or `help`.
+        **changes: For some of those names, this command's own `default`, `help` or `metavar`.
     """
     options = {name: replace(OPTIONS[name], **changes.get(name, {})) for name in keywords}
 
@@ -85,8 +88,9 @@ def set_verbosity(quiet: bool, verbose: bool) -> None:
 
 def _flag(keyword: str, option: Option) -> inspect.Parameter:
     """Return the parameter from which Typer makes an option's flag."""
-    metavar = "KEY=VALUE" if option.type is value_types.PAIRS else None
-    flag = typer.Option(flag_of(keyword), help=option.help, metavar=metavar)
+    flag = typer.Option(
+        flag_of(keyword), help=option.help, metavar=option.metavar, rich_help_panel=option.group
+    )
     return _parameter(keyword, Annotated[option.type.flag_type | None, flag], option.default)
 
 

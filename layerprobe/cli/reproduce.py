@@ -17,7 +17,9 @@ from layerprobe.core.messages import logger
     cache={"help": "Keep all stores here. By default each is emptied once scored."},
 )
 def reproduce(
-    study: Annotated[str, Argument(help="perone2018, or your own copy of its study file.")],
+    study: Annotated[
+        str, Argument(metavar="STUDY", help="perone2018, or your own copy of its study file.")
+    ],
     weights: Annotated[
         list[str] | None,
         Option(
@@ -32,12 +34,22 @@ def reproduce(
             "--set", metavar="ENCODER:KEY=VALUE", help="Change an encoder's option; repeatable."
         ),
     ] = None,
-    tasks: Annotated[str, Option(help="Run only these of the paper's tasks.")] = "all",
-    out: Annotated[str | None, Option(help="The output folder. Default: one in ./runs.")] = None,
+    tasks: Annotated[
+        str, Option(metavar="LIST", help="Run only these of the paper's tasks.")
+    ] = "all",
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="The output folder. Default: one in ./runs.")
+    ] = None,
     dry_run: DryRunFlag = False,
     **options: Any,
 ) -> None:
-    """Run a paper's systems under its protocol, and write its tables and figures."""
+    """Rerun a paper's experiments, with its tables and figures.
+
+    perone2018 is Perone, Silveira and Paula's comparison of sentence embeddings on SentEval.
+
+    Examples:
+      layerprobe reproduce perone2018 --dry-run
+    """
     from layerprobe.extraction.settings import Settings
     from layerprobe.reproduce.dry_run import describe_cost
     from layerprobe.reproduce.paper import read_paper

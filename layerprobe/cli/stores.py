@@ -10,15 +10,24 @@ from layerprobe.core.messages import logger
 
 @takes(
     *("layers", "pooling", "tasks", "special_tokens", "word_counts"),
-    layers={"help": "One layer or combination: 6, -1, concat:all."},
+    layers={"metavar": "LAYER", "help": "One layer or combination: 6, -1, concat:all."},
+    pooling={"metavar": "NAME"},
     tasks={"default": None, "help": "Which text, if there are several: names or ids from `info`."},
 )
 def pool(
     store: StoreArgument,
-    out: Annotated[str, Option(help="The .npy file to write: (rows, width), float32.")],
+    out: Annotated[
+        str, Option(metavar="FILE", help="The .npy file to write: (rows, width), float32.")
+    ],
     **options: Any,
 ) -> None:
-    """Write one variant's sentence vectors, in the input's order."""
+    """Write a vector for each text of a store, as a .npy file.
+
+    The rows are in the order of the input.
+
+    Examples:
+      layerprobe pool bert.zarr --layers 6 --pooling mean --out vectors.npy
+    """
     from layerprobe.extraction.public_store import Store
 
     rows, width = Store(store).pool(out=out, **options).shape
@@ -33,7 +42,10 @@ def info(store: StoreArgument) -> None:
 
 
 def verify(store: StoreArgument) -> None:
-    """Check every byte of a store. Exits 1 if any is missing or damaged."""
+    """Check a store for missing or damaged data.
+
+    It reads every byte against its checksum, and exits with 1 if any is wrong.
+    """
     from layerprobe.extraction.public_store import Store
 
     problems = Store(store).verify()

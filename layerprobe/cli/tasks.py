@@ -12,46 +12,62 @@ from layerprobe.options import MAX_SEED, OPTIONS
 
 @takes("data")
 def tasks(
-    names: Annotated[list[str] | None, Argument(help=f"{TASKS_HELP} Or: build TREEBANK.")] = None,
-    out: Annotated[str | None, Option(help="For build: the folder to write.")] = None,
+    names: Annotated[
+        list[str] | None,
+        Argument(metavar="TASK...", help=f"{TASKS_HELP} Default: every built-in task."),
+    ] = None,
+    licences: Annotated[
+        bool,
+        Option("--licences", "--licenses", help="Also give each task's licence and citation."),
+    ] = False,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="For build: the folder to write.")
+    ] = None,
     seed: Annotated[
-        int, Option(min=0, max=MAX_SEED, help="Seeds the splits of your own data.")
+        int,
+        Option(min=0, max=MAX_SEED, metavar="N", help="The seed of the splits of your own data."),
     ] = OPTIONS["seed"].default,
     **options: Any,
 ) -> None:
-    """List tasks with their size, metric, licence and citation, and whether each is present.
+    """List the tasks, or show how your own file is read.
 
-    For your own file, also show its classes, splits, unused columns and two examples.
+    Each task comes with what it tests, its number of examples, its main metric, and whether its
+    data is present. Your own file also gets its classes, splits, unused columns and two examples.
+
     `tasks build TREEBANK` makes probing tasks from a CoNLL-U file or folder.
+
+    Examples:
+      layerprobe tasks
+      layerprobe tasks probing --licences
+      layerprobe tasks tickets.csv@text=body@label=team
+      layerprobe tasks build UD_French-ParTUT --out french
     """
     if names and names[0] == "build":
         _build(names[1:], out, seed)
         return
+    from layerprobe.cli.task_list import format_groups, format_tasks, wrap_lines
     from layerprobe.datasets.loading import data_folder, load_examples, origin_of
     from layerprobe.datasets.user.description import describe_examples
     from layerprobe.datasets.user.selection import resolve_tasks
 
     root = data_folder(options["data"])
     descriptions = []
-    rows = [("task", "size", "metric", "present", "licence", "citation")]
-    for task in resolve_tasks(names or "starter,all"):
+    listed = []
+    for task in resolve_tasks(names or "demo,starter,all"):
         if task.is_mteb:
-            rows.append((task.name, "-", task.metric, "through mteb", task.licence, task.citation))
+            listed.append((task, "through mteb"))
             continue
         if task.root:
             examples = load_examples(task, seed=seed)
             task = replace(examples.task, size=len(examples.labels))
             descriptions.append(describe_examples(examples))
         origin = origin_of(task, root) if task.root is None else "own"
-        present = f"yes, {origin}" if origin else "no"
-        rows.append(
-            (task.name, f"{task.size:,}", task.metric, present, task.licence, task.citation)
-        )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+        listed.append((task, f"yes, {origin}" if origin else "no"))
+    print(format_tasks(listed, licences))
+    if not names:
+        print(f"\n{format_groups([task for task, _ in listed])}")
     for description in descriptions:
-        print(f"\n{description}")
+        print(f"\n{wrap_lines(description)}")
 
 
 def _build(treebanks: list[str], out: str | None, seed: int) -> None:
@@ -69,13 +85,24 @@ def _build(treebanks: list[str], out: str | None, seed: int) -> None:
 
 
 def download(
-    names: Annotated[list[str], Argument(help=TASKS_HELP)],
+    names: Annotated[
+        list[str], Argument(metavar="TASK...", help="Tasks or groups from `layerprobe tasks`.")
+    ],
     data: Annotated[
         str | None,
-        Option(help="Where to put them (or LAYERPROBE_DATA). Default: your cache folder."),
+        Option(
+            metavar="DIR",
+            help="Where to put them (or set LAYERPROBE_DATA). Default: your cache folder.",
+        ),
     ] = None,
 ) -> None:
-    """Fetch tasks' files and preprocess them as SentEval does."""
+    """Download SentEval's tasks ahead of a sweep.
+
+    The files are preprocessed as SentEval does. A sweep without --data downloads what it lacks.
+
+    Examples:
+      layerprobe download probing MR --data senteval
+    """
     from layerprobe.datasets.catalogue import select_tasks
     from layerprobe.datasets.fetch import download_task
     from layerprobe.datasets.loading import data_folder, origin_of

@@ -8,6 +8,7 @@ from layerprobe.datasets.catalogue import Task
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.kind import ProbeSetup
 from layerprobe.evaluation.kinds import task_kind
+from layerprobe.evaluation.protocol_table import FOR_OTHER_TASKS, FOR_SENTEVAL_TASKS, PROTOCOL_TABLE
 from layerprobe.probes.estimator import estimator_probe
 from layerprobe.probes.estimator_identity import UserEstimator
 from layerprobe.probes.fit_types import Training
@@ -85,32 +86,15 @@ def _lack(probe: Probe, task: Task) -> str:
     return ""
 
 
-_FAST = Training(optimizer="rmsprop", batch_size=128, tenacity=3, epoch_size=2)
 _FOLDS_OF_A_BARE_PROBE = 5
 
-# SentEval asks for a summed loss in a way that torch has ignored since 0.4.1. Papers from before
-# that, Perone et al. among them, got the sum; later ones got the mean.
 PROTOCOLS = {
-    protocol.name: protocol
-    for protocol in (
-        Protocol("senteval"),
-        Protocol("senteval-fast", _FAST, kfold=5),
-        Protocol("senteval-mlp", Training(hidden=50)),
-        Protocol("perone", Training(hidden=50, loss="sum")),
-        Protocol("perone-logreg", Training(loss="sum")),
-        Protocol("sklearn", kfold=5, probe="sklearn"),
-        Protocol("quick", kfold=3, probe="ridge"),
-        Protocol("logistic", kfold=5, probe="logistic"),
-        Protocol("mean-diff", kfold=5, probe="mean-diff"),
-    )
+    name: Protocol(name, Training(**entry.training), entry.kfold, entry.probe)
+    for name, entry in PROTOCOL_TABLE.items()
 }
 
 MTEB_PROTOCOL = Protocol("mteb", probe="")
 """That of every mteb task, whatever `--protocol` says, and of no other."""
-
-AUTO = "auto"
-"""The name under which each task gets one of the next two protocols."""
-FOR_SENTEVAL_TASKS, FOR_OTHER_TASKS = "senteval", "logistic"
 
 
 def get_protocol(name: str, other_choices: Sequence[str] = ()) -> Protocol:

@@ -20,7 +20,7 @@ from layerprobe.analysis.comparison import (
 )
 from layerprobe.analysis.heads import BEST_HEADS_NOTE, with_best_heads
 from layerprobe.core.layer_spec import name_few_heads
-from layerprobe.evaluation.protocols import FOR_OTHER_TASKS, FOR_SENTEVAL_TASKS
+from layerprobe.evaluation.protocol_table import FOR_OTHER_TASKS, FOR_SENTEVAL_TASKS
 from layerprobe.report.phrases import layer_ranges, listed
 from layerprobe.results.footnotes import footnotes, task_marks
 from layerprobe.results.protocols import SavedProtocol, protocol_summary, task_protocols

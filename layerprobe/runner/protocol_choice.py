@@ -8,9 +8,8 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.messages import logger
 from layerprobe.datasets.examples import Examples
 from layerprobe.evaluation.kinds import task_kind
+from layerprobe.evaluation.protocol_table import AUTO, FOR_SENTEVAL_TASKS
 from layerprobe.evaluation.protocols import (
-    AUTO,
-    FOR_SENTEVAL_TASKS,
     MTEB_PROTOCOL,
     PROTOCOLS,
     Protocol,

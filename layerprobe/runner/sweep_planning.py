@@ -16,7 +16,8 @@ from layerprobe.datasets.user.targets import resolve_targets
 from layerprobe.evaluation.controls import CONTROLS
 from layerprobe.evaluation.kinds import task_kind
 from layerprobe.evaluation.main_metric import with_main_metric
-from layerprobe.evaluation.protocols import FOR_SENTEVAL_TASKS, Protocol
+from layerprobe.evaluation.protocol_table import FOR_SENTEVAL_TASKS
+from layerprobe.evaluation.protocols import Protocol
 from layerprobe.evaluation.variants import check_protocol
 from layerprobe.extraction.corpus import Corpus
 from layerprobe.extraction.job import load_task
