@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 RUN ?= $(BIN)/python
 BENCH = PYTHONPATH=$(CURDIR):$$PYTHONPATH $(RUN)
 
-.PHONY: install demo test test-fast lint test-gpu bench bench-gpu test-allennlp bench-allennlp \
+.PHONY: install demo docs test test-fast lint test-gpu bench bench-gpu test-allennlp bench-allennlp \
 	bench-lmprobe
 
 install: $(INSTALLED)
@@ -16,7 +16,12 @@ install: $(INSTALLED)
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/layerprobe sweep sentence-transformers/all-MiniLM-L6-v2 --tasks starter --out runs/demo
+	$(BIN)/layerprobe sweep sentence-transformers/all-MiniLM-L6-v2 --tasks demo --out runs/demo
+
+# Writes site/index.html. A broken link or anchor, or a page that docs/index.md omits, is an error.
+docs: $(INSTALLED)
+	rm -rf site
+	$(RUN) -m sphinx --quiet --fail-on-warning --conf-dir docs/site . site
 
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(RUN) -m pytest -m 'not gpu and not allennlp' --numprocesses 2 --dist loadfile

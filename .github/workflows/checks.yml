@@ -21,7 +21,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, test-fast, test]
+        target: [lint, docs, test-fast, test]
     steps:
       - uses: actions/checkout@v5
         with:
