@@ -129,6 +129,8 @@ class Task:
     """Rows in memory, or an mteb task object, in place of files."""
     arrays: LabelledArrays | None = field(default=None, compare=False)
     """Set by a sweep in which the table labels activations that were made elsewhere."""
+    class_names: Mapping[str, str] = field(default_factory=dict)
+    """What to show in place of each label that is a code. It enters no key."""
 
     @property
     def rules(self) -> DataRules:

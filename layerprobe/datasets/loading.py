@@ -147,7 +147,7 @@ def _text_rows(task: Task, root: Path) -> list[FileRow]:
     else:
         path = root / task.files["all"]
         found = parse_probing(decode_lines(read_bytes(path), path), path)
-    return [FileRow(SPLITS[split], label, [sentence]) for split, label, sentence in found]
+    return [FileRow(SPLITS[split], label, text.split("\t")) for split, label, text in found]
 
 
 def _check_complete(examples: Examples, root: Path) -> None:

@@ -69,7 +69,7 @@ def _task(task_plan: TaskPlan, source: TaskPlan) -> dict[str, object]:
         },
         "under_trained": bool(under_training(source.examples, task_plan.protocol)),
         "probing": examples.words is not None
-        or bool({"probing", "starter"} & set(examples.task.groups)),
+        or bool({"probing", "starter", "demo"} & set(examples.task.groups)),
     }
     if examples.origin == "own" and not task_plan.kind.trains:
         about["ignores_protocol"] = True

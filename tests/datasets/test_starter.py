@@ -15,7 +15,8 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from layerprobe.datasets import starter
-from layerprobe.datasets.starter import GENERATORS, lexicon
+from layerprobe.datasets.starter import lexicon
+from layerprobe.datasets.starter.tasks import STARTER_GENERATORS as GENERATORS
 
 SIZES = {"tr": 2400, "va": 600, "te": 900}
 CLASSES = {"length": 6, "word-content": 60, "bigram-shift": 2, "tense": 2, "subj-number": 2}
@@ -248,7 +249,7 @@ def test_the_text_is_pinned_and_calls_share_no_state(task):
 def test_a_bare_interpreter_with_another_hash_seed_agrees(hash_seed):
     script = (
         "import hashlib, starter\n"
-        "for generate in starter.GENERATORS.values():\n"
+        "for generate in starter.tasks.STARTER_GENERATORS.values():\n"
         "    print(hashlib.sha256(repr(generate()).encode()).hexdigest()[:16])"
     )
     # Importing it as a top-level package under -S shows that it needs only the standard library.

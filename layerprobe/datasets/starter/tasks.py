@@ -15,7 +15,7 @@ from .grammar import (
 from .rng import PortableRandom
 
 GeneratedRow = tuple[str, str, str]
-"""An example as (split, label, sentence)."""
+"""An example as (split, label, sentence). A tab separates the sentences of a pair."""
 
 _SentenceDraw = Callable[[str, str, int], list[str] | None]
 """Given a split, a label and a length, returns tokens, or None to be called again."""
@@ -59,16 +59,17 @@ _CONTRARY_RATE = 2 / 3
 _CONTRARY_SHARE = 0.75
 
 
-def _fill_splits(
+def fill_splits(
     rng: PortableRandom,
     labels: Sequence[str],
     attempt: _SentenceDraw,
     lengths: Sequence[int] = _LENGTHS,
+    sizes: Mapping[str, int] = SPLIT_SIZES,
 ) -> list[GeneratedRow]:
     """Fill the splits with distinct sentences, giving every label the same list of lengths."""
     rows: list[GeneratedRow] = []
     seen: set[str] = set()
-    for split, size in SPLIT_SIZES.items():
+    for split, size in sizes.items():
         block: list[GeneratedRow] = []
         for index in range(size // len(labels)):
             for label in labels:
@@ -108,15 +109,15 @@ def _with_distractor(
     return spell(words)
 
 
-def sentence_length() -> list[GeneratedRow]:
+def sentence_length(seed: int = 1, sizes: Mapping[str, int] = SPLIT_SIZES) -> list[GeneratedRow]:
     """Generate the task whose label, 0 to 5, is the bin of the sentence's number of tokens."""
-    rng = PortableRandom(1)
+    rng = PortableRandom(seed)
     grammar = Grammar(rng)
 
     def attempt(split: str, label: str, length: int) -> list[str]:
         return spell(grammar.sentence(rng.pick(LENGTH_BINS[label])))
 
-    return _fill_splits(rng, list(LENGTH_BINS), attempt)
+    return fill_splits(rng, list(LENGTH_BINS), attempt, sizes=sizes)
 
 
 def word_content() -> list[GeneratedRow]:
@@ -143,7 +144,7 @@ def word_content() -> list[GeneratedRow]:
             spare.setdefault((words[rng.pick(slots)].kind, length), []).append(words)
         return None
 
-    return _fill_splits(rng, list(kinds), attempt)
+    return fill_splits(rng, list(kinds), attempt)
 
 
 def _swappable(first: GrammarToken, second: GrammarToken) -> bool:
@@ -154,9 +155,9 @@ def _swappable(first: GrammarToken, second: GrammarToken) -> bool:
     return first.text != second.text and not (first.tag in TENSES and second.tag in TENSES)
 
 
-def bigram_shift() -> list[GeneratedRow]:
+def bigram_shift(seed: int = 3, sizes: Mapping[str, int] = SPLIT_SIZES) -> list[GeneratedRow]:
     """Generate the task whose label is O for the original order, or I if two words are swapped."""
-    rng = PortableRandom(3)
+    rng = PortableRandom(seed)
     grammar = Grammar(rng)
 
     def attempt(split: str, label: str, length: int) -> list[str] | None:
@@ -171,7 +172,7 @@ def bigram_shift() -> list[GeneratedRow]:
             tokens[i], tokens[i + 1] = tokens[i + 1], tokens[i]
         return tokens
 
-    return _fill_splits(rng, ("O", "I"), attempt)
+    return fill_splits(rng, ("O", "I"), attempt, sizes=sizes)
 
 
 def tense() -> list[GeneratedRow]:
@@ -189,7 +190,7 @@ def tense() -> list[GeneratedRow]:
         grammar = grammars[split]
         return _with_distractor(rng, label, lambda: grammar.sentence(length, tense=label))
 
-    return _fill_splits(rng, TENSES, attempt)
+    return fill_splits(rng, TENSES, attempt)
 
 
 def subject_number() -> list[GeneratedRow]:
@@ -209,10 +210,10 @@ def subject_number() -> list[GeneratedRow]:
         grammar = grammars[split]
         return _with_distractor(rng, label, lambda: grammar.sentence(length, number=label))
 
-    return _fill_splits(rng, NUMBERS, attempt)
+    return fill_splits(rng, NUMBERS, attempt)
 
 
-GENERATORS: dict[str, Callable[[], list[GeneratedRow]]] = {
+STARTER_GENERATORS: dict[str, Callable[[], list[GeneratedRow]]] = {
     "length": sentence_length,
     "word-content": word_content,
     "bigram-shift": bigram_shift,
