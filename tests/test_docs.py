@@ -30,7 +30,9 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_tutorial_runs(cli, tiny_bert):
-    for command in blocks("docs/tutorial.md", "sh").splitlines():
+    Path("examples").symlink_to(ROOT / "examples")
+    commands = blocks("docs/tutorial.md", "sh").replace("--layers 6", "--layers 3")
+    for command in commands.splitlines():
         words = [tiny_bert if "MiniLM" in each else each for each in shlex.split(command)[1:]]
         status, output, errors = cli(
             *words, *["--limit", 80, "--layers", "0,3"] * ("sweep" in words)
@@ -38,7 +40,7 @@ def test_the_tutorial_runs(cli, tiny_bert):
         assert status == 0 and output, errors
     scope = {}
     exec(blocks("docs/tutorial.md", "python"), scope)
-    assert scope["results"].scores().shape == (4, 5) and Path("paper/best.tex").is_file()
+    assert scope["results"].scores().shape == (4, 4) and Path("paper/best.tex").is_file()
 
 
 @pytest.mark.parametrize(

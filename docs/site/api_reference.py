@@ -69,6 +69,9 @@ def _signature(function: Any) -> str:
             parts.append(stars + parameter.name)
         else:
             parts.append(f"{parameter.name}={parameter.default}")
+    by_position = sum(one.kind.name == "positional_only" for one in function.parameters)
+    if by_position:
+        parts.insert(by_position, "/")
     return f"({', '.join(part for part in parts if part != 'self')})"
 
 

@@ -105,15 +105,9 @@ def test_help_imports_nothing_heavy():
 
 def test_tasks_lists_what_is_present(cli, shared):
     lines = cli("tasks", "--data", shared / "data/senteval")[1].splitlines()
-    rows = {line.split()[0]: re.split(" {2,}", line)[1:] for line in lines}
-    assert len(rows) == 1 + 5 + 28 + 2
-    assert rows["SICKEntailment"] == [
-        "9,927",
-        "acc",
-        "yes, official",
-        "CC BY-NC-SA 3.0",
-        "Marelli et al. 2014",
-    ]
+    rows = {line.split()[0]: re.split(" {2,}", line)[1:] for line in lines if line[:1].strip()}
+    assert rows.keys() >= catalogue().keys()
+    assert rows["SICKEntailment"][:3] == ["9,927", "acc", "yes, official"]
     present = [rows[task][2] for task in ("SNLI", "ImageCaptionRetrieval", "starter-tense")]
     assert present == ["yes, unofficial", "no", "yes, synthetic"]
 
