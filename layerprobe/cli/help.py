@@ -53,7 +53,7 @@ class CommandWithExamples(TyperCommand):
             if parameter.param_type_name == "argument":
                 sections["Arguments"].append((_argument_name(parameter), parameter.help or ""))
             elif row := parameter.get_help_record(ctx):
-                group = getattr(parameter, "rich_help_panel", None)
+                group: str = getattr(parameter, "rich_help_panel", None) or ""
                 sections[group if group in self.groups else headings[-1]].append(row)
         for heading, rows in {**sections, **self.tables()}.items():
             if rows:
