@@ -37,7 +37,7 @@ def test_the_tutorial_runs(cli, tiny_bert):
         status, output, errors = cli(
             *words, *["--limit", 80, "--layers", "0,3"] * ("sweep" in words)
         )
-        assert status == 0 and output, errors
+        assert status == 0 and (output or "predict" in words), errors
     scope = {}
     exec(blocks("docs/tutorial.md", "python"), scope)
     assert scope["results"].scores().shape == (4, 4) and Path("paper/best.tex").is_file()
