@@ -18,7 +18,7 @@ from layerprobe.options import OPTIONS, flag_of
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_OTHER_KEYWORDS = ("text", "pretokenized", "export", "run", "task")
+_OTHER_KEYWORDS = ("text", "pretokenized", "export", "run", "task", "width")
 _KEYWORDS = {flag_of(keyword): keyword for keyword in [*OPTIONS, *_OTHER_KEYWORDS]}
 _VALUE_WORDS = {
     *(choice for option in OPTIONS.values() for choice in option.choices),

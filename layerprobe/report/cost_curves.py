@@ -1,7 +1,7 @@
 """Computes the curves of score against cost: bytes per vector across, a curve for each layer."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -11,13 +11,24 @@ from layerprobe.analysis.heads import best_first
 from layerprobe.analysis.sizes import bytes_per_vector
 from layerprobe.core.layer_spec import LayerSpec
 from layerprobe.report.comparable_runs import ComparableRuns, in_depth_order, is_defined, is_layer
-from layerprobe.report.curves import COLOURS, ChartGroup, Curve, CurvePoint, task_chart
+from layerprobe.report.curves import (
+    COLOURS,
+    ChartGroup,
+    Curve,
+    curve_point,
+    curve_style,
+    style_numbers,
+    task_chart,
+)
 
+CHOICE_OF_POINTS = (
+    "A shallower layer takes less time. Of a layer's poolings of one size, dev's pick is shown, or "
+    "without dev data the first."
+)
 ABOUT = (
     "Test scores with their 95% intervals, against the size of a vector in float32, for up to "
-    f"{len(COLOURS)} layers. A shallower layer takes less time. Of a layer's poolings of one size, "
-    "dev's pick is shown, or without dev data the first. A ring marks a choice on dev that "
-    "stands out."
+    f"{len(COLOURS)} layers. {CHOICE_OF_POINTS} With several seeds, a point is their mean. A ring "
+    "marks a choice on dev that stands out."
 )
 _AXIS = "bytes per vector"
 _LEAST_TICK_GAP = 0.12
@@ -25,36 +36,42 @@ _LEAST_TICK_GAP = 0.12
 
 def cost_groups(runs: ComparableRuns) -> list[ChartGroup]:
     """Return the charts of each encoder that has a layer with vectors of several sizes."""
-    return [group for label in runs.encoder_names for group in _one_encoder(runs, label)]
+    # Layers are numbered on from the encoders and poolings, so that no colour means two things.
+    first, styles, groups = len(style_numbers(runs)), dict[str, tuple[str, str]](), []
+    for label in runs.encoder_names:
+        sizes = _sizes([c for c in runs.brief_cells if c.encoder == label and is_defined(c)])
+        if layers := _shown_layers(runs, sizes):
+            for layer in layers:
+                styles.setdefault(layer, curve_style(first + len(styles)))
+            groups.append(_one_encoder(runs, label, sizes, {x: styles[x] for x in layers}))
+    return groups
 
 
-def _one_encoder(runs: ComparableRuns, label: str) -> Iterator[ChartGroup]:
-    sizes = _sizes(
-        [cell for cell in runs.brief_cells if cell.encoder == label and is_defined(cell)]
-    )
-    layers = _shown_layers(runs, sizes)
-    if not layers:
-        return
-    positions, ticks = _axis([size for cell, size in sizes.items() if cell.layers in layers])
+def _one_encoder(
+    runs: ComparableRuns,
+    label: str,
+    sizes: Mapping[ScoredCell, int],
+    styles: Mapping[str, tuple[str, str]],
+) -> ChartGroup:
+    """Return an encoder's charts. `styles` has the colour and marker of each layer to draw."""
+    positions, ticks = _axis([size for cell, size in sizes.items() if cell.layers in styles])
     charts = []
     for task in runs.tasks:
         curves = []
-        for layer, colour in zip(layers, COLOURS, strict=False):
+        for layer, (colour, marker) in styles.items():
             cells = [cell for cell in sizes if (cell.task, cell.layers) == (task, layer)]
-            points = [
-                CurvePoint(
-                    positions[sizes[cell]],
-                    cell.test,
-                    f"{runs.variant_names(cell)}, {sizes[cell]:,} bytes",
-                    chosen=runs.statuses.get(cell) == "chosen",
-                )
-                for cell in _one_of_each_size(cells, sizes)
-            ]
+            points = []
+            for cell in _one_of_each_size(cells, sizes):
+                name = f"{runs.variant_names(cell)}, {sizes[cell]:,} bytes"
+                point = curve_point(runs, cell, positions[sizes[cell]], name)
+                if not math.isnan(point.score.value):
+                    points.append(point)
             if points:
-                curves.append(Curve(f"layer {layer}" if is_layer(layer) else layer, colour, points))
+                name = f"layer {layer}" if is_layer(layer) else layer
+                curves.append(Curve(name, colour, points, marker=marker))
         if curves:
             charts.append(task_chart(runs, task, curves))
-    yield ChartGroup(runs.encoder_names[label], _AXIS, ticks, charts)
+    return ChartGroup(runs.encoder_names[label], _AXIS, ticks, charts, [label])
 
 
 def _sizes(cells: Sequence[ScoredCell]) -> dict[ScoredCell, int]:

@@ -1,25 +1,38 @@
 """Computes the curves of score against layer, which the page and the paper figures both draw."""
 
+import colorsys
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import cycle
 from typing import NamedTuple
 
 from layerprobe.analysis.cells import Score, ScoredCell
 from layerprobe.analysis.heads import best_first
+from layerprobe.analysis.seeds import mean_over_seeds, seed_metrics
 from layerprobe.core.layer_spec import split_head
 from layerprobe.evaluation.controls import all_controls
 from layerprobe.report.comparable_runs import ComparableRuns, in_depth_order, is_defined, is_layer
 from layerprobe.report.heatmaps import MIN_SCORE_SPAN
-from layerprobe.report.phrases import metric_name, pooling_name, shortened
+from layerprobe.report.phrases import listed, metric_name, pooling_name, shortened
+from layerprobe.results.cell import shared_labels
 
 # Okabe and Ito's colours, without the yellow, which is faint on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_MORE_COLOURS = ("#8E5BD9", "#B5304F", "#6FA82B", "#17A5B5", "#A8601C", "#5566E0")
 GREY = "#59636E"
+_CONTROL_COLOURS = (GREY, "#8C6D31", "#7F8C4A", "#8672B5", "#9AA0A6", "#4F8A8B", "#A8787A")
+_MARKERS = "os^DvPX<>p*"
 _DASHES = ((1, 2), (6, 2, 1, 2), (5, 3), (2, 5), (3, 2, 1, 2, 1, 2), (10, 3), (8, 2, 3, 2))
-ABOUT = "Test scores with their 95% intervals. A ring marks a choice on dev that stands out."
+MOST_ENCODERS = len(COLOURS) + len(_MORE_COLOURS)
+"""How many encoders can share a chart."""
+ABOUT = (
+    "Test scores with their 95% intervals. With several seeds, a point is their mean, and its "
+    "interval covers the seeds too. A ring marks a choice on dev that stands out."
+)
 _MOST_TICKS = 9
 _BEST_HEAD = "each layer's best head on dev"
+
+Series = tuple[str, str]
+"""What one of an encoder's curves follows: a pooling, and a kind of sublayer or ''."""
 
 
 class CurvePoint(NamedTuple):
@@ -32,6 +45,8 @@ class CurvePoint(NamedTuple):
     chosen: bool = False
     joined: bool = True
     """Whether the line passes through it. Combinations stand alone, since they have no depth."""
+    seeds: int = 1
+    """How many seeds its score is the mean of."""
 
 
 class Curve(NamedTuple):
@@ -42,6 +57,8 @@ class Curve(NamedTuple):
     points: Sequence[CurvePoint]
     dashes: tuple[int, ...] = ()
     """The dash pattern, which only a control has."""
+    marker: str = "o"
+    """The shape of its points, in Matplotlib's notation. A level line has none."""
 
 
 class Chart(NamedTuple):
@@ -51,15 +68,21 @@ class Chart(NamedTuple):
     mark: str
     metric: str
     curves: Sequence[Curve]
+    task_name: str = ""
+    """The name to show for the task."""
+    shared_limits: tuple[float, float] | None = None
+    """The range of the y axis, if the chart shares one with those of other encoders."""
 
     @property
     def limits(self) -> tuple[float, float]:
         """The range of the y axis, which is never so tight that noise looks like a trend."""
+        if self.shared_limits is not None:
+            return self.shared_limits
         values = [
             value
             for curve in self.curves
             for point in curve.points
-            for value in point.score
+            for value in (point.score[:1] if curve.dashes else point.score)  # controls have no band
             if not math.isnan(value)
         ]
         low, high = min(values), max(values)
@@ -75,6 +98,8 @@ class ChartGroup(NamedTuple):
     axis: str
     ticks: Mapping[float, str]
     charts: Sequence[Chart]
+    encoders: Sequence[str] = ()
+    """The labels of the encoders that it shows."""
 
     @property
     def legend(self) -> list[Curve]:
@@ -89,11 +114,276 @@ class ChartGroup(NamedTuple):
 
 
 def chart_groups(runs: ComparableRuns) -> list[ChartGroup]:
-    """Return the charts of all encoders together, then each one's with poolings and controls."""
-    groups = list(_all_encoders(runs))
+    """Return the charts of encoders together, then each one's with its poolings and controls.
+
+    Encoders of equal depth have the same layer axis, and on each task the same y range.
+    """
+    builder, by_depth = _ChartBuilder(runs), _encoders_by_depth(runs)
+    together = [builder.together(list(runs.encoder_names), "All encoders")]
+    apart = []
+    for depth, labels in by_depth:
+        if len(by_depth) > 1 and len(labels) > 1:
+            together.append(builder.together(labels, f"Encoders of {depth} layers"))
+        apart += builder.apart(labels)
+    apart.sort(key=lambda group: list(runs.encoder_names).index(group.encoders[0]))
+    return [group for group in [*together, *apart] if group and group.charts]
+
+
+def curve_style(number: int) -> tuple[str, str]:
+    """Return the colour and the marker of a run's curve number `number`. No colour comes twice."""
+    named, marker = (*COLOURS, *_MORE_COLOURS), _MARKERS[number % len(_MARKERS)]
+    if number < len(named):
+        return named[number], marker
+    # Steps of the golden ratio spread any number of hues evenly.
+    rgb = colorsys.hls_to_rgb(number * 0.618034 % 1, (0.38, 0.55)[number % 2], 0.65)
+    return "#" + "".join(f"{round(255 * share):02X}" for share in rgb), marker
+
+
+def style_numbers(runs: ComparableRuns) -> dict[str | Series, int]:
+    """Return the number of each encoder's and each pooling's `curve_style` throughout the runs."""
+    encoders = list(runs.encoder_names) if len(runs.encoder_names) > 1 else []
+    keys: list[str | Series] = [*encoders, *dict.fromkeys(map(_series, runs.cells))]
+    return {key: number for number, key in enumerate(keys)}
+
+
+def task_chart(runs: ComparableRuns, task: str, curves: Sequence[Curve]) -> Chart:
+    """Return the chart of some curves on one task."""
+    metric = metric_name(runs.tasks[task]["metric"])
+    return Chart(task, runs.marks[task], metric, curves, runs.task_names[task])
+
+
+def curve_point(runs: ComparableRuns, cell: ScoredCell, x: float, name: str) -> CurvePoint:
+    """Return a cell's point on a curve, at the mean over its seeds."""
+    seeds = max(1, len(seed_metrics(cell)))
+    if seeds > 1:
+        name += f", mean of {seeds} seeds"
+    chosen = runs.statuses.get(cell) == "chosen"
+    return CurvePoint(x, mean_over_seeds(cell), name, chosen, seeds=seeds)
+
+
+def describe_marks(group: ChartGroup) -> str:
+    """Return the sentences of a caption that say what a group's points, bands and lines are."""
+    curves = [curve for chart in group.charts for curve in chart.curves]
+    points = [point for curve in curves if not curve.dashes for point in curve.points]
+    seeds = sorted({point.seeds for point in points})
+    has_intervals = any(not math.isnan(point.score.low) for point in points)
+    if seeds == [1]:
+        text = "Points are test scores"
+        covers = "the choice of test examples"
+    else:
+        text = f"Points are test scores, each the mean over {listed(map(str, seeds), 'or')} seeds"
+        covers = "the test examples and the seeds"
+    sentences = [f"{text}, with 95% intervals over {covers}." if has_intervals else f"{text}."]
+    at_first_seed = "" if seeds == [1] else ", at the first seed"
+    if any(point.chosen for point in points):
+        sentences.append(f"A ring marks a choice on dev that stands out{at_first_seed}.")
+    if any(curve.dashes for curve in curves):
+        sentences.append(f"Dashed lines are controls{at_first_seed}.")
+    return " ".join(sentences)
+
+
+class _ChartBuilder:
+    """Builds the groups of charts of some runs, so that a curve looks the same in all of them."""
+
+    def __init__(self, runs: ComparableRuns) -> None:
+        self._runs, self._styles = runs, style_numbers(runs)
+        self._series = [key for key in self._styles if isinstance(key, tuple)]
+        self._cells: dict[str, list[ScoredCell]] = {}
+        self._points: dict[ScoredCell, CurvePoint] = {}
+        for label in runs.encoder_names:
+            cells = [cell for cell in runs.cells if cell.encoder == label and is_defined(cell)]
+            self._cells[label] = []
+            for cell in _one_head_per_layer(cells):
+                point = curve_point(runs, cell, 0, runs.variant_names(cell))
+                if not math.isnan(point.score.value):  # it is if any seed's score is undefined
+                    self._points[cell] = point._replace(joined=is_layer(cell.layers))
+                    self._cells[label].append(cell)
+
+    def together(self, labels: Sequence[str], title: str) -> ChartGroup | None:
+        """Return charts with a curve for each encoder: its numbered layers, at its first pooling.
+
+        If the encoders differ in depth, a layer is placed at its share of the deepest one scored.
+        """
+        runs, cells_by_encoder = self._runs, {}
+        for label in labels:
+            own = [cell for cell in self._cells[label] if cell.layers.isdecimal()]
+            own = [cell for cell in own if cell.pooling == own[0].pooling]
+            if len({cell.layers for cell in own}) > 1:
+                cells_by_encoder[label] = own
+        if not 1 < len(cells_by_encoder) <= MOST_ENCODERS:
+            return None
+        by_layer = len({_depth(runs, label) for label in cells_by_encoder}) == 1
+        layers = [cell.layers for cells in cells_by_encoder.values() for cell in cells]
+        positions, ticks = _axis(in_depth_order(layers))
+        curves: dict[str, list[Curve]] = {task: [] for task in runs.tasks}
+        for label, cells in cells_by_encoder.items():
+            name = f"{runs.encoder_names[label]}, {pooling_name(cells[0].pooling)}"
+            if not by_layer:
+                deepest = max(int(cell.layers) for cell in cells)
+                positions = {cell.layers: int(cell.layers) / deepest for cell in cells}
+                name += f", to layer {deepest}"
+            for task in dict.fromkeys(cell.task for cell in cells):
+                own = [cell for cell in cells if cell.task == task]
+                curves[task].append(self._curve(name, label, own, positions))
+        charts = [task_chart(runs, task, own) for task, own in curves.items() if len(own) > 1]
+        if by_layer:
+            return ChartGroup(title, "layer", ticks, charts, list(cells_by_encoder))
+        ticks = {x: f"{x:.0%}" for x in (0, 0.25, 0.5, 0.75, 1)}
+        return ChartGroup(title, "share of the depth scored", ticks, charts, list(cells_by_encoder))
+
+    def apart(self, labels: Sequence[str]) -> list[ChartGroup]:
+        """Return each encoder's charts, all with one layer axis and one y range for each task.
+
+        An encoder with many curves gets several groups, since one would be too crowded.
+        """
+        layers = [cell.layers for label in labels for cell in self._cells[label]]
+        if not layers:
+            return []
+        positions, ticks = _axis(in_depth_order(layers))
+        groups = []
+        for label in labels:
+            series = list(dict.fromkeys(map(_series, self._cells[label])))
+            for start in range(0, len(series), len(COLOURS)):
+                shown, charts = series[start : start + len(COLOURS)], []
+                for task in self._runs.tasks:
+                    if curves := self._curves(label, task, shown, series, positions):
+                        charts.append(task_chart(self._runs, task, curves))
+                title = self._runs.encoder_names[label]
+                groups.append(ChartGroup(title, "layer", ticks, charts, [label]))
+        return with_shared_limits(groups)
+
+    def _curves(
+        self,
+        label: str,
+        task: str,
+        shown: Sequence[Series],
+        of_encoder: Sequence[Series],
+        positions: Mapping[str, float],
+    ) -> list[Curve]:
+        """Return an encoder's curves on one task: those of `shown`, each after its controls."""
+        variants = [c for c in self._runs.variants.get((task, label), []) if c in self._points]
+        curves: dict[str, Curve] = {}
+        for series in shown:
+            cells = [cell for cell in variants if _series(cell) == series]
+            if cells:
+                for curve in self._control_curves(cells, series, of_encoder, positions):
+                    curves.setdefault(curve.label, curve)  # a shared control comes with each series
+                name = _series_name(series)
+                curves[name] = self._curve(name, series, cells, positions)
+        return list(curves.values())
+
+    def _curve(
+        self,
+        name: str,
+        key: str | Series,
+        cells: Sequence[ScoredCell],
+        positions: Mapping[str, float],
+    ) -> Curve:
+        points = [self._points[cell]._replace(x=positions[cell.layers]) for cell in cells]
+        colour, marker = curve_style(self._styles[key])
+        return Curve(name, colour, sorted(points, key=lambda point: point.x), marker=marker)
+
+    def _control_curves(
+        self,
+        cells: Sequence[ScoredCell],
+        series: Series,
+        of_encoder: Sequence[Series],
+        positions: Mapping[str, float],
+    ) -> Iterator[Curve]:
+        """Yield a dashed curve for each control of the cells of one series.
+
+        A control has a colour of its own. Its curves for several series differ in their dashes,
+        and each has the marker of its series.
+        """
+        in_order = sorted(cells, key=lambda cell: positions[cell.layers])
+        controls_by_cell = {cell: cell.controls for cell in in_order}
+        drawn = {name: control for name, control in all_controls().items() if control.prefix}
+        for number, (name, control) in enumerate(drawn.items()):
+            points = [
+                self._points[cell]._replace(
+                    x=positions[cell.layers],
+                    score=scores[name],
+                    name=self._runs.variant_names(cell),
+                    chosen=False,
+                    seeds=1,
+                )
+                for cell, scores in controls_by_cell.items()
+                if name in scores and not math.isnan(scores[name].value)
+            ]
+            if not points:
+                continue
+            label = control.title.removeprefix("the ")
+            colour = _CONTROL_COLOURS[number % len(_CONTROL_COLOURS)]
+            if control.is_shared:
+                # Spans and whole texts each have their own.
+                on_spans = {any(shared_labels(pooling)) for pooling, _ in of_encoder}
+                is_second = len(on_spans) > 1 and any(shared_labels(series[0]))
+                level = [CurvePoint(x, points[0].score, "") for x in (0, 1)]
+                label += " (spans)" if is_second else ""
+                yield Curve(label, colour, level, _dashes(number + is_second), "")
+            elif len(of_encoder) > 1:
+                _, marker = curve_style(self._styles[series])
+                dashes = _dashes(number + self._series.index(series))
+                yield Curve(f"{label} ({_series_name(series)})", colour, points, dashes, marker)
+            else:
+                yield Curve(label, colour, points, _dashes(number + self._series.index(series)), "")
+
+
+def with_shared_limits(groups: Sequence[ChartGroup]) -> list[ChartGroup]:
+    """Return the groups with one y range for each task, which holds that task's curves in all."""
+    merged: dict[str, Chart] = {}
+    for chart in (chart for group in groups for chart in group.charts):
+        earlier = merged[chart.task].curves if chart.task in merged else []
+        merged[chart.task] = chart._replace(curves=[*earlier, *chart.curves])
+    limits = {task: chart.limits for task, chart in merged.items()}
+    return [
+        group._replace(charts=[c._replace(shared_limits=limits[c.task]) for c in group.charts])
+        for group in groups
+    ]
+
+
+def _dashes(number: int) -> tuple[int, ...]:
+    """Return a dash pattern. Once all are used they come again, with longer gaps."""
+    rounds, place = divmod(number, len(_DASHES))
+    *lengths, last_gap = _DASHES[place]
+    return *lengths, last_gap + 4 * rounds
+
+
+def _series(cell: ScoredCell) -> Series:
+    if split_head(cell.layers):
+        return cell.pooling, _BEST_HEAD
+    _, sublayer = _depth_and_sublayer(cell.layers)
+    return cell.pooling, f"*{sublayer}" if sublayer else ""
+
+
+def _series_name(series: Series) -> str:
+    pooling, sublayer = series
+    return f"{pooling_name(pooling)}, {sublayer}" if sublayer else pooling_name(pooling)
+
+
+def _depth(runs: ComparableRuns, label: str) -> int | None:
+    """Return the number of an encoder's last layer, or None if its layers have only names.
+
+    Runs of the first release do not list an encoder's layers, so the last one scored stands in.
+    """
+    layers = [cell.layers for cell in runs.cells if cell.encoder == label]
+    for run in runs.members:
+        layers += run.info["encoders"].get(label, {}).get("anatomy", {}).get("widths", {})
+    depths = [depth for depth, _ in map(_depth_and_sublayer, layers) if depth is not None]
+    return max(depths, default=None)
+
+
+def _encoders_by_depth(runs: ComparableRuns) -> list[tuple[int | None, list[str]]]:
+    """Return each depth with the labels of its encoders. One of unknown depth stands alone."""
+    known: dict[int, list[str]] = {}
+    unknown: list[tuple[int | None, list[str]]] = []
     for label in runs.encoder_names:
-        groups += _one_encoder(runs, label)
-    return [group for group in groups if group.charts]
+        depth = _depth(runs, label)
+        if depth is None:
+            unknown.append((None, [label]))
+        else:
+            known.setdefault(depth, []).append(label)
+    return [*known.items(), *unknown]
 
 
 def _depth_and_sublayer(label: str) -> tuple[int | None, str]:
@@ -118,52 +408,14 @@ def _axis(labels: Sequence[str]) -> tuple[dict[str, float], dict[float, str]]:
     positions = {**depths, **{label: last + step * (i + 1) for i, label in enumerate(others)}}
     width = max(positions.values()) - first
     scaled = {label: (x - first) / width if width else 0.5 for label, x in positions.items()}
+    names = {label: shortened(label, 12) for label in others}
+    if len(set(names.values())) < len(names):
+        names = {label: label for label in others}
     ticks: dict[float, str] = {}
     for label, x in scaled.items():
         if not ticks or x - max(ticks) > 1 / (_MOST_TICKS + 1) or not is_layer(label):
-            ticks[x] = str(depths[label]) if label in depths else shortened(label, 12)
+            ticks[x] = str(depths[label]) if label in depths else names[label]
     return scaled, ticks
-
-
-def _points(
-    runs: ComparableRuns, cells: Sequence[ScoredCell], positions: Mapping[str, float]
-) -> list[CurvePoint]:
-    return [
-        CurvePoint(
-            positions[cell.layers],
-            cell.test,
-            runs.variant_names(cell),
-            chosen=runs.statuses.get(cell) == "chosen",
-            joined=is_layer(cell.layers),
-        )
-        for cell in sorted(cells, key=lambda cell: positions[cell.layers])
-    ]
-
-
-def _control_curves(
-    cells: Sequence[ScoredCell], positions: Mapping[str, float], colour: str, suffix: str
-) -> Iterator[Curve]:
-    """Yield a dashed curve for each control of the cells, with `suffix` after its label."""
-    in_order = sorted(cells, key=lambda cell: positions[cell.layers])
-    controls_by_cell = {cell: cell.controls for cell in in_order}
-    drawn = {name: control for name, control in all_controls().items() if control.prefix}
-    for (name, control), dashes in zip(drawn.items(), cycle(_DASHES)):
-        points = []
-        for cell, scores in controls_by_cell.items():
-            if name in scores and not math.isnan(scores[name].value):
-                score = Score(scores[name].value, math.nan, math.nan)
-                x = positions[cell.layers]
-                points.append(CurvePoint(x, score, "", joined=is_layer(cell.layers)))
-        label = control.title.removeprefix("the ")
-        if points and control.is_flat:
-            yield Curve(label, GREY, [CurvePoint(x, points[0].score, "") for x in (0, 1)], dashes)
-        elif points:
-            yield Curve(label + suffix, colour, points, dashes)
-
-
-def task_chart(runs: ComparableRuns, task: str, curves: Sequence[Curve]) -> Chart:
-    """Return the chart of some curves on one task."""
-    return Chart(task, runs.marks[task], metric_name(runs.tasks[task]["metric"]), curves)
 
 
 def _one_head_per_layer(cells: Sequence[ScoredCell]) -> list[ScoredCell]:
@@ -177,72 +429,3 @@ def _one_head_per_layer(cells: Sequence[ScoredCell]) -> list[ScoredCell]:
             heads.setdefault((cell.task, cell.pooling, head[0]), []).append(cell)
     best = {best_first(of_layer)[0] for of_layer in heads.values()}
     return [cell for cell in cells if cell in best or not split_head(cell.layers)]
-
-
-def _one_encoder(runs: ComparableRuns, label: str) -> Iterator[ChartGroup]:
-    """Yield an encoder's charts, with a curve for each pooling and kind of sublayer.
-
-    If there are more curves than colours, they are spread over several groups.
-    """
-    cells = [cell for cell in runs.cells if cell.encoder == label and is_defined(cell)]
-    cells = _one_head_per_layer(cells)
-    if not cells:
-        return
-    positions, ticks = _axis(in_depth_order([cell.layers for cell in cells]))
-    curve_of = {}
-    for cell in cells:
-        _, sublayer = _depth_and_sublayer(cell.layers)
-        if split_head(cell.layers):
-            curve_of[cell] = cell.pooling, _BEST_HEAD
-        else:
-            curve_of[cell] = cell.pooling, f"*{sublayer}" if sublayer else ""
-    curve_keys = list(dict.fromkeys(curve_of.values()))
-    for start in range(0, len(curve_keys), len(COLOURS)):
-        shown, charts = curve_keys[start : start + len(COLOURS)], []
-        for task in runs.tasks:
-            variants = runs.variants.get((task, label), [])
-            curves: list[Curve] = []
-            for (pooling, sublayer), colour in zip(shown, COLOURS, strict=False):
-                on_curve = [cell for cell in variants if curve_of.get(cell) == (pooling, sublayer)]
-                if not on_curve:
-                    continue
-                name = pooling_name(pooling)
-                if sublayer:
-                    name += f", {sublayer}"
-                if len(shown) > 1:
-                    curves += _control_curves(on_curve, positions, colour, f" ({name})")
-                else:
-                    curves += _control_curves(on_curve, positions, GREY, "")
-                curves.append(Curve(name, colour, _points(runs, on_curve, positions)))
-            if curves:
-                distinct = {curve.label: curve for curve in curves}  # flat controls repeat
-                charts.append(task_chart(runs, task, list(distinct.values())))
-        yield ChartGroup(runs.encoder_names[label], "layer", ticks, charts)
-
-
-def _all_encoders(runs: ComparableRuns) -> Iterator[ChartGroup]:
-    """Yield charts with a curve for each encoder: its numbered layers, at its first pooling.
-
-    Depth is shown as a share of the deepest layer that was scored.
-    """
-    cells_by_encoder = {}
-    for label in runs.encoder_names:
-        own = [c for c in runs.cells if c.encoder == label and c.layers.isdecimal()]
-        own = [cell for cell in own if cell.pooling == own[0].pooling and is_defined(cell)]
-        if len({cell.layers for cell in own}) > 1:
-            cells_by_encoder[label] = own
-    if not 1 < len(cells_by_encoder) <= len(COLOURS):
-        return
-    curves: dict[str, list[Curve]] = {task: [] for task in runs.tasks}
-    for (label, cells), colour in zip(cells_by_encoder.items(), COLOURS, strict=False):
-        depth = max(int(cell.layers) for cell in cells)
-        positions = {cell.layers: int(cell.layers) / depth for cell in cells}
-        name = f"{runs.encoder_names[label]}, {cells[0].pooling} pooling, to layer {depth}"
-        for task in dict.fromkeys(cell.task for cell in cells):
-            own = [cell for cell in cells if cell.task == task]
-            curves[task].append(Curve(name, colour, _points(runs, own, positions)))
-    charts = [
-        task_chart(runs, task, of_task) for task, of_task in curves.items() if len(of_task) > 1
-    ]
-    ticks = {x: f"{x:.0%}" for x in (0, 0.25, 0.5, 0.75, 1)}
-    yield ChartGroup("All encoders", "share of the depth scored", ticks, charts)

@@ -8,6 +8,7 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.files import local_path
 from layerprobe.core.messages import logger, warn
 from layerprobe.report.comparable_runs import group_comparable
+from layerprobe.report.figure_width import COLUMN, parse_width
 from layerprobe.report.findings import as_paragraphs
 from layerprobe.report.page import write_page
 from layerprobe.report.paper_files import write_paper_files
@@ -22,13 +23,19 @@ def clear_report(folder: Path) -> None:
 
 
 def report_runs(
-    sources: Sequence[Run | str | Path], out: str | Path | None, exports: str | Path | None
+    sources: Sequence[Run | str | Path],
+    out: str | Path | None,
+    exports: str | Path | None,
+    width: str | float | None = None,
 ) -> str:
     """Write the page for one run or several, and return the findings as text.
 
     `sources` are runs or their folders, and `out` names the page. If `exports` names a folder, it
-    gets the tables and figures for a paper.
+    gets the tables and figures for a paper, which are `width` wide: by default, one column.
     """
+    inches = COLUMN if width is None else parse_width(width)
+    if width is not None and not exports:
+        raise LayerprobeError("--width is the width of exported figures. Add --export DIR.")
     all_runs = [source if isinstance(source, Run) else Run(source) for source in sources]
     default = Path("comparison.html") if len(all_runs) > 1 else all_runs[0].path / "report.html"
     page, folder = local_path(out or default), local_path(exports) if exports else None
@@ -44,7 +51,7 @@ def report_runs(
     write_page(groups, reasons_apart, page)
     logger.info(f"Saved {page}")
     if folder:
-        write_paper_files(groups, folder)
+        write_paper_files(groups, folder, inches)
         logger.info(f"Saved tables, figures and comparisons.csv in {folder}")
     parts = []
     for number, runs in enumerate(groups, 1):

@@ -1,7 +1,6 @@
 """Computes the layer x head maps: the test scores of an encoder's attention heads on one task."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,20 +10,10 @@ from layerprobe.report.comparable_runs import ComparableRuns
 from layerprobe.report.heatmaps import Heatmap, colour_scale
 from layerprobe.report.phrases import metric_name, pooling_name
 
-_MOST_NUMBERS_ACROSS = 16
-
 
 def head_maps(runs: ComparableRuns) -> list[Heatmap]:
     """Return a map for each task, encoder and pooling that has heads: heads down, layers across."""
     return [heatmap for task in runs.tasks for heatmap in _maps_of_task(runs, task)]
-
-
-def head_maps_for_paper(runs: ComparableRuns) -> list[Heatmap]:
-    """Return the same maps, with a colour bar in place of numbers that would not fit a page."""
-    return [
-        replace(heatmap, hide_numbers=len(heatmap.columns) > _MOST_NUMBERS_ACROSS)
-        for heatmap in head_maps(runs)
-    ]
 
 
 def _maps_of_task(runs: ComparableRuns, task: str) -> Iterator[Heatmap]:

@@ -43,6 +43,10 @@ class Heatmap:
     """The values at the two ends of that bar, whose shades must be 0 and 1."""
     across: str = ""
     """What the columns are, if their labels do not say."""
+    down: str = ""
+    """What the rows are, if their labels do not say."""
+    scale_label: str = ""
+    """What a colour bar measures. Only a map whose squares all share `scale` can have one."""
 
     def text(self, row: int, column: int) -> str:
         """Return a value as it is written in its square."""
@@ -183,7 +187,16 @@ def _similarities(runs: ComparableRuns) -> Iterator[Heatmap]:
         if not np.isnan(values).all():
             hide_numbers = len(columns) > 16
             yield Heatmap(
-                title, rows, columns, values, values, palette="Purples", hide_numbers=hide_numbers
+                title,
+                rows,
+                columns,
+                values,
+                values,
+                palette="Purples",
+                hide_numbers=hide_numbers,
+                across=f"layer of {_title(runs, *b)}",
+                down=f"layer of {_title(runs, *a)}",
+                scale_label="linear CKA",
             )
 
 

@@ -1,179 +1,177 @@
-"""Draws the heat maps and layer curves as PDF and SVG figures for a paper."""
+"""Writes the report's figures for a paper: each as PDF and SVG, with its caption beside it."""
 
-import math
-import textwrap
 import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
 from matplotlib import rc_context
-from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.patches import Rectangle
-from numpy.typing import NDArray
 
-from layerprobe.core.files import atomic_write
-from layerprobe.report.curves import GREY, ChartGroup, Curve
+from layerprobe.analysis.seeds import first_seed_note
+from layerprobe.core.files import atomic_write, write_text
+from layerprobe.core.messages import logger
+from layerprobe.report import cost_curves, curves, heatmaps, transfer_maps
+from layerprobe.report.comparable_runs import ComparableRuns
+from layerprobe.report.curves import ChartGroup
+from layerprobe.report.figure_text import STYLE
+from layerprobe.report.figure_width import spans_columns
+from layerprobe.report.head_maps import head_maps
 from layerprobe.report.heatmaps import Heatmap
-from layerprobe.report.phrases import printable, shortened
+from layerprobe.report.latex import latex_figure, latex_figures_document
+from layerprobe.report.paper_charts import draw_charts, split_charts
+from layerprobe.report.paper_heatmaps import MapFigure, draw_heatmap, fit_heatmap
+from layerprobe.report.phrases import listed, printable
 
-_ACROSS = 4
-# Text stays text, a $ begins no formula, and fonts are the TrueType that publishers ask for.
-_STYLE: dict[Any, Any] = {
-    "text.parse_math": False,
-    "text.usetex": False,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "layerprobe",
-    "pdf.fonttype": 42,
-    "font.size": 8,
-}
+_CHOICE_MARKS = (
+    "A box marks the best on dev, if it stands out; a line, no significant difference from it."
+)
 
 
-def captioned_figure(content: Heatmap | ChartGroup, caption: str) -> Figure:
-    """Draw a heat map or a group of charts, with its title above and `caption` below."""
-    with rc_context(_STYLE):
-        figure = _draw_heatmap(content) if isinstance(content, Heatmap) else _draw_charts(content)
-        width, height = figure.get_size_inches()
-        title = textwrap.wrap(printable(content.title), int(12 * width))
-        footer = textwrap.wrap(printable(caption), int(18 * width))
-        figure.set_size_inches(width, height + 0.18 * len(title) + 0.125 * len(footer))
-        figure.suptitle("\n".join(title), fontsize=10)
-        figure.supxlabel("\n".join(footer), fontsize=7, color=GREY)
-    return figure
+class _PaperFigure(NamedTuple):
+    """One exported figure, before it is drawn."""
+
+    name: str
+    """Its files' name without a suffix, such as 'curves-1'."""
+    content: MapFigure | ChartGroup
+    caption: str
 
 
-def save_figure(content: Heatmap | ChartGroup, caption: str, stem: Path) -> bool:
+def write_figures(
+    runs: ComparableRuns,
+    maps: dict[str, list[Heatmap]],
+    notes: Sequence[str],
+    width: float,
+    folder: Path,
+    subfolder: str,
+) -> None:
+    """Write each figure with its captions, and figures.tex, which shows them all.
+
+    `maps` are those of `all_heatmaps`, and `notes` end each caption. `width` is in inches.
+    `subfolder` is where `folder` lies within the export, or '' if it is the export's own.
+    """
+    names, has_all_glyphs = [], True
+    for name, content, caption in [*_maps(runs, maps, width), *_charts(runs, width)]:
+        caption = printable(" ".join([caption, *notes]))
+        has_all_glyphs &= _save(content, width, folder / name)
+        write_text(folder / f"{name}.txt", caption + "\n")
+        environment = latex_figure(name, caption, subfolder, wide=spans_columns(width))
+        write_text(folder / f"{name}-figure.tex", environment)
+        names.append(f"{name}-figure")
+    write_text(folder / "figures.tex", latex_figures_document(names, width, subfolder))
+    if not has_all_glyphs:
+        logger.warning(
+            "The PDF figures' font lacks some characters of your names. The SVG files have them."
+        )
+
+
+def _save(content: MapFigure | ChartGroup, width: float, stem: Path) -> bool:
     """Write STEM.pdf and STEM.svg, and return whether the PDF's font had every character."""
-    with rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:
+    with rc_context(STYLE), warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph")
-        figure = captioned_figure(content, caption)
+        if isinstance(content, MapFigure):
+            figure = draw_heatmap(content)
+        else:
+            figure = draw_charts(content, width)
         for kind, undated in (("pdf", "CreationDate"), ("svg", "Date")):
             with atomic_write(stem.with_name(f"{stem.name}.{kind}")) as temporary:
                 figure.savefig(temporary, metadata={undated: None})
-            figure.set_layout_engine("none")  # it is laid out now
     return not any("Glyph" in str(warning.message) for warning in caught)
 
 
-def _label(text: str) -> str:
-    return shortened(printable(text), 60)
+def _named_parts(
+    name: str, parts: Sequence[MapFigure | ChartGroup], title: str, about: str
+) -> Iterator[_PaperFigure]:
+    """Yield the figures of something that may have been split: NAME, NAME-2, NAME-3 and so on."""
+    for number, part in enumerate(parts, 1):
+        which = f" (part {number} of {len(parts)})" if len(parts) > 1 else ""
+        part_name = name if number == 1 else f"{name}-{number}"
+        yield _PaperFigure(part_name, part, f"{title}{which}. {about}".strip())
 
 
-def _draw_heatmap(heatmap: Heatmap) -> Figure:
-    (down, across), (rgb, dark) = heatmap.values.shape, heatmap.colours()
-    rows, columns = list(map(_label, heatmap.rows)), list(map(_label, heatmap.columns))
-    for name, numbers in heatmap.extra_columns.items():
-        rows = [f"{row}, {name.lower()} {x.text}" for row, x in zip(rows, numbers, strict=True)]
-    hide_numbers = heatmap.hide_numbers
-    if hide_numbers:
-        cell_width, cell_height = 0.17, 0.17
-    else:
-        cell_width, cell_height = 0.34 if across > 16 else 0.48, 0.25
-    longest = max(map(len, columns))
-    slanted = longest > (2 if hide_numbers else 5)
-    width = 0.4 + 0.065 * max(map(len, rows)) + cell_width * across
-    height = 0.55 + cell_height * down
-    if hide_numbers:
-        width += 0.8  # for the colour bar
-    if slanted:
-        height += 0.05 * longest
-    if heatmap.across:
-        height += 0.15
-    figure = Figure((max(4.0, width), height), layout="constrained")
-    axes = figure.subplots()
-    axes.pcolormesh(np.arange(across + 1) - 0.5, np.arange(down + 1) - 0.5, rgb / 255)
-    if hide_numbers:
-        colours = ScalarMappable(Normalize(*heatmap.scale), heatmap.palette)
-        figure.colorbar(colours, ax=axes, shrink=0.6)
-    else:
-        _write_numbers(axes, heatmap, dark)
-    _mark_choice(axes, heatmap, dark)
-    axes.set_xlabel(heatmap.across)
-    axes.set_xticks(range(across), columns, fontsize=7)
-    if slanted:
-        axes.set_xticklabels(columns, rotation=45, ha="right", rotation_mode="anchor")
-    axes.set_yticks(range(down), rows, fontsize=7 if hide_numbers else 8)
-    axes.set(xlim=(-0.5, across - 0.5), ylim=(down - 0.5, -0.5))
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
-    return figure
+def _maps(
+    runs: ComparableRuns, maps: dict[str, list[Heatmap]], width: float
+) -> Iterator[_PaperFigure]:
+    by_kind = {
+        **maps,
+        "heatmap": [replace(m, across=f"layer of {m.title}") for m in maps["heatmap"]],
+        "mix": [replace(m, across="layer") for m in maps["mix"]],
+        "heads": [replace(m, scale_label="test score") for m in head_maps(runs)],
+        "transfer": [
+            replace(m, across=m.across or "layer") for m in transfer_maps.transfer_heatmaps(runs)
+        ],
+    }
+    about = {**heatmaps.ABOUT, "transfer": transfer_maps.ABOUT}
+    about["heatmap"] = runs.brief_about(f"{about['heatmap']} {_CHOICE_MARKS}")
+    about["cka"] = runs.brief_about(about["cka"])
+    about["heads"] += f" {_CHOICE_MARKS}"
+    for kind, of_kind in by_kind.items():
+        remarks = [about[kind]]
+        if kind != "cka":  # which depends on no probe
+            remarks += first_seed_note(runs.cells)
+        for number, heatmap in enumerate(of_kind, 1):
+            heatmap, tasks = _without_marks(runs, heatmap)
+            text = " ".join([*remarks, *_marked_tasks(runs, tasks)])
+            parts = fit_heatmap(heatmap, width)
+            yield from _named_parts(f"{kind}-{number}", parts, heatmap.title, text)
 
 
-def _write_numbers(axes: Axes, heatmap: Heatmap, dark: NDArray[np.bool_]) -> None:
-    """Write each value in its square."""
-    for row, column in np.ndindex(heatmap.values.shape):
-        colour, text = "white" if dark[row, column] else "black", heatmap.text(row, column)
-        axes.text(
-            column, row, text, color=colour, ha="center", va="center", size=7, in_layout=False
-        )
+def _without_marks(runs: ComparableRuns, heatmap: Heatmap) -> tuple[Heatmap, list[str]]:
+    """Return a map whose labels lack marks such as '(subsample)', and the tasks that had them.
+
+    If no label or title names a task with its mark, as in a CKA map, all tasks are returned.
+    """
+    labels, found = [*heatmap.rows, *heatmap.columns], []
+    for task in runs.tasks:
+        marked = runs.task_name(task)
+        if any(text.startswith(marked) for text in [*labels, heatmap.title]):
+            found.append(task)
+        labels = [
+            runs.task_names[task] + text.removeprefix(marked) if text.startswith(marked) else text
+            for text in labels
+        ]
+    rows, columns = labels[: len(heatmap.rows)], labels[len(heatmap.rows) :]
+    return replace(heatmap, rows=rows, columns=columns), found or list(runs.tasks)
 
 
-def _mark_choice(axes: Axes, heatmap: Heatmap, dark: NDArray[np.bool_]) -> None:
-    """Box the chosen variant, and underline those tied with it."""
-    for (row, column), status in heatmap.statuses.items():
-        colour = "white" if dark[row, column] else "black"
-        if status == "chosen":
-            corner = column - 0.46, row - 0.45
-            axes.add_patch(Rectangle(corner, 0.92, 0.9, fill=False, color="#FFB000", lw=1.4))
-        elif status == "tied":
-            axes.hlines(row + 0.26, column - 0.28, column + 0.28, colour, linewidth=0.6)
+def _marked_tasks(runs: ComparableRuns, tasks: Sequence[str]) -> list[str]:
+    """Return sentences that say which tasks have which marks, such as 'subsample'."""
+    by_mark: dict[str, list[str]] = {}
+    for task in tasks:
+        by_mark.setdefault(runs.marks[task], []).append(runs.task_names[task])
+    return [
+        f"Data of {'all tasks' if len(names) == len(tasks) > 1 else listed(names)}: {mark[1:-1]}."
+        for mark, names in by_mark.items()
+        if mark
+    ]
 
 
-def _draw_charts(group: ChartGroup) -> Figure:
-    across = min(_ACROSS, len(group.charts))
-    down, legend = math.ceil(len(group.charts) / across), group.legend
-    width = max(4.0, 2.5 * across)
-    columns = max(1, int(width // (0.7 + 0.06 * max(len(_label(x.label)) for x in legend))))
-    legend_height = 0.1 + 0.18 * math.ceil(len(legend) / columns)
-    chart_height = 2.5 if group.slanted else 2.1
-    heights = [legend_height, *[chart_height] * down]
-    figure = Figure((width, sum(heights) + 0.2), layout="constrained")
-    layout = figure.add_gridspec(down + 1, across, height_ratios=heights)
-    top = figure.add_subplot(layout[0, :])
-    top.set_axis_off()
-    handles = [Line2D([], [], color=curve.colour, dashes=curve.dashes or ()) for curve in legend]
-    labels = [_label(curve.label) for curve in legend]
-    top.legend(handles, labels, loc="center", ncols=columns, frameon=False, handlelength=3)
-    for number, chart in enumerate(group.charts):
-        axes = figure.add_subplot(layout[1 + number // across, number % across])
-        for curve in chart.curves:
-            _draw_curve(axes, curve)
-        axes.set_title(
-            f"{shortened(printable(chart.task), 32)}\n{chart.mark}".strip(), fontsize=8.5
-        )
-        axes.set(xlim=(-0.05, 1.05), ylim=chart.limits, xlabel=group.axis, ylabel=chart.metric)
-        axes.set_xticks(list(group.ticks), list(map(printable, group.ticks.values())), fontsize=7)
-        for label in axes.get_xticklabels():
-            if group.slanted and not label.get_text().isdecimal():
-                label.set(rotation=40, ha="right", rotation_mode="anchor")
-        axes.grid(axis="y", color="0.92")
-        axes.set_axisbelow(True)
-        axes.spines[["top", "right"]].set_visible(False)
-    return figure
+def _charts(runs: ComparableRuns, width: float) -> Iterator[_PaperFigure]:
+    for number, group in enumerate(curves.chart_groups(runs), 1):
+        names = listed(runs.encoder_names[label] for label in group.encoders)
+        title = f"Test scores of {names}, by {group.axis}"
+        if len(group.encoders) == 1:  # the legend does not name it
+            group = group._replace(axis=f"{group.axis} of {names}")
+        yield from _chart_parts(runs, f"curves-{number}", group, width, title, [])
+    for number, group in enumerate(cost_curves.cost_groups(runs), 1):
+        title = f"Test scores of {group.title}, by the size of a vector in float32"
+        group = group._replace(axis=f"{group.axis} of {group.title}")
+        remarks = [cost_curves.CHOICE_OF_POINTS]
+        yield from _chart_parts(runs, f"costs-{number}", group, width, title, remarks)
 
 
-def _draw_curve(axes: Axes, curve: Curve) -> None:
-    joined, colour = [(p.x, *p.score) for p in curve.points if p.joined], curve.colour
-    has_line = len(joined) > 1
-    if has_line:
-        x, value, low, high = np.transpose(joined)
-        if curve.dashes:
-            axes.plot(x, value, color=colour, dashes=curve.dashes, lw=1)
-        else:
-            axes.fill_between(x, low, high, color=colour, alpha=0.16, lw=0)
-            axes.plot(x, value, "o-", color=colour, lw=1.3, ms=1.8 if len(joined) > 16 else 3)
-    for point in curve.points:
-        at, score = point.x, point.score
-        stands_alone = not (point.joined and has_line)
-        if stands_alone and curve.dashes:
-            axes.plot(
-                [at - 0.04, at + 0.04], [score.value] * 2, c=colour, dashes=curve.dashes, lw=1
-            )
-        elif stands_alone:
-            axes.vlines(at, score.low, score.high, colour, alpha=0.5)
-            axes.plot(at, score.value, "o", color=colour, ms=3)
-        if point.chosen:
-            axes.plot(at, score.value, "o", mfc="none", mec="black", ms=7, mew=0.9)
+def _chart_parts(
+    runs: ComparableRuns,
+    name: str,
+    group: ChartGroup,
+    width: float,
+    title: str,
+    remarks: Sequence[str],
+) -> Iterator[_PaperFigure]:
+    """Yield a group's figures, with the marks of their tasks moved into the captions."""
+    unmarked = group._replace(charts=[chart._replace(mark="") for chart in group.charts])
+    parts = split_charts(unmarked, width)
+    for part, figure in zip(parts, _named_parts(name, parts, title, ""), strict=True):
+        marks = _marked_tasks(runs, [chart.task for chart in part.charts])
+        caption = " ".join([figure.caption, curves.describe_marks(part), *remarks, *marks])
+        yield figure._replace(caption=caption)

@@ -4,34 +4,37 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from layerprobe.core.files import write_text
-from layerprobe.core.messages import logger
-from layerprobe.report import cost_curves, curves, heatmaps, transfer_maps
+from layerprobe.report import heatmaps
 from layerprobe.report.comparable_runs import GAP_COLUMNS, ComparableRuns
 from layerprobe.report.findings import as_paragraphs
-from layerprobe.report.head_maps import head_maps_for_paper
 from layerprobe.report.latex import latex_document, latex_table
 from layerprobe.report.markdown import markdown_table, plain
-from layerprobe.report.paper_figures import save_figure
+from layerprobe.report.paper_figures import write_figures
+from layerprobe.report.side_by_side import side_by_side_tables
 from layerprobe.report.tables import ReportTable, TableValue, paper_tables, tables
 from layerprobe.results.csvfile import write_csv
 from layerprobe.results.ownership import adding_files
 
-_MARKS = "A box marks the best on dev, if it stands out; a line, no significant difference from it."
+_NOT_IN_FIRST_RELEASE = ("*.txt", "*-figure.tex", "figures.tex", "layers-*", "*-[0-9]*-[0-9]*.*")
 
 
-def write_paper_files(groups: Sequence[ComparableRuns], folder: Path) -> None:
-    """Write every table and figure. Several groups of runs each get a folder inside `folder`."""
+def write_paper_files(groups: Sequence[ComparableRuns], folder: Path, width: float) -> None:
+    """Write every table, and every figure `width` inches wide.
+
+    Several groups of runs each get a folder inside `folder`.
+    """
     earlier = [*folder.glob("comparisons.csv"), *folder.glob("part-*/comparisons.csv")]
     is_export = any(path.read_bytes().startswith(b"task,encoder_a,layers_a,") for path in earlier)
-    with adding_files(folder, "Choose another --export", assume_ours=is_export) as new:
+    next_step = "Choose another --export"
+    with adding_files(folder, next_step, assume_ours=is_export, but=_NOT_IN_FIRST_RELEASE) as new:
         for number, runs in enumerate(groups, 1):
-            target = new / f"part-{number}" if len(groups) > 1 else new
+            subfolder = f"part-{number}" if len(groups) > 1 else ""
             notes = runs.caption_notes("findings.md")
-            figures = heatmaps.all_heatmaps(runs)
-            _write_tables(runs, figures, notes, target)
-            _write_figures(runs, figures, notes, target)
+            maps = heatmaps.all_heatmaps(runs)
+            _write_tables(runs, maps, notes, new / subfolder, subfolder)
+            write_figures(runs, maps, notes, width, new / subfolder, subfolder)
             columns = ("task", *GAP_COLUMNS, "protocol", "data", "limit")
-            write_csv(target / "comparisons.csv", columns, _comparisons(runs))
+            write_csv(new / subfolder / "comparisons.csv", columns, _comparisons(runs))
 
 
 def _write_tables(
@@ -39,16 +42,17 @@ def _write_tables(
     figures: dict[str, list[heatmaps.Heatmap]],
     notes: Sequence[str],
     folder: Path,
+    subfolder: str,
 ) -> None:
     made = [table for key, table in tables(runs).items() if key != "scores"]
-    made += paper_tables(runs)
+    made += [*paper_tables(runs), *side_by_side_tables(runs)]
     for key in ("correlations", "mix"):
         made += (
             heatmap.table(f"{key}-{n}", heatmaps.ABOUT[key])
             for n, heatmap in enumerate(figures[key], 1)
         )
     for table in made:
-        write_text(folder / f"{table.key}.tex", latex_table(table, notes))
+        write_text(folder / f"{table.key}.tex", latex_table(table, notes, subfolder))
         write_text(folder / f"{table.key}.md", _markdown(table, notes))
     write_text(folder / "tables.tex", latex_document([table.key for table in made]))
     # "On" comes first, or a task named "# 1" would begin a heading.
@@ -71,35 +75,6 @@ def _markdown(table: ReportTable, notes: Sequence[str]) -> str:
     }
     body = markdown_table(table.header, [list(map(text, row)) for row in table.rows], bold)
     return f"## {plain(table.title)}\n\n{body}\n\n{plain(' '.join([table.about, *notes]))}\n"
-
-
-def _write_figures(
-    runs: ComparableRuns,
-    figures: dict[str, list[heatmaps.Heatmap]],
-    notes: Sequence[str],
-    folder: Path,
-) -> None:
-    about = {**heatmaps.ABOUT, "curves": curves.ABOUT, "transfer": transfer_maps.ABOUT}
-    about["heatmap"] = runs.brief_about(f"{about['heatmap']} Layers run across. {_MARKS}")
-    about["costs"] = cost_curves.ABOUT
-    about["cka"] = runs.brief_about(about["cka"])
-    about["heads"] += f" {_MARKS}"
-    drawn: dict[str, Sequence[heatmaps.Heatmap | curves.ChartGroup]] = {
-        **figures,
-        "heads": head_maps_for_paper(runs),
-        "curves": curves.chart_groups(runs),
-        "costs": cost_curves.cost_groups(runs),
-        "transfer": list(transfer_maps.transfer_heatmaps(runs)),
-    }
-    has_all_glyphs = [
-        save_figure(content, " ".join([about[key], *notes]), folder / f"{key}-{number}")
-        for key, contents in drawn.items()
-        for number, content in enumerate(contents, 1)
-    ]
-    if not all(has_all_glyphs):
-        logger.warning(
-            "The PDF figures' font lacks some characters of your names. The SVG files have them."
-        )
 
 
 def _comparisons(runs: ComparableRuns) -> Iterator[tuple[object, ...]]:

@@ -19,6 +19,7 @@ from layerprobe.core.value_types import NAME, NAMES, PATH, TEXT, ValueType, is_c
 from layerprobe.keywords import public
 from layerprobe.recommend.recommendation import Recommendation
 from layerprobe.report.comparable_runs import GAP_COLUMNS, ComparableRuns
+from layerprobe.report.figure_width import WIDTH
 from layerprobe.report.files import report_runs
 from layerprobe.report.findings import as_paragraphs
 from layerprobe.report.latex import latex_table
@@ -26,6 +27,7 @@ from layerprobe.report.layers_png import draw_layers_png
 from layerprobe.report.lookup import labels_for
 from layerprobe.report.page import notebook_html, write_page
 from layerprobe.report.plot import plot_curves
+from layerprobe.report.side_by_side import side_by_side_tables
 from layerprobe.report.tables import paper_tables, tables
 from layerprobe.results.footnotes import footnotes, task_marks
 from layerprobe.results.protocols import tasks_without_protocol
@@ -297,8 +299,14 @@ class Results:
         gaps = self._analysis.paired_gaps(self._label("task", task))
         return pd.DataFrame(gaps, columns=list(GAP_COLUMNS))
 
-    @public(task=NAME, encoder=NAME)
-    def plot(self, *, task: str | None = None, encoder: str | None = None) -> Figure:
+    @public(task=NAME, encoder=NAME, width=WIDTH)
+    def plot(
+        self,
+        *,
+        task: str | None = None,
+        encoder: str | None = None,
+        width: str | float | None = None,
+    ) -> Figure:
         """Draw test scores against layers, with their 95% intervals and a chart for each task.
 
         One encoder gets a curve for each pooling and control. Several get a curve each, of their
@@ -307,6 +315,9 @@ class Results:
         Args:
             task: The one task to draw. By default, all.
             encoder: The one encoder to draw. By default, all.
+            width: "column" or "page" of a two-column paper, inches, or a length such as "8cm". By
+                default it suits a screen. The caption stays in the figure, with any marks of
+                unofficial or subsampled data; `report(export=...)` writes it beside the figure.
 
         Returns:
             A Matplotlib figure, which a notebook shows. pyplot does not know of it, so it needs no
@@ -321,6 +332,7 @@ class Results:
             None if task is None else self._label("task", task),
             None if encoder is None else self._label("encoder", encoder),
             self._analysis.caption_notes("report.html"),
+            width,
         )
 
     @public(table=TEXT)
@@ -330,8 +342,8 @@ class Results:
         Args:
             table: "scores" for every variant's test score, or "best" for those that dev chooses.
                 If the run has them, also "encoders", "controls", "seeds", "thresholds" for two
-                classes, "multilabel" for several labels, or "probes" for selectivity and
-                description length.
+                classes, "multilabel" for several labels, "probes" for selectivity and
+                description length, or "layers" for the encoders side by side, layer by layer.
 
         Returns:
             One `table` environment, or several if one would not fit a page.
@@ -342,18 +354,21 @@ class Results:
         self._require_scores()
         by_name = {name: [made] for name, made in tables(self._analysis).items()}
         by_name["scores"] = list(paper_tables(self._analysis))
+        if side_by_side := list(side_by_side_tables(self._analysis)):
+            by_name["layers"] = side_by_side
         if table not in by_name:
             raise unknown_choice("table", table, by_name, "These are the tables of this run.")
         notes = self._analysis.caption_notes("report.html")
         return "".join(latex_table(made, notes) for made in by_name[table])
 
-    @public(out=PATH, export=PATH, compare_with=_RUNS)
+    @public(out=PATH, export=PATH, compare_with=_RUNS, width=WIDTH)
     def report(
         self,
         out: str | Path,
         *,
         export: str | Path | None = None,
         compare_with: "Results | str | Path | Iterable[Results | str | Path]" = (),
+        width: str | float | None = None,
     ) -> str:
         """Write the report as one HTML page, for this run alone or beside others.
 
@@ -363,6 +378,8 @@ class Results:
                 paired gaps.
             compare_with: Other runs to show, as results or folders. Those that cannot be compared
                 are shown apart, with a warning that says why.
+            width: The width of exported figures: "column" of a two-column paper, which is the
+                default, "page", inches, or a length such as "8cm".
 
         Returns:
             The findings as text.
@@ -373,7 +390,7 @@ class Results:
         if isinstance(compare_with, Results | str | PathLike):
             compare_with = [compare_with]
         others = [other._run if isinstance(other, Results) else other for other in compare_with]
-        return report_runs([self._run, *others], out, export)
+        return report_runs([self._run, *others], out, export, width)
 
     @public(tolerance=_POINTS, tasks=NAMES, cost=TEXT)
     def recommend(

@@ -1,6 +1,7 @@
 """Computes the heat maps of `--test-on`: each source on each target, layer by layer."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -82,7 +83,8 @@ def _source_by_target(
         columns = [*map(_source, squares.values()), *map(_target, squares.values())]
         encoder = runs.encoder_names[cells[0].encoder]
         title = f"{encoder}: {metric_name(metric)} of each source (down) on each target (across)"
-        yield _heatmap(title, squares, list(dict.fromkeys(columns)), metric, [])
+        heatmap = _heatmap(title, squares, list(dict.fromkeys(columns)), metric, [])
+        yield replace(heatmap, down="trained on", across="tested on")
 
 
 def _heatmap(

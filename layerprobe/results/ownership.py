@@ -1,6 +1,6 @@
 """Tells the files that layerprobe wrote from a user's own, which it must never overwrite."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -36,22 +36,26 @@ def overwrite_error(path: Path, next_step: str = "Choose another --out") -> Laye
 
 
 @contextmanager
-def adding_files(folder: Path, next_step: str, *, assume_ours: bool = False) -> Iterator[Path]:
+def adding_files(
+    folder: Path, next_step: str, *, assume_ours: bool = False, but: Sequence[str] = ()
+) -> Iterator[Path]:
     """Yield an empty folder, and afterwards move its files into `folder`.
 
     If one of them would overwrite a user's file, none is moved, and the error suggests `next_step`.
     A hidden list in `folder` names the files that layerprobe wrote. Where there is no such list,
-    `assume_ours` says that an earlier release, which kept none, wrote the files of these names.
+    `assume_ours` says that an earlier release, which kept none, wrote the files of these names,
+    except those that match a pattern in `but`.
     """
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".layerprobe-", dir=folder) as temporary:
         yield Path(temporary)
         names, listing = sorted(files_in(Path(temporary))), read_json(folder / _LIST_NAME)
         ours = listing["files"] if listing else []
-        if listing or not assume_ours:
-            for name in names:
-                if name not in ours and (folder / name).exists():
-                    raise overwrite_error(folder / name, next_step)
+        if assume_ours and not listing:
+            ours = [name for name in names if not any(map(Path(name).match, but))]
+        for name in names:
+            if name not in ours and (folder / name).exists():
+                raise overwrite_error(folder / name, next_step)
         write_json(folder / _LIST_NAME, {"files": sorted({*ours, *names})})
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
