@@ -6,8 +6,10 @@ Lengths are in inches, and font sizes in points.
 import re
 import warnings
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
@@ -37,19 +39,21 @@ STYLE: dict[Any, Any] = {
     **dict.fromkeys(["xtick.major.size", "ytick.major.size"], 2),
     **dict.fromkeys(["xtick.major.pad", "ytick.major.pad", "axes.labelpad"], 2),
 }
-_PIECE = re.compile(r"[^ /@_=,+-]*(?:->|[/@_=,+-])? ?")
 
 
 def text_width(text: str, size: float = FONT_SIZE) -> float:
     """Return the width of the longest line of a text."""
-    font = FontProperties(size=size)
+    family = tuple(rcParams["font.family"])
+    return max(_line_width(line, size, family) for line in text.split("\n"))
+
+
+@lru_cache(maxsize=4096)
+def _line_width(line: str, size: float, family: tuple[str, ...]) -> float:
+    font = FontProperties(family=list(family), size=size)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # drawing it warns again
-        widths = [
-            text_to_path.get_text_width_height_descent(line, font, ismath=False)[0]
-            for line in text.split("\n")
-        ]
-    return 1.03 * float(max(widths)) / 72  # hinting widens text a little on a screen
+        points, _, _ = text_to_path.get_text_width_height_descent(line, font, ismath=False)
+    return 1.03 * float(points) / 72  # hinting widens text a little on a screen
 
 
 def line_count(*texts: str) -> int:
@@ -71,12 +75,17 @@ def broken_into_lines(text: str, fits: Callable[[str], bool]) -> list[str]:
     if fits(text):
         return [text]
     lines = [""]
-    for piece in _PIECE.findall(text):
+    for piece in unbreakable_pieces(text):
         for part in [piece] if fits(piece.rstrip()) else piece:
             if lines[-1] and not fits((lines[-1] + part).rstrip()):
                 lines.append("")
             lines[-1] += part
     return [line.strip() for line in lines if line.strip()]
+
+
+def unbreakable_pieces(text: str) -> list[str]:
+    """Split a line after each space, and after the punctuation in names."""
+    return re.findall(r"[^ /@_=,+-]*(?:->|[/@_=,+-])? ?", text)
 
 
 def spaced_ticks(

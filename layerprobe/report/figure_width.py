@@ -7,7 +7,7 @@ from layerprobe.core.errors import LayerprobeError
 from layerprobe.core.value_types import ValueType
 
 COLUMN, PAGE = 3.03, 6.29
-"""The inches of one column and of both in ACL's style. Most two-column styles are a little wider."""
+"""The inches of one column and of both in ACL's style. Most others are a little wider."""
 WIDTH = ValueType(
     "a number of inches, or text such as 'column', 'page' or '8cm'",
     lambda value: isinstance(value, str | Real) and not isinstance(value, bool),

@@ -1,20 +1,15 @@
-"""Formats tables and figures as LaTeX, all text escaped. It needs booktabs, graphicx and T1 fonts."""
+"""Formats tables and figures as LaTeX, with all text escaped, for booktabs, graphicx and T1."""
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from layerprobe.report.figure_text import broken_into_lines
-from layerprobe.report.figure_width import COLUMN, PAGE, spans_columns
+from layerprobe.report.figure_width import PAGE, spans_columns
 from layerprobe.report.phrases import printable
+from layerprobe.report.table_layout import Row, Subheading, lay_out
 from layerprobe.report.tables import ReportTable, TableValue
 
-_LINES_PER_PAGE = 40
-# A table is planned in characters of \small Times in an 11-point paper, which are about 4.7 points.
-_CHARACTERS_PER_INCH = 15.4
-_BETWEEN_COLUMNS = 1.7
-_INTERVAL_SCALE = 0.72
-_SHORTEST_LINE = 9
+_MOST_WAITING_FLOATS = 16  # LaTeX stops with an error if too many wait for a page
 _SPECIAL = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     **{char: f"{{{char}}}" for char in "[]*"},  # after \\ or a rule, they would begin an option
@@ -45,68 +40,26 @@ def escape(text: str) -> str:
     )
 
 
-def _length(entry: TableValue) -> float:
-    """Return about how many characters wide an entry is."""
+def _entry(entry: TableValue) -> str:
     if isinstance(entry, str):
-        return max(map(len, entry.split("\n")))
-    return len(entry.text) + _INTERVAL_SCALE * len(entry.interval)
-
-
-def _column_widths(table: ReportTable) -> tuple[list[float], bool]:
-    """Return how many characters each column gets, and whether the table needs the whole page.
-
-    Long texts are wrapped, the longest first. Headings wrap to fit one column of the page, but
-    other texts only to fit the page.
-    """
-    columns = list(zip(table.header, *table.rows, strict=True))
-    natural = [max(map(_length, column)) for column in columns]
-    of_rows = [max(map(_length, column[1:])) for column in columns]
-    of_numbers = [
-        max((_length(entry) for entry in column if not isinstance(entry, str)), default=0)
-        for column in columns
-    ]
-    for inches, least in ((COLUMN, of_rows), (PAGE, of_numbers)):
-        room = inches * _CHARACTERS_PER_INCH - _BETWEEN_COLUMNS * len(columns)
-        for longest in range(int(max(natural, default=0)) + _SHORTEST_LINE, _SHORTEST_LINE - 1, -1):
-            widths = [max(low, min(x, longest)) for low, x in zip(least, natural, strict=True)]
-            if sum(widths) <= room:
-                return widths, inches == PAGE
-    return widths, True
-
-
-def _lines(entry: TableValue, width: float) -> list[str]:
-    """Return an entry as lines of LaTeX, with text wrapped to `width` characters."""
-    if isinstance(entry, str):
-        return [
-            escape(line)
-            for paragraph in entry.split("\n")
-            for line in broken_into_lines(paragraph, lambda line: len(line) <= width)
-        ]
+        return escape(entry)
     value = rf"\textbf{{{entry.text}}}" if entry.strong else entry.text
     interval = rf" {{\scriptsize {entry.interval}}}" if entry.interval else ""
-    return [(value + interval).replace("-", r"\textminus{}")]
+    return (value + interval).replace("-", r"\textminus{}")
 
 
-def _row(entries: Sequence[Sequence[str]], alignments: Sequence[str], anchor: str) -> str:
+def _row(row: Row | Subheading, alignments: Sequence[str], anchor: str) -> str:
     """Return a row whose entries, of several lines each, line up at the top `t` or bottom `b`."""
+    if isinstance(row, Subheading):
+        text = r"\quad" * row.level + rf"\textit{{{escape(row.text)}}}"
+        return rf"\multicolumn{{{len(alignments)}}}{{@{{}}l}}{{{text}}} \\"
     cells = []
-    for lines, alignment in zip(entries, alignments, strict=True):
-        cell = r"\\".join(lines)
+    for lines, alignment in zip(row, alignments, strict=True):
+        cell = r"\\".join(map(_entry, lines))
         if len(lines) > 1:
             cell = rf"\begin{{tabular}}[{anchor}]{{@{{}}{alignment}@{{}}}}{cell}\end{{tabular}}"
         cells.append(cell)
     return " & ".join(cells) + r" \\"
-
-
-def _pages(heights: Sequence[int], room: int) -> Iterator[slice]:
-    """Yield the rows of each page, given their heights and the room in lines."""
-    start = used = 0
-    for number, height in enumerate(heights):
-        if used and used + height > room:
-            yield slice(start, number)
-            start, used = number, 0
-        used += height
-    yield slice(start, len(heights))
 
 
 def _label(kind: str, name: str, subfolder: str) -> str:
@@ -121,13 +74,11 @@ def latex_table(table: ReportTable, notes: Sequence[str], subfolder: str = "") -
     """
     if not table.rows:
         return ""
-    alignments = ["r" if numeric else "l" for numeric in table.numeric]
-    widths, is_wide = _column_widths(table)
-    header, *rows = (list(map(_lines, row, widths)) for row in (table.header, *table.rows))
-    header_height, *heights = (max(map(len, row)) for row in (header, *rows))
-    environment, placement = ("table*", "tp") if is_wide else ("table", "htbp")
+    layout = lay_out(table)
+    alignments = ["r" if numeric else "l" for numeric in layout.numeric]
+    environment, placement = ("table*", "tp") if layout.is_wide else ("table", "htbp")
     lines = []
-    for number, page in enumerate(_pages(heights, _LINES_PER_PAGE - header_height), 1):
+    for number, page in enumerate(layout.pages, 1):
         title, key = f"{table.title}.", table.key
         if number > 1:
             title, key = f"{table.title}, continued.", f"{key}-continued-{number}"
@@ -139,13 +90,15 @@ def latex_table(table: ReportTable, notes: Sequence[str], subfolder: str = "") -
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{''.join(alignments)}}}",
             r"\toprule",
-            _row(header, alignments, "b"),
+            _row(layout.header, alignments, "b"),
             r"\midrule",
-            *(_row(row, alignments, "t") for row in rows[page]),
+            *(_row(row, alignments, "t") for row in page),
             r"\bottomrule",
             r"\end{tabular}}",
             rf"\end{{{environment}}}",
         ]
+        if number % _MOST_WAITING_FLOATS == 0:
+            lines.append(r"\clearpage")
     return "\n".join(lines) + "\n"
 
 
@@ -153,9 +106,12 @@ def _caption(text: str) -> str:
     """Escape a caption, and let a line end inside a long name, which TeX cannot hyphenate."""
     words = []
     for word in printable(text).split(" "):
-        pieces = re.split(r"(?<=[/@_=-])(?=\w)", word) if len(word) > 20 else [word]
-        # The stretch lets such a line fall short, rather than run into the margin.
-        words.append(r"\hspace{0pt plus 2em}".join(map(escape, pieces)))
+        if len(word) > 20:
+            words.append(r"\allowbreak{}".join(map(escape, re.split(r"(?<=[/@_=])(?=\w)", word))))
+        elif word.startswith("-"):  # such as --limit and ->, which must not be split
+            words.append(rf"\mbox{{{escape(word)}}}")
+        else:
+            words.append(escape(word))
     return " ".join(words)
 
 

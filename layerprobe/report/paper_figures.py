@@ -139,11 +139,13 @@ def _marked_tasks(runs: ComparableRuns, tasks: Sequence[str]) -> list[str]:
     by_mark: dict[str, list[str]] = {}
     for task in tasks:
         by_mark.setdefault(runs.marks[task], []).append(runs.task_names[task])
-    return [
-        f"Data of {'all tasks' if len(names) == len(tasks) > 1 else listed(names)}: {mark[1:-1]}."
-        for mark, names in by_mark.items()
-        if mark
-    ]
+    sentences = []
+    for mark, names in by_mark.items():
+        subject = "All tasks" if len(names) == len(tasks) > 1 else listed(names)
+        verb = "is" if len(names) == 1 else "are"
+        if mark:
+            sentences.append(f"{subject} {verb} marked {listed(mark.strip('()').split(', '))}.")
+    return sentences
 
 
 def _charts(runs: ComparableRuns, width: float) -> Iterator[_PaperFigure]:

@@ -140,12 +140,12 @@ class _Layout:
     """The sizes and wrapped labels of a map: row labels on the left, and all else below."""
 
     def __init__(self, figure: MapFigure) -> None:
-        inner, (down, across) = figure.width - 2 * EDGE, figure.texts.shape
+        inner, across = figure.width - 2 * EDGE, len(figure.columns)
         self.rows = [wrap(label, _ROW_LABEL_SHARE * inner) for label in figure.rows]
         self.row_label_width = max(map(text_width, self.rows)) + _PAD
         # The label of the rows is wrapped to this height, so its own width is not yet known.
         self.grid_height = self._grid_height(figure, inner - self.row_label_width)
-        self.down = wrap(figure.down, max(self.grid_height, 1.6))
+        self.down = wrap(figure.down, max(self.grid_height, 2.0))
         self.left = EDGE + self.row_label_width + (LINE * line_count(self.down) if self.down else 0)
         free = figure.width - EDGE - self.left
         square = min(free / across, _WIDEST_SQUARE)
@@ -153,11 +153,11 @@ class _Layout:
 
         self.columns = [wrap(label, _LONGEST_UPRIGHT_LABEL) for label in figure.columns]
         widths = [text_width(label) for label in self.columns]
-        is_short = [label.isdecimal() and len(label) < 4 for label in self.columns]
-        self.upright = [
-            not short and width > square - _PAD / 2
-            for width, short in zip(widths, is_short, strict=True)
-        ]
+        is_name = [not (label.isdecimal() and len(label) < 4) for label in self.columns]
+        too_wide = any(
+            name and width > square - _PAD for width, name in zip(widths, is_name, strict=True)
+        )
+        self.upright = [name and too_wide for name in is_name]
         self.column_sizes, heights = [], []
         for label, width, upright in zip(self.columns, widths, self.upright, strict=True):
             thickness = LINE * line_count(label)
@@ -183,7 +183,8 @@ class _Layout:
         if not figure.has_numbers:  # squares, unless a few rows can be made tall enough to label
             side = min(width / across, 0.3)
             return min(down * max(side, min(LINE, 2.5 / down)), TALLEST - 2.2)
-        low_row = min(_ROW_HEIGHT, max(LINE + 0.015, 4 / down))
+        tallest = 0.28 if figure.down else _ROW_HEIGHT  # a matrix looks best in squares
+        low_row = min(tallest, max(LINE + 0.02, 4 / down))
         return down * max(low_row, LINE * line_count(*self.rows) + 0.015)
 
 
@@ -253,3 +254,5 @@ def _draw_bar(axes: Axes, heatmap: Heatmap) -> None:
     rgb, _ = replace(heatmap, values=shades, shades=shades).colours()
     colours = ScalarMappable(Normalize(*heatmap.scale), ListedColormap(rgb[0] / 255))
     Colorbar(axes, colours, orientation="horizontal", label=heatmap.scale_label)
+    for steps in axes.collections:
+        steps.set(edgecolor="face")  # or a PDF viewer shows seams between them

@@ -23,9 +23,8 @@ def side_by_side_tables(runs: ComparableRuns) -> Iterator[ReportTable]:
         encoders = len({cell.encoder for cell in cells})
         if encoders < 2:
             continue
-        title = (
-            f"The encoders by layer on {runs.task_name(task)}, in {metric_name(about['metric'])}"
-        )
+        metric = metric_name(about["metric"])
+        title = f"The encoders by layer on {runs.task_name(task)}, in {metric}"
         caption = " ".join([runs.brief_about(_ABOUT), *first_seed_note(cells)])
         columns = _columns(cells)
         # If there is room, a table ends only where each encoder has had its turn.

@@ -10,7 +10,9 @@ from layerprobe.core.textfile import read_toml
 from layerprobe.datasets.catalogue import Task, select_tasks
 from layerprobe.encoders.request import parse_options
 from layerprobe.evaluation.protocols import Protocol, get_protocol
-from layerprobe.metrics.regression import AGGREGATIONS
+from layerprobe.metrics.ranking import RANKING_METRICS
+from layerprobe.metrics.registry import known_metric
+from layerprobe.metrics.regression import AGGREGATIONS, STS_METRICS
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,31 @@ class PaperSetting:
 
 
 @dataclass(frozen=True)
+class PaperClaim:
+    """A ranking that a paper states in prose, in a form that can be tested.
+
+    It holds on a task if one of `systems` leads all but `top - 1` of its rivals by over `margin`.
+    """
+
+    says: str
+    read_as: str
+    """How those words are read, which the fields below must match."""
+    table: str
+    """The name of the study's table that has the scores."""
+    tasks: str
+    systems: Sequence[str]
+    """Titles of that table's rows."""
+    rivals: Sequence[str] = ()
+    """Titles too. By default, all the other rows."""
+    top: int = 1
+    margin: float = 0
+    at_least: int = 0
+    """On how many of the tasks, or of a retrieval task's recalls, it must hold. By default, all."""
+
+
+@dataclass(frozen=True)
 class Paper:
-    """A paper to reproduce. The fields up to `choices` are the keys of its study file."""
+    """A paper to reproduce. The fields up to `choices`, and `claims`, are its study file's keys."""
 
     title: str
     folds: int
@@ -74,6 +99,7 @@ class Paper:
     tables: Sequence[PaperTable]
     choices: Sequence[PaperSetting]
     path: Path
+    claims: Sequence[PaperClaim] = ()
     only: str = "all"
     changed: Sequence[str] = ()
     """The `ENCODER:KEY` options that the command line changed."""
@@ -81,6 +107,32 @@ class Paper:
     def tasks(self, table: PaperTable) -> list[Task]:
         """Return those of a table's tasks that are to run."""
         return [task for task in select_tasks(table.tasks) if task in select_tasks(self.only)]
+
+    def metrics(self, task: Task) -> list[str]:
+        """Return the metrics that the paper's tables show for a task."""
+        if task.metric in STS_METRICS:
+            return [f"pearson_{self.sts_aggregation}"]
+        if task.metric in RANKING_METRICS:
+            return list(RANKING_METRICS)
+        return [task.metric]
+
+    def claim_metrics(self, task: Task) -> list[str]:
+        """Return those of `metrics` in which more is better, which leaves out the median ranks."""
+        return [name for name in self.metrics(task) if known_metric(name).bounds[1] == 100]
+
+    def table(self, name: str) -> PaperTable:
+        """Return the table of this name."""
+        by_name = {table.name: table for table in self.tables}
+        check_choice("table", name, by_name)
+        return by_name[name]
+
+    def claim_rows(self, claim: PaperClaim) -> tuple[list[PaperRow], list[PaperRow]]:
+        """Return the rows that a claim is about, and their rivals."""
+        by_title = {row.title: row for row in self.rows[self.table(claim.table).rows]}
+        for title in [*claim.systems, *claim.rivals]:
+            check_choice("row", title, by_title)
+        rivals = claim.rivals or [title for title in by_title if title not in claim.systems]
+        return [by_title[title] for title in claim.systems], [by_title[title] for title in rivals]
 
     def protocol(self, name: str) -> Protocol:
         """Return a protocol with the paper's folds. Other folds than its own change its name."""
@@ -162,6 +214,7 @@ def read_paper(name: str) -> Paper:
         }
         content["tables"] = [PaperTable(**given) for given in content["tables"]]
         content["choices"] = [PaperSetting(**given) for given in content["choices"]]
+        content["claims"] = [PaperClaim(**given) for given in content.get("claims", [])]
         paper = Paper(**content, path=path)
         if not (isinstance(paper.folds, int) and paper.folds > 1):
             raise TypeError("folds must be a whole number above 1")
@@ -177,4 +230,28 @@ def read_paper(name: str) -> Paper:
         raise LayerprobeError(
             f"{path} is not a study file: {problem}. Start from a copy of {shipped['perone2018']}."
         ) from error
+    for claim in paper.claims:
+        try:
+            _check_claim(paper, claim)
+        except (TypeError, LayerprobeError) as error:
+            raise LayerprobeError(
+                f"In {path}, the claim '{claim.says}' cannot be tested. {error} Mend it, or "
+                "delete its [[claims]] entry."
+            ) from error
     return paper
+
+
+def _check_claim(paper: Paper, claim: PaperClaim) -> None:
+    """Raise if a claim names what the study lacks, or could never hold."""
+    if isinstance(claim.systems, str) or isinstance(claim.rivals, str) or not claim.systems:
+        raise LayerprobeError("`systems` and `rivals` must be lists of the titles of rows.")
+    systems, rivals = paper.claim_rows(claim)
+    if len({*systems, *rivals}) < len(systems) + len(rivals):
+        raise LayerprobeError("It names a row twice.")
+    if not (isinstance(claim.top, int) and 1 <= claim.top <= len(rivals)):
+        raise LayerprobeError(f"`top` must be from 1 to the number of rivals, {len(rivals)}.")
+    if not isinstance(claim.margin, int | float):
+        raise LayerprobeError("`margin` must be a number of points.")
+    cases = sum(len(paper.claim_metrics(task)) for task in select_tasks(claim.tasks))
+    if not (isinstance(claim.at_least, int) and 0 <= claim.at_least <= cases):
+        raise LayerprobeError(f"`at_least` must be a whole number up to {cases}.")

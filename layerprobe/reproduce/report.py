@@ -1,17 +1,15 @@
 """Writes the report of a reproduced paper: its tables, figures and list of settings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from layerprobe.core.files import atomic_write, slug
-from layerprobe.datasets.catalogue import Task
-from layerprobe.metrics.ranking import RANKING_METRICS
-from layerprobe.metrics.regression import STS_METRICS
 from layerprobe.report.bar_chart import draw_bars
 from layerprobe.report.markdown import markdown_table, plain
+from layerprobe.reproduce.claims import Judgement, VariantLabels, judge_claims
 from layerprobe.reproduce.paper import Paper, PaperRow, PaperTable
 from layerprobe.results.csvfile import write_csv
 from layerprobe.results.footnotes import footnotes, task_marks
@@ -21,13 +19,8 @@ from layerprobe.results.warnings import saved_warnings
 from layerprobe.runner.entries import EncoderEntry
 
 
-def _metrics(paper: Paper, task: Task) -> list[str]:
-    """Return the metrics that the paper's tables show for a task."""
-    if task.metric in STS_METRICS:
-        return [f"pearson_{paper.sts_aggregation}"]
-    if task.metric in RANKING_METRICS:
-        return list(RANKING_METRICS)
-    return [task.metric]
+def _variant(entry: EncoderEntry) -> VariantLabels:
+    return entry.label, entry.variants[0].choice.label, entry.variants[0].pooling.label
 
 
 def _scores(
@@ -37,13 +30,13 @@ def _scores(
     values = run.table.set_index(["encoder", "layers", "pooling", "task", "metric"])["value"]
     marks, columns = task_marks(run.table), {}
     for task in paper.tasks(table):
-        for metric in (metrics := _metrics(paper, task)):
+        for metric in (metrics := paper.metrics(task)):
             name = metric if len(metrics) > 1 else task.name
             columns[f"{name} {marks.get(task.name, '')}".strip()] = task.name, metric
     rows = {}
     for row in paper.rows[table.rows]:
         if entry := entries.get(row):
-            variant = entry.label, entry.variants[0].choice.label, entry.variants[0].pooling.label
+            variant = _variant(entry)
             changed = [pin for pin in paper.changed if pin.startswith(f"{row.encoder}:")]
             remarks = [f"{pin.rpartition(':')[2]}={paper.option(pin)}" for pin in changed]
             if "=unofficial-" in entry.label:
@@ -68,6 +61,24 @@ def _choices(paper: Paper) -> str:
     others = [pin for pin in paper.changed if pin not in pinned]
     rows += [[pin, paper.option(pin), "changed by --set", ""] for pin in others]
     return markdown_table(["Choice", "Value", "Source", "Why"], rows)
+
+
+def _claims(judgements: Sequence[Judgement]) -> list[str]:
+    """Return the report's section on the paper's claims, as blocks of Markdown."""
+    verdicts = [judgement.verdict for judgement in judgements]
+    summary = (
+        f"Of {len(verdicts)} rankings that the paper states in prose, this run agrees with "
+        f"{verdicts.count('agrees')}, disagrees with {verdicts.count('disagrees')}, and cannot "
+        f"tell for {verdicts.count('cannot tell')}. Each verdict rests on paired 95% intervals, "
+        "which are corrected for the systems compared but not for the number of tasks or claims."
+    )
+    points = [
+        f"- **{verdict.capitalize()}.** {plain(claim.says)}\n"
+        f"  - Read as: {plain(claim.read_as)}\n"
+        f"  - {plain(reason)}"
+        for claim, verdict, reason in judgements
+    ]
+    return ["## The paper's claims", summary, "\n".join(points)]
 
 
 def _table_files(table: PaperTable, out: Path) -> tuple[Path, Path]:
@@ -114,6 +125,9 @@ def write_paper_report(
         if table.figure:
             draw_bars(scores, table.title, notes, figure)
             blocks.append(f"![{figure.stem}](figures/{figure.name})")
+    if paper.claims:
+        variants = {row: _variant(entry) for row, entry in entries.items()}
+        blocks += _claims(judge_claims(paper, variants, runs))
     notes = [note for run in runs.values() for note in footnotes(run.table, run.info)]
     for run in runs.values():
         notes += [f"Warning: {warning.text}" for warning in saved_warnings(run.info)]
