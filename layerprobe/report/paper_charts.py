@@ -34,7 +34,7 @@ _PREFERRED_HEIGHT = 4.6
 _Y_TICKS, _RIGHT, _GAP = 0.27, 0.09, 0.07
 _HANDLE = 0.42  # a legend entry's line, with the space around it
 _X_LIMITS = (-0.05, 1.05)
-_MOST_MARKERS = 12
+_MOST_MARKERS = 17
 
 
 def split_charts(group: ChartGroup, width: float) -> list[ChartGroup]:

@@ -15,7 +15,10 @@ from layerprobe.report.tables import ReportTable, TableValue, paper_tables, tabl
 from layerprobe.results.csvfile import write_csv
 from layerprobe.results.ownership import adding_files
 
-_NOT_IN_FIRST_RELEASE = ("*.txt", "*-figure.tex", "figures.tex", "layers-*", "*-[0-9]*-[0-9]*.*")
+_NOT_IN_FIRST_RELEASE = (
+    *("*.txt", "*-figure.tex", "figures.tex", "layers-*", "differences.csv"),
+    "*-[0-9]*-[0-9]*.*",  # the further parts of a figure
+)
 
 
 def write_paper_files(groups: Sequence[ComparableRuns], folder: Path, width: float) -> None:

@@ -87,7 +87,11 @@ def fit_heatmap(heatmap: Heatmap, width: float) -> list[MapFigure]:
         if heatmap.scale_label:
             fitting = [way for way in ways if way.layout.fits]
             return fitting[:1] or [replace(whole, has_numbers=False)]
-        return min(map(_split, ways), key=len)
+        splits = list(map(_split, ways))
+        if len(splits[0]) == 1:
+            return splits[0]
+        # On a tie the turned map wins, as its parts each keep a task's layers together.
+        return min(reversed(splits), key=len)
 
 
 def _whole(heatmap: Heatmap, width: float) -> MapFigure:
@@ -183,7 +187,7 @@ class _Layout:
         if not figure.has_numbers:  # squares, unless a few rows can be made tall enough to label
             side = min(width / across, 0.3)
             return min(down * max(side, min(LINE, 2.5 / down)), TALLEST - 2.2)
-        tallest = 0.28 if figure.down else _ROW_HEIGHT  # a matrix looks best in squares
+        tallest = 0.28 if figure.heatmap.down else _ROW_HEIGHT  # a matrix looks best in squares
         low_row = min(tallest, max(LINE + 0.02, 4 / down))
         return down * max(low_row, LINE * line_count(*self.rows) + 0.015)
 

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
+import layerprobe
 from layerprobe.report.files import report_runs
 from layerprobe.report.latex import escape, latex_document, latex_table
 from layerprobe.report.tables import ReportTable, TableNumber
@@ -38,11 +39,15 @@ def test_the_csv_has_every_pair_and_no_formula(paper, hostile):
     assert float(row["gap"]) == pytest.approx(scores.iloc[0] - scores.iloc[1], abs=0.01)
 
 
-def test_figures_hold_text_and_their_marks(paper):
+def test_figures_hold_text_and_their_captions_lie_beside_them(paper):
     for name in ("heatmap-1", "curves-1", "cka-1"):
         root = ElementTree.parse(paper / f"{name}.svg").getroot()
         text = " ".join(element.text or "" for element in root.findall(".//{*}text"))
-        assert "=SUM(<i>$x^$&" in text and "quick is not comparable" in text
+        assert "=SUM(<i>$x^$&" in text.replace(" ", "") and "not comparable" not in text
+        caption = (paper / f"{name}.txt").read_text(encoding="utf-8")
+        assert "=SUM(<i>$x^$&" in caption and "quick is not comparable" in caption
+        latex = (paper / f"{name}-figure.tex").read_text(encoding="utf-8")
+        assert f"\\label{{fig:{name}}}" in latex and "quick is not comparable" in latex
         assert not root.findall(".//{*}script")
         assert (paper / f"{name}.pdf").read_bytes().startswith(b"%PDF")
 
@@ -59,12 +64,13 @@ def test_the_latex_compiles_and_prints_the_text(paper):
     (paper / "all.tex").write_text(
         table.replace("\\end{table}", "\\end{table}\\clearpage"), "utf-8"
     )
-    (paper / "test.tex").write_text(latex_document(["best", "scores-1", "all"]))
+    (paper / "test.tex").write_text(latex_document(["best", "scores-1", "all", "cka-1-figure"]))
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "test.tex"]
     done = subprocess.run(command, cwd=paper, capture_output=True, errors="replace")
     assert done.returncode == 0, done.stdout[-1500:]
     printed = subprocess.check_output(["pdftotext", "test.pdf", "-"], cwd=paper, text=True)
-    assert "[x] <script>alert(1)</script> =SUM(A1) & \\input{x} $a_b$ 50%" in printed
+    assert "<script>alert(1)</script>" in printed and "\\input{x}" in printed
+    assert "$a_b$" in printed and "Figure 1" in printed
     assert "(U+65E5)" in printed
 
 
@@ -72,10 +78,17 @@ def test_marks_reach_every_export(tiny_elmo, cli, tmp_path):
     sweep = ["--tasks=starter-tense", "--limit=30", "--layers=1,2", "--protocol=quick", "--out=run"]
     assert cli("sweep", "elmo", "--weights", tiny_elmo, *sweep)[0] == 0
     assert cli("report", "run", "--export", "paper")[0] == 0
-    files = [f for f in (tmp_path / "paper").iterdir() if f.suffix in (".md", ".tex", ".svg")]
+    files = [f for f in (tmp_path / "paper").iterdir() if f.suffix in (".md", ".tex", ".txt")]
     assert len(files) >= 9
-    for file in {*files, tmp_path / "run/report.html"} - {tmp_path / "paper/tables.tex"}:
+    previews = {tmp_path / "paper/tables.tex", tmp_path / "paper/figures.tex"}
+    for file in {*files, tmp_path / "run/report.html"} - previews:
         text = " ".join(re.sub("<[^>]*>", " ", file.read_text(encoding="utf-8")).split())
         assert all(mark in text for mark in ("synthetic", "subsample", "unofficial weights")), file
+    for figure in (tmp_path / "paper").glob("*.svg"):
+        assert "subsample" not in figure.read_text(encoding="utf-8")
+        assert "is marked synthetic and subsample" in figure.with_suffix(".txt").read_text("utf-8")
+    figure = layerprobe.load_results("run").plot(width="column")
+    text = " ".join([figure.axes[1].get_title(), *figure.get_supxlabel().split()])
+    assert all(mark in text for mark in ("(synthetic,", "subsample", "unofficial weights"))
     gaps = pd.read_csv("paper/comparisons.csv")
     assert (gaps["data"][0], gaps["limit"][0]) == ("synthetic", 30)

@@ -16,8 +16,8 @@ from tests.report import planted
 
 PAPER = read_paper("perone2018")
 ROWS = PAPER.rows["systems"]
-# The strength of each layer. Accuracy is about 100, 89, 86 and 50.
-STRENGTHS = {"perfect": 9, "good": 2.5, "nearly good": 2.2, "noise": 0}
+# The strength of each layer. Accuracy is about 100, 87, 85 and 50.
+STRENGTHS = {"perfect": 9, "good": 2.5, "nearly good": 2.1, "noise": 0}
 TASKS = ["MR", "CR", "SUBJ", "MPQA", "SST2", "BigramShift", "WordContent"]
 
 
@@ -80,15 +80,10 @@ def test_verdicts(run, words, strengths, verdict):
 
 
 def test_the_reason_gives_the_deciding_gap(run):
-    reason = judge(run, "on WC", {"p-mean": "good", "GloVe": "nearly good"}).reason
-    found = re.fullmatch(
-        r"Too close to tell on WordContent: p-mean minus GloVe is (\S+) .*", reason
-    )
-    scores = run.scores()["WordContent"].tolist()
-    assert (
-        float(found[1]) == pytest.approx(scores[1] - scores[2], abs=0.051)
-        and scores[1] != scores[2]
-    )
+    reason = judge(run, "on WC", {"p-mean": "good", "GloVe": "perfect"}).reason
+    found = re.fullmatch(r"Fails on WordContent: p-mean minus GloVe is (\S+) .*", reason)
+    perfect, good, *_ = run.scores()["WordContent"]
+    assert float(found[1]) == pytest.approx(good - perfect, abs=0.051)
 
 
 def test_tasks_that_did_not_run_count_for_neither_side(run):

@@ -46,6 +46,7 @@ def test_small_weights_fill_all_eleven_rows(reproduce, shared, tiny_elmo, tmp_pa
     for name in ("classification", "relatedness", "probing"):
         assert imread(f"out/figures/{name}.png").std() > 0.1
     assert "Tense (unofficial, subsample)" in report and "GloVe (unofficial weights)" in report
+    assert report.count("**Cannot tell.**") == report.count("Stand-in weights were used") == 12
 
     settings = {"data": shared / "data/senteval", "limit": 60, "weights": fixtures / "elmo"}
     alone = layerprobe.sweep("elmo", tasks="CR,STS16", layers=2, protocol="perone", **settings)

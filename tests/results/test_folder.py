@@ -106,6 +106,11 @@ def test_report_and_its_exports_never_replace_a_users_file(finished, cli):
     for _ in range(2):
         assert cli("report", finished, "--out", "new.html", "--export", "paper")[0] == 0
     Path("paper/.layerprobe-files.json").unlink()  # as the first release left its exports
+    status, _, error = cli("report", finished, "--export", "paper")
+    assert status == 2 and "not written by layerprobe" in error  # that release wrote no captions
+    for pattern in ("*.txt", "*figure*.tex"):
+        for path in Path("paper").glob(pattern):
+            path.unlink()
     assert cli("report", finished, "--export", "paper")[0] == 0
 
 
