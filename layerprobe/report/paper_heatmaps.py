@@ -209,6 +209,9 @@ def draw_heatmap(content: MapFigure) -> Figure:
             _write_numbers(axes, content)
         _mark_choice(axes, content)
         _label_axes(axes, content)
+        # The label of the rows may reach below the map, so it stays left of the label there.
+        outside = layout.row_label_width + (used - layout.grid_width) / 2
+        axes.yaxis.set_label_coords(-outside / layout.grid_width, 0.5)
         if content.heatmap.scale_label:
             width = min(1.8, content.width - 0.5)
             start = min(left + (layout.grid_width - width) / 2, content.width - width - 0.15)

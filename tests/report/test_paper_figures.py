@@ -38,13 +38,8 @@ def results(tmp_path_factory):
         {"name": planted.Stack([0, 3]), "pooling": "max"},
     ]
     options = {"protocol": "quick", "out": folder / "run", "cache": folder / "cache"}
-    return layerprobe.sweep(
-        encoders,
-        tokenizer=planted.tokenize,
-        tasks=planted.table(90),
-        controls="shuffled",
-        **options,
-    )
+    options |= {"tokenizer": planted.tokenize, "controls": "shuffled"}
+    return layerprobe.sweep(encoders, tasks=planted.table(90), **options)
 
 
 def assert_readable(figure):
