@@ -3,7 +3,7 @@
 The largest standardised gap in each resample gives the threshold for all gaps at once (Westfall and
 Young's single-step max-T). If all pairs count, it does not matter how the pair on show was picked.
 If some variants were picked without the test data, only the pairs with those need count, as in
-Dunnett's test, which gives narrower intervals.
+Dunnett's test, which gives narrower intervals. So does a list of pairs that was fixed in advance.
 """
 
 from collections.abc import Sequence
@@ -44,19 +44,31 @@ class PairedTests:
         draws: For each score, (1 + resamples,) values: the score, and then its bootstrap draws.
         references: If given, only the pairs that hold one of these scores are tested. They must
             have been picked without looking at the scores.
+        pairs: If given instead, only these pairs are tested. They too must have been picked so.
     """
 
-    def __init__(self, draws: Sequence[Draws], references: Sequence[int] | None = None) -> None:
+    def __init__(
+        self,
+        draws: Sequence[Draws],
+        references: Sequence[int] | None = None,
+        pairs: Sequence[tuple[int, int]] | None = None,
+    ) -> None:
         values = np.stack([drawn.values for drawn in draws])
         self._scores, self._step = values[:, 0], max(drawn.step for drawn in draws)
         noise = np.nan_to_num(values[:, 1:] - values[:, :1])
         self._has_interval = np.isnan(values).mean(1) <= 0.5
         self._references = references
+        self._pairs = None if pairs is None else set(map(frozenset, pairs))
         products = noise @ noise.T / noise.shape[1]
         variances = (products.diagonal() + products.diagonal()[:, None] - 2 * products).clip(0)
         # As if one more example had split them: agreeing on a few examples proves little.
         self._errors = np.sqrt(variances + self._step**2 + 1e-12)
-        self._max_t = np.sort(_largest_gaps(noise, self._errors, references))
+        if pairs is None:
+            largest = _largest_gaps(noise, self._errors, references)
+        else:
+            a, b = np.transpose(pairs)
+            largest = (np.abs(noise[a] - noise[b]) / self._errors[a, b, None]).max(0)
+        self._max_t = np.sort(largest)
         self._threshold = max(np.quantile(self._max_t, 0.95, method="higher"), NORMAL_95)
 
     def gap(self, a: int, b: int) -> Gap:
@@ -64,7 +76,7 @@ class PairedTests:
 
         One example's worth is added to the margin, as in McNemar's continuity correction.
         """
-        if self._references is not None and a not in self._references and b not in self._references:
+        if not self._covers(a, b):
             raise ValueError(f"the correction does not cover the pair of scores {a} and {b}")
         value, error = float(self._scores[a] - self._scores[b]), self._errors[a, b]
         if not (self._has_interval[a] and self._has_interval[b]):
@@ -74,6 +86,11 @@ class PairedTests:
         as_large = len(self._max_t) - int(self._max_t.searchsorted(size))
         share = (as_large + 1) / (len(self._max_t) + 1)
         return Gap(value, value - margin, value + margin, max(share, 2 * special.ndtr(-size)))
+
+    def _covers(self, a: int, b: int) -> bool:
+        if self._pairs is not None:
+            return frozenset((a, b)) in self._pairs
+        return self._references is None or a in self._references or b in self._references
 
 
 def _largest_gaps(noise: Floats, errors: Floats, references: Sequence[int] | None) -> Floats:
@@ -118,13 +135,26 @@ def compare(
     On dev, the gaps of a retrieval task are in the mean of its six recalls. With `chosen`, which
     must have been picked without that split's rows, only the pairs with one of those are tested.
     """
+    _check_same_data(cells)
+    references = None if chosen is None else [cells.index(cell) for cell in chosen]
+    return Comparison(list(cells), PairedTests([cell.draws(split) for cell in cells], references))
+
+
+def compare_pairs(pairs: Sequence[tuple[ScoredCell, ScoredCell]]) -> list[Gap]:
+    """Return each pair's first test score minus its second, corrected over these pairs only."""
+    cells = list(dict.fromkeys(cell for pair in pairs for cell in pair))
+    _check_same_data(cells)
+    numbers = [(cells.index(a), cells.index(b)) for a, b in pairs]
+    tests = PairedTests([cell.draws() for cell in cells], pairs=numbers)
+    return [tests.gap(a, b) for a, b in numbers]
+
+
+def _check_same_data(cells: Sequence[ScoredCell]) -> None:
     if len({(cell.run.info["tasks"][cell.task]["hash"], cell.metric) for cell in cells}) > 1:
         raise LayerprobeError(
             f"The scores on {cells[0].task} come from different data or metrics, so they cannot be "
             "paired. Sweep with the same --data, --limit and --seed."
         )
-    references = None if chosen is None else [cells.index(cell) for cell in chosen]
-    return Comparison(list(cells), PairedTests([cell.draws(split) for cell in cells], references))
 
 
 def compare_with_chosen(cells: Sequence[ScoredCell], chosen: Sequence[ScoredCell]) -> Comparison:

@@ -40,6 +40,7 @@ from layerprobe.runner.sweep_plan import TaskPlan
 from layerprobe.runner.transfers import score_targets
 from layerprobe.trained.cells import with_probe
 from layerprobe.trained.steps import with_steps
+from layerprobe.trained.token_sample import TokenSample
 
 
 def groups(task_plan: TaskPlan, device: torch.device) -> Iterator[list[Variant]]:
@@ -154,6 +155,7 @@ def score_group(
         checkpoints.remove([task_plan.cells[variant].key for variant in finished])
         vectors, gaps = _vectors(extractor, task_plan, group, scratch)
         part = extractor.part(task_plan.corpus)
+        token_sample = TokenSample(examples, part)
         said_of_heads: list[list[str]] = []
         for outcome in _evaluate_from_store(
             extractor, task_plan, group, vectors, device, scratch, checkpoints
@@ -180,6 +182,7 @@ def score_group(
                     final = outcome.final_probe() if outcome.final_probe else None
                     result = with_steps(result, steps)
                     result = with_probe(result, final, examples, protocol, variant, steps, part)
+                    result = token_sample.add_scores(result, variant)
                 yield result
             yield from score_targets(task_plan, variant, outcome)
             checkpoints.forget(outcome.variant)

@@ -1,6 +1,6 @@
 """Computes a probe's pooled vectors from text, as a sweep does, but without a store."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -103,17 +103,7 @@ class EncodedTexts:
             )
         text = self.plan.axes[axes.pop()]
         ((_, _, values),) = self._batches()
-        pooled_vectors = {}
-        for pooled in self._variant.pooled_layers:
-            assert pooled.pooler is not None
-            tokens = values[pooled.layer]
-            if pooled.pooler.counts:
-                tokens = (
-                    tokens * torch.from_numpy(pooled.pooler.counts.token_weights(text))[:, None]
-                )
-            ones = np.ones(len(tokens), np.int64)
-            pooled_vectors[pooled] = pool(pooled.pooler.reduction, tokens, ones, pooled.width)
-        return text, self._variant.assemble(pooled_vectors)
+        return text, pool_each_token(self._variant, values, text)
 
     def _tokens(self, pooled: PooledLayer) -> Tokenized:
         return self.plan.axes[self._axes[pooled.layer]]
@@ -141,6 +131,19 @@ class EncodedTexts:
             )
         rounded = values.to(getattr(torch, self._dtypes[layer])).float()
         return rounded.where(rounded.isfinite(), values)
+
+
+def pool_each_token(variant: Variant, values: Mapping[str, Tensor], text: Tokenized) -> Tensor:
+    """Map each layer's (tokens, width) values to (tokens, raw_width), pooling each token alone."""
+    pooled_vectors = {}
+    for pooled in variant.pooled_layers:
+        assert pooled.pooler is not None
+        tokens = values[pooled.layer]
+        if pooled.pooler.counts:
+            tokens = tokens * torch.from_numpy(pooled.pooler.counts.token_weights(text))[:, None]
+        ones = np.ones(len(tokens), np.int64)
+        pooled_vectors[pooled] = pool(pooled.pooler.reduction, tokens, ones, pooled.width)
+    return variant.assemble(pooled_vectors)
 
 
 def _token_spans(text: Tokenized, first: Ints, stop: Ints) -> tuple[Ints, Ints, Ints]:
