@@ -21,8 +21,8 @@ class Mistakes(NamedTuple):
     """A sample of a variant's mistakes on test."""
 
     examples: list[Mistake]
-    wrong: int | None
-    """How many there are in all. It is None for numbers, none of which is exactly right."""
+    wrong: int
+    """How many there are in all."""
     total: int
     """The number of test examples."""
 
@@ -54,7 +54,7 @@ def search_mistakes(test_rows: pd.DataFrame, texts: Mapping[int, str], count: in
     return Mistakes(examples, len(wrong), len(test_rows))
 
 
-def number_mistakes(test_rows: pd.DataFrame, texts: Mapping[int, str], count: int) -> Mistakes:
+def number_mistakes(test_rows: pd.DataFrame, texts: Mapping[int, str], count: int) -> list[Mistake]:
     """Return up to `count` examples whose ranks by label and by prediction are furthest apart.
 
     Ranks suit a cosine too, which is not on the scale of its labels. They are taken within each
@@ -63,8 +63,7 @@ def number_mistakes(test_rows: pd.DataFrame, texts: Mapping[int, str], count: in
     ranks = test_rows.groupby("split")[["label", "prediction"]].rank(pct=True)
     distances = (ranks["label"] - ranks["prediction"]).abs()
     worst = test_rows.loc[distances[distances > 0].nlargest(count).index]
-    examples = [
+    return [
         Mistake(texts.get(row["row"], ""), "", f"{row['label']:.4g}", f"{row['prediction']:.4g}")
         for row in worst.to_dict("records")
     ]
-    return Mistakes(examples, None, len(test_rows))

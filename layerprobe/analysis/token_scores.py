@@ -21,9 +21,12 @@ class ScoredText(NamedTuple):
     """Its `row` in the predictions."""
     label: str
     """The class that a positive score favours, which is the text's own. Empty for a number."""
+    rival: str
+    """The class that a negative score favours: the other with the highest mean over the tokens.
+    It is empty for a number, and in a multi-label task."""
     tokens: list[str]
     scores: list[float]
-    """The class's score less the highest other, or less its threshold in a multi-label task. For a
+    """The label's score less the rival's, or less its threshold in a multi-label task. For a
     number, the prediction less the mean of the training labels."""
     left_out: int
     """How many earlier tokens a long text has."""

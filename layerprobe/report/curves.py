@@ -151,9 +151,8 @@ def _control_curves(
         points = []
         for cell, scores in controls_by_cell.items():
             if name in scores and not math.isnan(scores[name].value):
-                score = Score(scores[name].value, math.nan, math.nan)
-                x = positions[cell.layers]
-                points.append(CurvePoint(x, score, "", joined=is_layer(cell.layers)))
+                x, joined = positions[cell.layers], is_layer(cell.layers)
+                points.append(CurvePoint(x, scores[name], f"layer {cell.layers}", joined=joined))
         label = control.title.removeprefix("the ")
         if points and control.is_flat:
             yield Curve(label, GREY, [CurvePoint(x, points[0].score, "") for x in (0, 1)], dashes)

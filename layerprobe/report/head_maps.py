@@ -8,7 +8,8 @@ import numpy as np
 from layerprobe.analysis.cells import ScoredCell
 from layerprobe.core.layer_spec import split_head
 from layerprobe.report.comparable_runs import ComparableRuns
-from layerprobe.report.heatmaps import Heatmap, colour_scale
+from layerprobe.report.filters import Scope
+from layerprobe.report.heatmaps import Heatmap, colour_scale, layer_scopes
 from layerprobe.report.phrases import metric_name, pooling_name
 
 _MOST_NUMBERS_ACROSS = 16
@@ -33,24 +34,27 @@ def _maps_of_task(runs: ComparableRuns, task: str) -> Iterator[Heatmap]:
     for cell in runs.cells:
         if cell.task == task and (place := split_head(cell.layers)):
             groups.setdefault((cell.encoder, cell.pooling), {})[place] = cell
-    middle, span = colour_scale([cell for group in groups.values() for cell in group.values()])
-    low = min(middle - span / 2, 100 - span)  # no score is above 100
+    low, high = colour_scale(runs, task)
     for (label, pooling), cells in groups.items():
         layers = sorted({layer for layer, _ in cells})
         heads = sorted({head for _, head in cells})
-        values, statuses = np.full((len(heads), len(layers)), np.nan), {}
+        values, statuses, scores = np.full((len(heads), len(layers)), np.nan), {}, {}
         for (layer, head), cell in cells.items():
             position = heads.index(head), layers.index(layer)
             values[position], statuses[position] = cell.test.value, runs.statuses.get(cell, "")
+            scores[position] = cell.test
         yield Heatmap(
             f"{runs.task_name(task)}: {metric_name(runs.tasks[task]['metric'])} of each head of "
             f"{runs.encoder_names[label]}, {pooling_name(pooling)}",
             [f"head {head}" for head in heads],
             [str(layer) for layer in layers],
             values,
-            (values - low) / span,
+            (values - low) / (high - low),
             digits=1,
             statuses=statuses,
-            scale=(low, low + span),
+            scale=(low, high),
             across="layer",
+            scores=scores,
+            scope=Scope((label,), (task,), (pooling,)),
+            column_scopes=layer_scopes(map(str, layers)),
         )

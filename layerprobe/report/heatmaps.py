@@ -1,6 +1,7 @@
 """Computes the report's heat maps: of scores, task correlations, CKA and mix weights."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
@@ -9,16 +10,19 @@ import numpy as np
 from matplotlib import colormaps
 from numpy.typing import NDArray
 
-from layerprobe.analysis.cells import ScoredCell
+from layerprobe.analysis.cells import Score
 from layerprobe.analysis.cka import cka_matrix
 from layerprobe.analysis.correlations import task_correlations
 from layerprobe.metrics.registry import DEFAULT_METRIC
 from layerprobe.report.comparable_runs import ComparableRuns, in_depth_order, is_defined
-from layerprobe.report.phrases import metric_name, pooling_name
+from layerprobe.report.filters import Scope
+from layerprobe.report.phrases import metric_name, pooling_name, with_interval
 from layerprobe.report.tables import ReportTable, TableNumber, TableValue
 
 MIN_SCORE_SPAN = 10
 """A task whose scores span fewer points than this is not stretched over all the colours."""
+CHOSEN_COLOUR = "#FFB000"
+"""The colour of the box around the chosen variant."""
 
 
 @dataclass(frozen=True)
@@ -43,17 +47,34 @@ class Heatmap:
     """The values at the two ends of that bar, whose shades must be 0 and 1."""
     across: str = ""
     """What the columns are, if their labels do not say."""
+    scores: Mapping[tuple[int, int], Score] = field(default_factory=dict)
+    """The values that are test scores, with their intervals, by row and column."""
+    scope: Scope = field(default_factory=Scope)
+    row_scopes: Sequence[Scope] = ()
+    column_scopes: Sequence[Scope] = ()
+    """What the page's filters take the map, and each row and column, to be about."""
 
     def text(self, row: int, column: int) -> str:
         """Return a value as it is written in its square."""
         value = self.values[row, column]
         return TableNumber(value, digits=0 if value == 100 else self.digits).text
 
+    def description(self, row: int, column: int) -> str:
+        """Return a value in words, with its interval if it has one."""
+        if np.isnan(self.values[row, column]):
+            return "no value"
+        score = self.scores.get((row, column))
+        return with_interval(score) if score else self.text(row, column)
+
     def colours(self) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """Return (rows, columns, 3) RGB bytes, and a (rows, columns) mask of the dark squares."""
-        rgb = colormaps[self.palette](np.nan_to_num(self.shades))[..., :3]
-        rgb[np.isnan(self.values)] = 0.95
-        return (255 * rgb).round().astype(np.uint8), rgb**2.2 @ [0.2126, 0.7152, 0.0722] < 0.2
+        return shade_colours(np.where(np.isnan(self.values), np.nan, self.shades), self.palette)
+
+    def column_blocks(self, most: int) -> list[range]:
+        """Divide the columns evenly into as few blocks as hold up to `most` each."""
+        count = len(self.columns)
+        size = math.ceil(count / math.ceil(count / most))
+        return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
     def table(self, key: str, about: str) -> ReportTable:
         """Return the same numbers as a table, turned so that the longer side runs down."""
@@ -72,6 +93,23 @@ class Heatmap:
         return ReportTable(
             key, self.title, about, ["", *(h.replace(" (", "\n(") for h in header)], rows
         )
+
+
+def shade_colours(
+    shades: NDArray[np.float64], palette: str
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Return (..., 3) RGB bytes for shades from 0 to 1, and which are so dark as to need white text.
+
+    NaN is grey. Every heat map gets its colours here, on the page and in the figures.
+    """
+    rgb = colormaps[palette](np.nan_to_num(shades))[..., :3]
+    rgb[np.isnan(shades)] = 0.95
+    return (255 * rgb).round().astype(np.uint8), luminance(rgb) < 0.2
+
+
+def luminance(rgb: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the luminance, from 0 to 1, of (..., 3) colours with channels from 0 to 1."""
+    return np.asarray(rgb**2.2 @ [0.2126, 0.7152, 0.0722])
 
 
 ABOUT = {
@@ -104,25 +142,41 @@ def all_heatmaps(runs: ComparableRuns) -> dict[str, list[Heatmap]]:
 
 def score_heatmaps(runs: ComparableRuns) -> Iterator[Heatmap]:
     """Yield a map of test scores for each encoder and pooling: tasks down, layers across."""
-    scales = {
-        task: colour_scale([cell for cell in runs.cells if cell.task == task])
-        for task in runs.tasks
-    }
+    scales = {task: colour_scale(runs, task) for task in runs.tasks}
     shown = runs.brief_cells
     for label, pooling in dict.fromkeys((cell.encoder, cell.pooling) for cell in shown):
         cells = [cell for cell in shown if (cell.encoder, cell.pooling) == (label, pooling)]
         tasks = list(dict.fromkeys(cell.task for cell in cells))
         layers = in_depth_order([cell.layers for cell in cells])
-        values, statuses = np.full((len(tasks), len(layers)), np.nan), {}
+        values, statuses, scores = np.full((len(tasks), len(layers)), np.nan), {}, {}
         for cell in cells:
             position = tasks.index(cell.task), layers.index(cell.layers)
             values[position], statuses[position] = cell.test.value, runs.statuses.get(cell, "")
-        middle, width = np.array([scales[task] for task in tasks]).T[..., None]
-        rows = [_task_with_metric(runs, task) for task in tasks]
-        shades = 0.44 + 0.82 * (values - middle) / width
+            scores[position] = cell.test
+        low, high = np.array([scales[task] for task in tasks]).T[..., None]
         yield Heatmap(
-            _title(runs, label, pooling), rows, layers, values, shades, 1, statuses=statuses
+            _title(runs, label, pooling),
+            [_task_with_metric(runs, task) for task in tasks],
+            layers,
+            values,
+            (values - low) / (high - low),
+            digits=1,
+            statuses=statuses,
+            scores=scores,
+            scope=Scope(encoders=(label,), poolings=(pooling,)),
+            row_scopes=task_scopes(tasks),
+            column_scopes=layer_scopes(layers),
         )
+
+
+def task_scopes(tasks: Iterable[str]) -> list[Scope]:
+    """Return the scope of each row of a map that has tasks down."""
+    return [Scope(tasks=(task,)) for task in tasks]
+
+
+def layer_scopes(layers: Iterable[str]) -> list[Scope]:
+    """Return the scope of each column of a map that has layers across."""
+    return [Scope(layers=(layer,)) for layer in layers]
 
 
 def _task_with_metric(runs: ComparableRuns, task: str) -> str:
@@ -132,17 +186,19 @@ def _task_with_metric(runs: ComparableRuns, task: str) -> str:
     return f"{runs.task_name(task)} [{metric_name(metric)}]"
 
 
-def colour_scale(cells: Sequence[ScoredCell]) -> tuple[float, float]:
-    """Return the middle and the span of the scores that a task's colours cover.
+def colour_scale(runs: ComparableRuns, task: str) -> tuple[float, float]:
+    """Return the scores that get the palest and the darkest colour, in all of a task's maps.
 
-    The span is at least two typical intervals, which keeps noise faint.
+    They are at least two typical intervals apart, which keeps noise faint.
     """
-    tests = [cell.test for cell in cells if is_defined(cell)]
+    tests = [cell.test for cell in runs.cells if cell.task == task and is_defined(cell)]
     if not tests:
         return 0, 1
     low, high = min(score.value for score in tests), max(score.value for score in tests)
     noise = 2 * float(np.median(np.nan_to_num([score.high - score.low for score in tests])))
-    return (low + high) / 2, max(high - low, noise, MIN_SCORE_SPAN)
+    span = max(high - low, noise, MIN_SCORE_SPAN)
+    darkest = min((low + high + span) / 2, max(high, 100))
+    return darkest - span, darkest
 
 
 def _title(runs: ComparableRuns, label: str, pooling: str) -> str:
@@ -181,9 +237,17 @@ def _similarities(runs: ComparableRuns) -> Iterator[Heatmap]:
         values, title = found.to_numpy(float)[block], _title(runs, *a)
         title = title if a == b else f"{title} (down) and {_title(runs, *b)} (across)"
         if not np.isnan(values).all():
-            hide_numbers = len(columns) > 16
             yield Heatmap(
-                title, rows, columns, values, values, palette="Purples", hide_numbers=hide_numbers
+                title,
+                rows,
+                columns,
+                values,
+                values,
+                palette="Purples",
+                hide_numbers=len(columns) > 16,
+                scope=Scope(encoders=(a[0], b[0]), poolings=(a[1], b[1])),
+                row_scopes=layer_scopes(rows),
+                column_scopes=layer_scopes(columns),
             )
 
 
@@ -208,5 +272,14 @@ def _mixes(runs: ComparableRuns) -> Iterator[Heatmap]:
         rows = list(map(runs.task_name, by_task))
         shades = 0.85 * values / max(values.max(), 2 / len(layers))  # so equal weights look pale
         yield Heatmap(
-            title, rows, layers, values, shades, palette="Greens", extra_columns=extra_columns
+            title,
+            rows,
+            layers,
+            values,
+            shades,
+            palette="Greens",
+            extra_columns=extra_columns,
+            scope=Scope(encoders=(encoder,), poolings=(pooling,)),
+            row_scopes=task_scopes(by_task),
+            column_scopes=layer_scopes(layers),
         )

@@ -6,51 +6,49 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from matplotlib.patches import Rectangle
 from matplotlib.path import Path as Outline
 from matplotlib.textpath import TextPath
 from matplotlib.transforms import IdentityTransform
 from numpy.typing import NDArray
 
-from layerprobe.analysis.heads import scores_with_best_heads
 from layerprobe.core.files import atomic_write
-from layerprobe.metrics.registry import DEFAULT_METRIC
-from layerprobe.report.heatmaps import MIN_SCORE_SPAN
-from layerprobe.results.footnotes import footnotes, task_marks
+from layerprobe.report.comparable_runs import ComparableRuns
+from layerprobe.report.heatmaps import CHOSEN_COLOUR, Heatmap, score_heatmaps
 from layerprobe.results.ownership import FIGURE_MARK
-from layerprobe.results.reading import Run
-from layerprobe.results.warnings import pointer_to_warnings, saved_warnings
+from layerprobe.results.warnings import pointer_to_warnings
+
+_UNDERLINE = Outline([(-10, -6), (10, -6), (10, -5.4), (-10, -5.4), (-10, -6)], closed=True)
 
 
-def draw_layers_png(run: Run, path: Path) -> None:
-    """Save a figure with a panel for each encoder and pooling: tasks down, layers across."""
-    scores, heads_note = scores_with_best_heads(run)
-    marks = task_marks(run.table)
-    for task in marks:
-        if (metric := run.info["tasks"][task]["metric"]) != DEFAULT_METRIC:
-            marks[task] = f"[{metric}] {marks[task]}"
-    span = (scores.max() - scores.min()).clip(lower=MIN_SCORE_SPAN)
-    shades = 1 - (scores.max() - scores) / span
-    panels = list(scores.groupby(level=["encoder", "pooling"], sort=False))
-    columns = max(len(panel) for _, panel in panels)
-    size = (max(7.5, 3.2 + 0.62 * columns), 0.7 + len(panels) * (1.2 + 0.4 * scores.shape[1]))
-    figure = Figure(figsize=size, layout="constrained")
-    for axes, (_, panel) in zip(
-        figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True
-    ):
-        _draw_panel(axes, panel, shades.loc[panel.index], marks)
+def draw_layers_png(runs: ComparableRuns, path: Path) -> None:
+    """Save the page's heat maps of scores as one figure: tasks down, layers across."""
+    heatmaps = list(score_heatmaps(runs))
+    longest = max(len(row) for heatmap in heatmaps for row in heatmap.rows)
+    columns = max(len(heatmap.columns) for heatmap in heatmaps)
+    width = max(7.5, 0.4 + max(2.8, 0.085 * longest) + 0.62 * columns)
+    about = (
+        f"Test scores under protocol {runs.protocol['name']}: accuracy, unless named. Darker is "
+        "better, on a scale of each task's own. A box marks the best layer on validation data, if "
+        "it stands out. Underlined scores are not significantly different from it."
+    )
     notes = [
-        f"Test scores under protocol {run.info['protocol']['name']}: accuracy, unless named. "
-        "Brightest is the task's highest.",
-        *heads_note,
-        *footnotes(run.table, run.info),
-        *pointer_to_warnings(saved_warnings(run.info), "report.html"),
+        runs.brief_about(about),
+        *runs.notes,
+        *pointer_to_warnings(runs.warnings, "report.html"),
     ]
-    figure.supxlabel("\n".join(notes), fontsize=8.5, color="0.3", parse_math=False)
+    lines = [line for note in notes for line in textwrap.wrap(note, int(15 * width))]
+    heights = [0.4 * len(heatmap.rows) for heatmap in heatmaps]
+    height = 0.15 * len(lines) + sum(heights) + 1.1 * len(heatmaps)
+    figure = Figure(figsize=(width, height), layout="constrained")
+    panels = figure.subplots(len(heatmaps), squeeze=False, height_ratios=heights)[:, 0]
+    for axes, heatmap in zip(panels, heatmaps, strict=True):
+        _draw_panel(axes, heatmap)
+    figure.supxlabel("\n".join(lines), fontsize=8.5, color="0.3", parse_math=False)
     with atomic_write(path) as temporary, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # report.html shows what this font cannot
         figure.savefig(
@@ -58,42 +56,44 @@ def draw_layers_png(run: Run, path: Path) -> None:
         )
 
 
-def _draw_panel(
-    axes: Axes, panel: pd.DataFrame, shades: pd.DataFrame, marks: dict[str, str]
-) -> None:
-    shade = shades.to_numpy().T
-    axes.imshow(shade, cmap="viridis", vmin=0, vmax=1, aspect="auto")
-    _write_scores(axes, panel.to_numpy().T, shade)
-    encoder, _, pooling = panel.index[0]
+def _draw_panel(axes: Axes, heatmap: Heatmap) -> None:
+    rgb, dark = heatmap.colours()
+    axes.imshow(rgb, aspect="auto", interpolation="nearest")
+    _write_scores(axes, heatmap, dark)
+    for (row, column), status in heatmap.statuses.items():
+        if status == "chosen":
+            corner = column - 0.47, row - 0.45
+            axes.add_artist(Rectangle(corner, 0.94, 0.9, fill=False, color=CHOSEN_COLOUR, lw=2))
     # parse_math is off because a $ in a folder's name is not the start of a formula.
-    title = "\n".join(textwrap.wrap(f"{encoder}, {pooling} pooling", 60, break_on_hyphens=False))
+    title = "\n".join(textwrap.wrap(heatmap.title, 60, break_on_hyphens=False))
     axes.set_title(title, fontsize=11, parse_math=False)
-    labels = panel.index.get_level_values("layers")
-    layers = [label.replace(":", ":\n").replace(".head", ".\nhead") for label in labels]
+    layers = [label.replace(":", ":\n").replace(".head", ".\nhead") for label in heatmap.columns]
     axes.set_xticks(range(len(layers)), layers, fontsize=9, parse_math=False)
-    axes.set_yticks(
-        range(panel.shape[1]),
-        [f"{task} {marks[task]}".strip() for task in panel.columns],
-        parse_math=False,
-    )
+    axes.set_yticks(range(len(heatmap.rows)), heatmap.rows, parse_math=False)
     axes.set_xlabel("layer")
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
 
 
-def _write_scores(axes: Axes, scores: NDArray[np.float64], shade: NDArray[np.float64]) -> None:
-    """Write (tasks, layers) scores on a panel, in black or white to suit `shade`.
+def _write_scores(axes: Axes, heatmap: Heatmap, dark: NDArray[np.bool_]) -> None:
+    """Write the scores on a panel, in white on its `dark` squares, and underline the tied ones.
 
     They are one collection of outlines, since a thousand Text objects take seconds.
     """
-    outlines = [_outline("-" if np.isnan(score) else f"{score:.1f}") for score in scores.flat]
+    places = list(np.ndindex(dark.shape))
+    outlines = []
+    for row, column in places:
+        outline = _outline(heatmap.text(row, column))
+        if heatmap.statuses.get((row, column)) == "tied":
+            outline = Outline.make_compound_path(outline, _UNDERLINE)
+        outlines.append(outline)
     numbers = PathCollection(
         outlines,
         sizes=[1],
-        offsets=[(column, row) for row, column in np.ndindex(scores.shape)],
+        offsets=[(column, row) for row, column in places],
         offset_transform=axes.transData,
         transform=IdentityTransform(),
-        facecolors=["white" if value <= 0.6 else "black" for value in shade.flat],
+        facecolors=["white" if is_dark else "black" for is_dark in dark.flat],
         linewidths=0,
     )
     axes.add_collection(numbers, autolim=False).set_in_layout(False)

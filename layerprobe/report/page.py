@@ -1,67 +1,37 @@
 """Renders the report as one HTML file that needs no network, or in short for notebooks."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.ticker import MaxNLocator
 
-from layerprobe.analysis.disagreement import Disagreement, disagreements
 from layerprobe.core.files import write_text
-from layerprobe.report import cost_curves, curves, heatmaps, transfer_maps
-from layerprobe.report.comparable_runs import ComparableRuns, has_clear_best
-from layerprobe.report.curves import Chart, CurvePoint
+from layerprobe.report import (
+    cost_curves,
+    curves,
+    differences,
+    error_analysis,
+    heatmaps,
+    page_charts,
+    token_colours,
+    transfer_maps,
+)
+from layerprobe.report.comparable_runs import ComparableRuns
+from layerprobe.report.filters import FilterChoices, Scope
 from layerprobe.report.findings import findings, general_warnings, overview
 from layerprobe.report.head_maps import head_maps
-from layerprobe.report.phrases import counted, listed, with_interval
+from layerprobe.report.page_tables import difference_table
+from layerprobe.report.phrases import counted, listed, shortened, with_interval
 from layerprobe.report.provenance import citations, describe_protocol, provenance_tables
-from layerprobe.report.tables import class_tables, tables
+from layerprobe.report.tables import tables
 
-_EXAMPLES = 4
-
-
-class ChartArea:
-    """Converts a chart's values to coordinates in its SVG, whose y axis runs down.
-
-    The template draws the charts itself, since Matplotlib would take a hundred times as long.
-    """
-
-    width, left, right, top, bottom = 300, 32, 292, 8, 158
-    _INSET = 10
-
-    def __init__(self, chart: Chart) -> None:
-        self._low, self._high = chart.limits
-        levels = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(self._low, self._high)
-        self.levels = [float(level) for level in levels if self._low <= level <= self._high]
-        """The scores at which grid lines are drawn."""
-
-    def x(self, share: float) -> float:
-        """Return the x coordinate of a position from 0 to 1."""
-        usable = self.right - self.left - 2 * self._INSET
-        return round(self.left + self._INSET + share * usable, 1)
-
-    def y(self, value: float) -> float:
-        """Return the y coordinate of a score."""
-        share = (value - self._low) / (self._high - self._low)
-        return round(self.bottom - share * (self.bottom - self.top), 1)
-
-    def curve(self, points: Sequence[CurvePoint]) -> str:
-        """Return the `points` attribute of the polyline through the scores."""
-        return self._coordinates((point.x, point.score.value) for point in points)
-
-    def band(self, points: Sequence[CurvePoint]) -> str:
-        """Return the `points` attribute of the polygon that covers the scores' intervals."""
-        known = [point for point in points if not math.isnan(point.score.low)]
-        upper = [(point.x, point.score.high) for point in known]
-        lower = [(point.x, point.score.low) for point in reversed(known)]
-        return self._coordinates(upper + lower)
-
-    def _coordinates(self, pairs: Iterable[tuple[float, float]]) -> str:
-        return " ".join(f"{self.x(share)},{self.y(value)}" for share, value in pairs)
+# What fits across A4 and Letter, at the sizes in page.css.
+_PRINTED_COLUMNS, _PRINTED_BARE_COLUMNS = 17, 40
+_LONGEST_UNBROKEN_WORD = 12
 
 
 @cache
@@ -74,16 +44,48 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.globals |= {
-        "ChartArea": ChartArea,
+        "ChartArea": page_charts.ChartArea,
+        "Scope": Scope,
+        "CHOSEN_COLOUR": heatmaps.CHOSEN_COLOUR,
         "ABOUT": {
             **heatmaps.ABOUT,
             "curves": curves.ABOUT,
             "costs": cost_curves.ABOUT,
             "transfer": transfer_maps.ABOUT,
+            "differences": differences.ABOUT,
+            "errors": error_analysis.ABOUT,
+            "tokens": token_colours.ABOUT,
         },
     }
-    templates.filters |= {"counted": counted, "with_interval": with_interval}
+    templates.filters |= {
+        "counted": counted,
+        "shortened": shortened,
+        "with_interval": with_interval,
+        "gradient": _gradient,
+        "printed_blocks": _printed_blocks,
+        "colour_style": page_charts.colour_style,
+        "curve_scope": page_charts.curve_scope,
+        "point_name": page_charts.point_name,
+    }
+    templates.tests |= {"level": page_charts.is_level, "long": _has_long_word}
     return templates
+
+
+def _gradient(palette: str) -> str:
+    """Return a palette as a CSS gradient."""
+    rgb, _ = heatmaps.shade_colours(np.linspace(0, 1, 9), palette)
+    return f"linear-gradient(90deg,{','.join(f'#{row.tobytes().hex()}' for row in rgb)})"
+
+
+def _printed_blocks(heatmap: heatmaps.Heatmap) -> list[range]:
+    """Return the columns of each of the tables in which a map is printed."""
+    most = _PRINTED_BARE_COLUMNS if heatmap.hide_numbers else _PRINTED_COLUMNS
+    return heatmap.column_blocks(most - 2 * len(heatmap.extra_columns))
+
+
+def _has_long_word(text: str) -> bool:
+    """Return whether a table's entry may have to be broken within a word to fit on paper."""
+    return any(len(word) > _LONGEST_UNBROKEN_WORD for word in text.split())
 
 
 def write_page(groups: Sequence[ComparableRuns], apart: Sequence[str], path: Path) -> None:
@@ -99,7 +101,8 @@ def notebook_html(runs: ComparableRuns) -> str:
     """Return the findings and score heat maps as HTML, with no script and only scoped styles."""
     template = _templates().get_template("notebook.html")
     maps = list(heatmaps.score_heatmaps(runs))
-    return template.render(part=_findings_context(runs), maps=maps, heads=head_maps(runs))
+    part = _findings_context(runs) | {"is_printable": False}
+    return template.render(part=part, maps=maps, heads=head_maps(runs))
 
 
 def _findings_context(runs: ComparableRuns) -> dict[str, Any]:
@@ -107,6 +110,7 @@ def _findings_context(runs: ComparableRuns) -> dict[str, Any]:
     by_task = groupby(findings(runs), lambda finding: finding.task)
     return {
         "runs": runs,
+        "filters": FilterChoices(runs),
         "overview": overview(runs),
         "findings": {task: list(of_task) for task, of_task in by_task},
         "warnings": general_warnings(runs),
@@ -118,40 +122,19 @@ def _part_context(runs: ComparableRuns) -> dict[str, Any]:
     """Return the values from which the template renders one part of the page."""
     figures = heatmaps.all_heatmaps(runs)
     figures["transfer"] = list(transfer_maps.transfer_heatmaps(runs))
-    return _findings_context(runs) | {
+    context, gaps = _findings_context(runs), differences.encoder_differences(runs)
+    return context | {
+        "is_printable": True,
         "heatmaps": figures,
         "head_maps": head_maps(runs),
         "chart_groups": curves.chart_groups(runs),
         "cost_groups": cost_curves.cost_groups(runs),
-        "tables": tables(runs) | class_tables(runs),
-        "disagreements": _disagreements(runs),
+        "difference_groups": differences.difference_groups(runs, gaps),
+        "difference_table": difference_table(runs, gaps),
+        "difference_tags": [context["filters"].tags(Scope.of(gap.a, gap.b)) for gap in gaps],
+        "tables": tables(runs),
+        "errors": list(error_analysis.error_analyses(runs)),
         "protocol": describe_protocol(runs),
         "records": provenance_tables(runs),
         "citations": citations(runs, figures),
     }
-
-
-def _disagreements(runs: ComparableRuns) -> dict[str, list[tuple[str, str, Disagreement, bool]]]:
-    """Return where each clear best variant and the worst one disagree, both ways round.
-
-    Under each heading are the variant that is right, the one that is wrong, the examples, and
-    whether those are a search's queries.
-    """
-    found = {}
-    for (task, label), choice in runs.choices.items():
-        if not has_clear_best(choice):
-            continue
-        worst = min(choice.worse, key=lambda cell: cell.test.value)
-        only_best, only_worst = disagreements(choice.best, worst, _EXAMPLES)
-        if not only_best.total:
-            continue
-        heading = runs.task_name(task)
-        if len(runs.encoder_names) > 1:
-            heading += f", {runs.encoder_names[label]}"
-        best_name, worst_name = runs.variant_names(choice.best), runs.variant_names(worst)
-        of_queries = "documents" in runs.tasks[task]
-        found[heading] = [
-            (best_name, worst_name, only_best, of_queries),
-            (worst_name, best_name, only_worst, of_queries),
-        ]
-    return found

@@ -7,6 +7,7 @@ from layerprobe.core.files import write_text
 from layerprobe.core.messages import logger
 from layerprobe.report import cost_curves, curves, heatmaps, transfer_maps
 from layerprobe.report.comparable_runs import GAP_COLUMNS, ComparableRuns
+from layerprobe.report.differences import difference_rows
 from layerprobe.report.findings import as_paragraphs
 from layerprobe.report.head_maps import head_maps_for_paper
 from layerprobe.report.latex import latex_document, latex_table
@@ -32,6 +33,8 @@ def write_paper_files(groups: Sequence[ComparableRuns], folder: Path) -> None:
             _write_figures(runs, figures, notes, target)
             columns = ("task", *GAP_COLUMNS, "protocol", "data", "limit")
             write_csv(target / "comparisons.csv", columns, _comparisons(runs))
+            if rows := list(difference_rows(runs)):
+                write_csv(target / "differences.csv", columns, rows)
 
 
 def _write_tables(

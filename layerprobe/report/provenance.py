@@ -1,6 +1,6 @@
 """Describes how the scores came about: protocol, data, encoders, versions, and whom to cite."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from layerprobe.metrics.registry import METRICS, plugin_metrics
@@ -19,16 +19,21 @@ def _pairs(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} {value}" for name, value in values.items())
 
 
+def _names(runs: ComparableRuns, tasks: Iterable[str]) -> str:
+    """List tasks by their names. One without a finished cell has only its label."""
+    return ", ".join(runs.task_names.get(task, task) for task in tasks)
+
+
 def describe_protocol(runs: ComparableRuns) -> str:
     """Return a few sentences on each protocol and its probe."""
     by_name, sentences = tasks_by_protocol(runs.protocols), []
     for name, tasks in by_name.items():
-        where = f", on {', '.join(tasks)}" if len(by_name) > 1 else ""
+        where = f", on {_names(runs, tasks)}" if len(by_name) > 1 else ""
         sentences.append(f"Protocol {name}{where}. {_describe_probe(runs.protocols[tasks[0]])}")
     if untrained := tasks_without_protocol(runs.tasks):
         if len(untrained) == len(runs.tasks):
             sentences.clear()
-        sentences.append(f"Nothing is trained on {', '.join(untrained)}.")
+        sentences.append(f"Nothing is trained on {_names(runs, untrained)}.")
     if any("documents" in about for about in runs.tasks.values()):
         sentences.append("A search ranks all documents by cosine, and is scored as in trec_eval.")
     return " ".join(sentences)
@@ -52,6 +57,7 @@ def provenance_tables(runs: ComparableRuns) -> list[ReportTable]:
     """Return the tables that list the data, the encoders and the runs."""
     data: list[list[TableValue]] = [
         [
+            runs.task_names[task],
             task,
             about["data"] + (f", subsample (--limit {about['limit']})" if about["limit"] else ""),
             TableNumber(about["examples"], digits=0),
@@ -62,6 +68,7 @@ def provenance_tables(runs: ComparableRuns) -> list[ReportTable]:
     ]
     encoders = {
         label: [
+            runs.encoder_names.get(label, label),
             label,
             *(str(about["options"][name]) for name in ("precision", "dtype", "seed")),
             about["key"][:12],
@@ -78,10 +85,11 @@ def provenance_tables(runs: ComparableRuns) -> list[ReportTable]:
         ]
         for run in runs.members
     ]
-    header = ["Encoder", "Precision", "Storage", "Seed", "Store key"]
+    of_data = ["Task", "In results.csv", "Data", "Examples", "Main metric", "Hash"]
+    of_encoders = ["Encoder", "In results.csv", "Precision", "Storage", "Seed", "Store key"]
     made = [
-        ReportTable("data", "Data", "", ["Task", "Data", "Examples", "Main metric", "Hash"], data),
-        ReportTable("stores", "Encoders", "", header, list(encoders.values())),
+        ReportTable("data", "Data", "", of_data, data),
+        ReportTable("stores", "Encoders", "", of_encoders, list(encoders.values())),
         ReportTable("runs", "Runs", "", ["Run", "Written", "Hardware", "Versions"], run_rows),
     ]
     return [table for table in made if table.rows]
@@ -94,7 +102,7 @@ def citations(runs: ComparableRuns, figures: Mapping[str, object]) -> list[str]:
         if about["citation"]:
             tasks.setdefault(about["citation"], []).append(task)
     metrics = {metric for cell in runs.cells for metric in cell.scores}
-    found = [f"{', '.join(names)}: {citation}" for citation, names in tasks.items()]
+    found = [f"{_names(runs, cited)}: {citation}" for citation, cited in tasks.items()]
     if any(protocol["comparable"] and protocol["probe"] for protocol in runs.protocols.values()):
         found.append("SentEval: Conneau and Kiela 2018")
     used = [metric for name, metric in (METRICS | plugin_metrics()).items() if name in metrics]

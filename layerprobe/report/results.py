@@ -449,7 +449,7 @@ def results_of(run: Run) -> Results:
 def write_report(results: Results) -> None:
     """Write report.html and layers.png in the run's folder, as a sweep does at its end."""
     if not results.table.empty:
-        draw_layers_png(results._run, results.path / "layers.png")
+        draw_layers_png(results._analysis, results.path / "layers.png")
     write_page([results._analysis], [], results.path / "report.html")
 
 

@@ -1,6 +1,7 @@
 """Computes the heat maps of `--test-on`: each source on each target, layer by layer."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +9,8 @@ from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.inversion import direction_metric
 from layerprobe.metrics.registry import known_metric
 from layerprobe.report.comparable_runs import ComparableRuns, in_depth_order
-from layerprobe.report.heatmaps import Heatmap
+from layerprobe.report.filters import Scope
+from layerprobe.report.heatmaps import Heatmap, layer_scopes
 from layerprobe.report.phrases import metric_name, pooling_name
 
 ABOUT = (
@@ -50,6 +52,11 @@ def _target(cell: ScoredCell) -> str:
     return cell.transfer.target_as_source or cell.transfer.target
 
 
+def _name(runs: ComparableRuns, table: str) -> str:
+    """Return the name to show for a source or a target. Only a source is one of the tasks."""
+    return runs.task_names.get(table, table)
+
+
 def _is_chosen(runs: ComparableRuns, cell: ScoredCell) -> bool:
     choice = runs.choices.get((_source(cell), cell.encoder))
     if choice is None or not choice.on_dev:
@@ -65,7 +72,8 @@ def _by_layer(runs: ComparableRuns, cells: Sequence[ScoredCell], metric: str) ->
         chosen = [place for place, cell in squares.items() if _is_chosen(runs, cell)]
         encoder = runs.encoder_names[cells[0].encoder]
         title = f"{encoder}, {pooling_name(pooling)}: {metric_name(metric)} by layer"
-        yield _heatmap(title, squares, layers, metric, chosen)
+        heatmap = _heatmap(title, squares, layers, metric, chosen)
+        yield replace(heatmap, column_scopes=layer_scopes(layers))
 
 
 def _source_by_target(
@@ -73,13 +81,17 @@ def _source_by_target(
 ) -> Iterator[Heatmap]:
     """Yield the map of sources down and targets across, each source at its chosen variant."""
     squares = {
-        (f"{_source(cell)}, {runs.variant_names(cell)}", _target(cell)): cell
+        (
+            f"{_name(runs, _source(cell))}, {runs.variant_names(cell)}",
+            _name(runs, _target(cell)),
+        ): cell
         for cell in cells
         if _is_chosen(runs, cell)
     }
     if squares:
         # The sources come first, so that their own scores lie on the diagonal.
-        columns = [*map(_source, squares.values()), *map(_target, squares.values())]
+        tasks = [*map(_source, squares.values()), *map(_target, squares.values())]
+        columns = [_name(runs, task) for task in tasks]
         encoder = runs.encoder_names[cells[0].encoder]
         title = f"{encoder}: {metric_name(metric)} of each source (down) on each target (across)"
         yield _heatmap(title, squares, list(dict.fromkeys(columns)), metric, [])
@@ -95,6 +107,7 @@ def _heatmap(
     """Return a map whose colours run from the lowest score, through chance, to 100."""
     rows, record = list(dict.fromkeys(row for row, _ in squares)), known_metric(metric)
     values, shades = np.full((2, len(rows), len(columns)), np.nan)
+    scores = {}
     for (row, column), cell in squares.items():
         if metric not in cell.scores:
             continue
@@ -102,5 +115,20 @@ def _heatmap(
         chance = cell.chance() if record.inverted_below is None else record.inverted_below
         reach = 100 - chance if value > chance else chance - max(record.bounds[0], -100)
         values[position], shades[position] = value, 0.5 + 0.42 * (value - chance) / (reach or 1)
+        scores[position] = cell.scores[metric]
     statuses = {(rows.index(row), columns.index(column)): "chosen" for row, column in chosen}
-    return Heatmap(title, rows, columns, values, shades, 1, "RdBu", statuses)
+    row_scopes = [
+        Scope.of(*(cell for place, cell in squares.items() if place[0] == row)) for row in rows
+    ]
+    return Heatmap(
+        title,
+        rows,
+        columns,
+        values,
+        shades,
+        1,
+        "RdBu",
+        statuses,
+        scores=scores,
+        row_scopes=row_scopes,
+    )

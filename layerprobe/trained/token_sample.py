@@ -52,11 +52,12 @@ class TokenSample:
         edges, texts = offsets_of(text.tokens.lengths), []
         for row, start, stop in zip(self._rows, edges[:-1], edges[1:], strict=True):
             first = max(start, stop - _MOST_TOKENS)
-            label, margins = self._margins(row, scores[first:stop], probe["thresholds"])
+            label, rival, margins = self._margins(row, scores[first:stop], probe["thresholds"])
             texts.append(
                 ScoredText(
                     int(self._examples.source_rows[row]),
                     label,
+                    rival,
                     [text.tokens.vocabulary[i] for i in text.tokens.ids[first:stop]],
                     [float(f"{margin:.3g}") for margin in margins],
                     int(first - start),
@@ -113,14 +114,15 @@ class TokenSample:
 
     def _margins(
         self, row: int, scores: Scores, thresholds: list[float] | None
-    ) -> tuple[str, NDArray[np.float64]]:
-        """Return an example's `ScoredText.label` and `scores`, from (tokens, outputs) scores."""
+    ) -> tuple[str, str, NDArray[np.float64]]:
+        """Return a `ScoredText`'s label, rival and scores, from (tokens, outputs) scores."""
         examples = self._examples
         if not examples.classes:
             is_training = np.isin(examples.splits, ["train", "all"])
-            return "", scores[:, 0] - examples.labels[is_training].mean()
+            return "", "", scores[:, 0] - examples.labels[is_training].mean()
         if thresholds is not None:
             own = int(examples.labels[row].argmax())
-            return examples.classes[own], scores[:, own] - thresholds[own]
+            return examples.classes[own], "", scores[:, own] - thresholds[own]
         own = int(examples.labels[row])
-        return examples.classes[own], scores[:, own] - np.delete(scores, own, 1).max(1)
+        rival = next(int(other) for other in np.argsort(-scores.mean(0)) if other != own)
+        return examples.classes[own], examples.classes[rival], scores[:, own] - scores[:, rival]

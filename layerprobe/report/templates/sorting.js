@@ -1,4 +1,3 @@
-"use strict";
 const collator = new Intl.Collator("en", { numeric: true });
 
 function sortBy(table, heading) {
@@ -20,24 +19,17 @@ function sortBy(table, heading) {
   for (const { row } of entries) table.tBodies[0].append(row);
 }
 
-function addFilter(table) {
-  const input = Object.assign(document.createElement("input"), {
-    type: "search", placeholder: "Filter rows", ariaLabel: "Filter rows",
-  });
-  input.addEventListener("input", () => {
-    const words = input.value.toLowerCase().split(/\s+/);
-    for (const row of table.tBodies[0].rows) {
-      const names = [...row.cells].filter((cell) => !cell.dataset.value);
-      const text = names.map((cell) => cell.textContent).join(" ").toLowerCase();
-      row.hidden = !words.every((word) => text.includes(word));
-    }
-  });
-  table.parentNode.before(input);
-}
-
+// A table is one tab stop, from which the left and right arrow keys go along its headings.
 for (const table of document.querySelectorAll("table.sortable")) {
-  for (const heading of table.tHead.rows[0].cells) {
-    heading.firstElementChild.addEventListener("click", () => sortBy(table, heading));
+  const buttons = [...table.tHead.querySelectorAll("button")];
+  for (const button of buttons) {
+    button.addEventListener("click", () => sortBy(table, button.parentNode));
   }
-  if (table.tBodies[0].rows.length > 15) addFilter(table);
+  table.parentNode.addEventListener("keydown", (event) => {
+    const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    const next = buttons[buttons.indexOf(event.target) + step];
+    if (!next || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    next.focus();
+  });
 }
