@@ -13,9 +13,9 @@ from layerprobe.report.heatmaps import MIN_SCORE_SPAN
 from layerprobe.report.phrases import layer_ranges, listed, metric_name, pooling_name
 
 ABOUT = (
-    "One encoder's test score minus the other's, on the same examples. A filled point is a clear "
-    "difference. The 95% intervals hold for all the layers and poolings of one task and one pair "
-    "of encoders at once."
+    "One encoder's test score minus the other's, on the same examples. A filled point is a "
+    "significant difference. The 95% intervals hold for all the layers and poolings of one task "
+    "and one pair of encoders at once."
 )
 _MOST_TICKS = 9
 
@@ -43,10 +43,8 @@ class DifferenceChart(NamedTuple):
     def limits(self) -> tuple[float, float]:
         """The range of the y axis, which has zero in its middle."""
         gaps = [point.score for point in self.points]
-        sizes = [
-            abs(x) for gap in gaps for x in (gap.value, gap.low, gap.high) if not math.isnan(x)
-        ]
-        reach = max(1.06 * max(sizes), MIN_SCORE_SPAN / 2)
+        ends = [end for gap in gaps for end in (gap.value, gap.low, gap.high)]
+        reach = max(1.06 * max(abs(end) for end in ends if not math.isnan(end)), MIN_SCORE_SPAN / 2)
         return -reach, reach
 
 
@@ -141,9 +139,9 @@ def _chart(runs: ComparableRuns, gaps: Sequence[LayerGap], along: int) -> Differ
 
 
 def _verdict(runs: ComparableRuns, gaps: Sequence[LayerGap], numbers: Sequence[int]) -> str:
-    """Say where each encoder is clearly ahead, by the layers' `numbers` on the chart."""
+    """Say where each encoder is significantly better, by the layers' `numbers` on the chart."""
     if any(found.a.under_trained or found.b.under_trained for found in gaps):
-        return "No difference is called clear, as the probes may be under-trained."
+        return "No difference counts, as the probes may be under-trained."
     if all(math.isnan(found.gap.low) for found in gaps):
         return "No test is possible."
     sentences = []
@@ -155,5 +153,5 @@ def _verdict(runs: ComparableRuns, gaps: Sequence[LayerGap], numbers: Sequence[i
         ]
         if ahead:
             where = f"{'layer' if len(ahead) == 1 else 'layers'} {listed(layer_ranges(ahead))}"
-            sentences.append(f"{runs.encoder_names[cell.encoder]} is clearly ahead at {where}.")
-    return " ".join(sentences) or "No layer shows a clear difference."
+            sentences.append(f"{runs.encoder_names[cell.encoder]} is better at {where}.")
+    return " ".join(sentences) or "No layer differs significantly."

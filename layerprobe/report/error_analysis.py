@@ -25,7 +25,7 @@ ABOUT = (
     "one with few examples can be low by chance. Examples illustrate, and prove nothing alone."
 )
 _MISTAKES, _DISPUTED = 6, 4
-_OF_CLASSES = ("Text", "Label", "Taken for")
+_OF_CLASSES = ("Text", "Label", "Predicted as")
 _OF_NUMBERS = ("Text", "Label", "Prediction")
 _OF_QUERIES = ("Query", "Start of the relevant document", "Start of the one found instead")
 
@@ -44,7 +44,7 @@ class ErrorAnalysis(NamedTuple):
     cell: ScoredCell
     heading: str
     note: str
-    """Why the variant is shown, if it is not clearly the best."""
+    """Why the variant is shown, if it does not stand out."""
     tables: Sequence[ReportTable] = ()
     example_lists: Sequence[ExampleList] = ()
     coloured_texts: Sequence[ColouredText] = ()
@@ -80,7 +80,7 @@ def _note(choice: VariantChoice) -> str:
     if has_clear_best(choice) or len(choice.comparison.cells) == 1 or choice.best.transfer:
         return ""
     if choice.on_dev:
-        return "None is clearly the best. This one has the highest score on validation data."
+        return "None stands out. This one has the highest score on validation data."
     return "Nothing is chosen without validation data. This one has the highest test score."
 
 

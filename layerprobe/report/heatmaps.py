@@ -98,7 +98,7 @@ class Heatmap:
 def shade_colours(
     shades: NDArray[np.float64], palette: str
 ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """Return (..., 3) RGB bytes for shades from 0 to 1, and which are so dark as to need white text.
+    """Return (..., 3) RGB bytes for shades from 0 to 1, and a mask of the dark ones.
 
     NaN is grey. Every heat map gets its colours here, on the page and in the figures.
     """

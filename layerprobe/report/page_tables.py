@@ -43,16 +43,17 @@ def confusion_table(runs: ComparableRuns, task: str, predictions: pd.DataFrame) 
         ]
         for row in confusions(predictions).head(_MOST_CONFUSIONS).to_dict("records")
     ]
-    header = ["Class", "Taken for", "Examples", "% of the class"]
+    header = ["Class", "Predicted as", "Examples", "% of the class"]
     return ReportTable("confusions", "Commonest confusions", "", header, rows)
 
 
 def difference_table(runs: ComparableRuns, gaps: Sequence[LayerGap]) -> ReportTable:
-    """Return a row for each gap between two encoders."""
+    """Return a row for each gap between two encoders. If all have one pair, the title names it."""
+    names = runs.encoder_names
+    pairs = [f"{names[found.a.encoder]} minus {names[found.b.encoder]}" for found in gaps]
     rows: list[list[TableValue]] = [
         [
             runs.task_name(found.a.task),
-            f"{runs.encoder_names[found.a.encoder]} minus {runs.encoder_names[found.b.encoder]}",
             layers_text(found),
             " and ".join(dict.fromkeys([found.a.pooling, found.b.pooling])),
             TableNumber(found.gap.value, found.gap.low, found.gap.high),
@@ -60,8 +61,11 @@ def difference_table(runs: ComparableRuns, gaps: Sequence[LayerGap]) -> ReportTa
         ]
         for found in gaps
     ]
-    header = ["Task", "Encoders", "Layers", "Pooling", "Difference", "Verdict"]
-    return ReportTable("differences", "Every difference", "", header, rows)
+    header = ["Task", "Layers", "Pooling", "Difference", "Verdict"]
+    if len(set(pairs)) == 1:
+        return ReportTable("differences", f"Every difference: {pairs[0]}", "", header, rows)
+    rows = [[pair, *row] for pair, row in zip(pairs, rows, strict=True)]
+    return ReportTable("differences", "Every difference", "", ["Encoders", *header], rows)
 
 
 def _verdict(found: LayerGap) -> str:
@@ -71,4 +75,4 @@ def _verdict(found: LayerGap) -> str:
         return "no test is possible"
     if not found.is_clear:
         return "not significantly different"
-    return f"the {'first' if found.gap.value > 0 else 'second'} is clearly ahead"
+    return f"the {'first' if found.gap.value > 0 else 'second'} is better"

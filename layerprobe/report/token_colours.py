@@ -12,6 +12,7 @@ from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.token_scores import ScoredText, TaggedWord, scored_texts, tagged_sentences
 from layerprobe.report.comparable_runs import ComparableRuns
 from layerprobe.report.heatmaps import shade_colours
+from layerprobe.report.phrases import counted
 
 ABOUT = (
     "A few test texts, as the chosen probe sees them. A probe of whole texts is applied to each "
@@ -19,9 +20,7 @@ ABOUT = (
     "uses. A stronger colour is a larger score, or for a probe of words a higher probability."
 )
 _SENTENCES = 4
-_WORD_START = re.compile(
-    "^[\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}\N{LOWER ONE EIGHTH BLOCK}](?=.)"
-)
+_WORD_START = re.compile("^[\u0120\u2581](?=.)")
 """The marks with which tokenisers stand for a space before a word."""
 
 
@@ -67,7 +66,7 @@ def _of_tokens(runs: ComparableRuns, task: str, text: ScoredText, full: float) -
     else:
         caption = f"Blue favours “{label}”, this text's class, and red favours “{rival}”."
     if text.left_out:
-        caption += f" These are the last {len(text.tokens)} of its {len(text.tokens) + text.left_out:,} tokens."
+        caption += f" Its start, {counted(text.left_out, 'token')}, is left out."
     colours = _colours([score / full for score in text.scores])
     tokens = [
         ColouredToken(_WORD_START.sub("", token), "", f"score {score:+g}", *colour)
@@ -77,17 +76,20 @@ def _of_tokens(runs: ComparableRuns, task: str, text: ScoredText, full: float) -
 
 
 def _of_words(runs: ComparableRuns, task: str, words: Sequence[TaggedWord]) -> ColouredText:
-    tokens, wrong = [], 0
+    tokens = []
     for word in words:
         label, found = runs.class_name(task, word.label), runs.class_name(task, word.prediction)
-        description, strength = f"label {label}, predicted {found}", 0.6
+        description, sureness = f"label {label}, predicted {found}", 1.0
         if not math.isnan(word.probability):
             description += f" with probability {word.probability:.2f}"
-            strength = 0.3 + 0.5 * word.probability
+            sureness = word.probability
+        strength = 0.15 + 0.3 * sureness  # pale, so that the mistakes stand out
         if word.label != word.prediction:
-            label, strength, wrong = f"{label}, not {found}", -strength, wrong + 1
+            label, strength = f"{label}, not {found}", -0.4 - 0.6 * sureness
         tokens.append(ColouredToken(word.word, label, description, *_colours([strength])[0]))
-    return ColouredText(f"Blue is right, and red is wrong: {wrong} of {len(words)}.", tokens)
+    right = sum(word.label == word.prediction for word in words)
+    caption = f"Right, in blue: {right} of {counted(len(words), 'word')}. Mistakes are red."
+    return ColouredText(caption, tokens)
 
 
 def _colours(strengths: Sequence[float]) -> list[tuple[str, bool]]:

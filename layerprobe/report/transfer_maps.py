@@ -52,11 +52,6 @@ def _target(cell: ScoredCell) -> str:
     return cell.transfer.target_as_source or cell.transfer.target
 
 
-def _name(runs: ComparableRuns, table: str) -> str:
-    """Return the name to show for a source or a target. Only a source is one of the tasks."""
-    return runs.task_names.get(table, table)
-
-
 def _is_chosen(runs: ComparableRuns, cell: ScoredCell) -> bool:
     choice = runs.choices.get((_source(cell), cell.encoder))
     if choice is None or not choice.on_dev:
@@ -81,17 +76,13 @@ def _source_by_target(
 ) -> Iterator[Heatmap]:
     """Yield the map of sources down and targets across, each source at its chosen variant."""
     squares = {
-        (
-            f"{_name(runs, _source(cell))}, {runs.variant_names(cell)}",
-            _name(runs, _target(cell)),
-        ): cell
+        (f"{_source(cell)}, {runs.variant_names(cell)}", _target(cell)): cell
         for cell in cells
         if _is_chosen(runs, cell)
     }
     if squares:
         # The sources come first, so that their own scores lie on the diagonal.
-        tasks = [*map(_source, squares.values()), *map(_target, squares.values())]
-        columns = [_name(runs, task) for task in tasks]
+        columns = [*map(_source, squares.values()), *map(_target, squares.values())]
         encoder = runs.encoder_names[cells[0].encoder]
         title = f"{encoder}: {metric_name(metric)} of each source (down) on each target (across)"
         yield _heatmap(title, squares, list(dict.fromkeys(columns)), metric, [])

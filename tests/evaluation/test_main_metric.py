@@ -253,7 +253,8 @@ def test_many_classes_get_their_own_scores_and_confusions(sweep):
     for row in mistakes.itertuples():
         assert row.share == 2 * row.examples == 2 * counts.loc[row.label, row.prediction]
     page = (results.path / "report.html").read_text()
-    assert 'id="classes"' in page and 'id="confusions"' in page and 'id="thresholds"' not in page
+    assert "Scores of each class" in page and "Commonest confusions" in page
+    assert 'id="thresholds"' not in page
 
 
 def test_a_perfect_classifier_has_no_confusions_and_numbers_have_no_classes():

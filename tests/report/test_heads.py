@@ -29,7 +29,7 @@ def test_the_map_has_every_head_in_its_place(results):
     scores = results.scores().droplevel([0, 2])["table"]
     expected = [[scores[f"{layer}.head{head}"] for layer in range(1, 19)] for head in range(6)]
     assert heatmap.values.tolist() == expected and heatmap.statuses[2, 16] == "chosen"
-    assert len(re.findall(r"\d+\.\d", section(results, "heads"))) == 18 * 6
+    assert len(re.findall(r"\d+\.\d", section(results, "heads"))) == 2 * 18 * 6  # and for paper
     assert section(results, "scores").count(".head") == 18 * 6
 
 

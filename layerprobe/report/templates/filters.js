@@ -3,7 +3,7 @@ const OUT = "filtered-out";
 
 // Inner elements come first. Each goes if it has such contents, and none of them is left.
 const CONTENTS = [
-  [".lp-findings > div", "dd > div"],
+  [".lp-findings > div", "[data-of]"],
   [".lp-map", ".lp-scroll tbody tr"],
   [".lp-map", ".lp-scroll thead [data-of]"],
   [".charts figure", ".curve:not(.level)"],

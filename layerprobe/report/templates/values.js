@@ -41,8 +41,11 @@ function describePoints(point, chart) {
 
 function describeSquare(square) {
   const columns = square.closest("table").tHead.rows[0].cells;
-  const column = `${columns[0].textContent} ${columns[square.cellIndex].textContent}`.trim();
-  const lines = [[`${square.parentNode.cells[0].textContent}, ${column}`], [valueOf(square)]];
+  const isLayer = (heading) => /\bl\d/.test(heading.closest("[data-of]").dataset.of);
+  const name = (heading) =>
+    (isLayer(heading) && /^\d/.test(heading.textContent) ? "layer " : "") + heading.textContent;
+  const place = `${name(square.parentNode.cells[0])}, ${name(columns[square.cellIndex])}`;
+  const lines = [[place], [valueOf(square)]];
   if (square.matches(".lp-chosen")) lines.push(["Chosen on validation data"]);
   if (square.matches(".lp-tied")) lines.push(["Not significantly different from the chosen one"]);
   return { marked: [square], lines };
