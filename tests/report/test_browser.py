@@ -92,11 +92,8 @@ def choose(page, **options):
     """Set each filter to its first option that begins with the given text."""
     for name, start in options.items():
         menu = page.locator(f"select[name={name.strip('_')}]")
-        menu.select_option(
-            index=[x.startswith(start) for x in menu.locator("option").all_text_contents()].index(
-                True
-            )
-        )
+        names = menu.locator("option").all_text_contents()
+        menu.select_option(label=next(name for name in names if name.startswith(start)))
 
 
 def test_the_page_sorts_offline_and_shows_markup_as_text(visit, signal, hostile):
@@ -153,10 +150,10 @@ def test_print_has_every_layer_and_column(visit, deep, tmp_path, paper, filtered
     # A PDF can hold text that is clipped, and Chromium shrinks a page that is too wide.
     page.emulate_media(media="print")
     page.set_viewport_size({"width": (width := int((210 - 24) / 25.4 * 96)), "height": 1000})
-    overflowing = """width => [...document.querySelectorAll("article *")].filter(element =>
-        element.getBoundingClientRect().right > width + 1
-        || element.scrollWidth > element.clientWidth && getComputedStyle(element).overflowX != "visible"
-    ).map(element => element.outerHTML.slice(0, 100))"""
+    overflowing = """width => [...document.querySelectorAll("article *")].filter(x =>
+        x.getBoundingClientRect().right > width + 1
+        || x.scrollWidth > x.clientWidth && getComputedStyle(x).overflowX != "visible"
+    ).map(x => x.outerHTML.slice(0, 100))"""
     assert page.evaluate(overflowing, width) == []
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
 
