@@ -38,7 +38,7 @@ def test_equal_encoders_differ_at_some_layer_at_most_5_percent_of_the_time():
     rng, trials, alarms = np.random.default_rng(0), 200, 0
     pairs = [(layer, 33 + layer) for layer in range(33)]
     for _ in range(trials):
-        tests = PairedTests(accuracies(equal_variants(rng, 66), rng), pairs=pairs)
+        tests = PairedTests(accuracies(equal_variants(rng, 66), rng, 300), pairs=pairs)
         alarms += any(tests.gap(*pair).significant for pair in pairs)
     print(f"33 layers: {alarms / trials:.1%}")
     assert alarms / trials <= 0.05 + 2 * np.sqrt(0.05 * 0.95 / trials)

@@ -210,7 +210,7 @@ def test_the_keyboard_reaches_every_value(visit, deep):
     press("Escape")
     assert not tip.inner_text()
     press("Tab")  # one stop for each map
-    assert "max pooling" in page.evaluate("document.activeElement.ariaLabel")
+    assert page.evaluate("document.activeElement.ariaLabel").startswith("Early")
 
     page.locator(f"#curves svg[aria-label^={LONG_NAME}]").focus()
     press("ArrowRight")

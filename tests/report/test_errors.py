@@ -55,7 +55,8 @@ def test_saved_token_scores_are_those_of_score_tokens(tiny_bert, tmp_path, label
     results = layerprobe.sweep(tiny_bert, tasks=table, cache=tmp_path / "cache", **options)
     for cell in results._analysis.cells:
         probe = results.probe(layers=cell.layers, pooling=cell.pooling)
-        assert len(saved := scored_texts(cell)) == 3
+        saved = scored_texts(cell)
+        assert len(saved) == 3
         for text in saved:
             tokens, label = probe.score_tokens(texts[text.row]), labels[text.row % len(labels)]
             if is_multilabel:
@@ -87,7 +88,9 @@ def test_a_long_text_keeps_its_last_tokens(tiny_bert, monkeypatch):
 
 def test_words_are_red_where_their_prediction_is_wrong(tiny_bert, tmp_path):
     bank = save_treebank(tmp_path / "bank", {"train": 8, "dev": 4, "test": 4})
-    results = layerprobe.sweep(tiny_bert, tasks=f"{bank}@target=deprel", layers=0)
+    results = layerprobe.sweep(
+        tiny_bert, tasks=f"{bank}@target=deprel", layers=0, pooling="mean/dim1"
+    )
     rows = results.predictions().query("split == 'test'")
     (analysis,) = error_analyses(results._analysis)
     words = [word for text in analysis.coloured_texts for word in text.tokens]

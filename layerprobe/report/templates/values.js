@@ -86,6 +86,7 @@ function hideTip() {
 function placeTip() {
   if (!shown) return;
   const item = shown.item.getBoundingClientRect();
+  if (item.bottom < 0 || item.top > innerHeight) return hideTip();
   const clear = shown.figure.matches("svg") ? shown.figure.getBoundingClientRect() : item;
   const { width, height } = tip.getBoundingClientRect();
   const room = document.documentElement.clientWidth - width - 8;
