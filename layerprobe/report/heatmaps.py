@@ -47,6 +47,10 @@ class Heatmap:
     """The values at the two ends of that bar, whose shades must be 0 and 1."""
     across: str = ""
     """What the columns are, if their labels do not say."""
+    down: str = ""
+    """What the rows are, if their labels do not say."""
+    scale_label: str = ""
+    """What a colour bar measures. Only a map whose squares all share `scale` can have one."""
     scores: Mapping[tuple[int, int], Score] = field(default_factory=dict)
     """The values that are test scores, with their intervals, by row and column."""
     scope: Scope = field(default_factory=Scope)
@@ -245,6 +249,9 @@ def _similarities(runs: ComparableRuns) -> Iterator[Heatmap]:
                 values,
                 palette="Purples",
                 hide_numbers=len(columns) > 16,
+                across=f"layer of {_title(runs, *b)}",
+                down=f"layer of {_title(runs, *a)}",
+                scale_label="linear CKA",
                 scope=Scope(encoders=(a[0], b[0]), poolings=(a[1], b[1])),
                 row_scopes=layer_scopes(rows),
                 column_scopes=layer_scopes(columns),
