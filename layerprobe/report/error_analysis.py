@@ -65,14 +65,15 @@ def error_analyses(runs: ComparableRuns) -> Iterator[ErrorAnalysis]:
             yield ErrorAnalysis(best, heading, str(error))
             continue
         rows = predictions[~predictions["split"].isin(DEV_SPLITS)]
-        if mistakes := _mistakes(runs, task, rows, texts_of(best.run, task)):
+        texts = texts_of(best.run, task)
+        if mistakes := _mistakes(runs, task, rows, texts):
             yield ErrorAnalysis(
                 best,
                 heading,
                 _note(choice),
                 _tables(runs, task, rows),
                 [mistakes, *_disputed(runs, choice)],
-                coloured_texts(runs, best, rows),
+                coloured_texts(runs, best, rows, texts),
             )
 
 

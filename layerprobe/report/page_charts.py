@@ -73,9 +73,11 @@ def is_level(curve: Curve) -> bool:
 
 def point_name(point: CurvePoint, curve: Curve) -> str:
     """Return what to call a point among those of other curves."""
-    if curve.label in point.name:
-        return point.name
-    return f"{curve.label}, {point.name}" if point.name else curve.label
+    # Both may name the pooling, which the point's name has in brackets.
+    name = re.sub(r" \((.+?)\)", lambda x: "" if x[1] in curve.label else x[0], point.name)
+    if curve.label in name:
+        return name
+    return f"{curve.label}, {name}" if name else curve.label
 
 
 def curve_scope(curve: Curve, filters: FilterChoices) -> Scope:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.token_scores import ScoredText, TaggedWord, scored_texts, tagged_sentences
 from layerprobe.report.comparable_runs import ComparableRuns
 from layerprobe.report.heatmaps import shade_colours
-from layerprobe.report.phrases import counted
+from layerprobe.report.phrases import counted, shortened
 
 ABOUT = (
     "A few test texts, as the chosen probe sees them. A probe of whole texts is applied to each "
@@ -43,21 +43,23 @@ class ColouredText(NamedTuple):
 
 
 def coloured_texts(
-    runs: ComparableRuns, cell: ScoredCell, test_rows: pd.DataFrame
+    runs: ComparableRuns, cell: ScoredCell, test_rows: pd.DataFrame, texts: Mapping[int, str]
 ) -> list[ColouredText]:
     """Return a few texts of a cell, or none if its probe scores neither tokens nor words."""
     if "word" in test_rows and runs.tasks[cell.task]["classes"]:
         sentences = tagged_sentences(test_rows, _SENTENCES)
         return [_of_words(runs, cell.task, words) for words in sentences]
-    if not (texts := scored_texts(cell)):
+    if not (scored := scored_texts(cell)):
         return []
     # Not the largest, since a first token can be a hundred times as large as the rest.
-    full = float(np.quantile([abs(score) for text in texts for score in text.scores], 0.95)) or 1
-    return [_of_tokens(runs, cell.task, text, full) for text in texts]
+    full = float(np.quantile([abs(score) for text in scored for score in text.scores], 0.95)) or 1
+    return [_of_tokens(runs, cell.task, text, full, texts.get(text.row, "")) for text in scored]
 
 
-def _of_tokens(runs: ComparableRuns, task: str, text: ScoredText, full: float) -> ColouredText:
-    """Colour a text's tokens. A score of size `full` gets the strongest colour."""
+def _of_tokens(
+    runs: ComparableRuns, task: str, text: ScoredText, full: float, written: str
+) -> ColouredText:
+    """Colour the tokens of the text `written`. A score of size `full` gets the strongest colour."""
     label, rival = runs.class_name(task, text.label), runs.class_name(task, text.rival)
     if not runs.tasks[task]["classes"]:
         caption = "Blue is above the mean of the training labels, and red is below."
@@ -65,6 +67,8 @@ def _of_tokens(runs: ComparableRuns, task: str, text: ScoredText, full: float) -
         caption = f"Blue favours “{label}”, one of this text's labels, and red is against it."
     else:
         caption = f"Blue favours “{label}”, this text's class, and red favours “{rival}”."
+    if all(token.isdecimal() for token in text.tokens):  # a live module's may have only numbers
+        caption += f" The text is “{shortened(written, 400)}”."
     if text.left_out:
         caption += f" Its start, {counted(text.left_out, 'token')}, is left out."
     colours = _colours([score / full for score in text.scores])

@@ -227,7 +227,7 @@ def test_the_keyboard_reaches_every_value(visit, deep):
     gap = late.value["32"] - deep.runs[1].scores()["table"].iloc[32]
     assert f"layer 32: {gap:z.1f} (95% interval " in tip.inner_text()
     page.locator("#tokens .texts").first.focus()
-    assert re.fullmatch(r"w\d+\nscore [-+][\d.]+", tip.inner_text())
+    assert re.fullmatch(r"\d+\nscore [-+][\d.]+", tip.inner_text())
     stops = "[...document.querySelectorAll('section *')].filter(x => x.tabIndex >= 0).length"
     assert page.evaluate(stops) < 50
 
@@ -244,7 +244,7 @@ def test_a_dark_phone_shows_values_on_tap_and_fits_the_page(visit, deep):
     box = tip.bounding_box()
     assert said(late) in tip.inner_text() and 0 <= box["x"] < box["x"] + box["width"] <= 390
     page.locator("#curves .charts .curve").first.locator("[data-tip]").nth(30).tap(force=True)
-    assert f"layer 30 (mean pooling): {said(late)}" in tip.inner_text()
+    assert f"layer 30: {said(late)}" in tip.inner_text()
     assert f"layer 30: {said(early)}" in tip.inner_text()
     page.get_by_role("button", name="Filter").tap()
     assert not tip.inner_text() and page.locator("select[name=task]").is_visible()
