@@ -78,7 +78,7 @@ class TokenSample:
         rows = rows[np.argsort(lengths > _MOST_TOKENS, kind="stable")]
         repeats_class = np.ones(len(rows), bool)
         repeats_class[np.unique(examples.strata[rows], return_index=True)[1]] = False
-        return rows[np.argsort(repeats_class, kind="stable")[:_TEXTS]]
+        return np.asarray(rows[np.argsort(repeats_class, kind="stable")[:_TEXTS]])
 
     def _token_vectors(self, variant: Variant) -> tuple[Tokenized, Tensor] | None:
         """Return the texts, and their (tokens, raw_width) vectors, if the store has those."""
