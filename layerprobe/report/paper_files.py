@@ -6,6 +6,7 @@ from pathlib import Path
 from layerprobe.core.files import write_text
 from layerprobe.report import heatmaps
 from layerprobe.report.comparable_runs import GAP_COLUMNS, ComparableRuns
+from layerprobe.report.differences import difference_rows
 from layerprobe.report.findings import as_paragraphs
 from layerprobe.report.latex import latex_document, latex_table
 from layerprobe.report.markdown import markdown_table, plain
@@ -38,6 +39,8 @@ def write_paper_files(groups: Sequence[ComparableRuns], folder: Path, width: flo
             write_figures(runs, maps, notes, width, new / subfolder, subfolder)
             columns = ("task", *GAP_COLUMNS, "protocol", "data", "limit")
             write_csv(new / subfolder / "comparisons.csv", columns, _comparisons(runs))
+            if rows := list(difference_rows(runs)):
+                write_csv(new / subfolder / "differences.csv", columns, rows)
 
 
 def _write_tables(

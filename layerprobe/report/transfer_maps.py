@@ -9,7 +9,8 @@ from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.inversion import direction_metric
 from layerprobe.metrics.registry import known_metric
 from layerprobe.report.comparable_runs import ComparableRuns, in_depth_order
-from layerprobe.report.heatmaps import Heatmap
+from layerprobe.report.filters import Scope
+from layerprobe.report.heatmaps import Heatmap, layer_scopes
 from layerprobe.report.phrases import metric_name, pooling_name
 
 ABOUT = (
@@ -66,7 +67,8 @@ def _by_layer(runs: ComparableRuns, cells: Sequence[ScoredCell], metric: str) ->
         chosen = [place for place, cell in squares.items() if _is_chosen(runs, cell)]
         encoder = runs.encoder_names[cells[0].encoder]
         title = f"{encoder}, {pooling_name(pooling)}: {metric_name(metric)} by layer"
-        yield _heatmap(title, squares, layers, metric, chosen)
+        heatmap = _heatmap(title, squares, layers, metric, chosen)
+        yield replace(heatmap, column_scopes=layer_scopes(layers))
 
 
 def _source_by_target(
@@ -99,6 +101,7 @@ def _heatmap(
     """Return a map whose colours run from the lowest score, through chance, to 100."""
     rows, record = list(dict.fromkeys(row for row, _ in squares)), known_metric(metric)
     values, shades = np.full((2, len(rows), len(columns)), np.nan)
+    scores = {}
     for (row, column), cell in squares.items():
         if metric not in cell.scores:
             continue
@@ -106,5 +109,20 @@ def _heatmap(
         chance = cell.chance() if record.inverted_below is None else record.inverted_below
         reach = 100 - chance if value > chance else chance - max(record.bounds[0], -100)
         values[position], shades[position] = value, 0.5 + 0.42 * (value - chance) / (reach or 1)
+        scores[position] = cell.scores[metric]
     statuses = {(rows.index(row), columns.index(column)): "chosen" for row, column in chosen}
-    return Heatmap(title, rows, columns, values, shades, 1, "RdBu", statuses)
+    row_scopes = [
+        Scope.of(*(cell for place, cell in squares.items() if place[0] == row)) for row in rows
+    ]
+    return Heatmap(
+        title,
+        rows,
+        columns,
+        values,
+        shades,
+        1,
+        "RdBu",
+        statuses,
+        scores=scores,
+        row_scopes=row_scopes,
+    )
