@@ -84,7 +84,7 @@ def _no_repeated_work(request, monkeypatch):
     monkeypatch.setattr("layerprobe.datasets.loading.starter_rows", _generated_once)
     is_in_report = request.path.parent.name == "report"
     if not (is_in_report or request.node.get_closest_marker("draws")):
-        monkeypatch.setattr("layerprobe.report.results.draw_layers_png", lambda run, path: None)
+        monkeypatch.setattr("layerprobe.report.layers_png.draw_layers_png", lambda run, path: None)
 
 
 @pytest.fixture(scope="session")

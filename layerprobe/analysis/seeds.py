@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import special
+import scipy
 
 from layerprobe.analysis.cells import Score, ScoredCell
 from layerprobe.metrics.measure import Measure
@@ -59,7 +59,7 @@ def mean_with_interval(
     if seed_variance > 1e-12:
         variances = (margins / NORMAL_95) ** 2 + seed_variance
         freedom = (count - 1) * (variances / seed_variance) ** 2
-        margins = special.stdtrit(freedom, 0.975) * np.sqrt(variances)
+        margins = scipy.special.stdtrit(freedom, 0.975) * np.sqrt(variances)
     low, high = np.clip([mean - margins[0], mean + margins[1]], *bounds)
     return Score(mean, float(low), float(high))
 

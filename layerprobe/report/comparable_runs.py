@@ -24,7 +24,12 @@ from layerprobe.evaluation.protocol_table import FOR_OTHER_TASKS, FOR_SENTEVAL_T
 from layerprobe.report.phrases import layer_ranges, listed
 from layerprobe.results.footnotes import footnotes, task_marks
 from layerprobe.results.names import DisplayNames, class_names
-from layerprobe.results.protocols import SavedProtocol, protocol_summary, task_protocols
+from layerprobe.results.protocols import (
+    SavedProtocol,
+    protocol_phrase,
+    protocol_summary,
+    task_protocols,
+)
 from layerprobe.results.reading import Run
 from layerprobe.results.warnings import SavedWarning, pointer_to_warnings, saved_warnings
 
@@ -75,6 +80,7 @@ class ComparableRuns:
         self.tasks: dict[str, dict[str, Any]] = {
             cell.task: cell.run.info["tasks"][cell.task] for cell in self.cells
         }
+        self.protocol_phrase = protocol_phrase(self.tasks, self.protocols)
         self.marks = {task: mark for run in runs for task, mark in task_marks(run.table).items()}
         self.encoder_names = {
             cell.encoder: self.names.encoders[cell.encoder] for cell in self.cells

@@ -10,16 +10,10 @@ from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.heads import best_first
 from layerprobe.analysis.sizes import bytes_per_vector
 from layerprobe.core.layer_spec import LayerSpec
+from layerprobe.report.charts import ChartGroup, Curve
 from layerprobe.report.comparable_runs import ComparableRuns, in_depth_order, is_defined, is_layer
-from layerprobe.report.curves import (
-    COLOURS,
-    ChartGroup,
-    Curve,
-    curve_point,
-    curve_style,
-    style_numbers,
-    task_chart,
-)
+from layerprobe.report.curve_styles import COLOURS, curve_style
+from layerprobe.report.curves import curve_point, style_numbers, task_chart
 
 CHOICE_OF_POINTS = (
     "A shallower layer takes less time. Of a layer's poolings of one size, dev's pick is shown, or "
@@ -28,7 +22,7 @@ CHOICE_OF_POINTS = (
 ABOUT = (
     "Test scores with their 95% intervals, against the size of a vector in float32, for up to "
     f"{len(COLOURS)} layers. {CHOICE_OF_POINTS} With several seeds, a point is their mean. A ring "
-    "marks a choice on dev that stands out."
+    "marks the best on validation data, if it stands out."
 )
 _AXIS = "bytes per vector"
 _LEAST_TICK_GAP = 0.12

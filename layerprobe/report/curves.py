@@ -1,116 +1,34 @@
-"""Computes the curves of score against layer, which the page and the paper figures both draw."""
+"""Computes the curves of score against layer, for each encoder, pooling and control."""
 
-import colorsys
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
-from layerprobe.analysis.cells import Score, ScoredCell
+from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.heads import best_first
 from layerprobe.analysis.seeds import mean_over_seeds, seed_metrics
 from layerprobe.core.layer_spec import split_head
 from layerprobe.evaluation.controls import all_controls
+from layerprobe.report.charts import Chart, ChartGroup, Curve, CurvePoint, with_shared_limits
 from layerprobe.report.comparable_runs import ComparableRuns, in_depth_order, is_defined, is_layer
-from layerprobe.report.heatmaps import MIN_SCORE_SPAN
+from layerprobe.report.curve_styles import (
+    COLOURS,
+    CONTROL_COLOURS,
+    MOST_ENCODERS,
+    curve_style,
+    dash_pattern,
+)
 from layerprobe.report.phrases import listed, metric_name, pooling_name, shortened
 from layerprobe.results.cell import shared_labels
 
-# Okabe and Ito's colours, without the yellow, which is faint on white.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-_MORE_COLOURS = ("#8E5BD9", "#B5304F", "#6FA82B", "#17A5B5", "#A8601C", "#5566E0")
-GREY = "#59636E"
-_CONTROL_COLOURS = (GREY, "#8C6D31", "#7F8C4A", "#8672B5", "#9AA0A6", "#4F8A8B", "#A8787A")
-_MARKERS = "os^DvPX<>p*"
-_DASHES = ((1, 2), (6, 2, 1, 2), (5, 3), (2, 5), (3, 2, 1, 2, 1, 2), (10, 3), (8, 2, 3, 2))
-MOST_ENCODERS = len(COLOURS) + len(_MORE_COLOURS)
-"""How many encoders can share a chart."""
 ABOUT = (
     "Test scores with their 95% intervals. With several seeds, a point is their mean, and its "
-    "interval covers the seeds too. A ring marks a choice on dev that stands out."
+    "interval covers the seeds too. A ring marks the best on validation data, if it stands out."
 )
 _MOST_TICKS = 9
-_BEST_HEAD = "each layer's best head on dev"
+_BEST_HEAD = "each layer's best head on validation data"
 
 Series = tuple[str, str]
 """What one of an encoder's curves follows: a pooling, and a kind of sublayer or ''."""
-
-
-class CurvePoint(NamedTuple):
-    """One variant's score on a curve."""
-
-    x: float
-    """The position along the axis, from 0 to 1."""
-    score: Score
-    name: str
-    chosen: bool = False
-    joined: bool = True
-    """Whether the line passes through it. Combinations stand alone, since they have no depth."""
-    seeds: int = 1
-    """How many seeds its score is the mean of."""
-
-
-class Curve(NamedTuple):
-    """The scores of one pooling, encoder or control across layers."""
-
-    label: str
-    colour: str
-    points: Sequence[CurvePoint]
-    dashes: tuple[int, ...] = ()
-    """The dash pattern, which only a control has."""
-    marker: str = "o"
-    """The shape of its points, in Matplotlib's notation. A level line has none."""
-
-
-class Chart(NamedTuple):
-    """The curves of one task."""
-
-    task: str
-    mark: str
-    metric: str
-    curves: Sequence[Curve]
-    task_name: str = ""
-    """The name to show for the task."""
-    shared_limits: tuple[float, float] | None = None
-    """The range of the y axis, if the chart shares one with those of other encoders."""
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        """The range of the y axis, which is never so tight that noise looks like a trend."""
-        if self.shared_limits is not None:
-            return self.shared_limits
-        values = [
-            value
-            for curve in self.curves
-            for point in curve.points
-            for value in (point.score[:1] if curve.dashes else point.score)  # controls have no band
-            if not math.isnan(value)
-        ]
-        low, high = min(values), max(values)
-        margin = max(0.06 * (high - low), (MIN_SCORE_SPAN - (high - low)) / 2)
-        beyond = max(0.0, high + margin - 100 - 0.05 * (high - low + 2 * margin))
-        return low - margin - (beyond if high - low < MIN_SCORE_SPAN else 0), high + margin - beyond
-
-
-class ChartGroup(NamedTuple):
-    """Some charts, one for each task, that share an x axis and a legend."""
-
-    title: str
-    axis: str
-    ticks: Mapping[float, str]
-    charts: Sequence[Chart]
-    encoders: Sequence[str] = ()
-    """The labels of the encoders that it shows."""
-
-    @property
-    def legend(self) -> list[Curve]:
-        """One curve for each label, with the controls last."""
-        curves = {curve.label: curve for chart in self.charts for curve in chart.curves}.values()
-        return sorted(curves, key=lambda curve: bool(curve.dashes))
-
-    @property
-    def slanted(self) -> bool:
-        """Whether the tick labels are so long that they must be slanted."""
-        return any(len(label) > 4 for label in self.ticks.values())
 
 
 def chart_groups(runs: ComparableRuns) -> list[ChartGroup]:
@@ -127,16 +45,6 @@ def chart_groups(runs: ComparableRuns) -> list[ChartGroup]:
         apart += builder.apart(labels)
     apart.sort(key=lambda group: list(runs.encoder_names).index(group.encoders[0]))
     return [group for group in [*together, *apart] if group and group.charts]
-
-
-def curve_style(number: int) -> tuple[str, str]:
-    """Return the colour and the marker of a run's curve number `number`. No colour comes twice."""
-    named, marker = (*COLOURS, *_MORE_COLOURS), _MARKERS[number % len(_MARKERS)]
-    if number < len(named):
-        return named[number], marker
-    # Steps of the golden ratio spread any number of hues evenly.
-    rgb = colorsys.hls_to_rgb(number * 0.618034 % 1, (0.38, 0.55)[number % 2], 0.65)
-    return "#" + "".join(f"{round(255 * share):02X}" for share in rgb), marker
 
 
 def style_numbers(runs: ComparableRuns) -> dict[str | Series, int]:
@@ -176,7 +84,8 @@ def describe_marks(group: ChartGroup) -> str:
     sentences = [f"{text}, with 95% intervals over {covers}." if has_intervals else f"{text}."]
     at_first_seed = "" if seeds == [1] else ", at the first seed"
     if any(point.chosen for point in points):
-        sentences.append(f"A ring marks a choice on dev that stands out{at_first_seed}.")
+        ring = f"A ring marks the best on validation data{at_first_seed}"
+        sentences.append(f"{ring}, if it stands out.")
     if any(curve.dashes for curve in curves):
         sentences.append(f"Dashed lines are controls{at_first_seed}.")
     return " ".join(sentences)
@@ -224,7 +133,8 @@ class _ChartBuilder:
                 name += f", to layer {deepest}"
             for task in dict.fromkeys(cell.task for cell in cells):
                 own = [cell for cell in cells if cell.task == task]
-                curves[task].append(self._curve(name, label, own, positions))
+                curve = self._curve(name, label, own, positions)
+                curves[task].append(curve._replace(encoder=label))
         charts = [task_chart(runs, task, own) for task, own in curves.items() if len(own) > 1]
         if by_layer:
             return ChartGroup(title, "layer", ticks, charts, list(cells_by_encoder))
@@ -281,7 +191,8 @@ class _ChartBuilder:
     ) -> Curve:
         points = [self._points[cell]._replace(x=positions[cell.layers]) for cell in cells]
         colour, marker = curve_style(self._styles[key])
-        return Curve(name, colour, sorted(points, key=lambda point: point.x), marker=marker)
+        points.sort(key=lambda point: point.x)
+        return Curve(name, colour, points, marker=marker, pooling=cells[0].pooling)
 
     def _control_curves(
         self,
@@ -313,40 +224,23 @@ class _ChartBuilder:
             if not points:
                 continue
             label = control.title.removeprefix("the ")
-            colour = _CONTROL_COLOURS[number % len(_CONTROL_COLOURS)]
+            colour = CONTROL_COLOURS[number % len(CONTROL_COLOURS)]
             if control.is_shared:
                 # Spans and whole texts each have their own.
                 on_spans = {any(shared_labels(pooling)) for pooling, _ in of_encoder}
                 is_second = len(on_spans) > 1 and any(shared_labels(series[0]))
                 level = [CurvePoint(x, points[0].score, "") for x in (0, 1)]
                 label += " (spans)" if is_second else ""
-                yield Curve(label, colour, level, _dashes(number + is_second), "")
+                yield Curve(label, colour, level, dash_pattern(number + is_second), "")
             elif len(of_encoder) > 1:
                 _, marker = curve_style(self._styles[series])
-                dashes = _dashes(number + self._series.index(series))
-                yield Curve(f"{label} ({_series_name(series)})", colour, points, dashes, marker)
+                dashes = dash_pattern(number + self._series.index(series))
+                label += f" ({_series_name(series)})"
+                yield Curve(label, colour, points, dashes, marker, pooling=series[0])
             else:
-                yield Curve(label, colour, points, _dashes(number + self._series.index(series)), "")
-
-
-def with_shared_limits(groups: Sequence[ChartGroup]) -> list[ChartGroup]:
-    """Return the groups with one y range for each task, which holds that task's curves in all."""
-    merged: dict[str, Chart] = {}
-    for chart in (chart for group in groups for chart in group.charts):
-        earlier = merged[chart.task].curves if chart.task in merged else []
-        merged[chart.task] = chart._replace(curves=[*earlier, *chart.curves])
-    limits = {task: chart.limits for task, chart in merged.items()}
-    return [
-        group._replace(charts=[c._replace(shared_limits=limits[c.task]) for c in group.charts])
-        for group in groups
-    ]
-
-
-def _dashes(number: int) -> tuple[int, ...]:
-    """Return a dash pattern. Once all are used they come again, with longer gaps."""
-    rounds, place = divmod(number, len(_DASHES))
-    *lengths, last_gap = _DASHES[place]
-    return *lengths, last_gap + 4 * rounds
+                yield Curve(
+                    label, colour, points, dash_pattern(number + self._series.index(series)), ""
+                )
 
 
 def _series(cell: ScoredCell) -> Series:

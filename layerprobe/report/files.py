@@ -10,8 +10,6 @@ from layerprobe.core.messages import logger, warn
 from layerprobe.report.comparable_runs import group_comparable
 from layerprobe.report.figure_width import COLUMN, parse_width
 from layerprobe.report.findings import as_paragraphs
-from layerprobe.report.page import write_page
-from layerprobe.report.paper_files import write_paper_files
 from layerprobe.results.ownership import PAGE_MARK, check_replaceable
 from layerprobe.results.reading import Run
 
@@ -55,9 +53,13 @@ def report_runs(
     groups, reasons_apart = group_comparable(all_runs)
     for reason in reasons_apart:
         warn(reason)
+    from layerprobe.report.page import write_page  # Matplotlib is slow to import
+
     write_page(groups, reasons_apart, page)
     logger.info(f"Saved {page}")
     if folder:
+        from layerprobe.report.paper_files import write_paper_files
+
         write_paper_files(groups, folder, inches)
         logger.info(f"Saved tables, figures and comparisons.csv in {folder}")
     parts = []

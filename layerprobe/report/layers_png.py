@@ -32,7 +32,7 @@ def draw_layers_png(runs: ComparableRuns, path: Path) -> None:
     columns = max(len(heatmap.columns) for heatmap in heatmaps)
     width = max(7.5, 0.4 + max(2.8, 0.085 * longest) + 0.62 * columns)
     about = (
-        f"Test scores under protocol {runs.protocol['name']}: accuracy, unless named. Darker is "
+        f"Test scores, {runs.protocol_phrase}: accuracy, unless named. Darker is "
         "better, on a scale of each task's own. A box marks the best layer on validation data, if "
         "it stands out. Underlined scores are not significantly different from it."
     )

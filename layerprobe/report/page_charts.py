@@ -11,11 +11,10 @@ import numpy as np
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.ticker import MaxNLocator
 
-from layerprobe.report.curves import Curve, CurvePoint
+from layerprobe.report.charts import Curve, CurvePoint
 from layerprobe.report.differences import DifferencePoint
-from layerprobe.report.filters import FilterChoices, Scope
+from layerprobe.report.filters import Scope
 from layerprobe.report.heatmaps import luminance
-from layerprobe.report.phrases import pooling_name
 
 _DARKEST_ON_DARK = 0.14
 """The luminance below which a line has a contrast of less than about 3 on the dark page."""
@@ -80,13 +79,7 @@ def point_name(point: CurvePoint, curve: Curve) -> str:
     return f"{curve.label}, {name}" if name else curve.label
 
 
-def curve_scope(curve: Curve, filters: FilterChoices) -> Scope:
-    """Return the encoder and the pooling that a curve's label names, if it names any.
-
-    Labels are such as 'mean pooling', 'shuffled labels (max pooling)' or 'bert, mean pooling'.
-    """
-    names = filters.menus["encoder"]
-    encoders = [label for label in names if curve.label.startswith(f"{names[label]}, ")]
-    phrases = re.split(r", | \(|\)$", curve.label)
-    poolings = [pooling for pooling in filters.menus["pooling"] if pooling_name(pooling) in phrases]
-    return Scope(encoders=tuple(encoders), poolings=tuple(poolings))
+def curve_scope(curve: Curve) -> Scope:
+    """Return the encoder and the pooling that a curve follows, for the filters."""
+    encoders = (curve.encoder,) if curve.encoder else ()
+    return Scope(encoders=encoders, poolings=(curve.pooling,) if curve.pooling else ())

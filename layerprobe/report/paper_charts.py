@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from layerprobe.report.curves import GREY, Chart, ChartGroup, Curve
+from layerprobe.report.charts import Chart, ChartGroup, Curve
+from layerprobe.report.curve_styles import GREY
 from layerprobe.report.figure_text import (
     EDGE,
     FONT_SIZE,

@@ -12,8 +12,8 @@ from layerprobe.analysis.seeds import first_seed_note
 from layerprobe.core.files import atomic_write, write_text
 from layerprobe.core.messages import logger
 from layerprobe.report import cost_curves, curves, heatmaps, transfer_maps
+from layerprobe.report.charts import ChartGroup
 from layerprobe.report.comparable_runs import ComparableRuns
-from layerprobe.report.curves import ChartGroup
 from layerprobe.report.figure_text import STYLE
 from layerprobe.report.figure_width import spans_columns
 from layerprobe.report.head_maps import head_maps
@@ -24,7 +24,8 @@ from layerprobe.report.paper_heatmaps import MapFigure, draw_heatmap, fit_heatma
 from layerprobe.report.phrases import listed, printable
 
 _CHOICE_MARKS = (
-    "A box marks the best on dev, if it stands out; a line, no significant difference from it."
+    "A box marks the best on validation data, if it stands out; a line, no significant "
+    "difference from it."
 )
 
 

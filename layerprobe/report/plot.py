@@ -7,8 +7,10 @@ from io import BytesIO
 from matplotlib.figure import Figure
 
 from layerprobe.core.errors import LayerprobeError
+from layerprobe.report.charts import Chart, ChartGroup
 from layerprobe.report.comparable_runs import ComparableRuns
-from layerprobe.report.curves import MOST_ENCODERS, Chart, ChartGroup, chart_groups, describe_marks
+from layerprobe.report.curve_styles import MOST_ENCODERS
+from layerprobe.report.curves import chart_groups, describe_marks
 from layerprobe.report.figure_width import parse_width
 from layerprobe.report.paper_charts import draw_charts
 

@@ -1,4 +1,7 @@
-"""Defines the public `Results` class, through which users read a run's scores and findings."""
+"""Defines the public `Results` class, through which users read a run's scores and findings.
+
+The modules that draw are imported on use, since Matplotlib is slow to import.
+"""
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -9,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from layerprobe.analysis.classes import confusions, per_class_scores
 from layerprobe.analysis.heads import scores_with_best_heads
@@ -22,17 +24,13 @@ from layerprobe.report.comparable_runs import GAP_COLUMNS, ComparableRuns
 from layerprobe.report.figure_width import WIDTH
 from layerprobe.report.files import report_runs
 from layerprobe.report.findings import as_paragraphs
-from layerprobe.report.latex import latex_table
-from layerprobe.report.layers_png import draw_layers_png
-from layerprobe.report.page import notebook_html, write_page
 from layerprobe.report.phrases import metric_name
-from layerprobe.report.plot import plot_curves
 from layerprobe.report.side_by_side import side_by_side_tables
 from layerprobe.report.tables import paper_tables, tables
 from layerprobe.results.footnotes import footnotes, task_marks
 from layerprobe.results.lookup import labels_for, shown_names
 from layerprobe.results.names import DisplayNames, class_names
-from layerprobe.results.protocols import protocol_phrase
+from layerprobe.results.protocols import protocol_phrase, task_protocols
 from layerprobe.results.reading import Run
 from layerprobe.results.warnings import saved_warnings
 from layerprobe.trained.cells import probe_of_run
@@ -40,6 +38,7 @@ from layerprobe.trained.probe import TrainedProbe
 
 if TYPE_CHECKING:
     import torch
+    from matplotlib.figure import Figure
 
 _TASKS_PER_TABLE = 6
 _BEST_COLUMNS = (
@@ -322,7 +321,7 @@ class Results:
         task: str | None = None,
         encoder: str | None = None,
         width: str | float | None = None,
-    ) -> Figure:
+    ) -> "Figure":
         """Draw test scores against layers, with their 95% intervals and a chart for each task.
 
         One encoder gets a curve for each pooling and control. Several get a curve each, of their
@@ -342,6 +341,8 @@ class Results:
         Example:
             >>> results.plot(task="Tense").savefig("tense.pdf")
         """
+        from layerprobe.report.plot import plot_curves
+
         self._require_scores()
         return plot_curves(
             self._analysis,
@@ -367,6 +368,8 @@ class Results:
         Example:
             >>> Path("best.tex").write_text(results.to_latex("best"), encoding="utf-8")
         """
+        from layerprobe.report.latex import latex_table
+
         self._require_scores()
         by_name = {name: [made] for name, made in tables(self._analysis).items()}
         by_name["scores"] = list(paper_tables(self._analysis))
@@ -467,6 +470,8 @@ class Results:
         return f"Results({str(self.path)!r})"
 
     def _repr_html_(self) -> str:
+        from layerprobe.report.page import notebook_html
+
         try:
             return notebook_html(self._analysis)
         except LayerprobeError:
@@ -482,6 +487,9 @@ def results_of(run: Run) -> Results:
 
 def write_report(results: Results) -> None:
     """Write report.html and layers.png in the run's folder, as a sweep does at its end."""
+    from layerprobe.report.layers_png import draw_layers_png
+    from layerprobe.report.page import write_page
+
     if not results.table.empty:
         draw_layers_png(results._analysis, results.path / "layers.png")
     write_page([results._analysis], [], results.path / "report.html")
@@ -505,7 +513,7 @@ def _format_scores(run: Run) -> str:
             lines.append(marks[task])
         headers.append(tuple(lines))
     scores = scores.set_axis(pd.MultiIndex.from_tuples(headers), axis=1)
-    blocks, protocol = [], protocol_phrase(run.info)
+    blocks, protocol = [], protocol_phrase(run.info["tasks"], task_protocols(run.info))
     for encoder, of_encoder in scores.groupby(level=0, sort=False):
         blocks.append(f"{names.encoders[str(encoder)]}: test scores (x100), {protocol}")
         for start in range(0, len(headers), _TASKS_PER_TABLE):

@@ -10,7 +10,8 @@ from layerprobe.report.tables import ReportTable, TableNumber, TableValue
 
 _MOST_COLUMNS = 5
 _ABOUT = (
-    "Test scores with 95% intervals. Bold is an encoder's choice on dev, where it stands out. A "
+    "Test scores with 95% intervals. Bold is an encoder's best layer on validation data, if it "
+    "stands out. A "
     "blank is a layer that the encoder lacks, or that was not scored."
 )
 

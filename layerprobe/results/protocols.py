@@ -19,10 +19,12 @@ def tasks_without_protocol(tasks: Mapping[str, Mapping[str, Any]]) -> list[str]:
     return [task for task, about in tasks.items() if about.get("ignores_protocol")]
 
 
-def protocol_phrase(info: Mapping[str, Any]) -> str:
-    """Return 'protocol NAME' for the content of run.json, naming only those that have an effect."""
-    left_out = tasks_without_protocol(info["tasks"])
-    used = [protocol for task, protocol in task_protocols(info).items() if task not in left_out]
+def protocol_phrase(
+    tasks: Mapping[str, Mapping[str, Any]], protocols: Mapping[str, SavedProtocol]
+) -> str:
+    """Return 'protocol NAME' for run.json's `tasks`, naming only protocols that have an effect."""
+    left_out = tasks_without_protocol(tasks)
+    used = [protocols[task] for task in tasks if task not in left_out]
     return f"protocol {protocol_summary(used)['name']}" if used else "with nothing trained"
 
 

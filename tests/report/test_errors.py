@@ -19,7 +19,7 @@ from tests.support.user_data import NOUNS, save_treebank
 
 @pytest.fixture(autouse=True)
 def _no_figure(monkeypatch):
-    monkeypatch.setattr("layerprobe.report.results.draw_layers_png", lambda runs, path: None)
+    monkeypatch.setattr("layerprobe.report.layers_png.draw_layers_png", lambda runs, path: None)
 
 
 def test_errors_and_both_classes_show_where_no_layer_stands_out(tmp_path):

@@ -14,7 +14,8 @@ import layerprobe
 from layerprobe import LayerprobeError
 from layerprobe.analysis.seeds import mean_over_seeds, mean_with_interval
 from layerprobe.metrics.resampling import Draws
-from layerprobe.report.curves import chart_groups, curve_style
+from layerprobe.report.curve_styles import curve_style
+from layerprobe.report.curves import chart_groups
 from layerprobe.report.figure_width import parse_width
 from layerprobe.report.heatmaps import Heatmap, all_heatmaps
 from layerprobe.report.paper_charts import draw_charts, split_charts
