@@ -64,6 +64,7 @@ bench: $(INSTALLED)
 	$(if $(LAYERPROBE_TEST_DATA),$(BENCH) benchmarks/mteb_layers.py)
 	$(BENCH) benchmarks/estimates.py
 	$(BENCH) benchmarks/full_size.py
+	$(if $(LAYERPROBE_TEST_DATA),$(BENCH) benchmarks/release.py)
 
 bench-gpu: $(INSTALLED)
 	$(BENCH) benchmarks/extraction.py --device cuda --precision bf16 --keep pooled
@@ -72,6 +73,7 @@ bench-gpu: $(INSTALLED)
 	$(BENCH) benchmarks/elmo.py --device cuda
 	$(BENCH) benchmarks/probes.py --device cuda --repeats 1
 	$(BENCH) benchmarks/sweep.py --device cuda
+	$(BENCH) benchmarks/jobs.py --device cuda
 
 # AllenNLP pins old versions of torch and transformers, so it goes in without its dependencies.
 ALLENNLP_PIP := .venv-allennlp/bin/pip install --quiet --constraint constraints.txt \

@@ -1,6 +1,6 @@
 import pytest
 
-from layerprobe.results.protocols import protocol_phrase
+from layerprobe.results.protocols import protocol_phrase, task_protocols
 
 SEARCH = {"protocol": "logistic", "ignores_protocol": True}
 
@@ -17,4 +17,4 @@ def test_only_a_protocol_that_has_an_effect_is_named(tasks, expected):
     names = [about["protocol"] for about in tasks.values()]
     protocols = {name: {"name": name, "comparable": False} for name in names}
     info = {"tasks": tasks, "protocols": protocols, "protocol": protocols["logistic"]}
-    assert protocol_phrase(info) == expected
+    assert protocol_phrase(tasks, task_protocols(info)) == expected
