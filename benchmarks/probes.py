@@ -4,10 +4,10 @@ SentEval's probes meet autograd, with the same number of rounds on both sides, s
 same steps. The case `nested` is MR's scheme on one layer and a third of the rows: 10 by 10 folds of
 four penalties, and 10 refits.
 
-`logistic` meets scikit-learn at the fastest of its thread settings, on the same
-penalties. scikit-learn has its default tolerance and no iteration limit. It is timed twice: with a
-new fit for each penalty, and with each starting from the last one's solution, which stops further
-from the minimum. `logistic` must reach an objective at least as low as either.
+`logistic` meets scikit-learn at the fastest of its thread settings, on the same penalties.
+scikit-learn has its default tolerance and no iteration limit. It is timed twice: with a new fit for
+each penalty, and with each starting from the last one's solution, which stops further from the
+minimum. `logistic` must reach an objective at least as low as either.
 """
 
 from collections.abc import Callable
@@ -82,8 +82,8 @@ def measure_nested(bench: harness.Bench, case: str, rows: int) -> None:
     rows, protocol = rows // 3, PROTOCOLS["senteval"]
     protocol = replace(protocol, training=replace(protocol.training, max_epoch=0))  # one round
     features, labels, _ = noisy_classes(1, rows, WIDTH, 2, str(bench.device))
-    vectors, gold, everything = features.cpu().numpy(), labels.cpu().numpy(), np.arange(rows)
-    columns = gold, np.full(rows, "all"), everything
+    vectors, gold = features.cpu().numpy(), labels.cpu().numpy()
+    columns = gold, np.full(rows, "all"), np.arange(rows)
     examples = Examples(catalogue()["MR"], "synthetic", [""] * rows, ["a", "b"], *columns)
 
     def folds(some: Ints, kfold: int) -> list[Split]:
@@ -95,7 +95,7 @@ def measure_nested(bench: harness.Bench, case: str, rows: int) -> None:
 
     def plain(kfold: int, _: Path) -> int:
         correct = 0
-        for train, test in folds(everything, kfold):
+        for train, test in folds(examples.rows("all"), kfold):  # in SentEval's order
             inner = folds(train, kfold)
             accuracies = [
                 round(100 * np.mean([fit(fold, penalty)[0] / len(fold.dev) for fold in inner]), 2)
