@@ -20,7 +20,7 @@ SHAPE = {
 
 
 def sweep(keywords: dict[str, Any], device: str, folder: Path) -> Any:
-    places = {"out": folder / "run", "cache": folder / "cache"}
+    places: dict[str, Any] = {"out": folder / "run", "cache": folder / "cache"}
     return layerprobe.sweep(**keywords | places, device=device, progress=False).scores()
 
 

@@ -15,7 +15,8 @@ def format_tasks(listed: Sequence[tuple[Task, str]], with_licences: bool) -> str
     """Return a table of tasks, each of which is given with whether its data is present."""
     rows = [("task", "size", "metric", "present")]
     for task, present in listed:
-        rows.append((task.name, "-" if task.is_mteb else f"{task.size:,}", task.metric, present))
+        size = "-" if task.format_rules.loaded_by else f"{task.size:,}"
+        rows.append((task.name, size, task.metric, present))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     widths[0] = min(widths[0], _MAX_NAME_WIDTH)
 

@@ -36,7 +36,7 @@ def with_least_text(plan: EncoderPlan, keep: str) -> EncoderPlan:
     for task_plan in plan.all_plans:
         if task_plan.needs:
             by_text[extractor.part(task_plan.corpus).key].append(task_plan)
-    changed = {}
+    changed: dict[int, TaskPlan] = {}
     for whole in by_text.values():
         if not all(map(_selection_suffices, whole)):
             continue

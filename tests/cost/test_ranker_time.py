@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from layerprobe.core.devices import CPU
+from layerprobe.core.devices import cpu
 from layerprobe.cost import training_time
 from layerprobe.datasets.catalogue import catalogue
 from layerprobe.datasets.examples import Examples
@@ -28,6 +28,6 @@ def test_a_step_is_timed_and_multiplied_by_the_steps(monkeypatch):
     examples = Examples(task, "unofficial", ["a"] * len(rows), [], rows // 5, splits, rows, images)
     variant = SimpleNamespace(width=6, mixed=0)
 
-    seconds = training_time.training_seconds(examples, variant, 2, PROTOCOLS["senteval"], CPU)
+    seconds = training_time.training_seconds(examples, variant, 2, PROTOCOLS["senteval"], cpu())
     assert seconds == pytest.approx(2 * 9 * 500 * 0.4)  # cells, passes, steps, a later step's time
     assert min(len(np.unique(drawn)) for drawn in negatives) > 2900  # of 3,840
