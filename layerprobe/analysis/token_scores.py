@@ -32,7 +32,7 @@ class ScoredText(NamedTuple):
     """How many earlier tokens a long text has."""
 
 
-class TaggedWord(NamedTuple):
+class PredictedWord(NamedTuple):
     """A test word of a task with a class for each word."""
 
     word: str
@@ -53,15 +53,15 @@ def scored_texts(cell: ScoredCell) -> list[ScoredText]:
     return [] if saved is None else [ScoredText(**text) for text in json.loads(saved.item())]
 
 
-def tagged_sentences(test_rows: pd.DataFrame, count: int) -> list[list[TaggedWord]]:
+def tagged_sentences(test_rows: pd.DataFrame, count: int) -> list[list[PredictedWord]]:
     """Return `count` random sentences from a word task's predictions, with a mistake if any has."""
     is_wrong = test_rows["label"] != test_rows["prediction"]
     has_mistake = is_wrong.groupby(test_rows["sentence"]).any().sample(frac=1, random_state=0)
     numbers = has_mistake.index[:count].tolist()
     if has_mistake.any() and not has_mistake[numbers].any():
         numbers[-1] = has_mistake.idxmax()
-    words = test_rows.reindex(columns=TaggedWord._fields)
+    words = test_rows.reindex(columns=PredictedWord._fields)
     return [
-        [TaggedWord(*row) for row in words[test_rows["sentence"] == number].to_numpy().tolist()]
+        [PredictedWord(*row) for row in words[test_rows["sentence"] == number].to_numpy().tolist()]
         for number in numbers
     ]

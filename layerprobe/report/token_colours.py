@@ -9,7 +9,12 @@ import numpy as np
 import pandas as pd
 
 from layerprobe.analysis.cells import ScoredCell
-from layerprobe.analysis.token_scores import ScoredText, TaggedWord, scored_texts, tagged_sentences
+from layerprobe.analysis.token_scores import (
+    PredictedWord,
+    ScoredText,
+    scored_texts,
+    tagged_sentences,
+)
 from layerprobe.report.comparable_runs import ComparableRuns
 from layerprobe.report.heatmaps import shade_colours
 from layerprobe.report.phrases import counted, shortened
@@ -79,7 +84,7 @@ def _of_tokens(
     return ColouredText(caption, tokens)
 
 
-def _of_words(runs: ComparableRuns, task: str, words: Sequence[TaggedWord]) -> ColouredText:
+def _of_words(runs: ComparableRuns, task: str, words: Sequence[PredictedWord]) -> ColouredText:
     tokens = []
     for word in words:
         label, found = runs.class_name(task, word.label), runs.class_name(task, word.prediction)

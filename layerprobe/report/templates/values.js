@@ -152,10 +152,3 @@ addEventListener("scroll", placeTip, true);
 addEventListener("pointerdown", (event) => shown?.figure.contains(event.target) || hideTip());
 addEventListener("keydown", (event) => event.key === "Escape" && hideTip());
 addEventListener("beforeprint", hideTip);
-
-// A map that is wider than the screen begins at its first chosen layer.
-for (const map of document.querySelectorAll(".lp-scroll")) {
-  const chosen = map.querySelector(".lp-chosen")?.getBoundingClientRect();
-  const beyond = chosen && chosen.right - map.getBoundingClientRect().right;
-  if (beyond > 0) map.scrollLeft = beyond + 3 * chosen.width;
-}
