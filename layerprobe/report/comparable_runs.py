@@ -220,7 +220,7 @@ def _gap_rows(
     for a, b in pairs:
         gap = comparison.gap(a, b)
         labels = a.encoder, a.layers, a.pooling, b.encoder, b.layers, b.pooling
-        clear = bool(gap.significant) and not a.under_trained
+        clear = bool(gap.significant) and not (a.under_trained or b.under_trained)
         yield *labels, a.metric, gap.value, gap.low, gap.high, gap.p, clear
 
 

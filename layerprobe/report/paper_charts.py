@@ -61,7 +61,7 @@ def draw_charts(group: ChartGroup, width: float, title: str = "", caption: str =
         above = _TITLE_LINE * line_count(title) + _GAP if title else 0
         below = LINE * line_count(caption) + _GAP if caption else 0
         height = above + layout.height + below
-        figure = Figure((width, height), layout="none")
+        figure = Figure((width, height), layout="none")  # type: ignore[arg-type]
         layout.draw(figure, above + EDGE)
         if title:
             figure.suptitle(title, y=1 - EDGE / height, fontsize=_TITLE_SIZE, fontweight="normal")

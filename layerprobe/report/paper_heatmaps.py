@@ -183,7 +183,7 @@ class _Layout:
         self.fits = self.is_narrow_enough and self.height <= TALLEST
 
     def _grid_height(self, figure: MapFigure, width: float) -> float:
-        down, across = figure.texts.shape
+        down, across = len(figure.rows), len(figure.columns)
         if not figure.has_numbers:  # squares, unless a few rows can be made tall enough to label
             side = min(width / across, 0.3)
             return min(down * max(side, min(LINE, 2.5 / down)), TALLEST - 2.2)
@@ -196,7 +196,7 @@ def draw_heatmap(content: MapFigure) -> Figure:
     """Draw a map with its labels, and with a colour bar if all its squares share a scale."""
     with rc_context(STYLE):
         layout, (down, across) = content.layout, content.texts.shape
-        figure = Figure((content.width, layout.height), layout="none")
+        figure = Figure((content.width, layout.height), layout="none")  # type: ignore[arg-type]
         # A narrow map is centred, as far as the label under it leaves room.
         used = max(layout.grid_width, text_width(layout.across))
         spare = (content.width - EDGE - layout.left - used) / 2

@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
 
 from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.choice import VariantChoice
-from layerprobe.analysis.classes import confusions, per_class_scores
 from layerprobe.analysis.comparison import Gap
-from layerprobe.core.errors import LayerprobeError
 from layerprobe.evaluation.controls import CONTROLS
 from layerprobe.metrics.measure import Measure
 from layerprobe.metrics.registry import METRICS, known_metric
@@ -24,7 +21,6 @@ from layerprobe.report.comparable_runs import (
 from layerprobe.report.phrases import DASH, control_name, metric_name
 
 _TASKS_ACROSS = 4
-_MOST_CLASSES, _MOST_CONFUSIONS = 20, 10
 _CHOSEN = "the variant chosen on validation data"
 _STATUS_TEXTS = {
     "chosen": "chosen on validation data",
@@ -90,53 +86,6 @@ def tables(runs: ComparableRuns) -> dict[str, ReportTable]:
             _seeds_table,
             _scores_table,
         )
-    )
-    return {table.key: table for table in made if table.rows}
-
-
-def class_tables(runs: ComparableRuns) -> dict[str, ReportTable]:
-    """Return the page's tables of weak classes and of confusions, for three classes or more."""
-    class_rows, confusion_rows = [], []
-    for (task, _), choice in runs.choices.items():
-        is_multilabel = runs.tasks[task].get("multilabel")
-        if runs.tasks[task]["classes"] < 3 and not is_multilabel:
-            continue
-        with suppress(LayerprobeError):  # the other tables are worth showing without predictions
-            predictions, where = choice.best.predictions(), _variant_columns(runs, choice.best)
-            weakest = per_class_scores(predictions).sort_values("f1", kind="stable")
-            class_rows += [
-                {
-                    **where,
-                    "Class": runs.class_name(task, row["label"]),
-                    "Examples": TableNumber(row["examples"], digits=0),
-                    "Precision": TableNumber(row["precision"]),
-                    "Recall": TableNumber(row["recall"]),
-                    "F1": TableNumber(row["f1"]),
-                }
-                for row in weakest.head(_MOST_CLASSES).to_dict("records")
-            ]
-            if is_multilabel:
-                continue
-            confusion_rows += [
-                {
-                    **where,
-                    "Class": runs.class_name(task, row["label"]),
-                    "Predicted as": runs.class_name(task, row["prediction"]),
-                    "Examples": TableNumber(row["examples"], digits=0),
-                    "% of the class": TableNumber(row["share"]),
-                }
-                for row in confusions(predictions).head(_MOST_CONFUSIONS).to_dict("records")
-            ]
-    of_classes = (
-        f"Test scores of {_CHOSEN}, for each task's classes with the lowest F1 (up to "
-        f"{_MOST_CLASSES}). A class with few examples can be here by chance."
-    )
-    of_confusions = (
-        f"The commonest test mistakes of {_CHOSEN}, up to {_MOST_CONFUSIONS} for each task."
-    )
-    made = (
-        _table("classes", "Classes", of_classes, class_rows),
-        _table("confusions", "Confusions", of_confusions, confusion_rows),
     )
     return {table.key: table for table in made if table.rows}
 

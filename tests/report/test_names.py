@@ -14,7 +14,8 @@ from layerprobe.datasets.starter.tasks import GENERATORS
 from layerprobe.datasets.user.selection import resolve_tasks
 from layerprobe.extraction.settings import Settings
 from layerprobe.report.comparable_runs import ComparableRuns, group_comparable
-from layerprobe.report.tables import class_tables, tables
+from layerprobe.report.error_analysis import error_analyses
+from layerprobe.report.tables import tables
 from layerprobe.results.reading import Run
 from tests.report import planted
 
@@ -122,7 +123,8 @@ def test_class_names_are_shown_also_for_an_earlier_releases_run():
     for path in (results.path, old):
         runs = ComparableRuns([Run(path)])
         assert "original order" in tables(runs)["thresholds"].rows[0]
-        assert any("5\N{EN DASH}8 tokens" in row for row in class_tables(runs)["classes"].rows)
+        rows = [row for errors in error_analyses(runs) for row in errors.tables[0].rows]
+        assert any("5\N{EN DASH}8 tokens" in row for row in rows)
 
 
 def test_class_names_cover_each_tasks_labels():
