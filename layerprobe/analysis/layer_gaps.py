@@ -16,6 +16,16 @@ class LayerGap(NamedTuple):
     gap: Gap
 
     @property
+    def winner(self) -> ScoredCell:
+        """The one with the higher test score."""
+        return self.a if self.gap.value > 0 else self.b
+
+    @property
+    def loser(self) -> ScoredCell:
+        """The other one."""
+        return self.b if self.gap.value > 0 else self.a
+
+    @property
     def is_clear(self) -> bool:
         """Whether the gap is significant, and cannot come from under-training alone."""
         return bool(self.gap.significant) and not (self.a.under_trained or self.b.under_trained)

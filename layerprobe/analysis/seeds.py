@@ -26,11 +26,6 @@ def seed_metrics(cell: ScoredCell) -> list[str]:
     return names
 
 
-def first_seed_note(cells: Sequence[ScoredCell]) -> list[str]:
-    """Return a footnote for a view that shows no mean over seeds, if the cells have several."""
-    return ["The numbers are those of the first seed."] if any(map(seed_metrics, cells)) else []
-
-
 def mean_over_seeds(cell: ScoredCell) -> Score:
     """Return the mean of a cell's test scores over its seeds, or with one seed, its test score."""
     names = seed_metrics(cell)

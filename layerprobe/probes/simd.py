@@ -9,7 +9,8 @@ function that emits its LLVM instructions. Callers leave out its first argument.
 A matrix is a two-dimensional float32 array whose rows are contiguous. `a + b`, `a - b`, `a * b`
 and `a / b` work on two vectors, or on a vector and a float32.
 
-Numba's cache of `steps.py` does not notice a change to this file. After one, touch that file too.
+Numba's cache of `steps.py` does not notice a change to this file. After one, update `SIMD_CHECKSUM`
+there, as a test demands.
 """
 
 import operator
@@ -19,10 +20,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils, codegen, config
 from numba.extending import (
-    intrinsic,
     lower_builtin,
     models,
     register_jitable,
@@ -30,7 +30,9 @@ from numba.extending import (
     type_callable,
 )
 
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
+_CHOSEN_FEATURES = vars(config)["CPU_FEATURES"]  # which NUMBA_CPU_FEATURES sets
+_FEATURES = codegen.get_host_cpu_features() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES
 
 LANES = 32 if "+avx512f" in _FEATURES else 8
 """The values in a vector. Eight vectors fill half the registers of AVX-512, AVX2 or Arm's Neon."""
@@ -46,7 +48,7 @@ class Vector(types.Type):
     """Numba's type for `LANES` float32 values."""
 
     def __init__(self) -> None:
-        super().__init__("Vector")
+        super().__init__("Vector")  # type: ignore[no-untyped-call]
 
 
 @register_model(Vector)
@@ -237,7 +239,8 @@ def _define_operator(function: Callable[[Any, Any], Any], instruction: str) -> N
         operands = [_as_vector(builder, argument) for argument in arguments]
         return getattr(builder, instruction)(*operands, flags=["contract"])
 
-    type_callable(function)(lambda _: lambda a, b: _vector if (a, b) in pairs else None)
+    register_types: Any = type_callable(function)
+    register_types(lambda _: lambda a, b: _vector if (a, b) in pairs else None)
     for pair in pairs:
         lower_builtin(function, *pair)(emit)
 

@@ -32,6 +32,8 @@ Block = tuple[Vector, ...]
 """`BLOCK_ROWS` vectors."""
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+SIMD_CHECKSUM = 2772097591
+"""That of simd.py. Updating it changes this file, so that Numba compiles both again."""
 BLOCK_ROWS = 8
 PANELS_AT_ONCE = 1024 // LANES
 """So many panels of a minibatch stay in the L2 cache while all the units pass over them."""
@@ -130,17 +132,17 @@ def _compiled(function: Function) -> Function:
 
 def _called(function: Function) -> Function:
     """Let compiled functions call this one. It counts no references, so it cannot make arrays."""
-    return cast(Function, register_jitable(_nrt=False, **_OPTIONS)(function))
+    return register_jitable(_nrt=False, **_OPTIONS)(function)
 
 
 def _called_with_blas(function: Function) -> Function:
     """Let compiled functions call one that uses `np.dot`, which needs references counted."""
-    return cast(Function, register_jitable(_nrt=True, **_OPTIONS)(function))
+    return register_jitable(_nrt=True, **_OPTIONS)(function)
 
 
 def _inlined(function: Function) -> Function:
     """Do as `_called` does, for a function whose vectors must stay in the caller's registers."""
-    return cast(Function, register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function))
+    return register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function)
 
 
 @_inlined

@@ -19,6 +19,7 @@ from layerprobe.analysis.comparison import (
     compare_with_controls,
 )
 from layerprobe.analysis.heads import BEST_HEADS_NOTE, with_best_heads
+from layerprobe.analysis.seeds import seed_metrics
 from layerprobe.core.layer_spec import name_few_heads
 from layerprobe.evaluation.protocol_table import FOR_OTHER_TASKS, FOR_SENTEVAL_TASKS
 from layerprobe.report.phrases import layer_ranges, listed
@@ -152,6 +153,8 @@ class ComparableRuns:
                 notes.append(note)
         if any("=unofficial-" in label for label in self.encoder_names):
             notes.append("unofficial weights: local files, not the authors' release.")
+        if any(map(seed_metrics, self.cells)):
+            notes.append("A score is the first seed's, unless it is called a mean over the seeds.")
         return list(dict.fromkeys(notes))
 
     @cached_property

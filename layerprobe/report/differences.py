@@ -134,24 +134,30 @@ def _chart(runs: ComparableRuns, gaps: Sequence[LayerGap], along: int) -> Differ
         if not ticks or x - max(ticks) > 1 / (_MOST_TICKS + 1):
             ticks[x] = str(number)
     cell = gaps[0].a
-    verdict = _verdict(runs, gaps, numbers)
+    verdict = _verdict(runs, gaps)
     return DifferenceChart(cell.task, metric_name(cell.metric), points, ticks, verdict)
 
 
-def _verdict(runs: ComparableRuns, gaps: Sequence[LayerGap], numbers: Sequence[int]) -> str:
-    """Say where each encoder is significantly better, by the layers' `numbers` on the chart."""
+def _verdict(runs: ComparableRuns, gaps: Sequence[LayerGap]) -> str:
+    """Say at which of its own layers each encoder is significantly better."""
     if any(found.a.under_trained or found.b.under_trained for found in gaps):
         return "No difference counts, as the probes may be under-trained."
     if all(math.isnan(found.gap.low) for found in gaps):
         return "No test is possible."
     sentences = []
-    for cell, sign in ((gaps[0].a, 1), (gaps[0].b, -1)):
-        ahead = [
-            str(number)
-            for number, found in zip(numbers, gaps, strict=True)
-            if found.is_clear and sign * found.gap.value > 0
-        ]
-        if ahead:
-            where = f"{'layer' if len(ahead) == 1 else 'layers'} {listed(layer_ranges(ahead))}"
-            sentences.append(f"{runs.encoder_names[cell.encoder]} is better at {where}.")
+    for cell, other in ((gaps[0].a, gaps[0].b), (gaps[0].b, gaps[0].a)):
+        won = [found for found in gaps if found.is_clear and found.winner.encoder == cell.encoder]
+        own = list(dict.fromkeys(found.winner.layers for found in won))
+        name = runs.encoder_names[cell.encoder]
+        if len(own) < len(won):  # its one layer is matched with each of the other's
+            theirs = _layers_phrase([found.loser.layers for found in won])
+            sentences.append(
+                f"{name} is better than {theirs} of {runs.encoder_names[other.encoder]}."
+            )
+        elif won:
+            sentences.append(f"{name} is better at {_layers_phrase(own)}.")
     return " ".join(sentences) or "No layer differs significantly."
+
+
+def _layers_phrase(layers: Sequence[str]) -> str:
+    return f"{'layer' if len(layers) == 1 else 'layers'} {listed(layer_ranges(layers))}"

@@ -46,6 +46,7 @@ class FilterChoices:
             {label: f"{kind[0]}{number}" for number, label in enumerate(names)}
             for kind, names in self.menus.items()
         ]
+        self._choices = runs.choices
         self._encoders = {name: label for label, name in runs.encoder_names.items()}
         self._tasks = {
             name: task
@@ -72,12 +73,19 @@ class FilterChoices:
         )
 
     def row_tags(self, table: ReportTable) -> list[str]:
-        """Return the tags of each row of a table, from its Encoder, Task, Pooling and Layers."""
+        """Return the tags of each row of a table, from its Encoder, Task, Pooling and Layers.
+
+        A Variant is the chosen one of the row's encoder and task.
+        """
         found = []
         for row in table.rows:
             texts = {name: str(entry) for name, entry in zip(table.header, row, strict=True)}
             scope = self.named(texts.get("Encoder", ""), texts.get("Task", ""))
             pooling, layers = texts.get("Pooling", ""), texts.get("Layers", "")
+            if "Variant" in texts:
+                encoder = (*scope.encoders, *self._encoders.values())[0]  # unnamed if alone
+                chosen = self._choices[scope.tasks[0], encoder].best
+                pooling, layers = chosen.pooling, chosen.layers
             found.append(self.tags(scope._replace(poolings=_given(pooling), layers=_given(layers))))
         return found
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from matplotlib import rc_context
 
-from layerprobe.analysis.seeds import first_seed_note
 from layerprobe.core.files import atomic_write, write_text
 from layerprobe.core.messages import logger
 from layerprobe.report import cost_curves, curves, heatmaps, transfer_maps
@@ -107,12 +106,9 @@ def _maps(
     about["cka"] = runs.brief_about(about["cka"])
     about["heads"] += f" {_CHOICE_MARKS}"
     for kind, of_kind in by_kind.items():
-        remarks = [about[kind]]
-        if kind != "cka":  # which depends on no probe
-            remarks += first_seed_note(runs.cells)
         for number, heatmap in enumerate(of_kind, 1):
             heatmap, tasks = _without_marks(runs, heatmap)
-            text = " ".join([*remarks, *_marked_tasks(runs, tasks)])
+            text = " ".join([about[kind], *_marked_tasks(runs, tasks)])
             parts = fit_heatmap(heatmap, width)
             yield from _named_parts(f"{kind}-{number}", parts, heatmap.title, text)
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from layerprobe.analysis.cells import ScoredCell
-from layerprobe.analysis.seeds import first_seed_note
 from layerprobe.report.comparable_runs import ComparableRuns, in_depth_order
 from layerprobe.report.phrases import metric_name, pooling_name
 from layerprobe.report.tables import ReportTable, TableNumber, TableValue
@@ -26,7 +25,7 @@ def side_by_side_tables(runs: ComparableRuns) -> Iterator[ReportTable]:
             continue
         metric = metric_name(about["metric"])
         title = f"The encoders by layer on {runs.task_name(task)}, in {metric}"
-        caption = " ".join([runs.brief_about(_ABOUT), *first_seed_note(cells)])
+        caption = runs.brief_about(_ABOUT)
         columns = _columns(cells)
         # If there is room, a table ends only where each encoder has had its turn.
         size = _MOST_COLUMNS // encoders * encoders or _MOST_COLUMNS

@@ -22,7 +22,8 @@ from layerprobe.report.phrases import counted, shortened
 ABOUT = (
     "A few test texts, as the chosen probe sees them. A probe of whole texts is applied to each "
     "token's vector alone, which it was not trained on, so the colours are only a hint of what it "
-    "uses. A stronger colour is a larger score, or for a probe of words a higher probability."
+    "uses. A stronger colour is a larger score, or for a probe of words a higher probability. "
+    "A cross-validated task's probe of texts was refitted on all rows, these included."
 )
 _SENTENCES = 4
 _WORD_START = re.compile("^[\u0120\u2581](?=.)")

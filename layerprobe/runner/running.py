@@ -45,14 +45,16 @@ def run_sweep(sweep: SweepPlan) -> Results:
     folder = sweep.folder
     show_sweep_names(sweep)
     sweep.estimate(sweep.encoder_plans).check()
-    if sweep.has_work or not folder.describes(sweep.cells, run_info(sweep)):
+    is_unchanged = not sweep.has_work and folder.describes(sweep.cells, run_info(sweep))
+    keeps_report = is_unchanged and has_report(folder.path)
+    if not keeps_report:
         clear_report(folder.path)
     run = _run_checked(sweep, sweep.encoder_plans)
     saved = {cell.key for cell in sweep.cells if folder.result(cell)}
     if others := folder.cell_count() - len(saved):
         logger.info(f"{folder.path} also keeps {others} cell(s) that this command did not ask for.")
     results = results_of(run)
-    if run.is_latest() and not has_report(folder.path):
+    if run.is_latest() and not keeps_report:
         write_report(results)
     if not run.is_latest():  # also if that sweep came while the report was being written
         logger.warning(

@@ -219,7 +219,7 @@ def _add_cells(
         if variant not in task_plan.cells:
             cell = _cell(label, entry, task_plan, variant, keys)
             key_for = partial(keys.of, entry.extractor, task_plan, variant)
-            task_plan.cells[variant] = cell = under_earlier_name(cell, key_for, folder)
+            task_plan.cells[variant] = cell = under_earlier_name(cell, examples, key_for, folder)
             if not folder.result(cell):
                 task_plan.pending.append(variant)
 

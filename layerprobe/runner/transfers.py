@@ -151,7 +151,7 @@ def _plan(
             limit=examples.limit,
             comparable=False,
         )
-        plan.cells[variant] = under_earlier_name(cell, partial(key_of, variant), folder)
+        plan.cells[variant] = under_earlier_name(cell, examples, partial(key_of, variant), folder)
     return plan
 
 

@@ -56,15 +56,8 @@ def with_probe(
     if not examples.classes:
         weights = weights.rescaled(float(final.offset), float(final.scale))
     arrays = ProbeTensors(weights, steps).arrays()
-    span_roles = () if examples.spans is None else SPAN_ROLES[: examples.sides]
     fields = {
-        "inputs": _input_kind(examples),
-        "span_columns": [examples.task.options.get(role, role) for role in span_roles],
-        "pairs": examples.task.pairs,
-        "pretokenized": examples.is_pretokenized,
-        "trims": examples.is_trimmed,
-        "whitespace": examples.task.options.get("whitespace"),
-        "text_columns": list(examples.text_columns),
+        **input_fields(examples),
         "predicts": _output_kind(examples),
         "thresholds": None if final.thresholds is None else final.thresholds.tolist(),
         "classes": list(examples.classes),
@@ -81,6 +74,20 @@ def with_probe(
     }
     details = {**result.details, "probe": fields, "probe_arrays": list(arrays)}
     return result._replace(details=details, arrays={**result.arrays, **arrays})
+
+
+def input_fields(examples: Examples) -> dict[str, object]:
+    """Return the fields of a saved probe that say how it reads a table of new texts."""
+    span_roles = () if examples.spans is None else SPAN_ROLES[: examples.sides]
+    return {
+        "inputs": _input_kind(examples),
+        "span_columns": [examples.task.options.get(role, role) for role in span_roles],
+        "pairs": examples.task.pairs,
+        "pretokenized": examples.is_pretokenized,
+        "trims": examples.is_trimmed,
+        "whitespace": examples.task.options.get("whitespace"),
+        "text_columns": list(examples.text_columns),
+    }
 
 
 def _input_kind(examples: Examples) -> str:

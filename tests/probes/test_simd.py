@@ -1,9 +1,12 @@
 """The vector operations of the CPU engine, against NumPy."""
 
+import zlib
+from pathlib import Path
+
 import numba
 import numpy as np
 
-from layerprobe.probes import simd
+from layerprobe.probes import simd, steps
 from layerprobe.probes.simd import LANES, SQUARE
 
 
@@ -34,3 +37,7 @@ def test_a_square_is_transposed_to_its_place_and_nothing_else_changes():
     numba.njit(lambda a, b: simd.transpose_square(a, 3, 5, b, 7, 2))(source, found)
     expected[7 : 7 + SQUARE, 2 : 2 + SQUARE] = source[3 : 3 + SQUARE, 5 : 5 + SQUARE].T
     np.testing.assert_array_equal(found, expected)
+
+
+def test_a_change_to_these_operations_also_changes_the_file_that_numba_caches():
+    assert zlib.crc32(Path(simd.__file__).read_text().encode()) == steps.SIMD_CHECKSUM

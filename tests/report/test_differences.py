@@ -48,7 +48,7 @@ def test_the_gaps_are_those_of_a_plain_max_t_over_the_matched_layers(pair, tmp_p
 
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     short, tall = ComparableRuns([results._run for results in pair]).encoder_names.values()
-    assert f"{short} is better at layer 1. {tall} is better at layer 2." in page
+    assert f"{short} is better at layer 1. {tall} is better at layer 4." in page
     assert "matched by their share of the depth" in page and "layers 1 and 2: " in page
 
 

@@ -82,6 +82,14 @@ def test_renaming_computes_nothing_again(computed):
     assert set(changed.table["predictions"]).isdisjoint(first.table["predictions"])
 
 
+def test_a_saved_probe_that_reads_another_column_is_not_reused():
+    save_tickets()
+    pd.read_csv("tickets.csv").rename(columns={"ticket": "body"}).to_csv("b.csv", index=False)
+    first = layerprobe.sweep(ENCODER, tasks=INTENT)
+    second = layerprobe.sweep(ENCODER, tasks="b.csv@label=intent@text=body")
+    assert second.path == first.path and list(second.probe().info["text_columns"]) == ["body"]
+
+
 def test_names_differ_across_the_parts_of_a_report():
     save_tickets()
     a = layerprobe.sweep(ENCODER, tasks=INTENT, protocol="quick")

@@ -12,6 +12,7 @@ import layerprobe
 from layerprobe.datasets.starter import GENERATORS
 from layerprobe.datasets.starter_cache import starter_rows
 from layerprobe.pooling.poolings import POOLINGS, WIDTH_MULTIPLES
+from layerprobe.runner.cell_dispatch import probe_tasks
 
 HEAVY = ["numba", "sklearn", "tensorflow", "torch", "transformers"]
 SCRIPT = f"""
@@ -86,6 +87,18 @@ def test_a_rerun_keeps_the_report_only_if_it_would_be_the_same():
     assert "as it was" not in sweep().read_text() and Path("run/layers.png").exists()
     page.write_text(page.read_text() + "<!-- as it was -->")
     assert "as it was" not in sweep(pooling="mean").read_text()  # no work, but fewer cells
+
+
+@pytest.mark.draws
+def test_a_report_that_another_sweep_wrote_meanwhile_is_replaced(monkeypatch):
+    def another_ends(*arguments):
+        Path("run/layers.png").touch()
+        Path("run/report.html").write_text("another's")
+        return probe_tasks(*arguments)
+
+    monkeypatch.setattr("layerprobe.runner.running.probe_tasks", another_ends)
+    layerprobe.sweep("random-vectors", tasks="starter-tense", limit=40, protocol="quick", out="run")
+    assert "starter-tense" in Path("run/report.html").read_text()
 
 
 def test_a_misspelt_device_is_refused_even_with_nothing_to_do():
