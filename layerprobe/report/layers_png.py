@@ -34,7 +34,7 @@ def draw_layers_png(runs: ComparableRuns, path: Path) -> None:
     about = (
         f"Test scores, {runs.protocol_phrase}: accuracy, unless named. Darker is "
         "better, on a scale of each task's own. A box marks the best layer on validation data, if "
-        "it stands out. Underlined scores are not significantly different from it."
+        "it stands out. Underlined scores do not differ significantly from it."
     )
     notes = [
         runs.brief_about(about),

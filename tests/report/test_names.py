@@ -10,7 +10,7 @@ import pytest
 import layerprobe
 from layerprobe import LayerprobeError
 from layerprobe.datasets.catalogue import catalogue
-from layerprobe.datasets.starter.tasks import GENERATORS
+from layerprobe.datasets.starter import GENERATORS
 from layerprobe.datasets.user.selection import resolve_tasks
 from layerprobe.extraction.settings import Settings
 from layerprobe.report.comparable_runs import ComparableRuns, group_comparable
