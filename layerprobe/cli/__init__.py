@@ -1,6 +1,8 @@
 """The command line: parse, call, print. Commands import the library late, to keep --help quick."""
 
+import atexit
 import errno
+import gc
 import io
 import sys
 from typing import Annotated
@@ -81,8 +83,20 @@ def _root(
     set_verbosity(quiet, verbose)
 
 
+def _limit_garbage_collection() -> None:
+    """Make full garbage collections rare, and skip those at exit, which saves seconds.
+
+    Each one visits the million objects that importing torch and transformers makes. Young objects
+    are collected as often as usual, so a batch's tensors stay no longer.
+    """
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 200)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
     """Run a command. A mistake gets one message and exit status 2."""
+    _limit_garbage_collection()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a narrow encoding must not cost the results
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import fields
 from datetime import datetime
+from functools import cache
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -67,9 +68,7 @@ class Part:
         summary = self.summary()
         if summary and "doubled_start_rows" not in summary:  # an earlier release wrote it
             with suppress(DamagedStore):
-                stored = Part(self.path)  # so that this part does not keep the index in memory
-                doubled = doubled_starts(stored.tokenized(TOKENS))[stored.index("rows")]
-                summary["doubled_start_rows"] = int(doubled.sum())
+                summary["doubled_start_rows"] = _count_doubled_start_rows(self.path)
         return describe_text_problems(summary, any_coverage=any_coverage, place=place)
 
     def title(self) -> str:
@@ -181,10 +180,7 @@ class Part:
         return float((group_attributes(self.path / "norms" / layer) or {}).get("first_ratio", 0))
 
     def index(self, name: str) -> NDArray[Any]:
-        """Return one of the arrays in `index.names`. It is verified once and then kept in memory.
-
-        It is verified once and then kept in memory.
-        """
+        """Return one of the arrays in `index.names`, which is verified once and then kept."""
         if name not in self._index:
             self._index[name] = index.read_index(self.path / name)
         return self._index[name]
@@ -239,3 +235,10 @@ class Part:
             else:
                 found.extend(array.damage(deep=True).values())
         return found
+
+
+@cache  # a part's path is a digest of its encoder and its text, so the count cannot change
+def _count_doubled_start_rows(path: StoragePath) -> int:
+    """Count, from a part's index, the input rows that repeat the start token added to them."""
+    part = Part(path)
+    return int(doubled_starts(part.tokenized(TOKENS))[part.index("rows")].sum())
