@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import scipy  # which imports its subpackages on first use
 from numpy.typing import NDArray
 
 from layerprobe.metrics.metric import Metric
@@ -29,8 +31,20 @@ class Correlation:
 
     title: str
     scipy_name: str
+    of_ranks: bool
     resampled: Callable[[Predictions], Draws]
     """Gives the coefficient on each resample, from -1 to 1."""
+
+    def coefficient(self, found: NDArray[Any], gold: NDArray[Any]) -> float:
+        """Return the coefficient, or NaN if either side is constant.
+
+        It equals that of `test`, which takes half a second to import `scipy.stats`.
+        """
+        if not (np.ptp(found) and np.ptp(gold)):
+            return np.nan
+        if self.of_ranks:
+            found, gold = (pd.Series(side).rank().to_numpy() for side in (found, gold))
+        return float(np.corrcoef(found, gold)[0, 1])
 
     def test(self, found: NDArray[Any], gold: NDArray[Any]) -> Any:
         """Return SciPy's (coefficient, p-value). Both are NaN if either side is constant."""
@@ -43,9 +57,9 @@ class Correlation:
     def aggregate(self, subsets: Sequence[tuple[NDArray[Any], NDArray[Any]]], how: str) -> float:
         """Return one coefficient for several (found, gold) pairs, by one of `AGGREGATIONS`."""
         if how == "all":
-            return float(self.test(*map(np.concatenate, zip(*subsets, strict=True)))[0])
+            return self.coefficient(*map(np.concatenate, zip(*subsets, strict=True)))
         sizes = [len(gold) for _, gold in subsets] if how == "wmean" else None
-        return float(np.average([self.test(*pair)[0] for pair in subsets], weights=sizes))
+        return float(np.average([self.coefficient(*pair) for pair in subsets], weights=sizes))
 
     def metric(self, how: str = "all") -> Metric:
         """Return the coefficient times 100 as a metric, summed up over subsets as `how` says."""
@@ -97,13 +111,14 @@ class _MidRanks:
     """Ranks one column under many resamples. Tied values share the mean of their ranks."""
 
     def __init__(self, values: Floats) -> None:
-        self._order = np.argsort(values)
-        _, self._level, sizes = np.unique(values, return_inverse=True, return_counts=True)
-        self._stops = sizes.cumsum()
+        _, self._level = np.unique(values, return_inverse=True)
+        ones, rows = np.ones(len(values), np.float32), np.arange(len(values))
+        self._members = scipy.sparse.csr_array((ones, (self._level, rows)))  # (levels, rows)
 
     def centred(self, weights: NDArray[np.float32]) -> NDArray[np.float32]:
         """Return twice each row's rank, less its mean. Both arrays are (rows, resamples)."""
-        upto = weights[self._order].cumsum(0)[self._stops - 1]
+        counts = self._members @ weights
+        upto = np.cumsum(counts, 0, out=counts)
         ranks = upto - upto[-1]
         ranks[1:] += upto[:-1]
         return np.asarray(ranks[self._level])
@@ -123,8 +138,8 @@ def _resampled_mse(predictions: Predictions) -> Draws:
 
 
 CORRELATIONS = {
-    "pearson": Correlation("Pearson", "pearsonr", _resampled_pearson),
-    "spearman": Correlation("Spearman", "spearmanr", _resampled_spearman),
+    "pearson": Correlation("Pearson", "pearsonr", of_ranks=False, resampled=_resampled_pearson),
+    "spearman": Correlation("Spearman", "spearmanr", of_ranks=True, resampled=_resampled_spearman),
 }
 CORRELATION_METRICS = {name: correlation.metric() for name, correlation in CORRELATIONS.items()}
 STS_METRICS = {

@@ -88,7 +88,7 @@ def trees(monkeypatch):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(HuggingFaceNetwork, "cpu_batch_tokens", 64)
+    monkeypatch.setattr(HuggingFaceNetwork, "cpu_batch_tokens", 32)
 
 
 @pytest.fixture(scope="module")
@@ -114,7 +114,7 @@ def test_a_tree_gives_each_text_its_own_values(kind, tmp_path, trees):
 
 @pytest.mark.parametrize("kind", UP_TO_40_TOKENS)
 def test_only_texts_that_the_sample_stands_for_share(kind, tmp_path, trees, monkeypatch):
-    monkeypatch.setattr(HuggingFaceNetwork, "cpu_batch_tokens", 100)
+    monkeypatch.setattr(HuggingFaceNetwork, "cpu_batch_tokens", 50)
     folder = save_transformer(tmp_path / "m", kind, LETTERS, **UP_TO_40_TOKENS[kind])
     assert_as_alone(folder, prompted(30, 36))
     assert max(tree.lengths.max() for tree in trees) == 40
@@ -204,7 +204,7 @@ def test_a_prompt_longer_than_a_batch_is_computed_once_with_small_masks(
 
     monkeypatch.setattr(tree_attention, "scaled_dot_product_attention", spy)
     monkeypatch.setattr(tree_attention, "_MASK_VALUES", 150_000)
-    monkeypatch.setattr(HuggingFaceNetwork, "cpu_batch_tokens", 256)
+    monkeypatch.setattr(HuggingFaceNetwork, "cpu_batch_tokens", 128)
     text = prompted(25, 500)
     assert_as_alone(llama, text)
     assert len(trees) == 1 and max(masks) <= 150_000

@@ -28,7 +28,7 @@ EVERY_POOLING = "mean+max+min+first+last"
 
 @pytest.fixture(autouse=True)
 def _small_pieces(small_shards, monkeypatch):
-    monkeypatch.setattr(HuggingFaceNetwork, "cpu_batch_tokens", 256)
+    monkeypatch.setattr(HuggingFaceNetwork, "cpu_batch_tokens", 128)
     monkeypatch.setattr("layerprobe.extraction.batching.MAX_DEVICE_TOKENS", 256)
 
 

@@ -42,6 +42,11 @@ def _block_number(layer: str) -> int:
     return int(layer.partition(".")[0])
 
 
+# Up to this width, a CPU is faster with batches twice as large. In wider models their activations
+# would pass 32 MB, and glibc asks the kernel for such memory anew each time.
+_NARROW_WIDTH = 384
+
+
 class HuggingFaceNetwork(Network):
     """A transformers model on one device.
 
@@ -128,6 +133,8 @@ class HuggingFaceNetwork(Network):
                 for layer, tap in self.taps.items()
                 if layer != OUTPUT and _block_number(layer) <= loaded_blocks
             }
+        if max(self.widths.values()) <= _NARROW_WIDTH:
+            self.cpu_batch_tokens *= 2
         self._sample, self._packed = sample, None
         # A packed row may be longer than any text that the model is meant for.
         self._rows_exceed_positions = positions is not None and positions < self.cpu_batch_tokens
