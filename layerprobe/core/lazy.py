@@ -21,6 +21,8 @@ __all__ = [
 
 
 class _LazyTorch:
+    """Imports torch when one of its attributes is asked for, and returns that."""
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") and name != "__version__":  # as `inspect` and `pickle` ask for
             raise AttributeError(name)

@@ -41,6 +41,15 @@ def names_arrays(name: EncoderName) -> bool:
     return path.suffix.lower() in ARRAY_FORMATS and not path.expanduser().is_dir()
 
 
+def _takes_devices_and_precision(family: Callable[..., Encoder]) -> bool:
+    """Return whether `family` takes three arguments, as encoders written for release 0.1 do."""
+    try:
+        signature(family).bind("request", "devices", "precision")
+    except TypeError:
+        return False
+    return True
+
+
 def open_encoder(name: EncoderName, request: EncoderRequest, hardware: Hardware) -> Encoder:
     """Open the encoder that `request` names.
 
@@ -59,7 +68,7 @@ def open_encoder(name: EncoderName, request: EncoderRequest, hardware: Hardware)
     elif key in plugins("encoders"):
         family = partial(_family("module.encoder:from_plugin"), plugins("encoders")[key])
     try:
-        if len(signature(family).parameters) == 3:  # as encoders written for release 0.1 are
+        if _takes_devices_and_precision(family):
             return family(request, hardware.devices, hardware.dtype)
         return family(request, hardware)
     except NoNameOption:

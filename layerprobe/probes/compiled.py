@@ -17,7 +17,7 @@ from layerprobe.probes.fit_types import FitSpec, Objective, Training
 from layerprobe.probes.simd import LANES
 from layerprobe.probes.steps import BLOCK_ROWS, PANELS_AT_ONCE, round_up
 
-Floats = NDArray[np.float32]
+Float32s = NDArray[np.float32]
 
 
 class CompiledEngine:
@@ -93,7 +93,7 @@ class CompiledEngine:
             self._step,
         )
 
-    def _allocate(self, penalties: Floats) -> None:
+    def _allocate(self, penalties: Float32s) -> None:
         """Make a probe of zeros for each penalty, and the buffers that their steps work in."""
         probes, hidden = len(penalties), self._training.hidden
         (units, width), (outputs,) = self._shapes[0], self._shapes[-1]
@@ -122,7 +122,7 @@ class CompiledEngine:
             block=_zeros(BLOCK_ROWS, LANES),
         )
 
-    def _matrices(self, field: str) -> list[Floats]:
+    def _matrices(self, field: str) -> list[Float32s]:
         """Return one field of `steps.Parameter` for each parameter that the probes have."""
         return [getattr(parameter, field) for parameter in self._model[: len(self._shapes)]]
 
@@ -166,11 +166,11 @@ def _denormals_as_zero() -> Iterator[None]:
         torch.set_flush_denormal(False)
 
 
-def _by_unit(blocks: Floats, panels: int) -> Floats:
+def _by_unit(blocks: Float32s, panels: int) -> Float32s:
     """View a weight's blocks as (U / BLOCK_ROWS, BLOCK_ROWS, P, LANES): the order of (U, D)."""
     return blocks.reshape(-1, panels, BLOCK_ROWS, LANES).swapaxes(1, 2)
 
 
-def _zeros(*shape: int) -> Floats:
+def _zeros(*shape: int) -> Float32s:
     """Return an array that starts on a line of the cache, as torch's do and NumPy's need not."""
     return torch.zeros(shape, dtype=torch.float32).numpy()

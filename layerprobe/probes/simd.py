@@ -48,13 +48,15 @@ class Vector(types.Type):
     """Numba's type for `LANES` float32 values."""
 
     def __init__(self) -> None:
-        super().__init__("Vector")  # type: ignore[no-untyped-call]
+        super().__init__("Vector")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
+    """Tells Numba that a `Vector` is one LLVM vector."""
+
     def __init__(self, manager: Any, numba_type: Vector) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, _VECTOR)  # type: ignore[no-untyped-call]
 
 
 _vector = Vector()

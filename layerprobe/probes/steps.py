@@ -27,12 +27,11 @@ from layerprobe.probes import simd
 from layerprobe.probes.simd import LANES, SQUARE, f32
 
 Array = NDArray[Any]
-Vector = Any
-Block = tuple[Vector, ...]
+RegisterBlock = tuple[Any, ...]
 """`BLOCK_ROWS` vectors."""
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-SIMD_CHECKSUM = 2772097591
+SIMD_CHECKSUM = 2394689647
 """That of simd.py. Updating it changes this file, so that Numba compiles both again."""
 BLOCK_ROWS = 8
 PANELS_AT_ONCE = 1024 // LANES
@@ -152,7 +151,7 @@ def round_up(count: int, multiple: int) -> int:
 
 
 @_inlined
-def _load_block(matrix: Array, top: int, column: int) -> Block:
+def _load_block(matrix: Array, top: int, column: int) -> RegisterBlock:
     return (
         simd.load(matrix, top, column),
         simd.load(matrix, top + 1, column),
@@ -166,15 +165,15 @@ def _load_block(matrix: Array, top: int, column: int) -> Block:
 
 
 @_inlined
-def _store_block(matrix: Array, top: int, column: int, block: Block) -> None:
+def _store_block(matrix: Array, top: int, column: int, block: RegisterBlock) -> None:
     for i in range(BLOCK_ROWS):
         simd.store(matrix, top + i, column, block[i])
 
 
 @_inlined
 def _plus_product(
-    sums: Block, left: Array, top: int, length: int, right: Array, row: int, terms: int
-) -> Block:
+    sums: RegisterBlock, left: Array, top: int, length: int, right: Array, row: int, terms: int
+) -> RegisterBlock:
     """Return `sums + left[top : top + BLOCK_ROWS, :terms] @ right[row : row + terms]`.
 
     `length` is that of the rows of `left`. Where it is a constant, finding them takes no work.
@@ -414,7 +413,7 @@ def _update(
     parameter: Parameter,
     row: int,
     column: int,
-    gradient: Vector,
+    gradient: Any,
     penalty: np.float32,
     optimiser: _Optimiser,
 ) -> None:

@@ -71,7 +71,7 @@ def draw_charts(group: ChartGroup, width: float, title: str = "", caption: str =
     return figure
 
 
-def _best_layout(group: ChartGroup, width: float) -> "_Layout":
+def _best_layout(group: ChartGroup, width: float) -> "_ChartLayout":
     """Return the layout with the largest panels that is not too tall, or else the lowest one."""
     narrowest = _NARROWEST_PANEL
     named = [x for x, label in group.ticks.items() if not label[:1].isdecimal()]
@@ -80,13 +80,13 @@ def _best_layout(group: ChartGroup, width: float) -> "_Layout":
         narrowest = max(narrowest, 1.1 * LINE / closest + LINE + _Y_TICKS + _RIGHT + EDGE)
     most = max(1, min(len(group.charts), int(width / narrowest)))
     for across in range(min(most, math.ceil(width / _WIDEST_PANEL)), most + 1):
-        layout = _Layout(group, width, across)
+        layout = _ChartLayout(group, width, across)
         if layout.height <= _PREFERRED_HEIGHT:
             break
     return layout
 
 
-class _Layout:
+class _ChartLayout:
     """The sizes and wrapped texts of a legend above a grid of panels, `across` to a row."""
 
     def __init__(self, group: ChartGroup, width: float, across: int) -> None:

@@ -71,9 +71,9 @@ class MapFigure:
         return replace(self, rows=self.rows[rows], columns=self.columns[columns], **arrays)
 
     @cached_property
-    def layout(self) -> "_Layout":
+    def layout(self) -> "_HeatmapLayout":
         """Its sizes and wrapped labels."""
-        return _Layout(self)
+        return _HeatmapLayout(self)
 
 
 def fit_heatmap(heatmap: Heatmap, width: float) -> list[MapFigure]:
@@ -140,7 +140,7 @@ def _even_slices(length: int, count: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, length, size)]
 
 
-class _Layout:
+class _HeatmapLayout:
     """The sizes and wrapped labels of a map: row labels on the left, and all else below."""
 
     def __init__(self, figure: MapFigure) -> None:

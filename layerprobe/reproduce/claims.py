@@ -27,7 +27,7 @@ _DATA_PROBLEMS = {
 }
 
 
-class Judgement(NamedTuple):
+class JudgedClaim(NamedTuple):
     """What a run says of one claim, and why."""
 
     claim: PaperClaim
@@ -35,7 +35,7 @@ class Judgement(NamedTuple):
     reason: str
 
 
-class _Outcome(NamedTuple):
+class _TaskEvidence(NamedTuple):
     """What one task says of a claim in one metric."""
 
     name: str
@@ -49,7 +49,7 @@ class _Outcome(NamedTuple):
 
 def judge_claims(
     paper: Paper, variants: Mapping[PaperRow, VariantLabels], runs: Mapping[str, Run]
-) -> list[Judgement]:
+) -> list[JudgedClaim]:
     """Judge each of a paper's claims.
 
     Args:
@@ -62,12 +62,12 @@ def judge_claims(
         for protocol, run in runs.items()
         for cell in scored_cells(run)
     }
-    judgements = []
+    judged_claims = []
     for claim in paper.claims:
         systems, rivals = paper.claim_rows(claim)
         rows, protocol = [*systems, *rivals], paper.table(claim.table).protocol
         if problems := _problems_of_rows(paper, rows, variants):
-            judgements.append(Judgement(claim, "cannot tell", " ".join(problems)))
+            judged_claims.append(JudgedClaim(claim, "cannot tell", " ".join(problems)))
             continue
         outcomes = []
         for task in select_tasks(claim.tasks):
@@ -79,8 +79,8 @@ def judge_claims(
         verdict, reason = _verdict(claim, outcomes)
         if changed := _changed_pins(paper, rows):
             reason += f" This run has {listed(f'{pin}={paper.option(pin)}' for pin in changed)}."
-        judgements.append(Judgement(claim, verdict, reason))
-    return judgements
+        judged_claims.append(JudgedClaim(claim, verdict, reason))
+    return judged_claims
 
 
 def _changed_pins(paper: Paper, rows: Sequence[PaperRow]) -> list[str]:
@@ -112,22 +112,22 @@ def _problems_of_rows(
 
 def _outcome(
     claim: PaperClaim, name: str, metric: str, found: Mapping[str, ScoredCell | None]
-) -> _Outcome:
+) -> _TaskEvidence:
     """Test a claim on one task. `found` has the cells of its systems, and then its rivals'."""
     cells = [cell for cell in found.values() if cell is not None and metric in cell.scores]
     if len(cells) < len(found):
-        return _Outcome(name, None, problem="scores are missing")
+        return _TaskEvidence(name, None, problem="scores are missing")
     mark = task_marks(cells[0].run.table)[cells[0].task]
     if problems := [text for word, text in _DATA_PROBLEMS.items() if word in mark]:
-        return _Outcome(name, None, problem=listed(problems))
+        return _TaskEvidence(name, None, problem=listed(problems))
     if any(cell.under_trained for cell in cells):
-        return _Outcome(name, None, problem="the probes may be under-trained")
+        return _TaskEvidence(name, None, problem="the probes may be under-trained")
     if any(math.isnan(cell.scores[metric].low) for cell in cells):
-        return _Outcome(name, None, problem="a score has no interval")
+        return _TaskEvidence(name, None, problem="a score has no interval")
     try:
         draws = [_draws(cell, metric) for cell in cells]
     except LayerprobeError:
-        return _Outcome(name, None, problem="saved predictions are missing or damaged")
+        return _TaskEvidence(name, None, problem="saved predictions are missing or damaged")
     # The claim named its systems before this run, so only their pairs need correcting for.
     titles, systems = list(found), range(len(claim.systems))
     tests = PairedTests(draws, systems)
@@ -135,7 +135,7 @@ def _outcome(
         titles[a]: {titles[b]: tests.gap(a, b) for b in range(len(systems), len(titles))}
         for a in systems
     }
-    return _Outcome(name, *_decide(claim, gaps))
+    return _TaskEvidence(name, *_decide(claim, gaps))
 
 
 def _draws(cell: ScoredCell, metric: str) -> Draws:
@@ -167,7 +167,7 @@ def _decide(claim: PaperClaim, gaps: Mapping[str, Mapping[str, Gap]]) -> tuple[b
     return (False, against) if best_case.high < claim.margin else (None, evidence)
 
 
-def _verdict(claim: PaperClaim, outcomes: Sequence[_Outcome]) -> tuple[Verdict, str]:
+def _verdict(claim: PaperClaim, outcomes: Sequence[_TaskEvidence]) -> tuple[Verdict, str]:
     """Return the verdict that would stand however the open cases fell, and its reason."""
     needed = claim.at_least or len(outcomes)
     held = sum(outcome.holds is True for outcome in outcomes)

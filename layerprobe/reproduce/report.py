@@ -9,7 +9,7 @@ import pandas as pd
 from layerprobe.core.files import atomic_write, slug
 from layerprobe.report.bar_chart import draw_bars
 from layerprobe.report.markdown import markdown_table, plain
-from layerprobe.reproduce.claims import Judgement, VariantLabels, judge_claims
+from layerprobe.reproduce.claims import JudgedClaim, VariantLabels, judge_claims
 from layerprobe.reproduce.paper import Paper, PaperRow, PaperTable
 from layerprobe.results.csvfile import write_csv
 from layerprobe.results.footnotes import footnotes, task_marks
@@ -63,9 +63,9 @@ def _choices(paper: Paper) -> str:
     return markdown_table(["Choice", "Value", "Source", "Why"], rows)
 
 
-def _claims(judgements: Sequence[Judgement]) -> list[str]:
+def _claims(judged_claims: Sequence[JudgedClaim]) -> list[str]:
     """Return the report's section on the paper's claims, as blocks of Markdown."""
-    verdicts = [judgement.verdict for judgement in judgements]
+    verdicts = [judgement.verdict for judgement in judged_claims]
     summary = (
         f"Of {len(verdicts)} rankings that the paper states in prose, this run agrees with "
         f"{verdicts.count('agrees')}, disagrees with {verdicts.count('disagrees')}, and cannot "
@@ -76,7 +76,7 @@ def _claims(judgements: Sequence[Judgement]) -> list[str]:
         f"- **{verdict.capitalize()}.** {plain(claim.says)}\n"
         f"  - Read as: {plain(claim.read_as)}\n"
         f"  - {plain(reason)}"
-        for claim, verdict, reason in judgements
+        for claim, verdict, reason in judged_claims
     ]
     return ["## The paper's claims", summary, "\n".join(points)]
 

@@ -118,7 +118,7 @@ def test_tasks_go_by_any_of_their_names():
     names = [task.name for task in select_tasks("bshift, TENSE,SentLen,BigramShift")]
     assert names == ["BigramShift", "Tense", "Length"]
     assert (len(select_tasks("probing")), len(select_tasks("starter"))) == (10, 5)
-    with pytest.raises(LayerprobeError, match=r"Did you mean 'BShift'\?.*starter, classification"):
+    with pytest.raises(LayerprobeError, match=r"Did you mean 'BShift'\?.*demo, classification"):
         select_tasks("bshfit")
 
 

@@ -172,7 +172,7 @@ def test_longformers_own_padding_counts_towards_a_batch(tmp_path, tokenizer):
     text = list("abcdefghij")
     with torch.nn.modules.module.register_module_forward_pre_hook(note):
         store = layerprobe.extract(folder, text, dtype="float32")
-    assert max(rows) == 2048
+    assert max(rows) == 4096
     assert relative_error(store.sentence(9, 2).values, alone(folder, tokenizer, "j")[0][2]) < 1e-4
 
 

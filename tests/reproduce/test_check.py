@@ -50,8 +50,8 @@ def test_a_hugging_face_model_has_only_its_batches_checked(cli, tiny_bert):
 
 
 def test_state_that_leaks_between_sentences_is_caught(cli, tiny_elmo, monkeypatch):
-    def open_without_declaring_state(self, *arguments, open_elmo=Elmo.__init__, **keywords):
-        open_elmo(self, *arguments, **keywords)
+    def open_without_declaring_state(self, request, hardware, *, open_elmo=Elmo.__init__):
+        open_elmo(self, request, hardware)
         self.stateful = False
 
     monkeypatch.setattr(Elmo, "__init__", open_without_declaring_state)

@@ -117,7 +117,7 @@ def test_gpt2s_first_token_gets_a_warning_that_names_the_step(keep, sweep, capsy
             protocol="quick",
             keep=keep,
         )
-        warning = "layer(s) 6 of openai-community/gpt2, under mean pooling, the first token's norm"
+        warning = "layer(s) 6 of gpt2, under mean pooling, the first token's norm"
         assert warning in capsys.readouterr().err
     notes = results.table.set_index(["layers", "pooling"])["note"].to_dict()
     assert "mean/skip-first" in notes["6", "mean"] and "mean/standardize" in notes["6", "mean"]

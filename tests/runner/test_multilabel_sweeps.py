@@ -134,7 +134,7 @@ def test_a_sweep_gives_scikit_learns_scores_of_its_saved_predictions(metric, tin
         results.confusions()
     results.report("page.html")
     page = Path("page.html").read_text()
-    assert "Micro F1" in page and 'id="classes"' in page and "Predicted as" not in page
+    assert "Micro F1" in page and "Scores of each class" in page and "% of the class" not in page
 
     written = {path: path.stat().st_mtime_ns for path in Path("run/cells").iterdir()}
     assert layerprobe.sweep(tiny_bert, **options).table.equals(results.table)
