@@ -102,7 +102,9 @@ def search_examples(
         f"test query(s) of {task.name} share their text or group with a dev query, which may "
         "flatter the chosen layer",
     )
-    warn_of_small_test(task.name, groups[splits == "test"], "query", "group", "Judge more queries.")
+    warn_of_small_test(
+        task.name, groups[splits == "test"], "queries", "group", "Judge more queries."
+    )
     return Examples(
         replace(task, scheme="search", metric="ndcg_at_10", pairs="", size=len(ids)),
         "own",

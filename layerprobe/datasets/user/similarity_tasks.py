@@ -52,7 +52,7 @@ def read_similarity_task(task: Task, seed: int) -> Examples:
             f"split. This leak may flatter scores. First: {records.place(int(leaked.argmax()))}."
         )
     advice = "FILE@dev=0 tests every pair of a table that has no split, and chooses no layer."
-    warn_of_small_test(task.name, groups[splits == "test"], "pair", "group", advice)
+    warn_of_small_test(task.name, groups[splits == "test"], "pair(s)", "group", advice)
     examples = Examples(
         replace(task, scheme="cosine", metric="spearman", pairs="symmetric", size=len(scores)),
         "own",

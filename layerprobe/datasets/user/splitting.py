@@ -109,20 +109,20 @@ def sizes_of(splits: NDArray[np.str_]) -> str:
     return ", ".join(f"{name} {int((splits == name).sum()):,}" for name in names)
 
 
-def warn_of_small_test(task: str, units: Ints, example: str, unit: str, advice: str) -> None:
+def warn_of_small_test(task: str, units: Ints, examples: str, unit: str, advice: str) -> None:
     """Warn if the test split is too small to tell layers apart.
 
     Args:
         task: The task's name.
         units: (test examples,) the number of the group or sentence that each belongs to.
-        example: What to call an example in the warning, such as 'word'.
+        examples: What to call the examples in the warning, such as 'word(s)'.
         unit: What to call a unit, such as 'sentence'.
         advice: The last sentence of the warning.
     """
     count = len(np.unique(units))
     if len(units) >= _SMALL_TEST and count >= _FEW_UNITS:
         return
-    size = f"{len(units):,} {example}(s)"
+    size = f"{len(units):,} {examples}"
     if count < min(len(units), _FEW_UNITS):
         size += f" in {count} {unit}(s)"
     warn(

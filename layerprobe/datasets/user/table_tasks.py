@@ -63,7 +63,7 @@ def split_examples(
         scheme = "split" if classes else "regression"
         _check_splits(task, exclusive, labels, splits, records.place)
         advice = "FILE@folds=5 tests every row, by cross-validation."
-        warn_of_small_test(task.name, groups[splits == "test"], "example", "group", advice)
+        warn_of_small_test(task.name, groups[splits == "test"], "example(s)", "group", advice)
     pairs: Any = (task.pairs or ("directed" if classes else "symmetric")) if is_pairs else ""
     metric = "acc" if classes else "pearson"
     examples = Examples(

@@ -106,7 +106,7 @@ def read_word_task(task: Task, seed: int) -> Examples:
     )
     tested = word_splits == "test"
     advice = "Use more sentences."
-    warn_of_small_test(task.name, sentence_of[rows][tested], "word", "sentence", advice)
+    warn_of_small_test(task.name, sentence_of[rows][tested], "word(s)", "sentence", advice)
     if classes:
         warn_of_lookalikes(task, classes)
         untrained = np.flatnonzero(tested & ~np.isin(labels, labels[word_splits == "train"]))
