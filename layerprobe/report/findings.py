@@ -89,7 +89,7 @@ def overview(runs: ComparableRuns) -> list[str]:
         )
         clauses = [f"{runs.encoder_names[label]} wins {n}" for label, n in wins.most_common()]
         if undecided := len(comparisons) - wins.total():
-            clauses.append(f"{undecided} {'has' if undecided == 1 else 'have'} no winner")
+            clauses.append(f"there is no winner on {undecided}")
         lines.append(f"Of {counted(len(comparisons), 'shared task')}, {listed(clauses)}.")
     return lines
 
