@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.comparison import Gap, compare_pairs
+from layerprobe.core.layer_spec import split_layer_number
 
 
 class LayerGap(NamedTuple):
@@ -41,7 +42,7 @@ def layer_gaps(first: Sequence[ScoredCell], second: Sequence[ScoredCell]) -> lis
     if not (of_a and of_b):
         return []
     poolings = [(pooling, pooling) for pooling in of_a if pooling in of_b]
-    depths = encoder_depth(first), encoder_depth(second)
+    depths = encoder_depth(first) or 0, encoder_depth(second) or 0
     pairs = []
     for pooling_a, pooling_b in poolings or [(next(iter(of_a)), next(iter(of_b)))]:
         a, b = of_a[pooling_a], of_b[pooling_b]
@@ -72,12 +73,17 @@ def matching_layers(
     return pairs
 
 
-def encoder_depth(cells: Sequence[ScoredCell]) -> int:
-    """Return the number of an encoder's last layer, or in a run of release 0.1, the last scored."""
+def encoder_depth(cells: Sequence[ScoredCell]) -> int | None:
+    """Return the number of the last layer of the cells' encoder, or None if no layer has a number.
+
+    Runs of release 0.1 do not list an encoder's layers, so the last one scored stands in.
+    """
     layers = {cell.layers for cell in cells}
     for run in {cell.run for cell in cells}:
-        layers.update(run.info["encoders"][cells[0].encoder].get("anatomy", {}).get("widths", ()))
-    return max((int(layer) for layer in layers if layer.isdecimal()), default=0)
+        encoder = run.info["encoders"].get(cells[0].encoder, {})
+        layers.update(encoder.get("anatomy", {}).get("widths", ()))
+    numbers = [number for number, _ in map(split_layer_number, layers) if number is not None]
+    return max(numbers, default=None)
 
 
 def _by_pooling(cells: Sequence[ScoredCell]) -> dict[str, dict[int, ScoredCell]]:

@@ -67,6 +67,12 @@ class LayerSpec:
         return list(self.stack or [name for name in self.widths if name.isdecimal()] or self.widths)
 
 
+def split_layer_number(label: str) -> tuple[int | None, str]:
+    """Split '6.attn' into (6, '.attn'). A combination or a named layer gives (None, '')."""
+    number, dot, part = label.partition(".")
+    return (int(number), dot + part) if number.isdecimal() else (None, "")
+
+
 def split_head(label: str) -> tuple[int, int] | None:
     """Return (12, 3) for the label '12.head3', or None for a label that is not one head's."""
     found = re.fullmatch(r"([0-9]+)\.head([0-9]+)", label)

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from layerprobe.analysis.cells import ScoredCell
 from layerprobe.analysis.heads import best_first
+from layerprobe.analysis.layer_gaps import encoder_depth
 from layerprobe.analysis.seeds import mean_over_seeds, seed_metrics
-from layerprobe.core.layer_spec import split_head
+from layerprobe.core.layer_spec import split_head, split_layer_number
 from layerprobe.evaluation.controls import all_controls
 from layerprobe.report.charts import Chart, ChartGroup, Curve, CurvePoint, with_shared_limits
 from layerprobe.report.comparable_runs import ComparableRuns, in_depth_order, is_defined, is_layer
@@ -246,7 +247,7 @@ class _ChartBuilder:
 def _series(cell: ScoredCell) -> Series:
     if split_head(cell.layers):
         return cell.pooling, _BEST_HEAD
-    _, sublayer = _depth_and_sublayer(cell.layers)
+    _, sublayer = split_layer_number(cell.layers)
     return cell.pooling, f"*{sublayer}" if sublayer else ""
 
 
@@ -256,15 +257,7 @@ def _series_name(series: Series) -> str:
 
 
 def _depth(runs: ComparableRuns, label: str) -> int | None:
-    """Return the number of an encoder's last layer, or None if its layers have only names.
-
-    Runs of the first release do not list an encoder's layers, so the last one scored stands in.
-    """
-    layers = [cell.layers for cell in runs.cells if cell.encoder == label]
-    for run in runs.members:
-        layers += run.info["encoders"].get(label, {}).get("anatomy", {}).get("widths", {})
-    depths = [depth for depth, _ in map(_depth_and_sublayer, layers) if depth is not None]
-    return max(depths, default=None)
+    return encoder_depth([cell for cell in runs.cells if cell.encoder == label])
 
 
 def _encoders_by_depth(runs: ComparableRuns) -> list[tuple[int | None, list[str]]]:
@@ -280,12 +273,6 @@ def _encoders_by_depth(runs: ComparableRuns) -> list[tuple[int | None, list[str]
     return [*known.items(), *unknown]
 
 
-def _depth_and_sublayer(label: str) -> tuple[int | None, str]:
-    """Split '6.attn' into (6, '.attn'). A label without a number gives (None, '')."""
-    number, dot, part = label.partition(".")
-    return (int(number), dot + part) if number.isdecimal() else (None, "")
-
-
 def _axis(labels: Sequence[str]) -> tuple[dict[str, float], dict[float, str]]:
     """Return each label's position from 0 to 1, and the ticks.
 
@@ -293,7 +280,7 @@ def _axis(labels: Sequence[str]) -> tuple[dict[str, float], dict[float, str]]:
     """
     depths = {}
     for label in labels:
-        depth, _ = _depth_and_sublayer(label)
+        depth, _ = split_layer_number(label)
         if depth is not None:
             depths[label] = depth
     others = [label for label in labels if label not in depths]

@@ -1,10 +1,10 @@
 """Says which encoders, tasks, poolings and layers each element of the page is about."""
 
-import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from layerprobe.analysis.cells import ScoredCell
+from layerprobe.core.layer_spec import split_layer_number
 from layerprobe.report.comparable_runs import ComparableRuns
 from layerprobe.report.tables import ReportTable
 
@@ -96,5 +96,4 @@ def _given(label: str) -> tuple[str, ...]:
 
 def _depth(layers: str) -> int | None:
     """Return 6 for '6', '6.attn' or '6.head2', and None for a combination or a named layer."""
-    found = re.fullmatch(r"([0-9]+)(\..+)?", layers)
-    return int(found[1]) if found else None
+    return split_layer_number(layers)[0]
