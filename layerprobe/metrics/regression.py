@@ -30,7 +30,6 @@ class Correlation:
     """A correlation coefficient, from which the plain and the aggregated metrics are made."""
 
     title: str
-    scipy_name: str
     of_ranks: bool
     resampled: Callable[[Predictions], Draws]
     """Gives the coefficient on each resample, from -1 to 1."""
@@ -38,21 +37,13 @@ class Correlation:
     def coefficient(self, found: NDArray[Any], gold: NDArray[Any]) -> float:
         """Return the coefficient, or NaN if either side is constant.
 
-        It equals that of `test`, which takes half a second to import `scipy.stats`.
+        It equals SciPy's, without the half second that importing `scipy.stats` takes.
         """
         if not (np.ptp(found) and np.ptp(gold)):
             return np.nan
         if self.of_ranks:
             found, gold = (pd.Series(side).rank().to_numpy() for side in (found, gold))
         return float(np.corrcoef(found, gold)[0, 1])
-
-    def test(self, found: NDArray[Any], gold: NDArray[Any]) -> Any:
-        """Return SciPy's (coefficient, p-value). Both are NaN if either side is constant."""
-        from scipy import stats
-
-        if not (np.ptp(found) and np.ptp(gold)):
-            return np.nan, np.nan
-        return getattr(stats, self.scipy_name)(found, gold)
 
     def aggregate(self, subsets: Sequence[tuple[NDArray[Any], NDArray[Any]]], how: str) -> float:
         """Return one coefficient for several (found, gold) pairs, by one of `AGGREGATIONS`."""
@@ -138,8 +129,8 @@ def _resampled_mse(predictions: Predictions) -> Draws:
 
 
 CORRELATIONS = {
-    "pearson": Correlation("Pearson", "pearsonr", of_ranks=False, resampled=_resampled_pearson),
-    "spearman": Correlation("Spearman", "spearmanr", of_ranks=True, resampled=_resampled_spearman),
+    "pearson": Correlation("Pearson", of_ranks=False, resampled=_resampled_pearson),
+    "spearman": Correlation("Spearman", of_ranks=True, resampled=_resampled_spearman),
 }
 CORRELATION_METRICS = {name: correlation.metric() for name, correlation in CORRELATIONS.items()}
 STS_METRICS = {

@@ -35,7 +35,7 @@ class JudgedClaim(NamedTuple):
     reason: str
 
 
-class _TaskEvidence(NamedTuple):
+class _TaskOutcome(NamedTuple):
     """What one task says of a claim in one metric."""
 
     name: str
@@ -112,22 +112,22 @@ def _problems_of_rows(
 
 def _outcome(
     claim: PaperClaim, name: str, metric: str, found: Mapping[str, ScoredCell | None]
-) -> _TaskEvidence:
+) -> _TaskOutcome:
     """Test a claim on one task. `found` has the cells of its systems, and then its rivals'."""
     cells = [cell for cell in found.values() if cell is not None and metric in cell.scores]
     if len(cells) < len(found):
-        return _TaskEvidence(name, None, problem="scores are missing")
+        return _TaskOutcome(name, None, problem="scores are missing")
     mark = task_marks(cells[0].run.table)[cells[0].task]
     if problems := [text for word, text in _DATA_PROBLEMS.items() if word in mark]:
-        return _TaskEvidence(name, None, problem=listed(problems))
+        return _TaskOutcome(name, None, problem=listed(problems))
     if any(cell.under_trained for cell in cells):
-        return _TaskEvidence(name, None, problem="the probes may be under-trained")
+        return _TaskOutcome(name, None, problem="the probes may be under-trained")
     if any(math.isnan(cell.scores[metric].low) for cell in cells):
-        return _TaskEvidence(name, None, problem="a score has no interval")
+        return _TaskOutcome(name, None, problem="a score has no interval")
     try:
         draws = [_draws(cell, metric) for cell in cells]
     except LayerprobeError:
-        return _TaskEvidence(name, None, problem="saved predictions are missing or damaged")
+        return _TaskOutcome(name, None, problem="saved predictions are missing or damaged")
     # The claim named its systems before this run, so only their pairs need correcting for.
     titles, systems = list(found), range(len(claim.systems))
     tests = PairedTests(draws, systems)
@@ -135,7 +135,7 @@ def _outcome(
         titles[a]: {titles[b]: tests.gap(a, b) for b in range(len(systems), len(titles))}
         for a in systems
     }
-    return _TaskEvidence(name, *_decide(claim, gaps))
+    return _TaskOutcome(name, *_decide(claim, gaps))
 
 
 def _draws(cell: ScoredCell, metric: str) -> Draws:
@@ -167,7 +167,7 @@ def _decide(claim: PaperClaim, gaps: Mapping[str, Mapping[str, Gap]]) -> tuple[b
     return (False, against) if best_case.high < claim.margin else (None, evidence)
 
 
-def _verdict(claim: PaperClaim, outcomes: Sequence[_TaskEvidence]) -> tuple[Verdict, str]:
+def _verdict(claim: PaperClaim, outcomes: Sequence[_TaskOutcome]) -> tuple[Verdict, str]:
     """Return the verdict that would stand however the open cases fell, and its reason."""
     needed = claim.at_least or len(outcomes)
     held = sum(outcome.holds is True for outcome in outcomes)

@@ -65,7 +65,7 @@ def _choices(paper: Paper) -> str:
 
 def _claims(judged_claims: Sequence[JudgedClaim]) -> list[str]:
     """Return the report's section on the paper's claims, as blocks of Markdown."""
-    verdicts = [judgement.verdict for judgement in judged_claims]
+    verdicts = [judged.verdict for judged in judged_claims]
     summary = (
         f"Of {len(verdicts)} rankings that the paper states in prose, this run agrees with "
         f"{verdicts.count('agrees')}, disagrees with {verdicts.count('disagrees')}, and cannot "

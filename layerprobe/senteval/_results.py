@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # which imports its subpackages on first use
 from numpy.typing import NDArray
 
 from layerprobe.datasets.catalogue import Task
@@ -28,6 +29,14 @@ class _UndefinedCorrelation(NamedTuple):
     def correlation(self) -> float:
         """The statistic, under its older name in SciPy."""
         return self.statistic
+
+
+def _correlation_test(name: str, found: NDArray[Any], gold: NDArray[Any]) -> Any:
+    """Return SciPy's (coefficient, p-value) for one of `CORRELATIONS`, or NaN for both."""
+    if np.isnan(CORRELATIONS[name].coefficient(found, gold)):
+        return _UndefinedCorrelation()
+    tests: dict[str, Any] = {"pearson": scipy.stats.pearsonr, "spearman": scipy.stats.spearmanr}
+    return tests[name](found, gold)
 
 
 def as_dictionary(outcome: Outcome, examples: Examples) -> dict[str, Any]:
@@ -65,9 +74,8 @@ def sts_dictionary(
         subsets[name] = similarities(vectors, rows, measure or cosine), examples.labels[rows]
     results: dict[str, Any] = {name: {} for name in subsets}
     for name, (found, gold) in subsets.items():
-        for key, correlation in CORRELATIONS.items():
-            tested = correlation.test(found, gold)
-            results[name][key] = _UndefinedCorrelation() if np.isnan(tested[0]) else tested
+        for key in CORRELATIONS:
+            results[name][key] = _correlation_test(key, found, gold)
         results[name]["nsamples"] = len(gold)
     aggregates = {
         key: {how: correlation.aggregate(list(subsets.values()), how) for how in AGGREGATIONS}

@@ -35,16 +35,14 @@ from layerprobe.encoders.huggingface.unread_blocks import UnreadBlocks
 
 # cuDNN's attention compiles a kernel for each new shape, and sorted batches have many shapes.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+# Up to this width, a CPU is faster with batches twice as large. In wider models their activations
+# would pass 32 MB, and glibc asks the kernel for such memory anew each time.
+_NARROW_WIDTH = 384
 
 
 def _block_number(layer: str) -> int:
     """Return the number in a layer's name, such as 3 for '3' or '3.attn'."""
     return int(layer.partition(".")[0])
-
-
-# Up to this width, a CPU is faster with batches twice as large. In wider models their activations
-# would pass 32 MB, and glibc asks the kernel for such memory anew each time.
-_NARROW_WIDTH = 384
 
 
 class HuggingFaceNetwork(Network):
