@@ -132,4 +132,4 @@ def test_results_print_on_a_terminal_that_knows_only_ascii(cli, monkeypatch, tmp
     )
     monkeypatch.setattr(sys, "stdout", narrow := io.TextIOWrapper(io.BytesIO(), "ascii"))
     assert cli("sweep", "random-vectors", "--tasks", "café.csv", "--protocol", "quick")[0] == 0
-    assert rb"caf\xe9" in narrow.buffer.getvalue()
+    assert rb"caf\xe9: Test accuracy" in narrow.buffer.getvalue()

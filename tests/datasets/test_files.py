@@ -118,7 +118,8 @@ def test_tasks_go_by_any_of_their_names():
     names = [task.name for task in select_tasks("bshift, TENSE,SentLen,BigramShift")]
     assert names == ["BigramShift", "Tense", "Length"]
     assert (len(select_tasks("probing")), len(select_tasks("starter"))) == (10, 5)
-    with pytest.raises(LayerprobeError, match=r"Did you mean 'BShift'\?.*demo, classification"):
+    message = r"Did you mean 'BShift'\?.*starter, demo, classification"
+    with pytest.raises(LayerprobeError, match=message):
         select_tasks("bshfit")
 
 
